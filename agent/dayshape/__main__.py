@@ -1,0 +1,3 @@
+from dayshape.cli.main import main
+
+main()

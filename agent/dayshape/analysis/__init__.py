@@ -1,0 +1,1 @@
+"""History and model to day reports and forecasts."""

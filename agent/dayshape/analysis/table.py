@@ -1,0 +1,137 @@
+"""History as arrays: a row for each local day, on the 288-slot wall-clock grid."""
+
+from dataclasses import dataclass, fields, replace
+from datetime import date, datetime, timedelta
+from typing import Final, Self
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dayshape.records.calendar import local_date, midnight_s
+from dayshape.records.forecasts import Basis
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay
+from dayshape.storage.history import History, WeatherRow, inflate
+
+# Less export than this share of imports is a meter's noise, not generation.
+NET_EXPORT_SHARE: Final = 0.002
+
+
+@dataclass(frozen=True)
+class DayTable:
+    """Consecutive local days. Days without readings are rows of zero coverage.
+
+    `length`, `known` and `covered` count 5-minute slots, so `covered <= known <= length`.
+    """
+
+    first_date: date
+    zone: ZoneInfo
+    energy_wh: NDArray[np.float32]  # (days, 288), all energy accounted for; export is negative
+    length: NDArray[np.float32]  # (days, 288): 1, but 0 in a skipped hour and 2 in a repeated one
+    known: NDArray[np.float32]  # (days, 288), time whose energy is known, outages bridged
+    covered: NDArray[np.float32]  # (days, 288), time whose shape was measured too
+    step_s: NDArray[np.float32]  # (days,), mean spacing of the readings, at least a slot
+    weather: NDArray[np.float32]  # (days, 24, 3): °C, %, m/s by wall-clock hour; NaN if unknown
+    weather_forecast: NDArray[np.float32]  # (days, 24, 3), the latest received for each hour
+
+    def __len__(self) -> int:
+        return len(self.energy_wh)
+
+    def date_of(self, row: int) -> date:
+        return self.first_date + timedelta(days=int(row))
+
+    def row_of(self, day: date) -> int:
+        return (day - self.first_date).days
+
+    def rows(self, start: int, stop: int) -> Self:
+        """Return a view of the days from row `start` up to row `stop`."""
+        start, stop = max(start, 0), max(stop, 0)
+        arrays = {f.name: getattr(self, f.name)[start:stop] for f in fields(self)[2:]}
+        return replace(self, first_date=self.date_of(start), **arrays)
+
+    @property
+    def basis(self) -> Basis:
+        """Say whether these days are house load, or only the net flow of a home that exports."""
+        exported_wh = -np.minimum(self.energy_wh, 0).sum()
+        imported_wh = np.maximum(self.energy_wh, 0).sum()
+        return "net" if exported_wh > NET_EXPORT_SHARE * imported_wh else "load"
+
+
+def stored_dates(history: History, zone: ZoneInfo) -> tuple[date, date] | None:
+    """Return the first and last local day that hold any house load."""
+    if (span := history.span()) is None:
+        return None
+    dates = []
+    for day, end in zip(span, (0, -1), strict=True):
+        _, covered_s, _, bridged_s, _ = _utc_slots(history, day, day)
+        slots = np.flatnonzero(covered_s + bridged_s)
+        dates.append(local_date(day * DAY_S + int(slots[end] if len(slots) else 0) * SLOT_S, zone))
+    return dates[0], dates[1]
+
+
+def load_table(history: History, zone: ZoneInfo, first: date, last: date) -> DayTable:
+    """Return the local days from `first` to `last`, both included."""
+    days = max((last - first).days + 1, 0)
+    midnights_s = np.array([midnight_s(first + timedelta(days=n), zone) for n in range(days + 1)])
+    start_s, end_s = int(midnights_s[0]), int(midnights_s[-1])
+    skipped = start_s % DAY_S // SLOT_S
+    cells = _wall_clock_cells(midnights_s, zone)
+    measured_wh, covered_s, bridged_wh, bridged_s, step_s = _utc_slots(
+        history, start_s // DAY_S, end_s // DAY_S
+    )[:, skipped : skipped + len(cells)]
+
+    def on_grid(values: NDArray[np.float32] | None) -> NDArray[np.float32]:
+        summed = np.bincount(cells, values, days * SLOTS_PER_DAY)
+        return summed.astype(np.float32).reshape(days, SLOTS_PER_DAY)
+
+    covered = on_grid(np.clip(covered_s / SLOT_S, 0, 1))
+    step_sum_s = on_grid(np.maximum(step_s, SLOT_S) * covered_s / SLOT_S).sum(axis=1)
+    observed, forecast = (
+        _weather_grid(history.weather(start_s, end_s - 1, forecast=kind), start_s, cells, days)
+        for kind in (False, True)
+    )
+    return DayTable(
+        first_date=first,
+        zone=zone,
+        energy_wh=on_grid(measured_wh + bridged_wh),
+        length=on_grid(None),
+        known=on_grid(np.clip((covered_s + bridged_s) / SLOT_S, 0, 1)),
+        covered=covered,
+        step_s=np.maximum(step_sum_s / np.maximum(covered.sum(axis=1), 1e-6), SLOT_S),
+        weather=observed,
+        weather_forecast=forecast,
+    )
+
+
+def _utc_slots(history: History, first_day: int, last_day: int) -> NDArray[np.float32]:
+    """Return `SlotDay`'s columns for consecutive UTC days, shape (5, days * 288)."""
+    columns = len(SlotDay.__struct_fields__)
+    slots = np.zeros((columns, last_day - first_day + 1, SLOTS_PER_DAY), np.float32)
+    for day, packed in history.packed_house_days(first_day, last_day):
+        slots[:, day - first_day] = np.frombuffer(inflate(packed), np.float32).reshape(columns, -1)
+    return slots.reshape(columns, -1)
+
+
+def _wall_clock_cells(midnights_s: NDArray[np.int64], zone: ZoneInfo) -> NDArray[np.int64]:
+    """Return the flat (day, wall-clock slot) index of each real slot between the midnights."""
+    starts = (midnights_s - midnights_s[0]) // SLOT_S
+    lengths = np.diff(starts)
+    shifts = np.arange(len(lengths)) * SLOTS_PER_DAY - starts[:-1]
+    cells: NDArray[np.int64] = np.arange(starts[-1]) + np.repeat(shifts, lengths)
+    for row in np.flatnonzero(lengths != SLOTS_PER_DAY):
+        for slot in range(lengths[row]):
+            clock = datetime.fromtimestamp(int(midnights_s[row]) + slot * SLOT_S, zone)
+            clock_s = clock.hour * HOUR_S + clock.minute * 60
+            cells[starts[row] + slot] = row * SLOTS_PER_DAY + clock_s // SLOT_S
+    return cells
+
+
+def _weather_grid(
+    hours: list[WeatherRow], start_s: int, cells: NDArray[np.int64], days: int
+) -> NDArray[np.float32]:
+    grid = np.full((days * 24, 3), np.nan, np.float32)
+    if hours:
+        table = np.array(hours, dtype=np.float64)
+        slots = (table[:, 0].astype(np.int64) - start_s) // SLOT_S
+        grid[cells[slots] * SLOT_S // HOUR_S] = table[:, 1:4]
+    return grid.reshape(days, 24, 3)

@@ -1,0 +1,68 @@
+"""The `dayshape` command. Each subcommand is the `command` of one module, imported on demand."""
+
+import os
+import sqlite3
+from importlib import import_module
+from typing import Any, Final
+
+import click
+
+from dayshape.errors import UserError
+
+# Summaries stand here so that `--help` imports no command.
+COMMANDS: Final = {
+    "demo": ("demo", "Run the whole product on a simulated home."),
+    "init": ("init", "Listen to the broker and write a config."),
+    "check": ("check", "Validate the config and show what is being read."),
+    "run": ("run", "Run the daemon."),
+    "import": ("import_files", "Load meter or weather history from files."),
+    "export": ("export", "Write the stored house load as CSV."),
+    "train": ("train", "Train a model on the history."),
+    "days": ("days", "Show every stored day with its pattern."),
+    "forecast": ("forecast", "Show the forecast for today and tomorrow."),
+    "backtest": ("backtest", "Replay the history and score the forecasts."),
+    "model": ("model", "Show and manage models."),
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"dayshape.cli.{COMMANDS[cmd_name][0]}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            raise click.ClickException(str(error)) from error
+        except BrokenPipeError:
+            raise  # click ends quietly when a reader such as `head` has had enough
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{where}{error.strerror or error}") from error
+        except sqlite3.Error as error:
+            raise click.ClickException(
+                f"The history cannot be used: {error}. Check that state_dir is writable and has "
+                "room. If the file is damaged, `dayshape run` restores its backup."
+            ) from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="dayshape")
+def dayshape() -> None:
+    """What kind of day was that, and what will the house use tomorrow?"""
+
+
+def main() -> None:
+    # Our matrices are small: threads cost CPU, and would make results differ between machines.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    dayshape(prog_name="dayshape")

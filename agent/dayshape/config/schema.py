@@ -1,0 +1,91 @@
+"""Every key of the config file, apart from those of a source."""
+
+from pathlib import Path
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+from msgspec import Meta, Struct, field
+
+from dayshape.config.sources import ForecastSource, MeterSource, WeatherSource
+
+# A description is the remedy shown when a value is missing or wrong.
+Port = Annotated[int, Meta(ge=1, le=65535, description="a port number from 1 to 65535")]
+Host = Annotated[str, Meta(pattern=r"^[\w.:-]+\Z", description="a host name or an IP address")]
+HomeName = Annotated[
+    str,
+    Meta(pattern=r"^[^/+#\x00-\x1f\x7f]{1,64}\Z", description="1 to 64 characters, no / + or #"),
+]
+TopicPrefix = Annotated[
+    str, Meta(pattern=r"^[^+#\x00-\x1f\x7f]{1,128}\Z", description="a topic without + or #")
+]
+Country = Annotated[
+    str,
+    Meta(
+        pattern=r"^[A-Za-z]{2}(-\w{1,8})?\Z",
+        description="a country code such as DE, or with its region such as DE-BY",
+    ),
+]
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Home(Section, frozen=True, kw_only=True):
+    name: HomeName = "home"
+    timezone: ZoneInfo
+    country: Country | None = None
+
+
+class Tls(Section, frozen=True, kw_only=True):
+    ca_file: Path | None = None  # the system's authorities if left out
+    cert_file: Path | None = None
+    key_file: Path | None = None
+
+
+class Mqtt(Section, frozen=True, kw_only=True):
+    host: Host
+    port: Port | None = None  # 1883, or 8883 with TLS
+    username: str | None = None
+    password_file: Path | None = None
+    tls: bool | Tls = False
+
+
+class Updates(Section, frozen=True, kw_only=True):
+    public_key_file: Path | None = None
+    # Left out, the gateway trains itself unless models come from elsewhere.
+    train_nightly: bool | None = None
+
+
+class HomeAssistant(Section, frozen=True, kw_only=True):
+    discovery: bool = True
+    prefix: TopicPrefix = "homeassistant"
+
+
+class Homie(Section, frozen=True, kw_only=True):
+    enabled: bool = False
+    prefix: TopicPrefix = "homie"
+
+
+class Web(Section, frozen=True, kw_only=True):
+    host: Host = "127.0.0.1"
+    port: Port = 8321
+    token_file: Path | None = None
+
+
+class Fleet(Section, frozen=True, kw_only=True):
+    share: bool = False
+
+
+class Config(Section, frozen=True, kw_only=True):
+    home: Home
+    state_dir: Path
+    mqtt: Mqtt | None = None
+    meter: list[MeterSource] = []
+    weather: list[WeatherSource] = []
+    weather_forecast: list[ForecastSource] = []
+    updates: Updates = field(default_factory=Updates)
+    home_assistant: HomeAssistant = field(default_factory=HomeAssistant)
+    homie: Homie = field(default_factory=Homie)
+    web: Web | None = None
+    fleet: Fleet = field(default_factory=Fleet)

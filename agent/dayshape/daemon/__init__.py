@@ -1,0 +1,1 @@
+"""The resident process. It never imports numpy."""

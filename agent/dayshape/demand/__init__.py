@@ -1,0 +1,1 @@
+"""The map, the rules and the demand forecast. No I/O."""

@@ -1,0 +1,1 @@
+"""A simulated home and an embedded broker."""

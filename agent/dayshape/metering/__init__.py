@@ -1,0 +1,1 @@
+"""Messages to readings to slots. No I/O."""

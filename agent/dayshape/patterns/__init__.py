@@ -1,0 +1,1 @@
+"""A day's mixture, divergence between days, and clustering. No I/O."""

@@ -1,0 +1,1 @@
+"""Results to topics and discovery messages. No I/O."""

@@ -1,0 +1,1 @@
+"""Plain records that cross layers and processes."""

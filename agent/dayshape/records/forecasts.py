@@ -1,0 +1,81 @@
+"""Forecasts as published, what residents announce, and how past forecasts scored."""
+
+import datetime
+from typing import Final, Literal
+
+import msgspec
+
+DemandClass = Literal["lowest", "low", "high", "highest"]
+DEMAND_CLASSES: Final[tuple[DemandClass, ...]] = ("lowest", "low", "high", "highest")
+Basis = Literal["load", "net"]
+Issue = Literal["midnight", "noon"]
+
+
+class FiredRule(msgspec.Struct, kw_only=True):
+    text: str
+    strength: float
+    kwh: float
+
+
+class Term(msgspec.Struct, kw_only=True):
+    """A named part of the total. The terms and the rules add up to `energy_kwh`."""
+
+    name: str
+    kwh: float
+
+
+class Forecast(msgspec.Struct, kw_only=True):
+    date: datetime.date
+    issued_at: datetime.datetime
+    demand_class: DemandClass
+    class_probabilities: dict[DemandClass, float]
+    class_edges_kwh: list[float]
+    energy_kwh: float
+    low_kwh: float
+    high_kwh: float
+    used_kwh: float  # by `issued_at`; zero for a day that has not begun
+    remaining_kwh: float
+    hourly_kwh: list[float]  # one for each local hour: 23, 24 or 25
+    pattern: int | None
+    pattern_name: str | None
+    rules: list[FiredRule]
+    terms: list[Term]
+    weather: Literal["forecast", "recent", "none"]
+    away: bool
+    basis: Basis
+    model: str
+
+
+class Announcements(msgspec.Struct):
+    """What residents have said about particular days."""
+
+    away: list[datetime.date] = []
+    extra_kwh: dict[datetime.date, float] = {}
+
+
+class IssuedForecast(msgspec.Struct, frozen=True):
+    """A forecast kept so that it can be scored when its day is over."""
+
+    date: datetime.date
+    issued: Issue
+    energy_kwh: float
+    low_kwh: float
+    high_kwh: float
+    baseline_kwh: float  # the 7-day mean at the same moment
+    model_kwh: float  # before any leaning on the baseline
+
+
+class Accuracy(msgspec.Struct, kw_only=True):
+    """Mean absolute daily error of recent stored forecasts."""
+
+    days: int
+    mae_kwh: float
+    baseline_mae_kwh: float
+
+
+class Outlook(msgspec.Struct, kw_only=True):
+    """Everything that one run of the forecaster gives."""
+
+    days: list[Forecast]  # today, tomorrow and the day after
+    accuracy: dict[Issue, Accuracy] = {}
+    to_store: list[IssuedForecast] = []

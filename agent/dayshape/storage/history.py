@@ -1,0 +1,250 @@
+"""The history database: one SQLite file of slots, weather, issued forecasts and saved state.
+
+A channel's day is one compressed row, so ten years load in a blink and a commit touches
+few pages of an SD card. Every write, checkpoints included, happens under one file lock.
+"""
+
+import fcntl
+import sqlite3
+import zlib
+from array import array
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+from typing import Final, Self
+
+import msgspec
+from msgspec.structs import astuple
+
+from dayshape.errors import UserError
+from dayshape.records.forecasts import Announcements, IssuedForecast
+from dayshape.records.readings import HOUSE, SLOTS_PER_DAY, SlotDay, WeatherHour
+
+HISTORY_FILE: Final = "history.sqlite"
+FORMAT_VERSION: Final = 1
+ALL_TIME: Final = 2**62
+_COLUMN_BYTES: Final = 4 * SLOTS_PER_DAY
+_DAY_BYTES: Final = _COLUMN_BYTES * len(SlotDay.__struct_fields__)
+_WEATHER_FIELDS: Final = ("temperature_c", "humidity_pct", "wind_speed_ms")
+_WEATHER_COLUMNS: Final = """(start_s INTEGER PRIMARY KEY, temperature_c REAL, humidity_pct REAL,
+    wind_speed_ms REAL, step_s INTEGER NOT NULL)"""
+_SCHEMA: Final = f"""
+BEGIN;
+CREATE TABLE slots (day INTEGER NOT NULL, channel TEXT NOT NULL, packed BLOB NOT NULL,
+    UNIQUE (day, channel));
+CREATE TABLE weather {_WEATHER_COLUMNS};
+CREATE TABLE weather_forecast {_WEATHER_COLUMNS};
+CREATE TABLE issued (date TEXT, issued TEXT, record BLOB NOT NULL, PRIMARY KEY (date, issued))
+    WITHOUT ROWID;
+CREATE TABLE state (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+WeatherRow = tuple[int, float | None, float | None, float | None, int]
+
+
+class DamagedHistoryError(sqlite3.DatabaseError):
+    """SQLite reads the file, but what it holds is not what was written."""
+
+
+def pack(slots: SlotDay) -> bytes:
+    return zlib.compress(b"".join(astuple(slots)), 1)
+
+
+def inflate(packed: bytes) -> bytes:
+    """Return a day's columns, in `SlotDay`'s order, as 288 float32 each."""
+    try:
+        raw = zlib.decompressobj().decompress(packed, _DAY_BYTES + 1)
+    except (zlib.error, TypeError) as error:
+        raise DamagedHistoryError("a day's readings fail their checksum") from error
+    if len(raw) != _DAY_BYTES:
+        raise DamagedHistoryError("a day's readings have the wrong length")
+    return raw
+
+
+def unpack(packed: bytes) -> SlotDay:
+    raw = inflate(packed)
+    starts = range(0, _DAY_BYTES, _COLUMN_BYTES)
+    return SlotDay(*(array("f", raw[start : start + _COLUMN_BYTES]) for start in starts))
+
+
+class History:
+    """Read access to a home's history. Day and time ranges include their first and last."""
+
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self._db = connection
+        self.path = path
+        try:
+            self._version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+            if self._version > FORMAT_VERSION:
+                raise UserError(
+                    f"{path} has format {self._version}, and this dayshape reads up to "
+                    f"{FORMAT_VERSION}. It was left untouched: upgrade dayshape."
+                )
+        except BaseException:
+            connection.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def span(self) -> tuple[int, int] | None:
+        """Return the first and last UTC day that hold house load."""
+        query = "SELECT day FROM slots WHERE channel = ? ORDER BY day {} LIMIT 1"
+        first, last = (
+            self._db.execute(query.format(order), (HOUSE,)).fetchone() for order in ("ASC", "DESC")
+        )
+        return (first[0], last[0]) if first else None
+
+    def channels(self, day: int) -> dict[str, SlotDay]:
+        """Return one UTC day of every source, without the house load derived from them."""
+        rows = self._db.execute(
+            "SELECT channel, packed FROM slots WHERE day = ? AND channel != ?", (day, HOUSE)
+        )
+        return {channel: unpack(packed) for channel, packed in rows}
+
+    def packed_house_days(
+        self, first: int = -ALL_TIME, last: int = ALL_TIME
+    ) -> Iterator[tuple[int, bytes]]:
+        """Yield house load by UTC day, oldest first, for `unpack` or `inflate`."""
+        return self._db.execute(
+            "SELECT day, packed FROM slots WHERE day BETWEEN ? AND ? AND channel = ? ORDER BY day",
+            (first, last, HOUSE),
+        )
+
+    def weather(
+        self, first_s: int = -ALL_TIME, last_s: int = ALL_TIME, *, forecast: bool = False
+    ) -> list[WeatherRow]:
+        """Return hours of weather, oldest first, as tuples in `WeatherHour`'s order."""
+        table = "weather_forecast" if forecast else "weather"
+        query = f"SELECT * FROM {table} WHERE start_s BETWEEN ? AND ? ORDER BY start_s"
+        return self._db.execute(query, (first_s, last_s)).fetchall()
+
+    def issued_forecasts(self, since: date = date.min) -> list[IssuedForecast]:
+        rows = self._db.execute(
+            "SELECT record FROM issued WHERE date >= ? ORDER BY date", (since.isoformat(),)
+        )
+        return [msgspec.json.decode(record, type=IssuedForecast) for (record,) in rows]
+
+    def state(self, name: str) -> bytes | None:
+        row = self._db.execute("SELECT value FROM state WHERE name = ?", (name,)).fetchone()
+        return row[0] if row else None
+
+    def announcements(self) -> Announcements:
+        return msgspec.json.decode(self.state("announcements") or b"{}", type=Announcements)
+
+
+def read_history(state_dir: Path) -> History:
+    path = state_dir / HISTORY_FILE
+    if not path.exists():
+        raise UserError(
+            f"There is no history in {state_dir} yet. Load some with `dayshape import`, "
+            "or collect it with `dayshape run`."
+        )
+    return History(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True), path)
+
+
+class HistoryWriter(History):
+    """Creates the history if need be. Call the `put_` methods inside `transaction`.
+
+    With `wait=False`, opening and `transaction` raise BlockingIOError while another
+    writer holds the lock.
+    """
+
+    def __init__(self, state_dir: Path, *, wait: bool = True) -> None:
+        # The history shows when a house is empty, so other users may not read it.
+        state_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
+        self._lock_path = state_dir / "history.lock"
+        self._wait = wait
+        path = state_dir / HISTORY_FILE
+        with self._locked():
+            super().__init__(sqlite3.connect(path, isolation_level=None), path)
+            try:
+                # Small pages: each commit rewrites a few short rows.
+                self._db.execute("PRAGMA page_size = 1024")
+                self._db.execute("PRAGMA journal_mode = WAL")
+                self._db.execute("PRAGMA synchronous = FULL")
+                self._db.execute("PRAGMA journal_size_limit = 2000000")
+                if self._version == 0:
+                    self._db.executescript(_SCHEMA)
+            except BaseException:
+                self._db.close()
+                raise
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with self._lock_path.open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | (0 if self._wait else fcntl.LOCK_NB))
+            yield
+
+    def close(self) -> None:
+        # The last connection to close checkpoints. If the lock is taken, we are not the last.
+        try:
+            with self._locked():
+                super().close()
+        except OSError:
+            super().close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Store everything put inside the block, or nothing."""
+        with self._locked(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    def outside_changes(self) -> int:
+        """Return a number that changes whenever another process has written."""
+        return int(self._db.execute("PRAGMA data_version").fetchone()[0])
+
+    def put_slots(self, day: int, channel: str, slots: SlotDay) -> None:
+        self._db.execute(
+            "INSERT INTO slots VALUES (?, ?, ?)"
+            " ON CONFLICT DO UPDATE SET packed = excluded.packed WHERE packed != excluded.packed",
+            (day, channel, pack(slots)),
+        )
+
+    def put_weather(self, hours: Iterable[WeatherHour]) -> None:
+        """Store observations. A missing or coarser value never replaces a stored one."""
+        merged = ", ".join(
+            f"{name} = iif(excluded.step_s <= step_s, coalesce(excluded.{name}, {name}),"
+            f" coalesce({name}, excluded.{name}))"
+            for name in _WEATHER_FIELDS
+        )
+        self._db.executemany(
+            "INSERT INTO weather VALUES (?, ?, ?, ?, ?)"
+            f" ON CONFLICT DO UPDATE SET {merged}, step_s = min(step_s, excluded.step_s)",
+            map(astuple, hours),
+        )
+
+    def put_weather_forecast(self, hours: Iterable[WeatherHour]) -> None:
+        """Store a forecast over any earlier one for the same hours."""
+        merged = ", ".join(
+            f"{name} = coalesce(excluded.{name}, {name})" for name in _WEATHER_FIELDS
+        )
+        self._db.executemany(
+            "INSERT INTO weather_forecast VALUES (?, ?, ?, ?, ?)"
+            f" ON CONFLICT DO UPDATE SET {merged}",
+            map(astuple, hours),
+        )
+
+    def put_issued_forecasts(self, forecasts: Iterable[IssuedForecast]) -> None:
+        """Keep the first forecast for each date and issue: a later one knows more."""
+        self._db.executemany(
+            "INSERT OR IGNORE INTO issued VALUES (?, ?, ?)",
+            ((made.date.isoformat(), made.issued, msgspec.json.encode(made)) for made in forecasts),
+        )
+
+    def put_state(self, name: str, value: bytes) -> None:
+        self._db.execute(
+            "INSERT INTO state VALUES (?, ?)"
+            " ON CONFLICT DO UPDATE SET value = excluded.value WHERE value != excluded.value",
+            (name, value),
+        )

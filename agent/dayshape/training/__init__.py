@@ -1,0 +1,1 @@
+"""History to model, the gate for new models, and the backtest."""
