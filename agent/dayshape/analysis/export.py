@@ -1,0 +1,98 @@
+"""The stored house load and weather as rows of equal steps."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Final
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY
+from dayshape.storage.history import History, inflate
+
+BLOCK_DAYS: Final = 32
+NO_WEATHER: Final = (None, None, None)
+
+
+class ExportRow(Struct, gc=False):
+    """One step from `timestamp` on. What is unknown is None, never zero."""
+
+    timestamp: str
+    energy_wh: float | None  # all that is accounted for, a counter's rise over an outage included
+    power_w: float | None  # the mean over the covered time
+    coverage: float
+    temperature_c: float | None
+    humidity_pct: float | None
+    wind_speed_ms: float | None
+
+
+def export_rows(history: History, zone: ZoneInfo, step_s: int) -> Iterator[list[ExportRow]]:
+    """Yield every step from the first reading to the last, some weeks at a time.
+
+    Steps follow the local clock, which in some zones is not a whole number of hours from UTC.
+    """
+    if (span := history.span()) is None:
+        return
+    first_s, last_s = (
+        _known_times_s(history, day)[end] for day, end in zip(span, (0, -1), strict=True)
+    )
+    offset = datetime.fromtimestamp(first_s, zone).utcoffset()
+    first_s -= (
+        (first_s + (int(offset.total_seconds()) if offset else 0)) % step_s // SLOT_S * SLOT_S
+    )
+    for start_s in range(first_s, last_s + 1, BLOCK_DAYS * DAY_S):
+        times_s = range(start_s, min(start_s + BLOCK_DAYS * DAY_S, last_s + 1), step_s)
+        yield _rows(history, zone, times_s)
+
+
+def _slots(history: History, start_s: int, count: int) -> NDArray[np.float64]:
+    """Return `SlotDay`'s columns for `count` slots from `start_s`, shape (5, count)."""
+    first, last = start_s // DAY_S, (start_s + count * SLOT_S) // DAY_S
+    days = np.zeros((5, last - first + 1, SLOTS_PER_DAY))
+    for day, packed in history.packed_house_days(first, last):
+        days[:, day - first] = np.frombuffer(inflate(packed), np.float32).reshape(5, -1)
+    skipped = start_s % DAY_S // SLOT_S
+    return days.reshape(5, -1)[:, skipped : skipped + count]
+
+
+def _known_times_s(history: History, day: int) -> list[int]:
+    _, covered_s, _, bridged_s, _ = _slots(history, day * DAY_S, SLOTS_PER_DAY)
+    known: list[int] = np.flatnonzero(covered_s + bridged_s).tolist()
+    return [day * DAY_S + slot * SLOT_S for slot in known or [0]]
+
+
+def _rows(history: History, zone: ZoneInfo, times_s: range) -> list[ExportRow]:
+    slots = _slots(history, times_s.start, len(times_s) * times_s.step // SLOT_S)
+    measured_wh, covered_s, bridged_wh, bridged_s, _ = slots.reshape(5, len(times_s), -1).sum(2)
+    power_w = measured_wh * HOUR_S / np.maximum(covered_s, 1e-9)
+    weather = {
+        start_s: [None if value is None else round(value, 2) for value in values]
+        for start_s, *values, _ in history.weather(times_s.start - HOUR_S, times_s.stop)
+    }
+    return [
+        ExportRow(
+            stamp, energy, power, coverage, *weather.get(time_s - time_s % HOUR_S, NO_WEATHER)
+        )
+        for time_s, stamp, energy, power, coverage in zip(
+            times_s,
+            _stamps(times_s, zone),
+            _rounded(measured_wh + bridged_wh, 4, covered_s + bridged_s > 0.01),
+            _rounded(power_w, 2, covered_s > 0.01),
+            np.clip(covered_s / times_s.step, 0, 1).round(4).tolist(),
+            strict=True,
+        )
+    ]
+
+
+def _rounded(
+    values: NDArray[np.float64], digits: int, known: NDArray[np.bool_]
+) -> list[float | None]:
+    cells = (values.round(digits) + 0.0).astype(object)  # adding zero turns -0.0 into 0.0
+    cells[~known] = None
+    return list(cells)
+
+
+def _stamps(times_s: range, zone: ZoneInfo) -> list[str]:
+    return [datetime.fromtimestamp(time_s, zone).isoformat() for time_s in times_s]

@@ -1,0 +1,43 @@
+"""`dayshape export`: the stored house load as CSV."""
+
+import csv
+import sys
+from typing import Final
+
+import click
+from msgspec.structs import astuple
+
+from dayshape.cli.options import config_option, json_option, print_json_lines
+from dayshape.config.schema import Config
+from dayshape.records.readings import HOUR_S, SLOT_S
+from dayshape.storage.history import read_history
+
+STEPS_S: Final = {"5min": SLOT_S, "1h": HOUR_S}
+
+
+@click.command("export")
+@config_option
+@click.option(
+    "--step",
+    type=click.Choice(list(STEPS_S)),
+    default="1h",
+    show_default=True,
+    help="The time that one row covers.",
+)
+@json_option
+def command(config: Config, step: str, as_json: bool) -> None:
+    """Write the stored house load and weather to standard output as CSV.
+
+    A timestamp starts its row. In a gap, energy and power are empty and coverage is 0.
+    """
+    from dayshape.analysis.export import ExportRow, export_rows
+
+    with read_history(config.state_dir) as history:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        if not as_json:
+            writer.writerow(ExportRow.__struct_fields__)
+        for rows in export_rows(history, config.home.timezone, STEPS_S[step]):
+            if as_json:
+                print_json_lines(rows)
+            else:
+                writer.writerows(map(astuple, rows))
