@@ -1,0 +1,214 @@
+"""A connection that keeps itself up: MQTT 5, falling back to 3.1.1, resubscribing each time.
+
+Each attempt gets a new client, so nothing stale is queued across an outage.
+"""
+
+import logging
+import ssl
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from typing import Any, Final
+
+from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo, MQTTv5, MQTTv311
+from paho.mqtt.enums import MQTTProtocolVersion
+from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.subscribeoptions import SubscribeOptions
+
+from dayshape.broker.client import Endpoint
+from dayshape.config.schema import Mqtt
+from dayshape.errors import UserError
+from dayshape.records.messages import Message
+
+log = logging.getLogger(__name__)
+
+OnMessage = Callable[[str, bytes, bool], None]  # topic, payload, retained
+MAX_RETRY_S: Final = 15
+ANSWER_TIMEOUT_S: Final = 10
+_NO_ANSWER: Final = "it closed the connection without answering; check mqtt.port and mqtt.tls"
+_WRONG_VERSION: Final = "Unsupported protocol version"
+
+
+class Connection:
+    """Callbacks run on the connection's own threads. `on_ready` follows every subscribe."""
+
+    def __init__(
+        self,
+        mqtt: Mqtt,
+        subscriptions: Sequence[str],
+        on_message: OnMessage,
+        *,
+        session_id: str = "",
+        will: Message | None = None,
+        commands: Collection[str] = (),
+        on_connected: Callable[[], None] = lambda: None,
+        on_ready: Callable[[], None] = lambda: None,
+        on_lost: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`commands` are the subscriptions whose live messages keep their sender's retain flag."""
+        self.endpoint = Endpoint(mqtt)
+        self.ready = threading.Event()
+        self.problem: str | None = None
+        self.refused_topics: list[str] = []
+        self._subscriptions = list(dict.fromkeys(subscriptions))
+        self._on_message, self._on_connected = on_message, on_connected
+        self._on_ready, self._on_lost = on_ready, on_lost
+        self._session_id, self._will, self._commands = session_id, will, commands
+        self._client: Client | None = None
+        self._refusal: str | None = None
+        self._stopping = threading.Event()
+        self._ended = threading.Event()
+        self._thread = threading.Thread(target=self._keep_up, name="mqtt", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def publish(self, message: Message) -> MQTTMessageInfo | None:
+        """Send at QoS 1. While the broker is away the message is dropped, and None returned."""
+        client = self._client
+        if client is None or not self.ready.is_set():
+            return None
+        return client.publish(message.topic, message.payload, qos=1, retain=message.retain)
+
+    def stop(self, farewell: Message | None = None) -> None:
+        """Disconnect. No message is handled after this returns."""
+        if farewell and (sent := self.publish(farewell)):
+            with suppress(RuntimeError, ValueError):
+                sent.wait_for_publish(timeout=2)
+        self._stopping.set()
+        if client := self._client:
+            client.disconnect()
+        self._thread.join(timeout=2)
+
+    def _keep_up(self) -> None:
+        retry_s = 0.5
+        while not self._stopping.is_set():
+            problem = self._attempt(MQTTv5)
+            if problem in (_NO_ANSWER, _WRONG_VERSION) and not self._stopping.is_set():
+                problem = self._attempt(MQTTv311)
+            if self._stopping.is_set():
+                return
+            if problem is None:
+                problem, retry_s = "the connection was lost", 0.5
+            if problem != self.problem:
+                log.warning("Broker %s: %s. Retrying.", self.endpoint, problem)
+            self.problem = problem
+            self._stopping.wait(retry_s)
+            retry_s = min(2 * retry_s, MAX_RETRY_S)
+
+    def _attempt(self, protocol: MQTTProtocolVersion) -> str | None:
+        """Connect and stay connected. Return why that failed, or None if it worked for a while."""
+        client = self.endpoint.client(self._session_id, protocol)
+        client.on_connect, client.on_subscribe = self._answered, self._subscribed
+        client.on_message = self._received
+        client.on_disconnect = lambda *_: self._ended.set()
+        if self._will:
+            client.will_set(self._will.topic, self._will.payload, qos=1, retain=True)
+        self._refusal = _NO_ANSWER
+        self._ended.clear()
+        try:
+            self.endpoint.connect(client, persistent=bool(self._session_id))
+        except ssl.SSLCertVerificationError as error:
+            return f"its TLS certificate is not trusted ({error.verify_message}); check mqtt.tls"
+        except ssl.SSLError as error:
+            return f"the TLS handshake failed ({error.reason}); check mqtt.tls and mqtt.port"
+        except (OSError, UnicodeError) as error:
+            return f"cannot connect ({error}); check mqtt.host and mqtt.port"
+        self._client = client
+        self._serve(client)
+        self._client = None
+        self.ready.clear()
+        if self._refusal is None:
+            self._on_lost()
+        return self._refusal
+
+    def _serve(self, client: Client) -> None:
+        started_s = time.monotonic()
+        client.loop_start()
+        # paho's thread can die of an exception without reporting a disconnection.
+        while not self._ended.wait(1) and client._thread and not self._stopping.is_set():
+            if self._refusal == _NO_ANSWER and time.monotonic() - started_s > ANSWER_TIMEOUT_S:
+                self._refusal = f"it did not answer within {ANSWER_TIMEOUT_S} s"
+                break
+        client.disconnect()
+        with suppress(AttributeError):  # paho forgets its thread as that ends
+            client.loop_stop()
+
+    def _answered(self, client: Client, _data: Any, _flags: Any, code: ReasonCode, _: Any) -> None:
+        if code.is_failure:
+            self._refusal = str(code)
+            if code in ("Not authorized", "Bad user name or password"):
+                self._refusal += ": check mqtt.username and the password in mqtt.password_file"
+            return
+        self._refusal = None
+        self._on_connected()
+        if not self._subscriptions:
+            self._subscribed(client, None, 0, [], None)
+        elif client.protocol == MQTTv5:
+            client.subscribe(
+                [
+                    (topic, SubscribeOptions(qos=1, retainAsPublished=topic in self._commands))
+                    for topic in self._subscriptions
+                ]
+            )
+        else:
+            client.subscribe([(topic, 1) for topic in self._subscriptions])
+
+    def _subscribed(
+        self, client: Client, _data: Any, _id: int, codes: list[ReasonCode], _: Any
+    ) -> None:
+        answers = zip(self._subscriptions, codes, strict=False)
+        self.refused_topics = [topic for topic, code in answers if code.is_failure]
+        version = "5" if client.protocol == MQTTv5 else "3.1.1"
+        log.info("Connected to %s with MQTT %s.", self.endpoint, version)
+        self.problem = None
+        self.ready.set()
+        self._on_ready()
+
+    def _received(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
+        try:
+            self._on_message(message.topic, message.payload, message.retain)
+        except Exception:
+            # Unacknowledged, the message would come back after every reconnect.
+            log.exception("A message could not be handled.")
+
+
+def connect(mqtt: Mqtt, topics: Sequence[str], on_message: OnMessage) -> Connection:
+    """Return a subscribed connection for a short command, which must `stop` it."""
+    connection = Connection(mqtt, topics, on_message)
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        connection.start()
+        deadline_s = time.monotonic() + 2 * ANSWER_TIMEOUT_S
+        while not connection.ready.wait(0.02):
+            if connection.problem or time.monotonic() > deadline_s:
+                connection.stop()
+                problem = connection.problem or "it did not confirm the subscription"
+                raise UserError(f"Broker {connection.endpoint}: {problem}.")
+    finally:
+        log.disabled = was_disabled
+    return connection
+
+
+def listen(
+    mqtt: Mqtt,
+    topics: Sequence[str],
+    seconds: float,
+    on_message: OnMessage,
+    each_tick: Callable[[Connection], bool] = lambda _connection: False,
+) -> None:
+    """Hand over messages, on another thread, for `seconds` or until `each_tick` returns True.
+
+    `each_tick` runs ten times a second and may publish, for sources that need a keepalive.
+    """
+    connection = connect(mqtt, topics, on_message)
+    try:
+        deadline_s = time.monotonic() + seconds
+        while not each_tick(connection) and time.monotonic() < deadline_s:
+            time.sleep(0.1)
+    finally:
+        connection.stop()

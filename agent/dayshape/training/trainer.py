@@ -1,0 +1,67 @@
+"""History and the previous model in, one model out."""
+
+from collections.abc import Callable, Sequence
+from datetime import date, datetime, timedelta
+
+from dayshape.analysis.model import Method, Model, starter_model, with_id
+from dayshape.analysis.table import DayTable, load_table, stored_dates
+from dayshape.config.schema import Home
+from dayshape.errors import UserError
+from dayshape.storage.history import History
+from dayshape.training.demand import train_demand, train_starter_demand
+from dayshape.training.patterns import train_patterns, train_starter_patterns
+
+
+def table_before(history: History, home: Home, until: date) -> DayTable:
+    """Return every stored day before `until`."""
+    stored = stored_dates(history, home.timezone)
+    if stored is None or stored[0] >= until:
+        raise UserError(
+            f"{history.path} holds no meter readings from before {until}. Import some with "
+            "`dayshape import`, or let `dayshape run` collect them."
+        )
+    return load_table(history, home.timezone, stored[0], min(stored[1], until - timedelta(days=1)))
+
+
+def train_model(
+    history: History,
+    home: Home,
+    previous: Model,
+    now: datetime,
+    *,
+    until: date | None = None,
+    pattern_count: int | None = None,
+    method: Method = "default",
+    progress: Callable[[float], None] = lambda _share: None,
+) -> Model:
+    """Train on the finished days, or only on those before `until`."""
+    today = now.astimezone(home.timezone).date()
+    table = table_before(history, home, min(until or today, today))
+    own_patterns = None if previous.is_starter else previous.patterns
+    starter = previous if previous.is_starter else starter_model()
+    model = Model(
+        created_at=now.replace(microsecond=0),
+        home=home.name,
+        timezone=home.timezone.key,
+        method=method,
+        first_date=table.first_date,
+        last_date=table.date_of(len(table) - 1),
+        patterns=train_patterns(table, own_patterns, pattern_count, method, progress),
+        demand=train_demand(table, home, starter.demand, method, history.announcements()),
+    )
+    return with_id(model)
+
+
+def train_starter(tables: Sequence[DayTable], now: datetime) -> Model:
+    """Learn across homes what a new home starts from."""
+    model = Model(
+        created_at=now.replace(microsecond=0),
+        home=None,
+        timezone=None,
+        method="default",
+        first_date=min(table.first_date for table in tables),
+        last_date=max(table.date_of(len(table) - 1) for table in tables),
+        patterns=train_starter_patterns(tables),
+        demand=train_starter_demand(tables),
+    )
+    return with_id(model)
