@@ -1,10 +1,13 @@
 """The keys of a meter, weather or forecast source."""
 
-from typing import Literal
+from typing import Final, Literal
 
 from msgspec import Struct
 
 Role = Literal["grid", "solar", "battery", "load", "exclude"]
+
+# Three phases of 100 A. Anything above is taken for an error code or a wrong unit.
+DEFAULT_MAX_POWER_W: Final = 70_000.0
 
 
 class Value(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -1,0 +1,202 @@
+"""Turn a running counter's readings into rises that can be trusted.
+
+A reading is on track when it lies at or a plausible way above the last. Any other is a stray,
+and adds nothing until the strays themselves prove to be a counter: after a reset, a meter
+swap or a change of unit. So a dip or a night of zeros costs nothing, however long it lasts.
+"""
+
+from typing import Final
+
+from msgspec import Struct
+
+from dayshape.records.readings import DAY_S, HOUR_S
+
+# (flat_since_s, start_s, end_s, wh): the counter stood still from the first time to the second,
+# and had risen by the third. Energy is negative when an earlier rise is taken back.
+Rise = tuple[float, float, float, float]
+
+# Readings this soon after a silence are a broker's backlog, or the other phases of one report.
+BURST_S: Final = 10.0
+_JITTER_S: Final = 60.0
+# No home draws its peak for hours, so a long outage does not excuse any jump.
+_SUSTAINED_SHARE: Final = 0.25
+_STUCK_SHARE: Final = 0.05
+_RISES_TO_PROVE: Final = 2
+# Redelivered readings also lie a little below the counter and rise, but they pass in moments.
+_SETBACK_PROOF_S: Final = 600.0
+_SWAP_UNDONE_WITHIN_S: Final = 7 * DAY_S
+_ROUNDING_WH: Final = 1e-3
+
+
+def plausible_wh(seconds: float, max_w: float) -> float:
+    if seconds > HOUR_S:
+        seconds = HOUR_S + (seconds - HOUR_S) * _SUSTAINED_SHARE
+    return max_w * (seconds + _JITTER_S) / HOUR_S
+
+
+class Strays(Struct, array_like=True):
+    """Consecutive readings that are off track but agree with each other."""
+
+    first_s: float
+    first_wh: float
+    last_s: float
+    last_wh: float
+    rises: int = 0
+
+
+class Former(Struct, array_like=True):
+    """The track left at an assumed swap, in case the counter returns to it."""
+
+    position_wh: float
+    left_s: float
+    resumed_s: float
+    # The old counter's reading less the new one's, if both count the same energy.
+    offset_wh: float
+
+
+class Counter(Struct, array_like=True):
+    position_wh: float = -1.0  # negative until the first reading
+    seen_s: float = 0.0  # the last reading on track
+    moved_s: float = 0.0  # the last one that differed from the one before
+    quantum_wh: float = 1000.0  # the largest power of ten that has divided every reading
+    scale: float = 1.0
+    heard_s: float = 0.0  # the last reading of any kind
+    silence: tuple[float, float] = (0.0, 0.0)  # the last pause long enough to precede a burst
+    last_rise: tuple[float, float] = (0.0, 0.0)  # its start and its energy
+    strays: Strays | None = None
+    former: Former | None = None
+    refused: int = 0
+    note: str = ""  # the latest fault, in words
+
+    def read(self, time_s: float, reading_wh: float, max_w: float) -> tuple[Rise, ...]:
+        """Take the next reading, and return what it proves. Times must not fall."""
+        if reading_wh < 0:
+            return self._refuse("the counter is negative; if its sign flipped, set scale: -1")
+        wh = reading_wh * self.scale
+        quantum = self.quantum_wh
+        while quantum > 1 and (wh + _ROUNDING_WH) % quantum > 2 * _ROUNDING_WH:
+            quantum = self.quantum_wh = quantum / 10
+        position = self.position_wh
+        if position < 0:
+            self.heard_s = time_s
+            self._resume(time_s, wh)
+            return ()
+        since_s = self.heard_s
+        self.heard_s = time_s
+        if time_s - since_s > 2 * BURST_S:
+            self.silence = (since_s, time_s)
+        elif time_s - self.silence[1] <= BURST_S:
+            since_s = self.silence[0]
+        start_s = self.seen_s if self.seen_s < since_s else since_s
+        flat_since_s = self.moved_s if self.moved_s < start_s else start_s
+        rise = wh - position
+        if rise == 0:
+            self.seen_s, self.strays = time_s, None
+            return ((flat_since_s, start_s, time_s, 0.0),)
+        if rise > 0 and (
+            rise * HOUR_S <= max_w * _JITTER_S
+            or rise <= self._most_wh(flat_since_s, start_s, time_s, max_w)
+        ):
+            self.position_wh, self.strays = wh, None
+            self.seen_s = self.moved_s = time_s
+            self.last_rise = (start_s, rise)
+            return ((flat_since_s, start_s, time_s, rise),)
+        return self._return(start_s, time_s, wh, max_w) or self._stray(since_s, time_s, wh, max_w)
+
+    def _most_wh(self, flat_since_s: float, start_s: float, end_s: float, max_w: float) -> float:
+        if self.position_wh == 0:
+            # A zero may have stood in for the real total, so time proves little.
+            return plausible_wh(min(end_s - start_s, HOUR_S), max_w)
+        stuck_wh = _STUCK_SHARE * max_w * min(start_s - flat_since_s, DAY_S) / HOUR_S
+        return plausible_wh(end_s - start_s, max_w) + stuck_wh + self.quantum_wh
+
+    def _resume(self, time_s: float, wh: float) -> None:
+        self.position_wh, self.strays, self.last_rise = wh, None, (time_s, 0.0)
+        self.seen_s = self.moved_s = time_s
+
+    def _refuse(self, note: str) -> tuple[Rise, ...]:
+        self.refused += 1
+        self.note = note
+        return ()
+
+    def _return(self, start_s: float, time_s: float, wh: float, max_w: float) -> tuple[Rise, ...]:
+        """Undo an assumed swap if the reading is back on the old track."""
+        former = self.former
+        if not former or wh < former.position_wh or not former.position_wh:
+            return ()
+        owed_wh = wh - self.position_wh - former.offset_wh
+        gap_s, last_s = former.resumed_s - former.left_s, time_s - start_s
+        if (
+            time_s - former.resumed_s > _SWAP_UNDONE_WITHIN_S
+            or owed_wh > plausible_wh(gap_s + last_s, max_w)
+            # An old track below ours is one that we may merely have been set back towards.
+            or abs(owed_wh) >= abs(wh - self.position_wh)
+        ):
+            return ()
+        flat_since_s = min(self.moved_s, start_s)
+        self.former, self.note = None, "the counter returned to its old track"
+        self._resume(time_s, wh)
+        in_gap_wh = max(owed_wh, 0) * gap_s / (gap_s + last_s or 1)
+        return (
+            (former.left_s, former.left_s, former.resumed_s, in_gap_wh),
+            (former.resumed_s, former.resumed_s, start_s, min(owed_wh, 0)),
+            (flat_since_s, start_s, time_s, max(owed_wh, 0) - in_gap_wh),
+        )
+
+    def _stray(self, since_s: float, time_s: float, wh: float, max_w: float) -> tuple[Rise, ...]:
+        note = f"the counter jumped from {self.position_wh / 1e3:.10g} to {wh / 1e3:.10g} kWh"
+        strays = self.strays
+        if strays and (rescaled := self._change_unit(strays, time_s, wh, max_w)):
+            return rescaled
+        most_wh = plausible_wh(time_s - since_s, max_w) + self.quantum_wh
+        if not strays or not 0 <= wh - strays.last_wh <= most_wh:
+            self.strays = Strays(time_s, wh, time_s, wh)
+            return self._refuse(note)
+        strays.rises += wh > strays.last_wh
+        strays.last_s, strays.last_wh = time_s, wh
+        if not strays.rises:
+            strays.first_s = time_s
+        set_back = 0 < self.position_wh - strays.first_wh < strays.first_wh
+        if strays.rises < _RISES_TO_PROVE or (
+            set_back and time_s - strays.first_s < _SETBACK_PROOF_S
+        ):
+            return self._refuse(note)
+        return self._follow(strays, min(strays.first_s, since_s))
+
+    def _follow(self, strays: Strays, start_s: float) -> tuple[Rise, ...]:
+        """Take proven strays as the counter from now on."""
+        rise_start_s, rise_wh = self.last_rise
+        position, seen_s, moved_s = self.position_wh, self.seen_s, self.moved_s
+        self._resume(strays.last_s, strays.last_wh)
+        if position - rise_wh <= strays.first_wh < position and position > rise_wh:
+            self.note = "the counter spiked, and the spike was taken back"
+            return (
+                (rise_start_s, rise_start_s, moved_s, -rise_wh),
+                (rise_start_s, rise_start_s, strays.last_s, strays.last_wh - position + rise_wh),
+            )
+        self.former = Former(position, min(seen_s, start_s), start_s, position - strays.first_wh)
+        self.note = f"the counter was reset or replaced at {position / 1e3:.10g} kWh"
+        return ((start_s, start_s, strays.last_s, strays.last_wh - strays.first_wh),)
+
+    def _change_unit(
+        self, strays: Strays, time_s: float, wh: float, max_w: float
+    ) -> tuple[Rise, ...]:
+        """Carry on if the strays continue the track at a thousand times or a thousandth."""
+        position, moved_s, seen_s = self.position_wh, self.moved_s, self.seen_s
+        most_wh = min(self._most_wh(moved_s, seen_s, time_s, max_w), position / 4)
+        for factor in (1e-3, 1e3):
+            first, last = strays.first_wh * factor - position, wh * factor - position
+            if -self.quantum_wh <= first < last <= most_wh and last > 0:
+                self.scale *= factor
+                self.note = "the counter changed its unit a thousandfold; correct `unit`"
+                self._resume(time_s, wh * factor)
+                return ((moved_s, seen_s, time_s, last),)
+        return ()
+
+    def rewind(self, by_s: float) -> None:
+        """Follow a clock that was set back, so that intervals keep their true length."""
+        self.seen_s -= by_s
+        self.moved_s -= by_s
+        self.heard_s -= by_s
+        self.silence, self.last_rise = (0.0, 0.0), (self.seen_s, 0.0)
+        self.strays = self.former = None
