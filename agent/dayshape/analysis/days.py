@@ -1,0 +1,131 @@
+"""The report on each finished day: its pattern, peaks, base load and whether it was unusual."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import date, timedelta
+from typing import Final
+
+import numpy as np
+
+from dayshape.analysis.base_load import base_loads_w, lasting_change
+from dayshape.analysis.forecasts import hindcast
+from dayshape.analysis.model import Model
+from dayshape.analysis.profiles import Profiles, day_profiles, scale_to_model
+from dayshape.analysis.table import DayTable, load_table, stored_dates
+from dayshape.analysis.unusual import unusual_reasons
+from dayshape.config.schema import Home
+from dayshape.patterns.arrays import Ints
+from dayshape.patterns.matching import most_similar, rank_patterns
+from dayshape.patterns.mixture import fit_mixtures
+from dayshape.patterns.model import PatternModel
+from dayshape.patterns.peaks import find_peaks
+from dayshape.records.days import DayReport
+from dayshape.records.forecasts import DEMAND_CLASSES
+from dayshape.storage.history import History
+
+# The calendar is cut into fixed blocks, and a day is always judged on its own block and the
+# year before it. So the work is bounded, and a report is the same however it was asked for.
+BLOCK_DAYS: Final = 256
+MEMORY_DAYS: Final = 365
+SIMILAR_DAYS: Final = 3
+
+
+def report_days(
+    history: History, home: Home, model: Model, first: date, last: date
+) -> list[DayReport]:
+    """Return a report for each date from `first` to `last`, with or without readings."""
+    stored_first, stored_last = stored_dates(history, home.timezone) or (first, last)
+    reports = []
+    for start, end in _blocks(first, last):
+        wanted_first, wanted_last = max(start, first), min(end, last)
+        table = load_table(
+            history,
+            home.timezone,
+            min(max(start - timedelta(days=MEMORY_DAYS), stored_first), wanted_first),
+            max(min(end, stored_last), wanted_last),
+        )
+        rows = np.arange(table.row_of(wanted_first), table.row_of(wanted_last) + 1)
+        reports += report_rows(table, home, model, rows)
+    return reports
+
+
+def _blocks(first: date, last: date) -> Iterator[tuple[date, date]]:
+    for block in range(first.toordinal() // BLOCK_DAYS, last.toordinal() // BLOCK_DAYS + 1):
+        start = date.fromordinal(block * BLOCK_DAYS)
+        yield start, start + timedelta(days=BLOCK_DAYS - 1)
+
+
+def report_rows(table: DayTable, home: Home, model: Model, rows: Ints) -> list[DayReport]:
+    """Return reports for some rows of a table, each judged against the rows before it."""
+    profiles = day_profiles(table)
+    reports = {
+        row: DayReport(
+            date=table.date_of(row),
+            energy_kwh=_kwh(table.energy_wh[row].sum() / 1000) if table.known[row].any() else None,
+            coverage=round(float(profiles.coverage[row]), 3),
+            basis="net" if profiles.net[row] else "load",
+            model=model.id,
+        )
+        for row in rows.tolist()
+    }
+    judged = rows[profiles.judged[rows]]
+    if len(judged):
+        _add_patterns(reports, judged, table, profiles, model.patterns)
+        _add_comparisons(reports, judged, table, profiles)
+    if table.known[rows].any():
+        _add_expectations(reports, table, profiles, home, model)
+    return list(reports.values())
+
+
+def _add_patterns(
+    reports: dict[int, DayReport],
+    rows: Ints,
+    table: DayTable,
+    profiles: Profiles,
+    model: PatternModel,
+) -> None:
+    power_w = profiles.imports_w[rows]
+    mixtures = fit_mixtures(power_w, profiles.step_h[rows])
+    scales = np.array([scale_to_model(model, table.rows(0, row + 1)) for row in rows])
+    scaled = replace(mixtures, energy_kwh=mixtures.energy_kwh * scales)
+    ranks, divergences = rank_patterns(model, scaled, profiles.seen[rows])
+    for row, ranking, divergence, peaks in zip(
+        rows, ranks, divergences / scales, find_peaks(mixtures, power_w), strict=True
+    ):
+        report, nearest = reports[row], model.patterns[ranking[0]]
+        report.pattern, report.pattern_name = nearest.id, nearest.name
+        report.divergence, report.peaks = _kwh(divergence), peaks
+        if len(ranking) > 1:
+            runner_up = model.patterns[ranking[1]]
+            report.runner_up, report.runner_up_name = runner_up.id, runner_up.name
+
+
+def _add_comparisons(
+    reports: dict[int, DayReport], rows: Ints, table: DayTable, profiles: Profiles
+) -> None:
+    base_w = base_loads_w(profiles.measured_hourly_w, profiles.net)
+    similar = most_similar(profiles.imports_w, profiles.judged, rows, MEMORY_DAYS, SIMILAR_DAYS)
+    for row, similar_rows in zip(rows, similar, strict=True):
+        report = reports[row]
+        report.similar_days = [table.date_of(other) for other in similar_rows]
+        report.base_load_w = round(float(base_w[row]), 1) if np.isfinite(base_w[row]) else None
+        report.lasting_change = lasting_change(base_w[: row + 1], report.date)
+
+
+def _add_expectations(
+    reports: dict[int, DayReport], table: DayTable, profiles: Profiles, home: Home, model: Model
+) -> None:
+    expected = hindcast(table, home, model)
+    reasons = unusual_reasons(table, profiles, expected.hourly_kwh, list(reports))
+    for row, report in reports.items():
+        if np.isfinite(expected_kwh := expected.hourly_kwh[row].sum()):
+            report.expected_kwh = _kwh(expected_kwh)
+        edges_kwh = expected.class_edges_kwh[row]
+        if np.isfinite([*edges_kwh, profiles.whole_day_kwh[row]]).all():
+            report.demand_class = DEMAND_CLASSES[(profiles.whole_day_kwh[row] >= edges_kwh).sum()]
+        report.reason = reasons.get(row)
+        report.unusual = report.reason is not None
+
+
+def _kwh(value: float) -> float:
+    return round(float(value), 3)

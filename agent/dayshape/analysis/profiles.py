@@ -1,0 +1,99 @@
+"""Days as power through the day, with their gaps dealt with, ready to be compared."""
+
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+
+from dayshape.analysis.table import NET_EXPORT_SHARE, DayTable
+from dayshape.patterns.arrays import Flags, Floats, coarsen
+from dayshape.patterns.mixture import FLOOR_W
+from dayshape.patterns.model import PatternModel
+from dayshape.records.readings import HOUR_S, SLOTS_PER_DAY, SLOTS_PER_HOUR
+
+# A day with more than six hours unmeasured gets no verdict.
+LEAST_COVERAGE: Final = 0.75
+# Readings further apart than this, such as daily totals, say nothing of a day's shape.
+MAX_STEP_H: Final = 3
+# Patterns from other homes are scaled by this many recent days.
+LEVEL_DAYS: Final = 28
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """The rows of a `DayTable`. Only `judged` days have a meaningful `power_w`."""
+
+    power_w: Floats  # (days, 288), export negative; gaps are filled from their surroundings
+    seen: Floats  # (days, 288), the measured share of each slot
+    coverage: Floats  # (days,)
+    step_h: Floats  # (days,)
+    judged: Flags  # (days,)
+    measured_hourly_w: Floats  # (days, 24); NaN in a gap, and on a day that is not judged
+    whole_day_kwh: Floats  # (days,), gaps filled; NaN if too little of the energy is known
+    net: Flags  # (days,), whether the home has been exporting
+
+    @property
+    def imports_w(self) -> Floats:
+        """Return power without export, since a distribution cannot be negative."""
+        imports_w: Floats = np.maximum(self.power_w, 0)
+        return imports_w
+
+
+def day_profiles(table: DayTable) -> Profiles:
+    """Return mean power by wall-clock slot.
+
+    A repeated hour holds the mean of its two passes and a skipped one is a gap, so that a
+    clock change makes no peak or dip.
+    """
+    coverage = table.covered.sum(axis=1) / np.maximum(table.length.sum(axis=1), 1)
+    step_h = table.step_s / HOUR_S
+    judged = (coverage >= LEAST_COVERAGE) & (step_h <= MAX_STEP_H)
+    totalled = table.known.sum(axis=1) >= LEAST_COVERAGE * np.maximum(table.length.sum(axis=1), 1)
+    known = table.known > 0.01
+    power_w = np.where(known, table.energy_wh * SLOTS_PER_HOUR / np.maximum(table.known, 0.01), 0)
+    for row in np.flatnonzero(totalled & ~known.all(axis=1)):
+        _fill_gaps(power_w[row], known[row])
+    seen = np.minimum(table.covered, 1)
+    measured = judged[:, None] & (coarsen(seen, 24) >= 0.5)
+    total_kwh = (power_w * table.length).sum(axis=1) / SLOTS_PER_HOUR / 1000
+    return Profiles(
+        power_w=power_w,
+        seen=seen,
+        coverage=coverage,
+        step_h=step_h,
+        judged=judged,
+        measured_hourly_w=np.where(measured, coarsen(power_w, 24), np.nan),
+        whole_day_kwh=np.where(totalled, total_kwh, np.nan),
+        net=_has_been_exporting(table),
+    )
+
+
+def _has_been_exporting(table: DayTable) -> Flags:
+    """Apply the test of `DayTable.basis` to the year that ends on each day."""
+    exported_wh = -np.minimum(table.energy_wh, 0).sum(axis=1, dtype=np.float64)
+    imported_wh = np.maximum(table.energy_wh, 0).sum(axis=1, dtype=np.float64)
+    running_wh = np.cumsum(exported_wh - NET_EXPORT_SHARE * imported_wh)
+    net: Flags = running_wh > np.pad(running_wh, (365, 0))[: len(table)]
+    return net
+
+
+def _fill_gaps(power_w: Floats, known: Flags) -> None:
+    # The mean of the surrounding hour: a kettle on as the meter dropped out must not fill the gap.
+    slots = np.flatnonzero(known)
+    hour = np.ones(SLOTS_PER_HOUR + 1)
+    sums, counts = (np.convolve(values, hour, "same")[slots] for values in (power_w, known))
+    power_w[~known] = np.interp(np.flatnonzero(~known), slots, sums / counts, period=SLOTS_PER_DAY)
+
+
+def recent_level_w(table: DayTable) -> float | None:
+    """Return the mean imported power of the table's last days, if anything is known of them."""
+    known = table.known[-LEVEL_DAYS:].sum()
+    imported_wh = np.maximum(table.energy_wh[-LEVEL_DAYS:], 0).sum()
+    return max(float(imported_wh / known) * SLOTS_PER_HOUR, FLOOR_W) if known else None
+
+
+def scale_to_model(model: PatternModel, table: DayTable) -> float:
+    """Return the factor that brings a home, as the table's last days show it, to the patterns."""
+    if model.reference_w is None or (level_w := recent_level_w(table)) is None:
+        return 1
+    return model.reference_w / level_w

@@ -1,0 +1,82 @@
+"""`dayshape days`: every stored day under the current model."""
+
+from datetime import datetime, timedelta
+
+import click
+
+from dayshape.cli.options import config_option, json_option, print_json_lines
+from dayshape.config.schema import Config
+from dayshape.errors import UserError
+from dayshape.records.days import DayReport
+from dayshape.storage.history import read_history
+
+DATE = click.DateTime(["%Y-%m-%d"])
+
+
+@click.command()
+@config_option
+@json_option
+@click.option("--since", type=DATE, metavar="DATE", help="Start with this day.")
+@click.option("--until", type=DATE, metavar="DATE", help="Stop before this day.")
+@click.option("--unusual", is_flag=True, help="Show only the unusual days.")
+def command(
+    config: Config, as_json: bool, since: datetime | None, until: datetime | None, unusual: bool
+) -> None:
+    """Show every stored day with its pattern, and say which days were unusual."""
+    from dayshape.analysis.days import report_days
+    from dayshape.analysis.model import current_model
+    from dayshape.analysis.table import stored_dates
+
+    with read_history(config.state_dir) as history:
+        if (stored := stored_dates(history, config.home.timezone)) is None:
+            raise UserError(
+                f"The history in {config.state_dir} has no meter readings yet. Load some with "
+                "`dayshape import`, or collect them with `dayshape run`."
+            )
+        first, last = stored
+        if since:
+            first = max(first, since.date())
+        if until:
+            last = min(last, max(until.date(), stored[0]) - timedelta(days=1))
+        if first > last:
+            raise UserError(
+                f"No stored day is within --since and --until: the history runs from {stored[0]} "
+                f"to {stored[1]}."
+            )
+        reports = report_days(history, config.home, current_model(config.state_dir), first, last)
+    shown = [report for report in reports if report.unusual or not unusual]
+    if as_json:
+        print_json_lines(shown)
+    else:
+        _print_days(shown, f"Days under model {reports[0].model}")
+
+
+def _print_days(reports: list[DayReport], title: str) -> None:
+    from dayshape.cli.terminal import print_table
+
+    rows = []
+    told = None
+    for report in reports:
+        notes = [f"Unusual: {report.reason}"] if report.reason else []
+        # A change stays in the reports for weeks; a reader needs it once.
+        if (change := report.lasting_change) and change.since != told:
+            notes.append(change.text)
+            told = change.since
+        rows.append(
+            [
+                f"{report.date:%a %Y-%m-%d}",
+                _number(report.energy_kwh, ".1f"),
+                _number(report.expected_kwh, ".1f"),
+                _number(report.base_load_w, ".0f"),
+                f"{report.coverage:.0%}",
+                report.demand_class or "-",
+                "-" if report.pattern is None else f"{report.pattern} {report.pattern_name}",
+                ". ".join(notes),
+            ]
+        )
+    headers = ["Day", ">kWh", ">Expected", ">Base W", ">Covered", "Class", "Pattern", "Notes"]
+    print_table(headers, rows, title)
+
+
+def _number(value: float | None, spec: str) -> str:
+    return "-" if value is None else format(value, spec)

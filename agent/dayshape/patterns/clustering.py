@@ -1,0 +1,164 @@
+"""Grouping days: Ward's tree, cut so that no group is a few freak days, then reassignment.
+
+A labelling gives each day its group, from 0, or `ASIDE` for a day that shapes no group.
+"""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Final
+
+import numpy as np
+from scipy.cluster.hierarchy import linkage
+from scipy.spatial.distance import squareform
+
+from dayshape.patterns.arrays import Floats, Ints
+from dayshape.patterns.divergence import cross_divergences
+from dayshape.patterns.model import Merge
+
+ASIDE: Final = -1
+# Ward's time and memory are quadratic, so a longer history is sampled for the tree.
+MAX_TREE_DAYS: Final = 1200
+MAX_ROUNDS: Final = 100
+MAX_REPAIRS: Final = 10
+# Groups closer than this, in √kWh, differ only by rounding.
+LEAST_HEIGHT: Final = 0.01
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Fitted power and its logarithm, (rows, 288) each: of days, or averaged over groups."""
+
+    power_w: Floats
+    logs: Floats
+
+    def __len__(self) -> int:
+        return len(self.power_w)
+
+    def take(self, rows: Ints) -> "Curves":
+        return Curves(self.power_w[rows], self.logs[rows])
+
+    def to(self, others: "Curves") -> Floats:
+        return cross_divergences(self.power_w, self.logs, others.power_w, others.logs)
+
+    def centres(self, labels: Ints) -> "Curves":
+        """Average each group that has members, in the order of their labels."""
+        members = np.unique(labels[labels != ASIDE])[:, None] == labels
+        weights = members / members.sum(axis=1, keepdims=True)
+        return Curves(weights @ self.power_w, weights @ self.logs)
+
+
+def tree_sample(days: int) -> Ints:
+    """Return rows spread evenly over `days`, as many as Ward's tree may have."""
+    return np.linspace(0, days - 1, min(days, MAX_TREE_DAYS)).round().astype(np.intp)
+
+
+def cut_ward_tree(divergences: Floats, count: int, least_days: int) -> Ints:
+    """Label up to `count` groups, setting aside any branch of fewer than `least_days`."""
+    days = len(divergences)
+    labels = np.full(days, ASIDE)
+    if days < 2:
+        return np.zeros(days, np.intp)
+    # The divergence behaves like a squared distance.
+    tree = linkage(np.sqrt(np.maximum(squareform(divergences, checks=False), 0)), "ward")
+    children = tree[:, :2].astype(int).tolist()
+    sizes = [1] * days + tree[:, 3].tolist()
+    # Whether two groups of full size can still be had from a node.
+    divisible = [False] * days
+    for (left, right), height in zip(children, tree[:, 2], strict=True):
+        halves = min(sizes[left], sizes[right]) >= least_days and height > LEAST_HEIGHT
+        divisible.append(halves or divisible[left] or divisible[right])
+
+    groups = [2 * days - 2]
+    while len(groups) < count and (open_nodes := [node for node in groups if divisible[node]]):
+        highest = max(open_nodes)
+        groups.remove(highest)
+        groups += [child for child in children[highest - days] if sizes[child] >= least_days]
+    for label, group in enumerate(groups):
+        below = [group]
+        while below:
+            if (node := below.pop()) < days:
+                labels[node] = label
+            else:
+                below += children[node - days]
+    return labels
+
+
+def ward_groups(days: Curves, count: int, least_days: int) -> Ints:
+    """Label days by Ward's tree on the exact divergence."""
+    rows = tree_sample(len(days))
+    sample = days.take(rows)
+    cut = cut_ward_tree(sample.to(sample), count, -(-least_days * len(rows) // len(days)))
+    labels: Ints = days.to(sample.centres(cut)).argmin(axis=1)
+    labels[rows] = cut
+    return labels
+
+
+def settle(days: Curves, labels: Ints, count: int, least_days: int) -> Ints:
+    """Bring a labelling to `count` groups of `least_days`, each day in the group nearest to it.
+
+    There are fewer groups only if the days do not differ enough to make them.
+    """
+    labels = _reassign(days, labels)
+    for _ in range(MAX_REPAIRS + count):
+        sizes = np.bincount(labels[labels != ASIDE])
+        small = np.flatnonzero(sizes < min(least_days, sizes.max()))
+        if len(small):
+            labels = _reassign(days, np.where(np.isin(labels, small), ASIDE, labels))
+        elif len(sizes) < count and (split := _split_widest(days, labels, least_days)) is not None:
+            labels = _reassign(days, split)
+        else:
+            break
+    return labels
+
+
+def scatter_kwh(days: Curves, labels: Ints) -> float:
+    """Return the days' mean divergence from the nearest group: lower is a better grouping."""
+    return float(days.to(days.centres(labels)).min(axis=1).mean())
+
+
+def _reassign(days: Curves, labels: Ints) -> Ints:
+    """Move days to their nearest group until none moves. Labels come back without holes."""
+    for _ in range(MAX_ROUNDS):
+        nearest = np.where(labels == ASIDE, ASIDE, days.to(days.centres(labels)).argmin(axis=1))
+        if np.array_equal(nearest, labels):
+            break
+        labels = nearest
+    return labels
+
+
+def _split_widest(days: Curves, labels: Ints, least_days: int) -> Ints | None:
+    centres = days.centres(labels)
+    kept = np.flatnonzero(labels != ASIDE)
+    widths = np.bincount(labels[kept], days.to(centres)[kept, labels[kept]])
+    for label in np.argsort(-widths):
+        rows = np.flatnonzero(labels == label)
+        halves = ward_groups(days.take(rows), 2, least_days)
+        if halves.max() == 1:
+            split = labels.copy()
+            split[rows] = np.choose(halves + 1, [ASIDE, label, len(widths)])
+            return split
+    return None
+
+
+def merge_groups(centres: Curves, sizes: list[int]) -> list[Merge]:
+    """Carry Ward's method on from the groups to the root of the dendrogram."""
+    between = centres.to(centres)
+    heights = {
+        (a, b): 2 * sizes[a] * sizes[b] / (sizes[a] + sizes[b]) * float(between[a, b])
+        for a, b in combinations(range(len(sizes)), 2)
+    }
+    nodes = dict(enumerate(sizes))
+    merges = []
+    for node in range(len(sizes), 2 * len(sizes) - 1):
+        left, right = min(combinations(nodes, 2), key=heights.__getitem__)
+        left_days, right_days, squared = nodes.pop(left), nodes.pop(right), heights[left, right]
+        for other, other_days in nodes.items():
+            # The update of Lance and Williams, on squared heights.
+            heights[other, node] = (
+                (left_days + other_days) * heights[min(left, other), max(left, other)]
+                + (right_days + other_days) * heights[min(right, other), max(right, other)]
+                - other_days * squared
+            ) / (left_days + right_days + other_days)
+        nodes[node] = left_days + right_days
+        merges.append(Merge(left=left, right=right, height=round(max(squared, 0) ** 0.5, 3)))
+    return merges
