@@ -9,6 +9,8 @@ DemandClass = Literal["lowest", "low", "high", "highest"]
 DEMAND_CLASSES: Final[tuple[DemandClass, ...]] = ("lowest", "low", "high", "highest")
 Basis = Literal["load", "net"]
 Issue = Literal["midnight", "noon"]
+ISSUES: Final[tuple[Issue, ...]] = ("midnight", "noon")
+WeatherBasis = Literal["forecast", "recent", "none"]
 
 
 class FiredRule(msgspec.Struct, kw_only=True):
@@ -40,10 +42,20 @@ class Forecast(msgspec.Struct, kw_only=True):
     pattern_name: str | None
     rules: list[FiredRule]
     terms: list[Term]
-    weather: Literal["forecast", "recent", "none"]
-    away: bool
+    weather: WeatherBasis
+    away: bool  # as announced
+    seems_empty: bool = False  # as the latest readings suggest
+    readings_until: datetime.date | None = None  # the last day with enough of them to go on
     basis: Basis
     model: str
+
+
+class ReplayedForecast(Forecast, kw_only=True):
+    """A backtest's forecast. Its weather was the observed one, with a seeded error."""
+
+    actual_kwh: float | None  # None when too much of the day is missing
+    baseline_kwh: float  # the 7-day mean at the same moment
+    weather_error_c: float  # the standard deviation of that error
 
 
 class Announcements(msgspec.Struct):
@@ -71,6 +83,7 @@ class Accuracy(msgspec.Struct, kw_only=True):
     days: int
     mae_kwh: float
     baseline_mae_kwh: float
+    leaning: float = 0.0  # the 7-day mean's share in the next forecast, 0 unless it is winning
 
 
 class Outlook(msgspec.Struct, kw_only=True):

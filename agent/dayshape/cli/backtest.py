@@ -1,0 +1,127 @@
+"""`dayshape backtest`: replay the history and score the forecasts."""
+
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from dayshape.cli.options import config_option, json_option, print_json_lines
+from dayshape.config.schema import Config
+from dayshape.errors import UserError
+from dayshape.records.forecasts import ISSUES, Issue
+
+if TYPE_CHECKING:
+    from dayshape.analysis.model import Method
+    from dayshape.training.backtest_scores import Scorecard
+
+
+@click.command()
+@config_option
+@json_option
+@click.option(
+    "--issued",
+    type=click.Choice(ISSUES),
+    default="midnight",
+    show_default=True,
+    help="Forecast each day at its own midnight, or at noon the day before.",
+)
+@click.option(
+    "--method",
+    type=click.Choice(["default", "paper"]),
+    default="default",
+    show_default=True,
+    help="`paper` uses the hourly map and Mamdani rules as published.",
+)
+@click.option(
+    "--retrain-days",
+    type=click.IntRange(1, 3650),
+    default=7,
+    show_default=True,
+    help="Days between trainings.",
+)
+@click.option(
+    "--starter",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Start from this starter model instead of the built-in one.",
+)
+def command(
+    config: Config,
+    as_json: bool,
+    issued: Issue,
+    method: "Method",
+    retrain_days: int,
+    starter: Path | None,
+) -> None:
+    """Replay the history with no look-ahead, and score the forecasts beside simple baselines."""
+    from dayshape.analysis.model import read_model, starter_model
+    from dayshape.cli.terminal import progress
+    from dayshape.storage.history import read_history
+    from dayshape.training.backtest import WEATHER_ERROR_C, backtest
+    from dayshape.training.backtest_scores import score
+    from dayshape.training.trainer import table_before
+
+    start = read_model(starter) if starter else starter_model()
+    if not start.is_starter:
+        raise UserError(
+            f"{starter} is a home's own model, which may have seen the days to be replayed. "
+            "Give one from `dayshape model starter`, or leave --starter out."
+        )
+    with read_history(config.state_dir) as history:
+        table = table_before(history, config.home, date.max)
+    with progress("Replaying") as advance:
+        replay = backtest(
+            table,
+            config.home,
+            start,
+            issued=issued,
+            method=method,
+            retrain_days=retrain_days,
+            progress=advance,
+        )
+    note = (
+        "Observed weather stands in for its forecast, with a seeded error of "
+        f"{WEATHER_ERROR_C} °C a day."
+        if any(made.weather != "none" for made in replay.forecasts)
+        else "The history has no weather, so none was used."
+    )
+    if as_json:
+        print_json_lines(replay.forecasts)
+    else:
+        when = "at midnight" if issued == "midnight" else "at noon the day before"
+        first, last = replay.forecasts[0].date, replay.forecasts[-1].date
+        click.echo(f"{first} to {last}, issued {when}, retrained every {retrain_days} days.\n")
+        _print_scores(score(replay))
+    click.echo(note, err=as_json)
+
+
+def _print_scores(card: "Scorecard | None") -> None:
+    from dayshape.cli.terminal import print_table
+    from dayshape.training.backtest_scores import WEEK
+
+    if card is None:
+        click.echo("No day is complete enough to score.")
+        return
+
+    def ratio(error: float, baseline: float) -> str:
+        return f"{error / baseline:.3f}" if baseline > 1e-6 else "-"
+
+    week = card.by_method[WEEK]
+    print_table(
+        ["Forecast", ">Daily MAE", ">Ratio", ">Hourly RMSE", ">Ratio", ">Bias", ">Class right"],
+        [
+            [
+                name,
+                f"{score.daily_mae_kwh:.2f} kWh",
+                ratio(score.daily_mae_kwh, week.daily_mae_kwh),
+                f"{score.hourly_rmse_kwh:.3f} kWh",
+                ratio(score.hourly_rmse_kwh, week.hourly_rmse_kwh),
+                f"{score.bias_kwh:+.2f} kWh",
+                f"{score.class_right:.1%}",
+            ]
+            for name, score in card.by_method.items()
+        ],
+        title=f"{card.days} complete days; ratios are to the 7-day mean, and lower is better",
+    )
+    click.echo(f"The 80% range held {card.in_range:.1%} of days.")
+    click.echo(f"Always naming the commonest class would be right on {card.commonest_class:.1%}.")

@@ -1,0 +1,173 @@
+"""Learn a starter model across homes, and a home's own model from the starter and its days."""
+
+from collections.abc import Sequence
+from typing import Final
+
+import numpy as np
+from msgspec.structs import replace
+
+from dayshape.demand.classes import CLASSES, map_demand
+from dayshape.demand.days import HOURS, TINY_KWH, Floats
+from dayshape.demand.lessons import Examples, Lessons, today_sums
+from dayshape.demand.mamdani import infer
+from dayshape.demand.model import (
+    ERROR_SHARES,
+    HORIZONS_H,
+    MAX_KWH,
+    SHAPE_SIGNALS,
+    TODAY_SIGNALS,
+    TOTAL_SIGNALS,
+    DemandMap,
+    DemandModel,
+    Horizon,
+    WeatherRules,
+)
+from dayshape.demand.predict import predict
+from dayshape.demand.ranks import edges_between, scaled_edges
+from dayshape.demand.regression import ridge
+from dayshape.demand.rules import TERMS, ramps
+from dayshape.demand.weights import (
+    ACROSS_HOMES,
+    WITHIN_A_HOME,
+    Stiffness,
+    fit_errors,
+    fit_horizon,
+    rounded,
+)
+from dayshape.errors import UserError
+
+MIN_DAYS: Final = 2
+MAP_DAYS: Final = 365
+PAPER_DAYS: Final = 31
+# The starter's class edges count for this many of the home's own days.
+STARTER_EDGE_DAYS: Final = 7
+STARTER_KWH: Final = 10.0
+TODAY_STIFFNESS: Final = 500.0
+# Where terms lie until a map has seen the weather, and how close their centres may come.
+FIRST_CENTRES: Final = {"temperature": (0, 24), "humidity": (55, 95), "wind": (1.5, 6.5)}
+NARROWEST_TERM: Final = {"temperature": 2.0, "humidity": 5.0, "wind": 0.5}
+
+
+def learn_starter(homes: Sequence[Lessons]) -> DemandModel:
+    """Pool homes, each scaled to a usual day of `STARTER_KWH`."""
+    firsts = [home.by_horizon[0] for home in homes]
+    if sum(map(len, firsts)) < MIN_DAYS:
+        raise UserError("A starter model needs homes with some complete days in a row.")
+    level, scale = np.concatenate([past.seen.usual_kwh for past in firsts]).T
+    relative = (np.concatenate([past.total_kwh for past in firsts]) - level) / scale
+    weather = np.concatenate([past.weather for past in firsts])
+    demand_map = map_demand(STARTER_KWH * (1 + relative.clip(-1, 2)), weather, CLASSES)
+    blank = DemandModel(
+        days=len(relative),
+        scales_to_home=True,
+        typical_kwh=STARTER_KWH,
+        class_edges_kwh=rounded(edges_between(demand_map.cluster_averages["demand"]), MAX_KWH),
+        map=demand_map,
+        mamdani=False,
+        rules=[
+            WeatherRules(
+                variable=variable,
+                terms=list(terms),
+                centres=np.linspace(*FIRST_CENTRES[variable], len(terms)).tolist(),
+                effects=[0.0] * len(terms),
+            )
+            for variable, terms in TERMS.items()
+        ],
+        horizons=[
+            Horizon(
+                ahead_h=ahead_h,
+                total_weights=dict.fromkeys(TOTAL_SIGNALS, 0.0),
+                shape_weights=dict.fromkeys(SHAPE_SIGNALS, 0.0),
+                errors=[4 * share - 2 for share in ERROR_SHARES],
+            )
+            for ahead_h in HORIZONS_H
+        ],
+        today_gains={name: [0.0] * HOURS for name in TODAY_SIGNALS},
+    )
+    return _refitted(blank, [home.by_horizon for home in homes], ACROSS_HOMES)
+
+
+def learn_home(lessons: Lessons, until: int, starter: DemandModel, *, paper: bool) -> DemandModel:
+    """Learn from the days before the ordinal `until`."""
+    days = lessons.days
+    rows, hourly_kwh = lessons.ordinary
+    count = lessons.days_before(until)
+    if count < MIN_DAYS:
+        raise UserError(
+            f"Training needs {MIN_DAYS} complete days of readings, and the history has {count}. "
+            "Import more, or wait: until then, forecasts come from the starter model."
+        )
+    mapped = slice(max(count - (PAPER_DAYS if paper else MAP_DAYS), 0), count)
+    rows, hourly_kwh = rows[mapped], hourly_kwh[mapped]
+    usual_kwh = HOURS * np.array([hourly_kwh.mean(), np.abs(hourly_kwh).mean()])
+    if paper:
+        demand_map = map_demand(HOURS * hourly_kwh.ravel(), days.weather[rows].reshape(-1, 3), None)
+    else:
+        demand_map = map_demand(hourly_kwh.sum(axis=1), lessons.daily_weather[rows], CLASSES)
+    edges_kwh = edges_between(demand_map.cluster_averages["demand"])
+    if not paper:
+        borrowed = STARTER_EDGE_DAYS / (STARTER_EDGE_DAYS + len(rows))
+        edges_kwh += borrowed * (scaled_edges(starter, usual_kwh[None])[0] - edges_kwh)
+    prior = replace(
+        starter,
+        days=count,
+        scales_to_home=False,
+        typical_kwh=round(float(np.clip(usual_kwh[1], TINY_KWH, MAX_KWH)), 4),
+        class_edges_kwh=rounded(np.sort(edges_kwh), MAX_KWH),
+        map=demand_map,
+        mamdani=paper,
+        rules=[_placed(rules, demand_map, len(rows) / MAP_DAYS) for rules in starter.rules],
+    )
+    by_horizon = [past.before(until) for past in lessons.by_horizon]
+    model = _refitted(prior, [by_horizon], WITHIN_A_HOME)
+    return _with_paper_errors(model, by_horizon[0]) if paper else model
+
+
+def _placed(rules: WeatherRules, demand_map: DemandMap, share: float) -> WeatherRules:
+    """Move the terms this share of the way to span their plane, keeping what the rules say.
+
+    A few weeks show only one season's weather, which is why they do not move at once.
+    """
+    if (plane := demand_map.planes.get(rules.variable)) is None:
+        return rules
+    ends = np.array([rules.centres[0], rules.centres[-1]])
+    low, high = ends + share * (np.array([min(plane), max(plane)]) - ends)
+    width = max((high - low) / (len(rules.terms) - 1), NARROWEST_TERM[rules.variable])
+    offsets = np.arange(len(rules.terms)) - (len(rules.terms) - 1) / 2
+    centres = ((low + high) / 2 + width * offsets).round(1) + 0.0
+    effects = rules.effects[0] + ramps(rules.centres, centres) @ np.diff(rules.effects)
+    return replace(rules, centres=centres.tolist(), effects=rounded(effects))
+
+
+def _refitted(
+    prior: DemandModel, homes: Sequence[Sequence[Examples]], stiffness: Stiffness
+) -> DemandModel:
+    rules, horizons = prior.rules, []
+    for n, start in enumerate(prior.horizons):
+        horizon, rules = fit_horizon([home[n] for home in homes], start, rules, stiffness)
+        horizons.append(horizon)
+    model = replace(prior, rules=rules, horizons=horizons)
+    return replace(model, today_gains=_today_gains(model, [home[0] for home in homes]))
+
+
+def _today_gains(model: DemandModel, homes: Sequence[Examples]) -> dict[str, list[float]]:
+    gains: Floats = np.array([model.today_gains[name] for name in TODAY_SIGNALS]).T
+    sums = [
+        today_sums(past, predict(model, past.seen, past.weather).hourly_kwh)
+        for past in homes
+        if len(past)
+    ]
+    if sums:
+        gram, moment = (np.sum(part, axis=0) for part in zip(*sums, strict=True))
+        gains = ridge(gram, moment, gains, TODAY_STIFFNESS)
+    return {name: rounded(column) for name, column in zip(TODAY_SIGNALS, gains.T, strict=True)}
+
+
+def _with_paper_errors(model: DemandModel, past: Examples) -> DemandModel:
+    """Replace the errors by those of the Mamdani rules, which are the same at any horizon."""
+    if not len(past):
+        return model
+    past = past.before(int(past.ordinal[-1]) + 1, PAPER_DAYS)
+    missed_kwh = past.total_kwh - infer(model.map, past.weather).kwh.sum(axis=1)
+    errors = fit_errors([past], [missed_kwh], model.horizons[0], prior_days=3)
+    return replace(model, horizons=[replace(horizon, errors=errors) for horizon in model.horizons])

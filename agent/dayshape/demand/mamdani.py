@@ -1,0 +1,72 @@
+"""The rules of Jithish and Sankaran: one for each cluster of the map, with Mamdani inference.
+
+Weather terms are Gaussians around the cluster averages, which unlike triangles leave no
+weather without a rule. AND and implication are the minimum, and the output is the centroid.
+"""
+
+from typing import Final
+
+import numpy as np
+import skfuzzy
+
+from dayshape.demand.days import Floats
+from dayshape.demand.model import UNITS, WEATHER, DemandMap
+from dayshape.demand.ranks import ranks
+from dayshape.demand.rules import Firing
+from dayshape.records.forecasts import DEMAND_CLASSES
+
+UNIVERSE_POINTS: Final = 201
+FAINTEST: Final = 1e-9
+
+
+def term_width(demand_map: DemandMap, variable: str) -> float:
+    """Return the standard deviation of a variable's terms: that of its nodes in a cluster."""
+    averages = np.array(demand_map.cluster_averages[variable])[demand_map.clusters]
+    return max(float(np.std(demand_map.planes[variable] - averages)), 0.1)
+
+
+def demand_terms(demand_map: DemandMap) -> tuple[Floats, Floats]:
+    """Return a grid of daily kWh, and on it a triangle for each cluster."""
+    centres = np.sort(demand_map.cluster_averages["demand"])
+    half_width = max(np.ptp(centres) / max(len(centres) - 1, 1), 0.01)
+    universe = np.linspace(centres[0] - half_width, centres[-1] + half_width, UNIVERSE_POINTS)
+    return universe, np.stack(
+        [
+            skfuzzy.trimf(universe, [centre - half_width, centre, centre + half_width])
+            for centre in demand_map.cluster_averages["demand"]
+        ]
+    )
+
+
+def mamdani_texts(demand_map: DemandMap) -> list[str]:
+    def clauses(variable: str) -> list[str]:
+        averages = demand_map.cluster_averages[variable]
+        return [
+            f"{variable} is {DEMAND_CLASSES[rank]} (about {average:.1f} {UNITS[variable]})"
+            for rank, average in zip(ranks(averages), averages, strict=True)
+        ]
+
+    conditions = [clauses(name) for name in WEATHER if name in demand_map.planes]
+    return [
+        f"If {' and '.join(each[n] for each in conditions) or 'nothing is known'}, {outcome}"
+        for n, outcome in enumerate(clauses("demand"))
+    ]
+
+
+def infer(demand_map: DemandMap, weather: Floats) -> Firing:
+    """Fire the rules on daily weather (n, 3). Unknown weather restricts no rule.
+
+    The rules' kWh are the centroid, shared out by their strength.
+    """
+    universe, triangles = demand_terms(demand_map)
+    strength = np.ones((len(weather), len(triangles)))
+    for name, values in zip(WEATHER, weather.T, strict=True):
+        if name in demand_map.planes:
+            averages = np.array(demand_map.cluster_averages[name])
+            membership = skfuzzy.gaussmf(values[:, None], averages, term_width(demand_map, name))
+            strength = np.fmin(strength, membership)
+    strength = strength.clip(min=FAINTEST)
+    shapes = np.minimum(strength[:, :, None], triangles).max(axis=1)
+    total_kwh = shapes @ universe / shapes.sum(axis=1)
+    shares = strength / strength.sum(axis=1)[:, None]
+    return Firing(mamdani_texts(demand_map), strength, shares * total_kwh[:, None])

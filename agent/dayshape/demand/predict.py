@@ -1,0 +1,81 @@
+"""A model and what is known in; totals with their reasons, curves and ranges out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+
+from dayshape.demand.days import HOURS, TINY_KWH, Flags, Floats
+from dayshape.demand.mamdani import infer
+from dayshape.demand.model import HORIZONS_H, SHAPE_SIGNALS, TOTAL_SIGNALS, DemandModel
+from dayshape.demand.ranks import scaled_edges
+from dayshape.demand.rules import Firing, fire
+from dayshape.demand.situations import Situations
+
+LEVEL: Final = "Recent level"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """n forecasts of 24-hour days. The terms and the rules add up to the hours."""
+
+    terms_kwh: dict[str, Floats]
+    rules: Firing
+    hourly_kwh: Floats  # (n, 24)
+    errors_kwh: Floats  # (n, shares): how far the total may be out, at `ERROR_SHARES`
+    class_edges_kwh: Floats  # (n, 3)
+
+
+def predict(model: DemandModel, seen: Situations, weather: Floats) -> Prediction:
+    """Forecast each day from its situation and its expected mean weather (n, 3)."""
+    blend = np.stack([np.interp(seen.ahead_h, HORIZONS_H, one) for one in np.eye(len(HORIZONS_H))])
+
+    def at_horizon(values: Sequence[Sequence[float]]) -> Floats:
+        return blend.T @ np.array(values)
+
+    terms: dict[str, Floats] = {}
+    if model.mamdani:
+        rules = infer(model.map, weather)
+        lowest, highest = np.where(seen.exports, -np.inf, 0), np.full(len(seen), np.inf)
+    else:
+        rules = fire(model.rules, seen, weather)
+        lowest, highest = seen.limits_kwh.T
+        weights = at_horizon([[h.total_weights[s] for s in TOTAL_SIGNALS] for h in model.horizons])
+        terms[LEVEL] = seen.level_kwh
+        for name, kwh in zip(TOTAL_SIGNALS.values(), (weights * seen.signals_kwh).T, strict=True):
+            terms[name] = terms.get(name, 0) + kwh
+    unlimited = rules.kwh.sum(axis=1) + sum(terms.values())
+    total_kwh = unlimited.clip(lowest, highest)
+    terms["Held to a plausible range"] = total_kwh - unlimited
+    weights = at_horizon([[h.shape_weights[s] for s in SHAPE_SIGNALS] for h in model.horizons])
+    shape_kwh = seen.profile_kwh + (seen.shapes_kwh @ weights[:, :, None])[:, :, 0]
+    width_kwh = error_width_kwh(seen, total_kwh)
+    return Prediction(
+        terms_kwh=terms,
+        rules=rules,
+        hourly_kwh=with_total(shape_kwh, total_kwh, give(seen), seen.exports),
+        errors_kwh=at_horizon([h.errors for h in model.horizons]) * width_kwh[:, None],
+        class_edges_kwh=scaled_edges(model, seen.usual_kwh),
+    )
+
+
+def give(seen: Situations) -> Floats:
+    """Return each hour's share (n, 24) of a change in the total: changeable hours take most."""
+    shares: Floats = seen.hour_spread_kwh / seen.hour_spread_kwh.sum(axis=1)[:, None]
+    return shares
+
+
+def with_total(shape_kwh: Floats, total_kwh: Floats, shares: Floats, exports: Flags) -> Floats:
+    """Bend curves (n, 24) to their totals. Only a home that exports may go below zero."""
+    curve = shape_kwh + shares * (total_kwh - shape_kwh.sum(axis=1))[:, None]
+    positive = curve.clip(min=TINY_KWH / HOURS)
+    positive *= (total_kwh / positive.sum(axis=1))[:, None]
+    return np.where(exports[:, None], curve, positive)
+
+
+def error_width_kwh(seen: Situations, total_kwh: Floats) -> Floats:
+    """Return the unit of a forecast's errors: recent spread, more for a day above the level."""
+    relative = 1 + (total_kwh - seen.level_kwh) / seen.scale_kwh
+    width: Floats = seen.spread_kwh * np.sqrt(relative.clip(0.1, 4))
+    return width

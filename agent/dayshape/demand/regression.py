@@ -1,0 +1,35 @@
+"""Ridge regression toward a prior, for squared errors and for nearly absolute ones."""
+
+from typing import Final
+
+import numpy as np
+
+from dayshape.demand.days import Floats
+
+ROUNDS: Final = 5
+# Errors under this many spreads count squared and larger ones absolutely. Purely absolute errors
+# would aim at the median day, which is a few percent below the mean.
+SOFTNESS: Final = 0.8
+
+
+def ridge(gram: Floats, moment: Floats, prior: Floats, stiffness: Floats | float) -> Floats:
+    """Solve from X'X (..., k, k) and X'y (..., k), each weight being pulled to its prior."""
+    pulled = gram + np.eye(prior.shape[-1]) * stiffness
+    return prior + np.linalg.solve(pulled, moment[..., None] - gram @ prior[..., None])[..., 0]
+
+
+def robust_ridge(
+    inputs: Floats, target: Floats, spread: Floats, weight: Floats, prior: Floats, stiffness: Floats
+) -> tuple[Floats, Floats]:
+    """Fit (n, k) inputs by reweighted least squares. `spread` (n,) is each row's usual error.
+
+    Return the weights, and each row's error as it would be had that row been left out.
+    """
+    fitted = prior
+    for _ in range(ROUNDS):
+        trust = weight / np.hypot(target - inputs @ fitted, SOFTNESS * spread)
+        weighted = inputs.T * trust
+        gram = weighted @ inputs
+        fitted = ridge(gram, weighted @ target, prior, stiffness)
+    leverage = ((inputs @ np.linalg.inv(gram + np.diag(stiffness))) * weighted.T).sum(axis=1)
+    return fitted, (target - inputs @ fitted) / (1 - leverage.clip(max=0.9))

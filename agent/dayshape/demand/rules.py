@@ -1,0 +1,91 @@
+"""Takagi-Sugeno rules on the weather, over terms that cover every value.
+
+The recent level already holds recent weather, so a rule that fires adds only the difference
+between its own effect and the effect that the same rules give to recent days.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+import skfuzzy
+
+from dayshape.demand.days import Floats
+from dayshape.demand.model import UNITS, WEATHER, Variable, WeatherRules
+from dayshape.demand.situations import Situations
+
+TERMS: Final[dict[Variable, tuple[str, ...]]] = {
+    "temperature": ("very cold", "cold", "mild", "warm", "hot"),
+    "humidity": ("dry", "moderate", "humid"),
+    "wind": ("calm", "breezy", "strong"),
+}
+# Past the outer centres the effect goes on changing, but only this many term widths.
+REACH: Final = 3.0
+
+
+@dataclass(frozen=True)
+class Firing:
+    """How some rules fired in n forecasts."""
+
+    texts: list[str]
+    strength: Floats  # (n, rules), 0 to 1
+    kwh: Floats  # (n, rules)
+
+
+def memberships(centres: Sequence[float], values: Floats) -> Floats:
+    """Return (n, terms), each row adding up to one; or to zero for an unknown value."""
+    corners = [centres[0], *centres, centres[-1]]
+    held = values.clip(centres[0], centres[-1])
+    return np.stack([skfuzzy.trimf(held, corners[n : n + 3]) for n in range(len(centres))], axis=1)
+
+
+def rule_texts(rules: WeatherRules) -> list[str]:
+    unit, last = UNITS[rules.variable], len(rules.terms) - 1
+    texts = []
+    for n, (term, centre) in enumerate(zip(rules.terms, rules.centres, strict=True)):
+        where = {0: "{} or less", last: "{} or more"}.get(n, "about {}").format(
+            f"{centre:g} {unit}"
+        )
+        effect = round(100 * rules.effects[n])
+        outcome = f"{abs(effect)}% {'higher' if effect > 0 else 'lower'}" if effect else "as usual"
+        texts.append(f"If {rules.variable} is {term} ({where}), use is {outcome}")
+    return texts
+
+
+def ramps(centres: Sequence[float], values: Floats) -> Floats:
+    """Return how far each value has climbed from one centre to the next, on a new last axis.
+
+    Weighing these by the steps between effects gives the rules' output, less the first effect.
+    """
+    climbed = (values[..., None] - np.array(centres[:-1])) / np.diff(centres)
+    lowest, highest = np.zeros(len(centres) - 1), np.ones(len(centres) - 1)
+    lowest[0], highest[-1] = -REACH, 1 + REACH
+    held: Floats = climbed.clip(lowest, highest)
+    return held
+
+
+def recent_ramps(centres: Sequence[float], seen: Situations, column: int) -> Floats:
+    """Return the mean of `ramps` over the days behind the level; NaN if they had no weather."""
+    values = seen.recent_weather[:, :, column]
+    weights = seen.recent_weights * np.isfinite(values)
+    known = weights.sum(axis=1)[:, None]
+    summed = (weights[:, None] @ ramps(centres, np.nan_to_num(values)))[:, 0]
+    enough = known > 0.2 * seen.recent_weights.sum(axis=1)[:, None]
+    return np.where(enough, summed / np.maximum(known, 1e-9), np.nan)
+
+
+def fire(all_rules: Sequence[WeatherRules], seen: Situations, weather: Floats) -> Firing:
+    """Apply the rules to the weather (n, 3) expected on each day."""
+    texts, strengths, changes = [], [], []
+    for rules in all_rules:
+        column, steps = WEATHER.index(rules.variable), np.diff(rules.effects)
+        values = weather[:, column]
+        recent = rules.effects[0] + recent_ramps(rules.centres, seen, column) @ steps
+        strength = memberships(rules.centres, values) * np.isfinite(recent)[:, None]
+        output = rules.effects[0] + ramps(rules.centres, values) @ steps
+        beyond = output - strength @ rules.effects
+        texts += rule_texts(rules)
+        strengths.append(strength)
+        changes.append(strength * np.nan_to_num(rules.effects + (beyond - recent)[:, None]))
+    return Firing(texts, np.hstack(strengths), np.hstack(changes) * seen.scale_kwh[:, None])
