@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from dayshape.importing.wall_clock import offset_s
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY
 from dayshape.storage.history import History, inflate
 
@@ -33,18 +34,21 @@ def export_rows(history: History, zone: ZoneInfo, step_s: int) -> Iterator[list[
 
     Steps follow the local clock, which in some zones is not a whole number of hours from UTC.
     """
-    if (span := history.span()) is None:
+    if (span := _span_s(history)) is None:
         return
-    first_s, last_s = (
-        _known_times_s(history, day)[end] for day, end in zip(span, (0, -1), strict=True)
-    )
-    offset = datetime.fromtimestamp(first_s, zone).utcoffset()
-    first_s -= (
-        (first_s + (int(offset.total_seconds()) if offset else 0)) % step_s // SLOT_S * SLOT_S
-    )
+    first_s, last_s = span
+    first_s -= (first_s + offset_s(first_s, zone)) % step_s // SLOT_S * SLOT_S
     for start_s in range(first_s, last_s + 1, BLOCK_DAYS * DAY_S):
         times_s = range(start_s, min(start_s + BLOCK_DAYS * DAY_S, last_s + 1), step_s)
         yield _rows(history, zone, times_s)
+
+
+def _span_s(history: History) -> tuple[int, int] | None:
+    """Return the first and last slot of house load or, while there is none, of weather."""
+    if days := history.span():
+        return _known_times_s(history, days[0])[0], _known_times_s(history, days[1])[-1]
+    hours = history.weather()
+    return (hours[0][0], hours[-1][0] + HOUR_S - SLOT_S) if hours else None
 
 
 def _slots(history: History, start_s: int, count: int) -> NDArray[np.float64]:

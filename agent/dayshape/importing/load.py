@@ -1,43 +1,164 @@
-"""Load users' files into the history."""
+"""Load users' files into the history: all of them, or nothing."""
 
-import csv
-import gzip
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from dayshape.config.schema import Config
-from dayshape.importing.slots import Intervals, spread, to_slot_day
+from dayshape.config.sources import Role
+from dayshape.config.units import UNITS
+from dayshape.errors import UserError
+from dayshape.importing.files import FileContents, negate, read_file
+from dayshape.importing.merging import add_registers, overlay, overlay_days
+from dayshape.importing.options import ImportOptions
+from dayshape.importing.slots import DayColumns, Days, energy_wh, known_s, to_columns, to_slot_day
+from dayshape.importing.summary import Changes, ImportSummary, summarise
+from dayshape.importing.units import known_unit, units_of
+from dayshape.metering.channels import file_channel
+from dayshape.metering.house import house_load
 from dayshape.records.readings import HOUR_S, HOUSE, SlotDay, WeatherHour
-from dayshape.storage.history import HistoryWriter
-
-WEATHER = ("temperature_c", "humidity_pct", "wind_speed_ms")
+from dayshape.storage.history import HISTORY_FILE, History, HistoryWriter, read_history
 
 
-def import_files(config: Config, paths: Sequence[Path]) -> None:
-    """Store files with the columns `timestamp` and `power_w`, or those of `WeatherHour`."""
-    days: dict[int, SlotDay] = {}
-    hours: list[WeatherHour] = []
-    for path in paths:
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as file:
-            header, *rows = csv.reader(file)
-        start_s = np.array([datetime.fromisoformat(row[0]).timestamp() for row in rows])
-        step_s = float(np.median(np.diff(start_s)))
-        if "power_w" in header:
-            power_w = np.array([float(row[header.index("power_w")]) for row in rows])
-            intervals = Intervals(start_s, np.full(len(rows), step_s), power_w * step_s / HOUR_S)
-            days.update((day, to_slot_day(columns)) for day, columns in spread(intervals))
+def import_files(
+    config: Config,
+    paths: Sequence[Path],
+    options: ImportOptions | None = None,
+    *,
+    dry_run: bool = False,
+    now_s: float | None = None,
+    progress: Callable[[float], None] = lambda _share: None,
+) -> ImportSummary:
+    """Store the readings in these files, and say what was read and what changed.
+
+    Readings over a day after `now_s` are rejected. Repeating an import changes nothing.
+    """
+    options = _with_known_units(options or ImportOptions())
+    role = options.role or "grid"
+    files = list(_read_all(config, paths, options, now_s, progress))
+    summaries = [summarise(file, role, config.home.timezone) for file in files]
+    days = _combine(files, role)
+    weather = [hour for file in files for hour in file.weather]
+    is_house_load = role == "grid" and any(file.is_house_load for file in files)
+    changes = Changes()
+    if not dry_run:
+        # All was read before the lock is taken: a running daemon waits for as long as it is held.
+        with HistoryWriter(config.state_dir) as writer, writer.transaction():
+            for day, channels in _changed_days(writer, days, role, is_house_load, changes):
+                writer.put_slots(day, file_channel(role), channels[file_channel(role)])
+                writer.put_slots(day, HOUSE, house_load(channels, config.meter))
+            writer.put_weather(_new_weather(writer, weather, changes))
+    elif (config.state_dir / HISTORY_FILE).exists():
+        with read_history(config.state_dir) as history:
+            for _ in _changed_days(history, days, role, is_house_load, changes):
+                pass
+            _new_weather(history, weather, changes)
+    else:
+        changes.added_hours = sum(_hours(columns) for columns in days.values())
+        changes.weather_hours = len({hour.start_s for hour in weather})
+    for name in ("added_hours", "replaced_hours", "kept_hours"):
+        setattr(changes, name, round(getattr(changes, name), 2))
+    return ImportSummary(summaries, changes, dry_run)
+
+
+def _with_known_units(options: ImportOptions) -> ImportOptions:
+    for spelling in options.unit:
+        if not known_unit(spelling):
+            choices = ", ".join(units_of(tuple(UNITS)))
+            raise UserError(f"--unit {spelling!r} is unknown. Use one of {choices}.")
+    return replace(options, unit=tuple(dict.fromkeys(filter(None, map(known_unit, options.unit)))))
+
+
+def _read_all(
+    config: Config,
+    paths: Sequence[Path],
+    options: ImportOptions,
+    now_s: float | None,
+    progress: Callable[[float], None],
+) -> Iterator[FileContents]:
+    every = [*(path for path in paths if path not in options.export_file), *options.export_file]
+    for done, path in enumerate(every):
+
+        def report(share: float, done: int = done) -> None:
+            progress((done + share) / len(every))
+
+        file = read_file(path, config, options, now_s, report)
+        if path in options.export_file:
+            if sum(energy_wh(columns).sum() for columns in file.days.values()) > 0:
+                negate(file.days)
+            file.only_export, file.series = True, [(name, -1) for name, _ in file.series]
+        yield file
+
+
+def _combine(files: list[FileContents], role: Role) -> Days:
+    """Return one account of the role. Where files overlap, the finer stands, or else the later."""
+    main: Days = {}
+    export: Days = {}
+    for file in files:
+        overlay_days(export if file.only_export else main, file.days)
+    if not export:
+        return main
+    if not main:
+        path = next(file.path for file in files if file.only_export)
+        raise UserError(
+            f"{path}: it holds only export, which alone would pass for the whole {role} flow. "
+            "Import it in one command with the file of imports, or give --role solar if it is "
+            "what the panels made."
+        )
+    negate(export)
+    return add_registers([(1, main), (-1, export)])
+
+
+def _hours(columns: DayColumns) -> float:
+    return float(known_s(columns).sum()) / HOUR_S
+
+
+def _changed_days(
+    history: History, days: Days, role: Role, is_house_load: bool, changes: Changes
+) -> Iterator[tuple[int, dict[str, SlotDay]]]:
+    """Yield each UTC day that changes with all its channels, and tally the changes."""
+    channel = file_channel(role)
+    for day, new in sorted(days.items()):
+        channels = history.channels(day)
+        for name, slots in channels.items():
+            if is_house_load and not name.startswith("grid/"):
+                # Solar and the rest are already counted in it, and would be again.
+                new = np.where(known_s(to_columns(slots)) > 0, np.float32(0), new)
+        if channel in channels:
+            old = to_columns(channels[channel])
+            merged = overlay(old, new)
+            same = np.isclose(merged, old, rtol=1e-5, atol=1e-3).all(axis=0)
+            differing = ~np.isclose(energy_wh(new), energy_wh(old), rtol=1e-5, atol=1e-3)
+            changes.added_hours += _hours(merged) - _hours(old)
+            changes.replaced_hours += _hours(old[:, ~same])
+            changes.kept_hours += _hours(new[:, same & differing])
+            if same.all():
+                continue
+            new = np.where(same, old, merged)
+        elif new.any():
+            changes.added_hours += _hours(new)
+        else:
             continue
-        for time_s, row in zip(start_s, rows, strict=True):
-            cells = dict(zip(header, row, strict=True))
-            a, b, c = (float(cells[name]) if cells.get(name) else None for name in WEATHER)
-            first_s, span_s = int(time_s // HOUR_S * HOUR_S), max(int(step_s), HOUR_S)
-            for hour_s in range(first_s, first_s + span_s, HOUR_S):
-                hours.append(WeatherHour(hour_s, a, b, c, span_s))
-    with HistoryWriter(config.state_dir) as history, history.transaction():
-        history.put_weather(hours)
-        for day, slots in days.items():
-            history.put_slots(day, "grid/file", slots)
-            history.put_slots(day, HOUSE, slots)
+        yield day, channels | {channel: to_slot_day(new)}
+
+
+def _new_weather(history: History, hours: list[WeatherHour], changes: Changes) -> list[WeatherHour]:
+    """Return the hours that would change what is stored. Coarser values only fill what is empty."""
+    if not hours:
+        return []
+    starts_s = [hour.start_s for hour in hours]
+    stored = {row[0]: row[1:] for row in history.weather(min(starts_s), max(starts_s))}
+
+    def is_new(hour: WeatherHour) -> bool:
+        *old, step_s = stored[hour.start_s]
+        values = (hour.temperature_c, hour.humidity_pct, hour.wind_speed_ms)
+        return hour.step_s < (step_s or 0) or any(
+            new is not None and (was is None or (hour.step_s == step_s and abs(new - was) > 0.006))
+            for new, was in zip(values, old, strict=True)
+        )
+
+    new = [hour for hour in hours if hour.start_s not in stored or is_new(hour)]
+    changes.weather_hours = len({hour.start_s for hour in new})
+    return new

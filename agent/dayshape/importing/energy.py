@@ -1,0 +1,103 @@
+"""A series of power or energy as slots: running counter or amounts, and are they plausible?"""
+
+from typing import Final
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from dayshape.errors import UserError
+from dayshape.importing.counters import counter_days
+from dayshape.importing.options import Kind
+from dayshape.importing.ordering import clock
+from dayshape.importing.series import Account, Floats, Series
+from dayshape.importing.slots import Days, Intervals, spread_all
+from dayshape.importing.steps import gaps_s, spans, typical
+from dayshape.importing.vocabulary import says
+from dayshape.importing.wall_clock import offset_s
+from dayshape.records.readings import DAY_S, HOUR_S
+
+LONGEST_ROW_S: Final = DAY_S + HOUR_S
+_SAMPLE_ROWS: Final = 2**18
+
+
+def kind_of(registers: list[Series], max_w: float) -> Kind:
+    """Tell running counters from amounts. A file's registers are all one or all the other."""
+    if registers[0].quantity == "power":
+        return "interval"
+    if registers[0].kind:
+        return registers[0].kind
+    rises = falls = 0
+    too_much = False
+    for series in registers:
+        wh = np.abs(series.values[np.isfinite(series.values) & (series.values != 0)][:_SAMPLE_ROWS])
+        rises += int((wh[1:] > wh[:-1]).sum())
+        falls += int((wh[1:] < wh[:-1]).sum())
+        step_s = typical(gaps_s(series.time_s[:_SAMPLE_ROWS])) or DAY_S
+        if typical(wh) * HOUR_S > max_w * step_s:
+            too_much = True
+            # A net meter falls often, but never by much of its reading.
+            if typical(np.abs(np.diff(wh))) < 0.02 * typical(wh) and wh.min() < wh.max():
+                return "counter"
+    if too_much and (falls <= max(rises / 4, 3)):
+        return "counter"
+    if falls >= rises / 4 or (registers[0].length_s is not None and falls > rises / 100):
+        return "interval"
+    if any(says(series.name, "counter") for series in registers) or (not falls and rises >= 100):
+        return "counter"
+    if rises < 100 and (registers[0].stamps or says(registers[0].name, "use")):
+        return "interval"
+    raise UserError(
+        f"{registers[0].name!r} mostly rises, so it may be a running total or the energy of each "
+        "row. Give --kind counter or --kind interval."
+    )
+
+
+def series_days(series: Series, kind: Kind, max_w: float, zone: ZoneInfo, account: Account) -> Days:
+    """Return the slots of an ordered series, in which the series' own flow is positive."""
+    if series.sign < 0 and not (series.values > 0).any():
+        series.values = -series.values  # export, already written as negative
+    if kind == "counter":
+        if series.length_s is not None:
+            account.note(f"{series.name!r} was taken as the counter at the start of each row.")
+        return counter_days(series, max_w, account)
+    start_s, length_s = spans(series)
+    _check_steps(series, typical(length_s), zone)
+    wh = series.values
+    if series.quantity == "power":
+        wh *= length_s
+        wh /= HOUR_S
+    most_wh = length_s * np.float32(max_w / HOUR_S)
+    if len(bad := np.flatnonzero((wh > most_wh) | (wh < -most_wh))):
+        kw = wh[bad[0]] * HOUR_S / 1000 / length_s[bad[0]]
+        first = f"{clock(start_s[bad[0]], zone)}, {kw:,.4g} kW; check --unit and --kind"
+        account.reject(f"over {max_w / 1000:g} kW", len(bad), first)
+        wh[bad] = np.nan
+    del most_wh
+    return dict(spread_all(Intervals(start_s, length_s, wh, _measured(series, length_s / HOUR_S))))
+
+
+def _measured(series: Series, hours: Floats) -> tuple[Floats, Floats] | None:
+    """Undo `export`: energy that the mean power does not explain was spread over an outage."""
+    if series.coverage is None or series.power_w is None:
+        return None
+    share = np.clip(np.nan_to_num(series.coverage), 0, 1)
+    watts = np.nan_to_num(series.power_w, posinf=0, neginf=0).clip(-1e6, 1e6)
+    wh = watts * share * hours
+    rounding_wh = hours * (1e-4 * np.abs(watts) + 0.01) + 1e-3
+    whole = (share == 1) | ((np.abs(series.values - wh) <= rounding_wh) & (share > 0))
+    return share, np.where(whole, series.values, wh)
+
+
+def _check_steps(series: Series, step_s: float, zone: ZoneInfo) -> None:
+    if step_s > LONGEST_ROW_S:
+        raise UserError(
+            f"its rows are {step_s / DAY_S:.0f} days apart, which shows nothing of single days. "
+            "Download hourly or finer data, or check --date-order."
+        )
+    first_s, last_s = (time_s + offset_s(time_s, zone) for time_s in series.time_s[[0, -1]])
+    whole_days = first_s % DAY_S == step_s and last_s % DAY_S == 0
+    if whole_days and not series.stamps and not series.held:
+        raise UserError(
+            f"it runs from {clock(series.time_s[0], zone)} to midnight, as if each time ended its "
+            "interval. Give --stamps end, or --stamps start if they do not."
+        )

@@ -1,0 +1,171 @@
+"""Read one history file of any kind into slots and hours of weather."""
+
+import io
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Final
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from dayshape.config.schema import Config
+from dayshape.config.sources import DEFAULT_MAX_POWER_W
+from dayshape.errors import UserError
+from dayshape.importing.counters import OFF_TRACK
+from dayshape.importing.energy import kind_of, series_days
+from dayshape.importing.merging import add_registers
+from dayshape.importing.options import ImportOptions, Kind
+from dayshape.importing.ordering import clock, in_order
+from dayshape.importing.rows import Block, csv_blocks
+from dayshape.importing.series import Account, Series
+from dayshape.importing.slots import BRIDGED_WH, MEASURED_WH, Days, energy_wh, known_s
+from dayshape.importing.statistics import SQLITE_MAGIC, read_statistics
+from dayshape.importing.table import read_table
+from dayshape.importing.units import METERED
+from dayshape.importing.vocabulary import says
+from dayshape.importing.weather import weather_hours
+from dayshape.importing.workbook import workbook_blocks
+from dayshape.records.readings import DAY_S, HOUR_S, WeatherHour
+
+# Past this share, the fault lies in how the file is read and not in a few rows.
+MAX_REJECTED_SHARE: Final = 0.2
+# No home averages less. Such a file is in kW or kWh, whatever it says.
+LEAST_MEAN_W: Final = 2.0
+_OLD_WORKBOOK_MAGIC: Final = b"\xd0\xcf\x11\xe0"
+
+
+@dataclass
+class FileContents:
+    path: Path
+    account: Account = field(default_factory=Account)
+    series: list[tuple[str, int]] = field(default_factory=list)  # names and signs
+    kind: Kind | None = None
+    days: Days = field(default_factory=dict)
+    weather: list[WeatherHour] = field(default_factory=list)
+    only_export: bool = False
+    is_house_load: bool = False  # written by `export`, with solar and the rest already counted
+
+
+def read_file(
+    path: Path,
+    config: Config,
+    options: ImportOptions,
+    now_s: float | None,
+    progress: Callable[[float], None],
+) -> FileContents:
+    """Return what a file holds, or raise UserError. Nothing is stored."""
+    contents, zone = FileContents(path), config.home.timezone
+    account = contents.account
+    try:
+        found = _read_series(path, zone, options, account, progress)
+        found = list(_usable(found, zone, now_s, account))
+        _refuse_if_mostly_rejected(account, len(found))
+        contents.series = [(series.name, series.sign) for series in found]
+        weather = [series for series in found if series.quantity not in METERED]
+        contents.weather = weather_hours(weather, zone, account)
+        if registers := [series for series in found if series.quantity in METERED]:
+            _add_meter(contents, registers, DEFAULT_MAX_POWER_W, zone, options)
+        _refuse_if_mostly_rejected(account, len(found))
+        if not contents.days and not contents.weather:
+            raise UserError("it holds no readings that can be used. Check --column and --unit.")
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    return contents
+
+
+def _read_series(
+    path: Path,
+    zone: ZoneInfo,
+    options: ImportOptions,
+    account: Account,
+    progress: Callable[[float], None],
+) -> list[Series]:
+    # The size and position of a pipe are unknown, and the limits need both.
+    if path.exists() and not path.is_file():
+        raise UserError("it is not a regular file. Save the data to a file first.")
+    with path.open("rb") as file:
+        magic = file.peek(len(SQLITE_MAGIC))
+        if magic.startswith(SQLITE_MAGIC):
+            return read_statistics(path, options, account)
+        if magic.startswith(_OLD_WORKBOOK_MAGIC):
+            raise UserError("it is an xls or a locked workbook. Save it as xlsx or CSV.")
+        if magic.startswith(b"PK\x03\x04"):
+            blocks = workbook_blocks(file, options.sheet)
+        else:
+            blocks = csv_blocks(file, options.encoding)
+        shown = _reporting(blocks, file, path.stat().st_size, progress)
+        return read_table(shown, zone, options, account)
+
+
+def _reporting(
+    blocks: Iterable[Block], file: io.BufferedReader, size: int, progress: Callable[[float], None]
+) -> Iterator[Block]:
+    for block in blocks:
+        progress(file.tell() / size)
+        yield block
+
+
+def _usable(
+    found: list[Series], zone: ZoneInfo, now_s: float | None, account: Account
+) -> Iterator[Series]:
+    """Yield the series that have values, in order and without rows from the future."""
+    while found:
+        series = found.pop(0)
+        series.values[np.isinf(series.values)] = np.nan
+        series = in_order(series, zone, account)
+        # A day's grace keeps a file whose zone or clock is a little off.
+        stop = np.searchsorted(series.time_s, np.inf if now_s is None else now_s + DAY_S)
+        if ahead := int((~np.isnan(series.values[stop:])).sum()):
+            account.reject("in the future", ahead, clock(series.time_s[stop], zone))
+        if not np.isnan(series.values[:stop]).all():
+            yield series.take(slice(stop))
+
+
+def _refuse_if_mostly_rejected(account: Account, series: int) -> None:
+    rejections = [one for one in account.rejections if one.reason != OFF_TRACK]
+    count = sum(one.count for one in rejections)
+    if rejections and (not series or count > max(MAX_REJECTED_SHARE * account.rows, 2)):
+        worst = max(rejections, key=lambda one: one.count)
+        raise UserError(
+            f"too much of it cannot be used. In {account.rows:,} rows, {worst.count:,} times: "
+            f"{worst.reason} ({worst.example})."
+        )
+
+
+def _add_meter(
+    contents: FileContents,
+    registers: list[Series],
+    max_w: float,
+    zone: ZoneInfo,
+    options: ImportOptions,
+) -> None:
+    account = contents.account
+    if len({series.quantity for series in registers}) > 1:
+        raise UserError("power and energy are never added. Name only one of them with --column.")
+    contents.kind = kind = kind_of(registers, max_w)
+    contents.only_export = all(series.sign < 0 for series in registers)
+    contents.is_house_load = registers[0].coverage is not None
+    contents.days = days = add_registers(
+        [(series.sign, series_days(series, kind, max_w, zone, account)) for series in registers],
+        all_needed=any(says(series.name, "phase") for series in registers),
+    )
+    wh = [energy_wh(columns) for columns in days.values()]
+    seconds = sum(float(known_s(columns).sum()) for columns in days.values())
+    mean_w = sum(float(np.abs(day).sum()) for day in wh) * HOUR_S / max(seconds, 1)
+    whole_home = options.role in (None, "grid", "load") and not contents.only_export
+    if whole_home and 0 < mean_w < LEAST_MEAN_W and not (options.unit or options.decimal):
+        raise UserError(
+            f"its readings average {mean_w:.2g} W, too little for a home. Give the right --unit "
+            "with --column, or --decimal if its marks group thousands."
+        )
+    # Panels only generate, whichever way round their meter was wired.
+    backwards = options.role == "solar" and sum(float(day.sum()) for day in wh) < 0
+    if backwards or (options.invert and options.role != "solar"):
+        contents.only_export = False
+        negate(days)
+
+
+def negate(days: Days) -> None:
+    for columns in days.values():
+        columns[[MEASURED_WH, BRIDGED_WH]] = 0 - columns[[MEASURED_WH, BRIDGED_WH]]

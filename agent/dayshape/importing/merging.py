@@ -1,0 +1,92 @@
+"""Add up a meter's registers, and lay one account of a day over another."""
+
+from collections.abc import Sequence
+from typing import Final
+
+import numpy as np
+
+from dayshape.importing.series import Mask
+from dayshape.importing.slots import (
+    BRIDGED_WH,
+    COVERED_S,
+    STEP_S,
+    DayColumns,
+    Days,
+    energy_wh,
+    known_s,
+)
+from dayshape.records.readings import SLOT_S
+
+# Stamps jitter, so a step must be clearly shorter to count as finer.
+FINER: Final = 0.8
+_SLACK_S: Final = 0.5
+# A register that moved less than this in a slot neither coarsens it nor hides its shape.
+_IDLE_WH: Final = 0.5
+
+
+def add_registers(registers: Sequence[tuple[int, Days]], *, all_needed: bool = False) -> Days:
+    """Return the signed sum of tariffs and of export, or of phases, which are all needed.
+
+    A tariff may have no rows while another runs. Export alone shows a slot only if it flowed.
+    """
+    if len(registers) == 1 and registers[0][0] > 0:
+        return registers[0][1]
+    signs = np.array([sign for sign, _ in registers], np.float32)[:, None]
+    telling = (signs > 0) | (signs < 0).all()
+    total = {}
+    for day in sorted({day for _, days in registers for day in days}):
+        some = next(days[day] for _, days in registers if day in days)
+        stack = np.array([days.pop(day, np.zeros_like(some)) for _, days in registers])
+        wh = energy_wh(stack)
+        seconds = np.where(telling | (wh != 0), known_s(stack), 0)
+        known = seconds.max(axis=0)
+        if all_needed:
+            known[(np.where(telling, seconds, SLOT_S) == 0).any(axis=0)] = 0
+        unshaped = np.abs(stack[:, BRIDGED_WH]) > _IDLE_WH
+        covered = np.minimum(known, stack[:, COVERED_S].max(axis=0))
+        covered = np.where(unshaped, stack[:, COVERED_S], covered).min(axis=0).clip(0, covered)
+        all_wh = np.where(known > 0, (signs * wh).sum(axis=0), 0)
+        measured_wh = all_wh * (covered / np.maximum(known, 1e-6))
+        steps_s = stack[:, STEP_S]
+        finest_s = np.where(steps_s > 0, steps_s, np.inf).min(axis=0)
+        step_s = np.where(np.abs(wh) > _IDLE_WH, steps_s, finest_s).max(axis=0)
+        step_s = np.where((known > 0) & np.isfinite(step_s), step_s, 0)
+        if known.any():
+            columns = [measured_wh, covered, all_wh - measured_wh, known - covered, step_s]
+            total[day] = np.array(columns, np.float32) + np.float32(0)
+    return total
+
+
+def overlay(old: DayColumns, new: DayColumns) -> DayColumns:
+    """Return a day with each slot from the better account, and from the new one if they tie.
+
+    What was measured beats what was spread over an outage, and finer readings beat coarser ones.
+    Laying the same account over the result changes nothing.
+    """
+    old_known, new_known = known_s(old), known_s(new)
+    old_finer = (old[COVERED_S] > 0) & (old[STEP_S] < FINER * new[STEP_S])
+    stays = (
+        (new_known <= 0)
+        | old_finer
+        | (old_known > new_known + _SLACK_S)
+        | (old[COVERED_S] > new[COVERED_S] + _SLACK_S)
+    )
+    merged = np.where(stays, old, new)
+    # One file may end within the slot in which the next begins.
+    fits = np.abs(old_known + new_known - SLOT_S) < _SLACK_S
+    meeting = fits & (_ends(old_known > 0, new_known > 0) | _ends(new_known > 0, old_known > 0))
+    merged[:STEP_S, meeting] = old[:STEP_S, meeting] + new[:STEP_S, meeting]
+    return merged
+
+
+def _ends(earlier: Mask, later: Mask) -> Mask:
+    """Mark the slots that are the last of one account and the first of the other."""
+    meeting = np.zeros_like(earlier)
+    shared = earlier[1:-1] & later[1:-1]
+    meeting[1:-1] = shared & earlier[:-2] & ~earlier[2:] & ~later[:-2] & later[2:]
+    return meeting
+
+
+def overlay_days(days: Days, more: Days) -> None:
+    for day, columns in more.items():
+        days[day] = overlay(days[day], columns) if day in days else columns

@@ -1,0 +1,139 @@
+"""Numbers as people write them: either decimal mark, grouped thousands, a unit beside them."""
+
+import math
+import re
+import unicodedata
+from array import array
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dayshape.errors import UserError
+from dayshape.importing.series import Floats
+from dayshape.importing.units import convert, quantity_of
+from dayshape.importing.vocabulary import says, unit_named
+
+# A cell is NaN where it says there was no reading, and infinite where it cannot be read.
+UNREADABLE: Final = math.inf
+_CELL: Final = re.compile(
+    r"(?P<sign>[-+(]?) ?(?P<digits>[.,]?\d[\d.,]*)(?P<exponent>e[-+]?\d+)?"
+    r"(?P<after>[-)]?) ?(?P<unit>\D*)",
+    re.IGNORECASE,
+)
+_SPACED_THOUSANDS: Final = re.compile(r"(?<=\d)[ '\u2019\ufffd](?=\d{3}(?!\d))")
+_GROUPED: Final = r"[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+"
+
+
+def unit_beside(cell: str) -> str | None:
+    """Return the unit of a cell such as `0.36 kWh`."""
+    found = _CELL.fullmatch(_plain(cell))
+    return unit_named(found["unit"]) if found else None
+
+
+def is_number(cell: str) -> bool:
+    found = _CELL.fullmatch(_plain(cell))
+    if not found or re.search(r"\.\d\d?\.", cell):  # a date with dots
+        return False
+    return not found["unit"] or unit_named(found["unit"]) is not None
+
+
+def _plain(cell: str) -> str:
+    cell = unicodedata.normalize("NFKC", cell[:100]).replace("−", "-").strip(" \t\n\0=\"'")
+    return _SPACED_THOUSANDS.sub("", cell)
+
+
+class _Doubt(NamedTuple):
+    """Cells such as 1,234, read for now as if their mark were the decimal one."""
+
+    column: int
+    rows: NDArray[np.int32]
+    mark: str
+    example: str
+    surely_decimal: bool
+
+
+class NumberReader:
+    """Reads the columns of one file, and learns its decimal mark from the cells that show it."""
+
+    def __init__(self, decimal: str | None) -> None:
+        self._given = decimal
+        self._marks = {decimal} if decimal else set()
+        self._doubts: list[_Doubt] = []
+        self._columns: dict[int, array[float]] = {}
+
+    def add(self, column: int, cells: Sequence[str], unit: str | None) -> Floats:
+        """Read more of a column, and return the new values as they stand so far."""
+        kept = self._columns.setdefault(column, array("d"))
+        values = self._plain_values(cells)
+        if values is None:
+            parsed = {cell: self._cell(cell, unit) for cell in dict.fromkeys(cells)}
+            values = np.array([parsed[cell][0] for cell in cells])
+            for mark in sorted({mark for _, mark in parsed.values() if mark} - self._marks):
+                rows = np.flatnonzero([parsed[cell][1] == mark for cell in cells]).astype(np.int32)
+                sure = _surely_decimal(np.abs(values[rows]), mark, unit)
+                self._doubts.append(_Doubt(column, rows + len(kept), mark, cells[rows[0]], sure))
+        kept.frombytes(values.tobytes())
+        return values
+
+    def finish(self) -> dict[int, Floats]:
+        """Return each column, with the cells corrected whose mark turned out to group thousands."""
+        columns = {column: np.frombuffer(kept) for column, kept in self._columns.items()}
+        marks = self._marks or {doubt.mark for doubt in self._doubts if doubt.surely_decimal}
+        for doubt in self._doubts:
+            if len(marks) != 1:
+                raise UserError(
+                    f"the mark in {doubt.example.strip()!r} may be a decimal mark or group "
+                    "thousands. Give --decimal point or --decimal comma."
+                )
+            if doubt.mark not in marks:
+                columns[doubt.column][doubt.rows] *= 1000
+        self._columns, self._doubts = {}, []
+        return columns
+
+    def _plain_values(self, cells: Sequence[str]) -> Floats | None:
+        """Read cells at full speed, if they hold nothing but numbers with a known mark."""
+        text = "\n".join(cells)
+        if "_" in text or any(mark in text and mark not in self._marks for mark in ".,"):
+            return None
+        plain = text.replace(",", ".").split("\n") if "," in text else cells
+        try:
+            values = np.array([float(cell or "nan") for cell in plain])
+        except ValueError:
+            return None
+        return values if len(values) == len(cells) else None
+
+    def _cell(self, cell: str, unit: str | None) -> tuple[float, str]:
+        """Return a value, and its mark if that could be either kind."""
+        if not (found := _CELL.fullmatch(_plain(cell))):
+            return (math.nan if says(cell, "missing") else UNREADABLE), ""
+        digits, doubt = found["digits"], ""
+        mark = max(".,", key=digits.rfind) if "." in digits or "," in digits else ""
+        if mark and not found["exponent"] and re.fullmatch(_GROUPED.format(mark), digits):
+            doubt = mark if digits.count(mark) == 1 else ""
+            digits = digits.replace(mark, "." if doubt else "")
+        elif mark:
+            whole, _, fraction = digits.rpartition(mark)
+            other = "," if mark == "." else "."
+            if not re.fullmatch(rf"\d*|{_GROUPED.format(other)}", whole):
+                return UNREADABLE, ""
+            if not self._given:
+                self._marks.add(mark)
+            digits = f"{whole.replace(other, '')}.{fraction}"
+        value = float(digits + (found["exponent"] or ""))
+        if found["sign"] in ("-", "(") or found["after"] == "-":
+            value = -value
+        if found["unit"]:
+            own = unit_named(found["unit"])
+            if not own or not unit or quantity_of(own) != quantity_of(unit):
+                return UNREADABLE, ""
+            value = convert(value, own, unit)
+        return value, doubt
+
+
+def _surely_decimal(sizes: Floats, mark: str, unit: str | None) -> bool:
+    """Say whether the values would be absurd as thousands, for want of a cell that shows more."""
+    if unit in ("W", "Wh"):
+        return mark == "." and float(np.median(sizes)) > 100
+    return mark == "." or float(sizes.max()) < 10

@@ -1,0 +1,36 @@
+"""What a user can say about files that do not say it themselves."""
+
+from pathlib import Path
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+
+from dayshape.config.sources import Role
+
+Stamps = Literal["start", "end"]
+Kind = Literal["interval", "counter"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+
+
+class ImportOptions(Struct, frozen=True, kw_only=True):
+    """Each field is the option of `dayshape import` with the same name."""
+
+    role: Role | None = None
+    unit: tuple[str, ...] = ()
+    column: tuple[str, ...] = ()
+    export_column: tuple[str, ...] = ()
+    export_file: tuple[Path, ...] = ()
+    temperature_column: str | None = None
+    humidity_column: str | None = None
+    wind_column: str | None = None
+    time_column: tuple[str, ...] = ()
+    where: tuple[tuple[str, str], ...] = ()
+    kind: Kind | None = None
+    stamps: Stamps | None = None
+    timezone: ZoneInfo | None = None
+    date_order: DateOrder | None = None
+    decimal: str | None = None
+    invert: bool = False
+    sheet: str | None = None
+    encoding: str = "utf-8-sig"

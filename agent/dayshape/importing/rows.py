@@ -1,0 +1,113 @@
+"""A CSV file, plain or gzipped, as blocks of rows of text."""
+
+import csv
+import gzip
+import io
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dayshape.errors import UserError
+from dayshape.importing import limits
+
+BLOCK_BYTES: Final = 256 * 1024
+# A comma comes last, since it is also the decimal mark of files with another separator.
+SEPARATORS: Final = "\t;|,"
+MAX_CELL_LINES: Final = 8
+
+Row = list[str]
+
+
+class Block(NamedTuple):
+    lines: NDArray[np.int32]  # where each row starts in the file, from 1
+    rows: list[Row]
+
+
+def csv_blocks(file: io.BufferedReader, encoding: str) -> Iterator[Block]:
+    packed = file.peek(2).startswith(b"\x1f\x8b")
+    source = _Limited(gzip.GzipFile(fileobj=file), file.tell) if packed else _Limited(file, None)
+    # A stray byte in a name or a note does no harm, and in a number it rejects the row.
+    text = io.TextIOWrapper(io.BufferedReader(source), encoding, errors="replace")
+    separator, first_line = "", 1
+    try:
+        while lines := text.readlines(BLOCK_BYTES):
+            separator = separator or _separator(lines[:500])
+            if '"' in (joined := "".join(lines)) and joined.count('"') % 2:
+                lines += _rest_of_cell(text)
+            yield _split(lines, separator, first_line)
+            first_line += len(lines)
+            if first_line > limits.MAX_ROWS:
+                raise limits.too_large(f"{limits.MAX_ROWS:,} rows")
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise UserError(f"the gzip file is damaged ({error}). Download it again.") from error
+    except csv.Error as error:
+        raise UserError(f"a quote after line {first_line} is never closed. Remove it.") from error
+    except UnicodeError as error:
+        raise UserError(f"it is not {encoding} text. Correct --encoding.") from error
+
+
+class _Limited(io.RawIOBase):
+    """Passes bytes on until they break a limit, so that nothing reads a huge line or file."""
+
+    def __init__(self, source: io.BufferedIOBase, packed_bytes: Callable[[], int] | None) -> None:
+        self._source, self._packed_bytes = source, packed_bytes
+        self._total_bytes = self._line_bytes = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._source.read(min(len(buffer), limits.MAX_LINE_BYTES))
+        buffer[: len(data)] = data
+        self._total_bytes += len(data)
+        line_end = max(data.rfind(b"\n"), data.rfind(b"\r"))
+        self._line_bytes = len(data) - line_end + (self._line_bytes if line_end < 0 else 0)
+        if self._line_bytes > limits.MAX_LINE_BYTES:
+            raise UserError(
+                f"a line is over the limit of {limits.MAX_LINE_BYTES // 1024} KiB. "
+                "Is this a CSV file?"
+            )
+        if self._total_bytes > limits.MAX_TEXT_BYTES:
+            raise limits.too_large(f"{limits.MAX_TEXT_BYTES // limits.MIB} MiB of text")
+        if self._packed_bytes:
+            limits.check_expansion(self._packed_bytes(), self._total_bytes)
+        return len(data)
+
+
+def _separator(lines: list[str]) -> str:
+    if sum(line.count("\0") for line in lines) > sum(map(len, lines)) / 4:
+        raise UserError("it is not UTF-8 text. Save it as CSV, or give --encoding, such as utf-16.")
+    splits = {
+        separator: sum(
+            sum(map(bool, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))) > 1
+            for line in lines
+            if separator in line
+        )
+        for separator in SEPARATORS
+    }
+    return next(each for each in SEPARATORS if splits[each] >= max(splits.values()) / 2)
+
+
+def _rest_of_cell(text: io.TextIOWrapper) -> list[str]:
+    lines = []
+    for line in islice(text, MAX_CELL_LINES):
+        lines.append(line)
+        if line.count('"') % 2:
+            break
+    return lines
+
+
+def _split(lines: list[str], separator: str, first_line: int) -> Block:
+    rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    if len(rows) == len(lines):
+        return Block(np.arange(first_line, first_line + len(rows), dtype=np.int32), rows)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    starts = first_line + np.array([0, *(reader.line_num for _ in reader)], np.int32)
+    # An open quote would swallow the rows after it without a trace.
+    if (swallowed := np.diff(starts) > MAX_CELL_LINES).any():
+        raise UserError(f"line {starts[swallowed.argmax()]}: a quote is never closed. Remove it.")
+    return Block(starts[:-1], rows)

@@ -1,0 +1,187 @@
+"""Dates and times as people write them, read a column at a time.
+
+Cells that differ only in their digits share a shape, and a column has few shapes. Each shape is
+matched once, and its digits are then read from all its cells together.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Final, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dayshape.importing.vocabulary import words
+from dayshape.records.readings import DAY_S
+
+Form = Literal["datetime", "date", "clock", "number"]
+NO_OFFSET: Final = 9999
+DAY_MS: Final = 1000 * DAY_S
+MAX_STAMP_LENGTH: Final = 64
+# A date code is `spelling * 10**8 + a * 10**6 + b * 10**4 + c`, for a date written a/b/c.
+DAY_FIRST, EITHER_FIRST, DOTTED = 1, 2, 3
+MONTHS: Final = (
+    "jan|ene|gen", "feb|fev", "mar|mrt|maa|mrz|mr$", "apr|avr|abr", "may|mai|mei|mag",
+    "jun|juin|giu", "jul|juil|lug", "aug|aou|ago", "sep|set", "oct|okt|ott|out", "nov",
+    "dec|dez|dic",
+)  # fmt: skip
+_NAME = r"[^\W\d_]{3,10}"
+_DATES = (
+    r"(?P<y>0000)[-/.] ?(?P<m>00?)[-/.] ?(?P<d>00?)\.?",
+    r"(?P<a>00?)(?P<mark>[-/.]) ?(?P<b>00?)[-/.] ?(?P<c>0000|00)",
+    rf"(?P<d>00?)(?:st|nd|rd|th|\.)?[- /]?(?P<name>{_NAME})\.?,?[- /]?(?P<y>0000|00)",
+    rf"(?P<name>{_NAME})\.? (?P<d>00?)(?:st|nd|rd|th)?,? (?P<y>0000)",
+)
+_CLOCK = r"(?P<H>00?)(?:[:h.](?P<M>00)(?:[:.](?P<S>00)(?:[.,](?P<f>0{1,3})0*)?)?|(?=\s?[ap]))"
+_HALF = r"(?:\s?(?P<half>[ap])\.?m\.?)?"
+_ZONE = r"\s?(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<oh>00?)(?::?(?P<om>00))?)?(?: utc)?"
+_TIME = _CLOCK + _HALF + _ZONE
+_WEEKDAY = rf"(?:{_NAME}\.?,? )??"
+_SHAPES: Final = (
+    *(rf"{_WEEKDAY}{date}(?:(?:[t_]|,?\s+(?:- |at )?){_TIME})?" for date in _DATES),
+    rf"(?P<y>0000)(?P<m>00)(?P<d>00)(?:[t _]?(?P<H>00):?(?P<M>00):?(?P<S>00)?{_ZONE})?",
+    rf"(?!00?\.00$){_TIME}",
+)
+_DIGITS_TO_ZERO: Final = str.maketrans("123456789", "0" * 9)
+_PERIOD: Final = re.compile(
+    r"(.*:\d\d\S*(?: ?[ap]m)?)(?: (?:to|tot|bis|-|–) |/|(?<=^\d\d:\d\d)[-–])(.*\d:\d\d.*)", re.I
+)
+
+
+@dataclass
+class StampColumn:
+    """Times as written. The order of day and month, and the zone, are settled for a whole file."""
+
+    date: NDArray[np.int32]  # a date code; 0 where there is none
+    clock_ms: NDArray[np.int32]  # since midnight; -1 where the cell is unreadable
+    offset_min: NDArray[np.int16]
+
+
+def split_period(cell: str) -> tuple[str, str] | None:
+    """Return both ends of a period such as `2025-10-19 00:00 to 2025-10-19 01:00`."""
+    found = _PERIOD.fullmatch(cell.strip()) if len(cell) < 2 * MAX_STAMP_LENGTH else None
+    return (found[1], found[2]) if found else None
+
+
+def form_of(cell: str) -> Form | None:
+    """Say what kind of time a cell holds, or starts with if it is a period."""
+    if len(cell) > 2 * MAX_STAMP_LENGTH:
+        return None
+    cell = period[0] if (period := split_period(cell)) else cell.strip()
+    if found := _match(cell.translate(_DIGITS_TO_ZERO)):
+        parts = found.groupdict()
+        if not cell.isdigit() or re.match(r"(19|20)\d\d[01]\d[0-3]", cell):
+            return (
+                "clock" if not parts.keys() & {"y", "c"} else "datetime" if parts["H"] else "date"
+            )
+    return "number" if _number_ms(cell) else None
+
+
+def read_stamps(cells: Sequence[str], form: Form) -> StampColumn:
+    count = len(cells)
+    stamps = StampColumn(
+        np.zeros(count, np.int32), np.full(count, -1, np.int32), np.full(count, NO_OFFSET, np.int16)
+    )
+    if form == "number":
+        _read_numbers(cells, stamps)
+        return stamps
+    width = min(max(map(len, cells), default=0), MAX_STAMP_LENGTH) + 1
+    characters = np.array(cells, f"U{width}").view(np.uint32).reshape(count, width)
+    digits = characters - np.uint32(ord("0"))
+    shapes = characters - digits * (digits < 10)
+    for shape, rows in _groups(shapes).items():
+        if len(shape) <= MAX_STAMP_LENGTH and (found := _match(shape)):
+            _read_shape(found, digits[rows], rows, stamps)
+    if form != "clock":
+        stamps.clock_ms[stamps.date == 0] = -1
+    return stamps
+
+
+def _groups(shapes: NDArray[np.uint32]) -> dict[str, NDArray[np.intp] | slice]:
+    texts = shapes.view(f"U{shapes.shape[1]}")[:, 0]
+    if len(texts) and (shapes == shapes[0]).all():
+        return {str(texts[0]): slice(None)}
+    rows: dict[str, list[int]] = {}
+    for row, text in enumerate(texts.tolist()):
+        rows.setdefault(text, []).append(row)
+    return {text: np.array(found) for text, found in rows.items()}
+
+
+@lru_cache(maxsize=1024)
+def _match(shape: str) -> re.Match[str] | None:
+    if "0" in shape:
+        for pattern in _SHAPES:
+            found = re.fullmatch(rf"[\s']*{pattern}[\s']*", shape, re.IGNORECASE)
+            if found and (not (name := found.groupdict().get("name")) or _month(name)):
+                return found
+    return None
+
+
+def _month(name: str) -> int:
+    return next((n for n, start in enumerate(MONTHS, 1) if re.match(start, words(name))), 0)
+
+
+def _read_shape(
+    found: re.Match[str],
+    digits: NDArray[np.uint32],
+    rows: NDArray[np.intp] | slice,
+    stamps: StampColumn,
+) -> None:
+    parts = {name: text for name, text in found.groupdict().items() if text}
+
+    def number(name: str) -> NDArray[np.int64]:
+        value = np.zeros(len(digits), np.int64)
+        for position in range(*found.span(name)) if name in parts else ():
+            value = value * 10 + digits[:, position]
+        return value
+
+    if "y" in parts:
+        month = _month(parts["name"]) if "name" in parts else number("m")
+        stamps.date[rows] = DAY_FIRST * 10**8 + number("d") * 10**6 + month * 10**4 + number("y")
+    elif "c" in parts:
+        spelling = DOTTED if parts["mark"] == "." else EITHER_FIRST
+        stamps.date[rows] = (
+            spelling * 10**8 + number("a") * 10**6 + number("b") * 10**4 + number("c")
+        )
+    hour, minute, second = number("H"), number("M"), number("S")
+    valid = (minute < 60) & (second <= 60)
+    if "half" in parts:
+        valid &= hour <= 12
+        hour = hour % 12 + 12 * (parts["half"].lower() == "p")
+    clock_ms = ((hour * 60 + minute) * 60 + second) * 1000
+    clock_ms += number("f") * 10 ** (3 - len(parts.get("f", "")))
+    offset_min = (number("oh") * 60 + number("om")) * (-1 if parts.get("sign") == "-" else 1)
+    valid &= (clock_ms <= DAY_MS) & (np.abs(offset_min) <= 14 * 60)
+    stamps.clock_ms[rows] = np.where(valid, clock_ms, -1)
+    if "utc" in parts or "sign" in parts:
+        stamps.offset_min[rows] = offset_min
+
+
+def _number_ms(cell: str) -> int:
+    """Return a time from 1990 on, or 0. A spreadsheet's count of days is wall clock: negated."""
+    try:
+        number = float(cell.replace(",", "."))
+    except ValueError:
+        return 0
+    if 32_874 <= number < 73_051:
+        seconds = (number - 25_569) * DAY_S
+        # Five decimals of a day miss the minute by up to half a second, and four by five seconds.
+        minute_s = round(seconds / 60) * 60
+        return -1000 * (minute_s if abs(seconds - minute_s) < 5 else round(seconds))
+    for per_second in (1, 1e3, 1e6, 1e9):
+        if 6.3e8 <= number / per_second < 4.1e9:
+            return round(number / per_second * 1000)
+    return 0
+
+
+def _read_numbers(cells: Sequence[str], stamps: StampColumn) -> None:
+    times_ms = np.fromiter(map(_number_ms, cells), np.int64, len(cells))
+    days, clock_ms = np.divmod(np.abs(times_ms), DAY_MS)
+    months = days.astype("M8[D]").astype("M8[M]")
+    year, month = np.divmod(months.astype(np.int64), 12)
+    day = days - months.astype("M8[D]").astype(np.int64)
+    stamps.date[:] = DAY_FIRST * 10**8 + (day + 1) * 10**6 + (month + 1) * 10**4 + year + 1970
+    stamps.clock_ms[:] = np.where(times_ms, clock_ms, -1)
+    stamps.offset_min[times_ms > 0] = 0

@@ -1,0 +1,89 @@
+"""Home Assistant's long-term statistics, from its SQLite file, which is only read."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import Final
+
+import numpy as np
+
+from dayshape.errors import UserError
+from dayshape.importing import limits
+from dayshape.importing.flows import choose_flows
+from dayshape.importing.options import ImportOptions
+from dayshape.importing.registers import find_wanted
+from dayshape.importing.series import Account, Series
+from dayshape.importing.units import METERED, known_unit, quantity_of, settle_unit, to_base
+from dayshape.importing.value_columns import Wanted, wanted_by
+from dayshape.records.readings import HOUR_S
+
+SQLITE_MAGIC: Final = b"SQLite format 3\0"
+_TABLES: Final = """SELECT count(*) FROM sqlite_master
+    WHERE type = 'table' AND name IN ('statistics', 'statistics_meta')"""
+_STATISTICS: Final = """SELECT CAST(statistic_id AS TEXT), id, CAST(unit_of_measurement AS TEXT)
+    FROM statistics_meta WHERE statistic_id NOT NULL AND unit_of_measurement NOT NULL"""
+_HOURS: Final = """SELECT start_ts, {0} FROM statistics
+    WHERE metadata_id = ? AND typeof({0}) IN ('real', 'integer')
+    AND start_ts BETWEEN 6.3e8 AND 4.1e9 LIMIT ?"""
+# Over a century of hours.
+_MAX_HOURS: Final = limits.MAX_ROWS // 20
+
+
+def read_statistics(path: Path, options: ImportOptions, account: Account) -> list[Series]:
+    account.format = "Home Assistant statistics"
+    # Without a log beside it nobody is writing, and SQLite need not create one to read the file.
+    in_use = Path(f"{path.resolve()}-wal").exists()
+    uri = f"{path.resolve().as_uri()}?mode=ro{'' if in_use else '&immutable=1'}"
+    try:
+        with closing(sqlite3.connect(uri, uri=True)) as database:
+            if database.execute(_TABLES).fetchone()[0] != 2:
+                raise UserError("it is an SQLite file, but not Home Assistant's database.")
+            known = {
+                name: (number, unit)
+                for name, number, spelling in database.execute(_STATISTICS)
+                if (unit := known_unit(spelling))
+            }
+            wanted = _choose({name: unit for name, (_, unit) in known.items()}, options)
+            series = [_series(database, one, *known[name], options) for name, one in wanted.items()]
+    except sqlite3.Error as error:
+        raise UserError(
+            f"its statistics cannot be read ({error}). They must come from Home Assistant 2023.4 "
+            "or later. If the file is a copy, make it again while Home Assistant is stopped."
+        ) from error
+    account.rows = sum(len(one.values) for one in series)
+    return series
+
+
+def _choose(units: dict[str, str], options: ImportOptions) -> dict[str, Wanted]:
+    if wanted := wanted_by(options):
+        return find_wanted(wanted, units)
+    meters = [name for name, unit in units.items() if quantity_of(unit) in METERED]
+    # A database holds every plug in the house, and no name says which meter is the main one.
+    if len(meters) != 1:
+        listed = "".join(f"\n  {name!r} ({units[name]})" for name in (meters or list(units))[:200])
+        raise UserError(
+            "name the statistics to read with --column, --export-column or --temperature-column. "
+            f"It has:{listed or ' none in a unit of energy, power or weather.'}"
+        )
+    return {meters[0]: Wanted(meters[0], choose_flows(meters, options.role or "grid")[0], METERED)}
+
+
+def _series(
+    database: sqlite3.Connection, wanted: Wanted, number: int, unit: str, options: ImportOptions
+) -> Series:
+    name, sign, quantities = wanted
+    if quantity_of(unit) not in quantities:
+        raise UserError(f"{name!r} is in {unit}, which is no {' or '.join(quantities)}.")
+    unit = settle_unit(name, unit, options.unit, quantities, override=True)
+    counts = quantity_of(unit) == "energy"
+    query = _HOURS.format("sum" if counts else "mean")
+    hours = np.array(database.execute(query, (number, _MAX_HOURS)).fetchall()).reshape(-1, 2)
+    if len(hours) == _MAX_HOURS:
+        raise limits.too_large(f"{_MAX_HOURS:,} hours in a statistic")
+    start_s, values = hours[:, 0].astype(float), to_base(hours[:, 1].astype(float), unit)
+    if counts:
+        # `sum` is the total at the end of its hour. Adjusting a statistic can make it negative.
+        values -= values[np.isfinite(values)].min(initial=0)
+        return Series(name, "energy", sign, start_s + HOUR_S, values, kind="counter")
+    length_s = np.full(len(values), HOUR_S, np.float32)
+    return Series(name, quantity_of(unit), sign, start_s, values, length_s, stamps="start")

@@ -1,0 +1,243 @@
+"""The one table reader: blocks of rows in, series out, whatever wrote the file."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, timedelta, timezone, tzinfo
+from itertools import chain
+from operator import itemgetter
+from typing import Final
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from dayshape.errors import UserError
+from dayshape.importing import day_rows
+from dayshape.importing.dates import FIRST_YEAR, LAST_YEAR, choose_order
+from dayshape.importing.header import HEAD_ROWS, Header, cell_at, find_header, is_blank
+from dayshape.importing.numbers import NumberReader, is_number
+from dayshape.importing.options import ImportOptions
+from dayshape.importing.registers import RegisterReader
+from dayshape.importing.rows import Block, Row
+from dayshape.importing.series import Account, Floats, Mask, Seconds, Series
+from dayshape.importing.stamps import form_of
+from dayshape.importing.time_columns import TimeReader, find_time_columns
+from dayshape.importing.units import to_base
+from dayshape.importing.value_columns import find_value_columns
+from dayshape.importing.vocabulary import format_of, says, unit_named, words
+from dayshape.importing.wall_clock import real_lengths, wall_to_utc
+from dayshape.records.readings import DAY_S, HOUR_S
+
+NO_TIME: Final = f"no date and time from {FIRST_YEAR} to {LAST_YEAR}"
+MAX_UNDATED_ROWS: Final = 50_000
+
+
+def read_table(
+    blocks: Iterable[Block], zone: ZoneInfo, options: ImportOptions, account: Account
+) -> list[Series]:
+    """Return a file's series in the file's order. Times without an offset are in `zone`."""
+    head, blocks = _peek(blocks)
+    if all(map(is_blank, head.rows)):
+        raise UserError("it is empty. Download or save it again.")
+    if day_rows.is_nem12(head.rows):
+        account.format = "NEM12"
+        head, blocks = _peek(day_rows.unfold_nem12(chain([head], blocks)))
+    header = find_header(head.rows, options.time_column)
+    if day_rows.clock_columns(header):
+        head, blocks = _peek(day_rows.unfold_days(chain([_body(head, header)], blocks), header))
+        header = find_header(head.rows, options.time_column)
+    reader = _TableReader(header, _body(head, header).rows, options, account)
+    for block in chain([_body(head, header)], blocks):
+        reader.add(block)
+    return list(reader.finish(options.timezone or reader.stated_zone() or zone))
+
+
+def _peek(blocks: Iterable[Block]) -> tuple[Block, Iterator[Block]]:
+    rest = iter(blocks)
+    return next(rest, Block(np.zeros(0, np.int32), [])), rest
+
+
+def _body(head: Block, header: Header) -> Block:
+    return Block(head.lines[header.first_row :], head.rows[header.first_row :])
+
+
+class _TableReader:
+    def __init__(
+        self, header: Header, rows: list[Row], options: ImportOptions, account: Account
+    ) -> None:
+        self._header, self._options, self._account = header, options, account
+        sample = [row for row in rows[: 5 * HEAD_ROWS] if form_of(cell_at(row, header.time_column))]
+        sample = sample[:HEAD_ROWS]
+        self._format = format_of(header.names)
+        if self._format.columns:
+            account.format = self._format.name
+        self._times = find_time_columns(header, sample, options.time_column)
+        self._columns = find_value_columns(header, sample, self._times.others, options, account)
+        self._where = [
+            (header.require(name, "--where"), words(text)) for name, text in options.where
+        ]
+        self._stamps, self._ends = TimeReader(self._times.stamp), TimeReader(self._times.end)
+        self._numbers = NumberReader(options.decimal)
+        self._registers = RegisterReader(self._columns, " ".join(header.facts("label")[:1]))
+        self._banners = {words(" ".join(row)) for row in (*header.above, header.names)}
+        self._undated = 0
+        # For telling 1,234 kWh from 1,234 Wh, where the unit stands in a column of its own.
+        unit_cell = "" if self._columns.unit is None else cell_at(sample[0], self._columns.unit)
+        self._likely_unit = unit_named(unit_cell) or next(iter(options.unit), None)
+
+    def add(self, block: Block) -> None:
+        lines, rows = self._tidy(block)
+        if not rows:
+            return
+
+        def column(index: int) -> list[str]:
+            return list(map(itemgetter(index), rows))
+
+        timed = self._stamps.add(column)
+        if self._times.end:
+            self._ends.add(column)
+        self._registers.add(column, timed)
+        self._account.rows += int(timed.sum())
+        untimed = np.flatnonzero(~timed).tolist()
+        for row in untimed:
+            self._pass_over(int(lines[row]), rows[row])
+        columns = self._columns
+        read = [(value.column, value.unit) for value in (*columns.values, columns.power) if value]
+        for index, unit in read + ([] if columns.coverage is None else [(columns.coverage, None)]):
+            cells = column(index)
+            for row in untimed:
+                cells[row] = ""
+            if columns.status is not None:
+                zero = {cell for cell in set(column(columns.status)) if says(cell, "nothing_used")}
+                statuses = zip(cells, column(columns.status), strict=True)
+                cells = [
+                    cell.strip() or ("0" if status in zero else "") for cell, status in statuses
+                ]
+            values = self._numbers.add(index, cells, unit or self._likely_unit)
+            if len(bad := np.flatnonzero(np.isinf(values))):
+                first = f"line {lines[bad[0]]}, {cells[bad[0]].strip()[:40]!r}"
+                self._account.reject("not a number", len(bad), first)
+
+    def _tidy(self, block: Block) -> Block:
+        """Return the wanted rows, each as long as the header."""
+        lines, rows = block
+        width = len(self._header.names)
+        if set(map(len, rows)) != {width}:
+            for line, row in zip(lines.tolist(), rows, strict=True):
+                if any(map(is_number, row[width:])) and form_of(row[self._header.time_column]):
+                    raise UserError(
+                        f"line {line} has more cells than the header. If its numbers hold commas, "
+                        "put them in quotes or save the file with another separator."
+                    )
+                row += [""] * (width - len(row))
+        for index, text in self._where:
+            kept = [n for n, row in enumerate(rows) if words(row[index]) == text]
+            lines, rows = lines[kept], [rows[n] for n in kept]
+        return Block(lines, rows)
+
+    def _pass_over(self, line: int, row: Row) -> None:
+        """Account for a row without a time: an empty one, a banner, a header or damage."""
+        if is_blank(row):
+            return
+        self._undated += 1
+        if self._undated > max(MAX_UNDATED_ROWS, self._account.rows):
+            raise UserError(f"most of its rows up to line {line} have no date. Is it a table?")
+        if words(" ".join(row)) in self._banners:
+            return
+        name = words(self._header.names[self._header.time_column])
+        if name and words(row[self._header.time_column]) == name and self._account.rows:
+            raise UserError(
+                f"line {line} starts a second table with other columns. Put each in its own file."
+            )
+        self._account.rows += 1
+        self._account.reject(NO_TIME, 1, f"line {line}, {', '.join(filter(None, row))[:60]!r}")
+
+    def stated_zone(self) -> tzinfo | None:
+        """Return the zone that the lines above the header, or the time's own name, state."""
+        for text in self._header.facts("offset"):
+            with suppress(ValueError, OverflowError):
+                return timezone(timedelta(seconds=float(text)))
+        if any(says(self._header.names[part.column], "utc") for part in self._times.stamp):
+            return UTC
+        for text in self._header.facts("zone"):
+            with suppress(ValueError, LookupError, OSError):
+                return ZoneInfo(text)
+        return None
+
+    def finish(self, zone: tzinfo) -> Iterator[Series]:
+        options, columns = self._options, self._columns
+        ends_days = self._stamps.ends_days()
+        marks = self._times.marks or ("end" if ends_days else self._format.stamps)
+        time_s, is_wall, length_s = self._finish_times()
+        values = self._numbers.finish()
+        if not values:
+            raise UserError("no row is left to read. Check --where.")
+        _void_damaged_rows([values[v.column] for v in columns.values if "energy" in v.quantities])
+        for value in columns.values:
+            name = self._header.title(value.column)
+            split = self._registers.split(value, name, values[value.column], options, self._account)
+            for label, quantity, sign, rows in split:
+                series = Series(
+                    name=label if columns.labels and len(columns.values) == 1 else name,
+                    quantity=quantity,
+                    sign=min(sign, value.sign),
+                    time_s=time_s,
+                    values=values[value.column],
+                    length_s=length_s,
+                    stamps="start" if self._times.end else options.stamps or marks,
+                    kind=options.kind or self._format.kind,
+                    held=self._format.held,
+                )
+                if quantity == "energy" and columns.power and columns.power.unit:
+                    series.power_w = to_base(
+                        values[columns.power.column].copy(), columns.power.unit
+                    )
+                    series.coverage = None if columns.coverage is None else values[columns.coverage]
+                timed = ~np.isnan(time_s[rows])
+                yield self._in_utc(series.take(rows).take(timed), is_wall[rows][timed], zone)
+
+    def _finish_times(self) -> tuple[Floats, Mask, Seconds | None]:
+        order = self._options.date_order or choose_order(self._stamps.dates)
+        dated = self._stamps.dates != 0
+        time_s, is_wall = self._stamps.finish(order)
+        if count := int((dated & np.isnan(time_s)).sum()):
+            self._account.reject(NO_TIME, count, f"an impossible date when read as {order}")
+        if not self._times.end:
+            return time_s, is_wall, None
+        length_s = self._ends.finish(order)[0]
+        length_s -= time_s
+        if not self._ends.has_dates:
+            # An end a little before its start lies in a repeated hour, not on the next day.
+            length_s = (length_s + 2 * HOUR_S) % DAY_S - 2 * HOUR_S
+        return time_s, is_wall, length_s.astype(np.float32)
+
+    def _in_utc(self, series: Series, is_wall: Mask, zone: tzinfo) -> Series:
+        if not is_wall.any():
+            return series
+        wall_s = series.time_s
+        if is_wall.all():
+            series.time_s = wall_to_utc(wall_s, zone)
+        else:
+            series.time_s = wall_s.copy()
+            series.time_s[is_wall] = wall_to_utc(wall_s[is_wall], zone)
+        if series.length_s is not None:
+            series.length_s = real_lengths(series.time_s, series.length_s, is_wall, zone)
+        skipped = np.isnan(series.time_s)
+        # Some utilities fill the hour that was skipped with zeros.
+        if len(used_s := wall_s[skipped & (series.values != 0) & ~np.isnan(series.values)]):
+            first = str(np.datetime64(int(used_s[0]), "s")).replace("T", " ")
+            if not self._options.timezone:
+                raise UserError(
+                    f"it has a reading at {first}, a time that the clocks of {zone} skipped. "
+                    f"Give the zone of its times, such as --timezone UTC, or --timezone {zone} "
+                    "to leave such rows out."
+                )
+            self._account.reject("a time that the clocks skipped", len(used_s), first)
+        return series.take(~skipped)
+
+
+def _void_damaged_rows(columns: list[Floats]) -> None:
+    """A row's other tariffs or phases would pass for the whole of it."""
+    if len(columns) > 1:
+        damaged = np.logical_or.reduce([np.isinf(values) for values in columns])
+        for values in columns:
+            values[damaged] = np.nan

@@ -1,0 +1,164 @@
+"""Which columns say when a row starts and ends, and the times that they give together."""
+
+from array import array
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dayshape.errors import UserError
+from dayshape.importing.dates import NO_DAY, days_of
+from dayshape.importing.header import Header, cell_at
+from dayshape.importing.numbers import is_number
+from dayshape.importing.options import DateOrder, Stamps
+from dayshape.importing.rows import Row
+from dayshape.importing.series import Floats, Mask
+from dayshape.importing.stamps import DAY_MS, NO_OFFSET, Form, form_of, read_stamps, split_period
+from dayshape.importing.vocabulary import says
+from dayshape.records.readings import DAY_S
+
+_SLICE_ROWS: Final = 2**18
+
+
+class Part(NamedTuple):
+    """A column, or one side of a column of periods, that holds a date, a time of day or both."""
+
+    column: int
+    form: Form
+    marks: Stamps | None
+    side: int | None = None
+
+
+@dataclass(frozen=True)
+class TimeColumns:
+    stamp: list[Part]
+    end: list[Part]  # empty unless a row has both ends
+    others: set[int]  # every column that holds times
+
+    @property
+    def marks(self) -> Stamps | None:
+        return "start" if self.end else self.stamp[-1].marks
+
+
+def find_time_columns(header: Header, sample: list[Row], names: tuple[str, ...]) -> TimeColumns:
+    everything = [
+        part
+        for column in range(len(header.names))
+        for part in _parts(header, sample, column, names)
+    ]
+    chosen = [header.require(name, "--time-column") for name in names]
+    for column in chosen:
+        if all(part.column != column for part in everything):
+            raise UserError(
+                f"--time-column {header.title(column)!r} holds no date or time of day such as "
+                f"2025-01-31 or 18:30, but {cell_at(sample[0], column)[:40]!r}."
+            )
+    parts = [part for part in everything if part.column in chosen or not chosen]
+
+    def varies(part: Part) -> bool:
+        return len({cell_at(row, part.column) for row in sample}) > 1
+
+    # A date that never changes is the file's own, unless a time of day stands beside it.
+    clocks = [part for part in parts if part.form == "clock" and varies(part)]
+    dates = sorted((part for part in parts if part.form != "clock"), key=lambda p: not varies(p))
+    timed = [part for part in dates if part.form != "date" and varies(part)]
+    if not dates:
+        raise UserError("the time needs a date too: give --time-column once for each column.")
+    if len(timed) > 1:
+        # A stamp with an offset is never ambiguous.
+        timed.sort(key=lambda part: not _has_offset(part, sample))
+    whole = timed or clocks or [part for part in dates if varies(part)] or dates
+    by_mark = {part.marks: part for part in reversed(whole)}
+    first = by_mark.get("start") or by_mark.get(None) or by_mark["end"]
+    stamp, end = [first], [by_mark["end"]] if "end" in by_mark and first.marks != "end" else []
+    if first.form == "clock":
+        own = [part for part in dates if (part.marks == "end") == (first.marks == "end")]
+        stamp.insert(0, (own or dates)[0])
+        end = [*[part for part in dates if part.marks == "end" and end][:1], *end]
+    return TimeColumns(stamp, end, {part.column for part in everything})
+
+
+def _parts(header: Header, sample: list[Row], column: int, names: tuple[str, ...]) -> list[Part]:
+    name = header.names[column]
+    cells = [cell_at(row, column) for row in sample]
+    forms = Counter(map(form_of, cells))
+    form = forms.most_common(1)[0][0]
+    if form is None or says(name, "duration"):
+        return []
+    cell = next(cell for cell in cells if form_of(cell) == form)
+    named = says(name, "time") or column in (header.time_column, *map(header.named, names))
+    if is_number(cell) and not named:
+        return []
+    if period := split_period(cell):
+        return [Part(column, form, "start", 0), Part(column, form_of(period[1]) or form, "end", 1)]
+    # Spreadsheets write a day as its midnight, and a midnight as its day.
+    if form != "clock":
+        times = read_stamps(cells, form).clock_ms
+        form = form if form == "number" else "datetime" if (times > 0).any() else "date"
+    marks: Stamps | None = "start" if says(name, "start") else "end" if says(name, "end") else None
+    return [Part(column, form, marks)]
+
+
+def _cells(part: Part, cells: Sequence[str]) -> Sequence[str]:
+    side = part.side
+    return (
+        cells
+        if side is None
+        else [(split_period(cell.strip()) or ("", ""))[side] for cell in cells]
+    )
+
+
+def _has_offset(part: Part, sample: list[Row]) -> bool:
+    cells = _cells(part, [cell_at(row, part.column) for row in sample])
+    return bool((read_stamps(cells, part.form).offset_min != NO_OFFSET).any())
+
+
+class TimeReader:
+    """Collects one end of every row, compactly, until the whole file shows how to read dates."""
+
+    def __init__(self, parts: list[Part]) -> None:
+        self._parts = parts
+        self._dates, self._clocks_ms, self._offsets_min = array("i"), array("i"), array("h")
+
+    @property
+    def dates(self) -> NDArray[np.int32]:
+        return np.frombuffer(self._dates, np.int32)
+
+    @property
+    def has_dates(self) -> bool:
+        return self._parts[0].form != "clock"
+
+    def add(self, column: Callable[[int], Sequence[str]]) -> Mask:
+        """Read more rows, and say which of them have a time."""
+        stamps, *clocks = (read_stamps(_cells(p, column(p.column)), p.form) for p in self._parts)
+        for clock in clocks:
+            stamps.clock_ms = np.where(stamps.clock_ms < 0, stamps.clock_ms, clock.clock_ms)
+            stamps.offset_min = clock.offset_min
+        stamps.date[stamps.clock_ms < 0] = 0
+        self._dates.frombytes(stamps.date.tobytes())
+        self._clocks_ms.frombytes(stamps.clock_ms.tobytes())
+        self._offsets_min.frombytes(stamps.offset_min.tobytes())
+        return stamps.clock_ms >= 0
+
+    def ends_days(self) -> bool:
+        """Say whether days run up to 24:00 and not from 00:00, as only the ends of intervals do."""
+        clocks_ms = np.frombuffer(self._clocks_ms, np.int32)
+        return bool((clocks_ms == DAY_MS).any() and not (clocks_ms == 0).any())
+
+    def finish(self, order: DateOrder) -> tuple[Floats, Mask]:
+        """Return seconds, NaN where there is no time, and which of them are wall clock, not UTC."""
+        dates, clocks_ms = self.dates, np.frombuffer(self._clocks_ms, np.int32)
+        offsets_min = np.frombuffer(self._offsets_min, np.int16)
+        self._dates, self._clocks_ms, self._offsets_min = array("i"), array("i"), array("h")
+        seconds, is_wall = np.empty(len(dates)), offsets_min == NO_OFFSET
+        for start in range(0, len(dates), _SLICE_ROWS):
+            rows = slice(start, start + _SLICE_ROWS)
+            days = days_of(dates[rows], order) if self.has_dates else np.zeros_like(dates[rows])
+            offsets_s = np.where(is_wall[rows], 0, offsets_min[rows] * 60.0)
+            known = (days != NO_DAY) & (clocks_ms[rows] >= 0)
+            times_s = days * float(DAY_S) + clocks_ms[rows] / 1000 - offsets_s
+            seconds[rows] = np.where(known, times_s, np.nan)
+        return seconds, is_wall

@@ -1,0 +1,77 @@
+"""Series of weather as hours: finer readings are averaged, and coarser ones spread."""
+
+from collections.abc import Sequence
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from dayshape.errors import UserError
+from dayshape.importing.energy import LONGEST_ROW_S
+from dayshape.importing.ordering import clock
+from dayshape.importing.series import Account, Floats, Series
+from dayshape.importing.steps import spans, typical
+from dayshape.importing.units import WEATHER
+from dayshape.metering.units import WEATHER_RANGES
+from dayshape.records.readings import DAY_S, HOUR_S, WeatherHour
+
+
+def weather_hours(found: Sequence[Series], zone: ZoneInfo, account: Account) -> list[WeatherHour]:
+    """Return the hours for which any of these ordered series has a value."""
+    by_quantity = {series.quantity: _hourly(series, zone, account) for series in found}
+    if len(by_quantity) < len(found):
+        raise UserError("it has several series of one kind of weather. Name one with --column.")
+    if not found:
+        return []
+    first = min(first for first, _, _ in by_quantity.values())
+    stop = max(first + len(means) for first, means, _ in by_quantity.values())
+    table = np.full((len(WEATHER), stop - first), np.nan)
+    for quantity, (own_first, means, _) in by_quantity.items():
+        table[WEATHER.index(quantity), own_first - first :][: len(means)] = means
+    hours = np.flatnonzero(~np.isnan(table).all(axis=0))
+    cells = np.where(np.isnan(table[:, hours]), np.array(None), table[:, hours].round(3))
+    step_s = max(step_s for _, _, step_s in by_quantity.values())
+    return [
+        WeatherHour(start_s, temperature, humidity, wind, step_s)
+        for start_s, temperature, humidity, wind in zip(
+            ((first + hours) * HOUR_S).tolist(), *cells.tolist(), strict=True
+        )
+    ]
+
+
+def _hourly(series: Series, zone: ZoneInfo, account: Account) -> tuple[int, Floats, int]:
+    """Return the first UTC hour, the mean of each hour from it on, and the step of the rows."""
+    start_s, length_s = (
+        (series.time_s, np.full(1, HOUR_S, np.float32)) if len(series.values) < 2 else spans(series)
+    )
+    if (step_s := typical(length_s)) > LONGEST_ROW_S:
+        raise UserError(
+            f"its weather rows are {step_s / DAY_S:.0f} days apart. Use daily or finer."
+        )
+    values = _plausible(series, zone, account)
+    hour = (start_s // HOUR_S).astype(np.int64)
+    first, weight_s = int(hour[0]), length_s
+    if (length_s > 1.5 * HOUR_S).any():
+        counts = np.maximum(np.round(length_s / HOUR_S), 1).astype(np.int64).clip(max=25)
+        within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        hour, values = np.repeat(hour, counts) + within, np.repeat(values, counts)
+        weight_s = np.repeat(np.minimum(length_s, HOUR_S), counts)
+    weight_s = np.where(np.isnan(values), 0, weight_s)
+    hour -= first
+    total_s = np.bincount(hour, weight_s)
+    means = np.bincount(hour, np.nan_to_num(values) * weight_s) / np.where(total_s, total_s, np.nan)
+    return first, means, max(round(step_s / HOUR_S), 1) * HOUR_S
+
+
+def _plausible(series: Series, zone: ZoneInfo, account: Account) -> Floats:
+    values = series.values
+    if series.quantity == "humidity" and 0 < np.nanmax(values, initial=0) <= 1:
+        account.note(
+            f"{series.name!r} never passes 1, so it was read as a share, not a percentage."
+        )
+        values *= 100
+    low, high = WEATHER_RANGES[series.quantity]
+    if len(bad := np.flatnonzero((values < low) | (values > high))):
+        first = f"{clock(series.time_s[bad[0]], zone)}, {values[bad[0]]:.4g}; check --unit"
+        account.reject(f"{series.quantity} outside {low:g} to {high:g}", len(bad), first)
+        values[bad] = np.nan
+    return values
