@@ -85,7 +85,7 @@ def _add_patterns(
     model: PatternModel,
 ) -> None:
     power_w = profiles.imports_w[rows]
-    mixtures = fit_mixtures(power_w, profiles.step_h[rows])
+    mixtures = fit_mixtures(power_w, profiles.step_h[rows], model.method)
     scales = np.array([scale_to_model(model, table.rows(0, row + 1)) for row in rows])
     scaled = replace(mixtures, energy_kwh=mixtures.energy_kwh * scales)
     ranks, divergences = rank_patterns(model, scaled, profiles.seen[rows])

@@ -54,10 +54,14 @@ def learn_patterns(
     count = count or bisect(DAYS_FOR_PATTERNS, total)
     least_days = max(LEAST_PATTERN_DAYS, round(LEAST_PATTERN_SHARE * total))
     least_days = max(1, min(least_days, total // (2 * count)))
-    mixtures = fit_mixtures(days.power_w, days.step_h, lambda share: progress(0.8 * share))
+    mixtures = fit_mixtures(days.power_w, days.step_h, method, lambda share: progress(0.8 * share))
     curves_w = mixtures.curves_w()
     curves = Curves(curves_w, np.log(curves_w))
-    old_labels = rank_patterns(previous, mixtures, days.seen)[0][:, 0] if previous else None
+    old_labels = None
+    if previous:
+        alike = previous.method == method
+        old_fits = mixtures if alike else fit_mixtures(days.power_w, days.step_h, previous.method)
+        old_labels = rank_patterns(previous, old_fits, days.seen)[0][:, 0]
 
     if method == "paper":
         labels = members = _paper_groups(mixtures, count)

@@ -19,7 +19,7 @@ def rank_patterns(model: PatternModel, days: Mixtures, seen: Floats) -> tuple[In
     means_w = np.array([pattern.fitted_w for pattern in model.patterns])
     if model.method == "paper":
         slot_h = np.full(len(means_w), 1 / SLOTS_PER_HOUR)
-        scores = variational_divergences(days, fit_mixtures(means_w, slot_h))
+        scores = variational_divergences(days, fit_mixtures(means_w, slot_h, model.method))
     else:
         # As in `cross_divergences`, but slot by slot, so that gaps can be left out.
         logs = np.log(curves_w)

@@ -1,0 +1,99 @@
+"""How well the patterns describe days they were not trained on, and how steady they are.
+
+    python -m tests.benchmarks.pattern_quality FOLDER [PATTERN...]
+
+The public homes are imported into FOLDER the first time.
+"""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+from sklearn.cluster import KMeans
+
+from dayshape.analysis.profiles import day_profiles
+from dayshape.cli.terminal import print_table
+from dayshape.patterns.arrays import coarsen
+from dayshape.patterns.matching import rank_patterns
+from dayshape.patterns.mixture import fit_mixtures
+from tests.benchmarks.homes import home_names
+from tests.support.day_tables import public_home, trained_patterns
+
+PATTERNS = 8
+NOISE = 0.05
+RETRAININGS = 4
+
+
+def pattern_ids(model, table):
+    """Return the pattern of each day that can be judged."""
+    profiles = day_profiles(table)
+    judged = profiles.judged
+    mixtures = fit_mixtures(profiles.imports_w[judged], profiles.step_h[judged], model.method)
+    ranks, _ = rank_patterns(model, mixtures, profiles.seen[judged])
+    return np.array([pattern.id for pattern in model.patterns])[ranks[:, 0]]
+
+
+def explained_shares(table):
+    """Return the held-out hourly variance explained by ours, the paper's and k-means."""
+    profiles = day_profiles(table)
+    rows = np.flatnonzero(profiles.judged)
+    hourly_w = coarsen(profiles.imports_w[rows], 24).astype(float)
+    split = len(rows) * 2 // 3
+    trained_w, held_out_w = hourly_w[:split], hourly_w[split:]
+    total = np.square(held_out_w - trained_w.mean(axis=0)).sum()
+    shares = []
+    for method in ("default", "paper"):
+        model = trained_patterns(table.rows(0, rows[split]), None, PATTERNS, method)
+        means_w = {pattern.id: coarsen(np.array(pattern.mean_w), 24) for pattern in model.patterns}
+        fitted_w = [means_w[found] for found in pattern_ids(model, table)[split:]]
+        shares.append(1 - np.square(held_out_w - fitted_w).sum() / total)
+    k_means = KMeans(PATTERNS, n_init=10, random_state=0).fit(trained_w)
+    return [*shares, 1 + k_means.score(held_out_w) / total]
+
+
+def kept_under_noise(model, table):
+    """Each stored slot gets its own noise; a coarser reading gets one value for all its slots."""
+    slots = int(np.median(table.step_s)) // 300
+    noise = np.random.default_rng(0).normal(1, NOISE, (len(table), 288 // slots))
+    noisy = replace(table, energy_wh=table.energy_wh * noise.repeat(slots, axis=1).astype("f"))
+    return np.mean(pattern_ids(model, table) == pattern_ids(model, noisy))
+
+
+def kept_after_retraining(table):
+    """Add the last weeks one at a time, and return the share of days that keep their id."""
+    old_table = table.rows(0, len(table) - 7 * RETRAININGS)
+    old, kept = trained_patterns(old_table), []
+    for _ in range(RETRAININGS):
+        new_table = table.rows(0, len(old_table) + 7)
+        new = trained_patterns(new_table, old)
+        kept.append(np.mean(pattern_ids(old, old_table) == pattern_ids(new, old_table)))
+        old, old_table = new, new_table
+    return kept
+
+
+def main(folder, *patterns):
+    names, figures, days = home_names(*patterns), [], []
+    for name in names:
+        _, table = public_home(name, folder)
+        kept = kept_after_retraining(table)
+        noise = kept_under_noise(trained_patterns(table), table)
+        figures.append([*explained_shares(table), noise, np.mean(kept), min(kept)])
+        days.append(day_profiles(table).judged.sum())
+    figures += [np.mean(figures, axis=0), np.average(figures, axis=0, weights=days)]
+    headers = ["Home", ">Ours", ">Paper", ">k-means", ">Ours / k-means"]
+    print_table(
+        [*headers, ">Kept in noise", ">Id kept", ">Worst week"],
+        (
+            [
+                name,
+                *(f"{share:.3f}" for share in (*row[:3], row[0] / row[2])),
+                *(f"{share:.1%}" for share in row[3:]),
+            ]
+            for name, row in zip([*names, "mean of homes", "mean of days"], figures, strict=True)
+        ),
+        "Held-out hourly variance explained, and days that keep their pattern",
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
