@@ -1,38 +1,132 @@
-"""The keys of a meter, weather or forecast source."""
+"""The keys of a meter, weather or forecast source.
 
-from typing import Final, Literal
+In a loaded config every `device` has been spelled out from its profile.
+"""
 
-from msgspec import Struct
+from typing import Annotated, ClassVar, Final, Literal
+from zoneinfo import ZoneInfo
+
+from msgspec import Meta, Struct
+
+from dayshape.config.units import Quantity
 
 Role = Literal["grid", "solar", "battery", "load", "exclude"]
 
 # Three phases of 100 A. Anything above is taken for an error code or a wrong unit.
 DEFAULT_MAX_POWER_W: Final = 70_000.0
 
+# A description is the remedy shown when a value is missing or wrong.
+Topic = Annotated[
+    str,
+    Meta(
+        pattern=r"^(?=[^\x00-\x1f\x7f]{1,256}\Z)((\+|[^/+#]*)/)*(\+|#|[^/+#]*)\Z",
+        description="an MQTT topic, where + stands for a whole level and # for the last",
+    ),
+]
+Field = Annotated[
+    str, Meta(max_length=256, description="a JMESPath such as ENERGY.Power, up to 256 characters")
+]
+Seconds = Annotated[float, Meta(ge=1, le=86_400, description="seconds, from 1 to 86400")]
+Watts = Annotated[float, Meta(ge=100, le=1e7, description="watts, from 100 to 10000000")]
+Scale = Annotated[float, Meta(ge=-1e9, le=1e9, description="a factor such as 0.001 or -1")]
 
-class Value(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    field: str | None = None
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Value(Section, frozen=True, kw_only=True):
+    """Where one number is found, and what it means."""
+
+    field: Field | None = None  # the whole payload if left out
     unit: str | None = None
+    topic: Topic | None = None  # the source's if left out
+    scale: Scale = 1.0
+    # Values of different parts are summed. Those of one part are alternatives.
+    part: str = ""
+    unit_field: Field | None = None
+    unit_topic: Topic | None = None
+    negative_when: Field | None = None
 
 
-class Source(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    topic: str
+# `false` switches off what a profile would read.
+Values = Value | list[Value] | bool | None
+
+
+class Time(Section, frozen=True, kw_only=True):
+    field: Field
+    timezone: ZoneInfo | None = None  # of times without an offset; the home's if left out
+    offset_field: Field | None = None  # seconds ahead of UTC, given apart from the times
+
+
+class Availability(Section, frozen=True, kw_only=True):
+    topic: Topic
+
+
+class Keepalive(Section, frozen=True, kw_only=True):
+    topic: Topic
+    payload: str = ""
+    first_payload: str | None = None  # sent after each connect
+    every_s: Seconds = 30.0
+
+
+class Source(Section, frozen=True, kw_only=True):
+    # The config's list that holds such sources, and what each of their value keys measures.
+    KIND: ClassVar[str]
+    QUANTITIES: ClassVar[dict[str, Quantity]]
+
+    topic: Topic
     device: str | None = None
-    time: Value | None = None
+    time: Time | bool | None = None
+    match: dict[str, str] = {}
+    partial: bool = False
+    on_change: bool = False
+    timeout_s: Seconds | None = None
+    availability: list[Availability] | Availability | bool | None = None
+    keepalive: Keepalive | bool | None = None
+
+    def values(self, key: str) -> list[Value]:
+        given: Values = getattr(self, key)
+        return given if isinstance(given, list) else [given] if isinstance(given, Value) else []
+
+    def availability_topics(self) -> list[str]:
+        given = self.availability if isinstance(self.availability, list) else [self.availability]
+        return [one.topic for one in given if isinstance(one, Availability)]
 
 
 class MeterSource(Source, frozen=True, kw_only=True):
+    KIND: ClassVar[str] = "meter"
+    QUANTITIES: ClassVar[dict[str, Quantity]] = {
+        "power": "power",
+        "energy_export": "energy",
+        "energy": "energy",
+        "energy_interval": "energy",
+    }
+
     role: Role = "grid"
-    power: Value | None = None
-    energy: Value | None = None
-    energy_export: Value | None = None
+    power: Values = None
+    energy: Values = None
+    energy_export: Values = None
+    energy_interval: Values = None
+    invert: bool = False
+    max_power_w: Watts = DEFAULT_MAX_POWER_W
 
 
 class WeatherSource(Source, frozen=True, kw_only=True):
-    temperature: Value | None = None
-    humidity: Value | None = None
-    wind: Value | None = None
+    KIND: ClassVar[str] = "weather"
+    QUANTITIES: ClassVar[dict[str, Quantity]] = {
+        "temperature": "temperature",
+        "humidity": "humidity",
+        "wind": "wind",
+    }
+
+    temperature: Values = None
+    humidity: Values = None
+    wind: Values = None
 
 
 class ForecastSource(WeatherSource, frozen=True, kw_only=True):
-    pass
+    KIND: ClassVar[str] = "weather_forecast"
+
+    # A list of objects, one for each time. If left out, every field is a list.
+    rows: Field | None = None

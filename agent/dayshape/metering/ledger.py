@@ -11,6 +11,7 @@ and export are settled apart, each against its own counter. Where readings share
 power first, then export, then import.
 """
 
+from bisect import bisect_left, insort
 from math import inf
 from typing import Final
 
@@ -40,7 +41,6 @@ class Flow(Struct, array_like=True):
     counter: Counter = field(default_factory=Counter)
     shape: Shape = field(default_factory=Shape)
     pace: Pace = field(default_factory=Pace)
-    bridged_until_s: float = 0.0
 
 
 class LedgerState(Struct, array_like=True):
@@ -49,6 +49,8 @@ class LedgerState(Struct, array_like=True):
     imports: Flow | None = None
     exports: Flow | None = None
     known: Spans = field(default_factory=Spans)
+    # Outages with the energy spread over them, oldest first, which late readings may yet fill.
+    bridges: list[Piece] = []
     pace: Pace = field(default_factory=Pace)
     held_w: float | None = None
     held_since_s: float = -inf
@@ -77,6 +79,8 @@ class Ledger:
         self.state = state or LedgerState()
         self.days: Days = {}
         self.stamped = stamped
+        # The start of the oldest interval that a counter has changed since `take`.
+        self.earliest_s = inf
         self._max_w = max_power_w
         self._on_change = on_change
         self._timeout_s = timeout_s
@@ -98,7 +102,7 @@ class Ledger:
             holds_on = self._on_change and now_s < inf
             tail_s = self.patience_s() if holds_on else self._step_s()
             self._hold(min(now_s, state.held_since_s + tail_s))
-        days, self.days = self.days, {}
+        days, self.days, self.earliest_s = self.days, {}, inf
         return days
 
     def power(self, time_s: float, watts: float, lasts_s: float = 0.0) -> None:
@@ -142,13 +146,37 @@ class Ledger:
             flow = self.state.exports = Flow(-1)
         self._count(flow, time_s, wh)
 
+    def amount(self, time_s: float, wh: float) -> None:
+        """Take the energy used since the source's last report, for a source without a counter."""
+        flow = self.state.imports = self.state.imports or Flow(1)
+        start_s, usual_s = flow.counter.seen_s, flow.pace.usual_s()
+        if time_s <= start_s:
+            return
+        flow.counter.seen_s = time_s
+        if time_s - start_s > BURST_S / 2:
+            flow.pace.note(time_s - start_s)
+        if time_s - start_s > (1.5 * usual_s or SLOWEST_S):
+            start_s = time_s - usual_s  # the reports in between are lost, and their energy too
+        if start_s < time_s and 0 <= wh <= plausible_wh(time_s - start_s, self._max_w):
+            self._hold_towards(time_s)
+            self._settle(flow, start_s, start_s, time_s, wh)
+
+    def reverse_held(self) -> None:
+        """The latest power reading proves to have had the wrong sign."""
+        state = self.state
+        if state.held_w:
+            wh = state.held_w * (state.held_booked_s - state.held_since_s) / HOUR_S
+            state.held_w = -state.held_w
+            # A counter sets right what is already booked.
+            if wh and not state.imports:
+                spread(self.days, state.held_since_s, state.held_booked_s, -2 * wh, 0, False, 0)
+
     def rewind(self, by_s: float) -> None:
         """Follow a clock that was set back. Time that is already booked is not booked again."""
         state = self.state
         state.held_w, state.held_since_s, state.held_booked_s = None, -inf, -inf
         for flow in filter(None, (state.imports, state.exports)):
             flow.counter.rewind(by_s)
-            flow.bridged_until_s = 0.0
             flow.shape.pieces = [[a - by_s, b - by_s, wh] for a, b, wh in flow.shape.pieces]
 
     def patience_s(self) -> float:
@@ -215,19 +243,24 @@ class Ledger:
         state, days = self.state, self.days
         step_s = end_s - start_s
         bridged = step_s > _NEVER_AN_OUTAGE_S and self._is_outage(flow, start_s, end_s, wh)
-        if bridged:
-            flow.bridged_until_s = end_s
+        if flat_since_s < self.earliest_s and (wh or bridged):
+            self.earliest_s = flat_since_s
         if wh < 0:
-            spread(days, start_s, end_s, flow.sign * wh, 0, bridged, 0)
+            if not bridged or not self._load_bridges(start_s, end_s, flow.sign * wh):
+                spread(days, start_s, end_s, flow.sign * wh, 0, False, 0)
             return
-        if flow.sign > 0 or not state.imports:
+        if flow.sign > 0 or bridged or not state.imports:
             new = state.known.claim(start_s, end_s)
-            if flat_since_s == start_s and not flow.shape.pieces and new == [(start_s, end_s)]:
-                spread(days, start_s, end_s, flow.sign * wh, step_s, bridged)
+            if bridged:
+                for hole in new:
+                    self.bridge(*hole, 0.0)
+            elif flat_since_s == start_s and not flow.shape.pieces and new == [(start_s, end_s)]:
+                spread(days, start_s, end_s, flow.sign * wh, step_s)
                 return
-            usual_s = min(step_s, flow.pace.usual_s() or step_s) if new else 0.0
-            for hole in new:
-                spread(days, *hole, 0.0, step_s if wh else usual_s, bridged)
+            elif new:
+                usual_s = step_s if wh else min(step_s, flow.pace.usual_s() or step_s)
+                for hole in new:
+                    spread(days, *hole, 0.0, usual_s)
         if not wh:
             return
         former = flow.counter.former
@@ -249,15 +282,30 @@ class Ledger:
             slow_wh = missing_wh if leapt else min(missing_wh, flow.counter.quantum_wh)
             coarse = slow_wh * HOUR_S > IDLE_W * (end_s - flat_since_s) and 2 * slow_wh > wh
             slow_step_s = min(end_s - flat_since_s, HOUR_S) if coarse else 0.0
-            self._fill(holes, flow.sign * slow_wh, slow_step_s, False)
+            self._fill(holes, flow.sign * slow_wh, slow_step_s)
             holes, missing_wh = recent, missing_wh - slow_wh
-        self._fill(holes or [(start_s, end_s)], flow.sign * missing_wh, 0.0, bridged)
+        if not bridged or not self._load_bridges(start_s, end_s, flow.sign * missing_wh):
+            self._fill(holes or [(start_s, end_s)], flow.sign * missing_wh, 0.0)
+
+    def bridge(self, start_s: float, end_s: float, wh: float) -> None:
+        """Book an outage whose energy is known and whose shape is not."""
+        spread(self.days, start_s, end_s, wh, end_s - start_s, True)
+        insort(self.state.bridges, [start_s, end_s, wh])
+
+    def _load_bridges(self, start_s: float, end_s: float, wh: float) -> bool:
+        """Add energy to the outages within an interval, and say whether there are any."""
+        bridges = self.state.bridges
+        inside = bridges[bisect_left(bridges, [start_s]) : bisect_left(bridges, [end_s])]
+        total_s = sum(b - a for a, b, _ in inside)
+        for bridge in inside:
+            share_wh = wh * (bridge[1] - bridge[0]) / total_s
+            bridge[2] += share_wh
+            spread(self.days, bridge[0], bridge[1], share_wh, 0, True, 0)
+        return bool(inside)
 
     def _is_outage(self, flow: Flow, start_s: float, end_s: float, wh: float) -> bool:
         state, length_s = self.state, end_s - start_s
         if start_s <= state.interrupted_s < end_s and length_s > 1.5 * flow.pace.usual_s():
-            return True
-        if state.exports and flow.sign > 0 and state.exports.bridged_until_s >= end_s:
             return True
         if self._on_change and wh <= max(1.5 * flow.counter.quantum_wh, IDLE_W * length_s / HOUR_S):
             return False
@@ -271,8 +319,8 @@ class Ledger:
             share = (piece_wh if by_energy else end_s - start_s) / total
             spread(self.days, start_s, end_s, sign * missing_wh * share, 0, False, 0)
 
-    def _fill(self, holes: list[Span], wh: float, step_s: float, bridged: bool) -> None:
+    def _fill(self, holes: list[Span], wh: float, step_s: float) -> None:
         total_s = sum(b - a for a, b in holes)
         for start_s, end_s in holes if wh else ():
             share = (end_s - start_s) / total_s if total_s else 1.0
-            spread(self.days, start_s, end_s, wh * share, step_s, bridged, 0)
+            spread(self.days, start_s, end_s, wh * share, step_s, False, 0)

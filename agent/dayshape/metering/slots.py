@@ -1,5 +1,10 @@
 """Spread the energy of an interval over the 5-minute slots that it touches."""
 
+from array import array
+from operator import neg
+
+from msgspec.structs import astuple
+
 from dayshape.records.readings import SLOT_S, SLOTS_PER_DAY, SlotDay
 
 # One channel's slots, keyed by UTC day.
@@ -42,3 +47,12 @@ def spread(
         if end_s <= edge_s:
             return
         start_s = edge_s
+
+
+def merge(days: Days, changes: Days, sign: int = 1) -> None:
+    """Add `changes` to `days`, or with `sign=-1` take them back."""
+    for day, change in changes.items():
+        if sign < 0:
+            *amounts, _ = astuple(change)
+            change = SlotDay(*(array("f", map(neg, column)) for column in amounts))
+        days.setdefault(day, SlotDay()).add(change)

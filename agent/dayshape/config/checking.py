@@ -1,0 +1,192 @@
+"""Build the schema's structs from a YAML tree, collecting every mistake on the way."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Final
+from zoneinfo import ZoneInfo, available_timezones
+
+import msgspec
+from msgspec import inspect as types
+
+from dayshape.config.yaml_tree import Node
+
+MOST_ITEMS: Final = 64
+# Stands in for a value whose mistake has been noted.
+INVALID: Final = object()
+_BOOLEANS: Final = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "false": False,
+    "no": False,
+    "off": False,
+}
+_CURLY_QUOTES: Final = tuple("“”„\u2018\u2019")
+_REMEDIES: Final = {
+    "password": "Put the password in a file of its own, and name that in password_file.",
+    "user": "Did you mean username?",
+    "tz": "Did you mean timezone?",
+}
+
+# Is handed each struct's fields, line and key, and may replace the fields or note mistakes.
+Finish = Callable[["Checker", type, dict[str, Any], int, str], dict[str, Any]]
+
+
+class Checker:
+    def __init__(self, folder: Path, finish: Finish | None = None) -> None:
+        self.folder = folder
+        self.mistakes: list[tuple[int, str]] = []
+        self._finish = finish
+
+    def note(self, line: int, key: str, text: str) -> object:
+        self.mistakes.append(
+            (line, f"line {line}: {key}: {text}" if key else f"line {line}: {text}")
+        )
+        return INVALID
+
+    def build(self, node: Node, kind: types.Type, key: str = "") -> Any:
+        """Return `node` as `kind`, or INVALID. Wrong values are not quoted: one may be secret."""
+        content = node.content
+        options = kind.types if isinstance(kind, types.UnionType) else (kind,)
+        if content is None and any(isinstance(option, types.NoneType) for option in options):
+            return None
+        for option in options:
+            bare = option.type if isinstance(option, types.Metadata) else option
+            if isinstance(bare, types.StructType) and isinstance(content, tuple | None):
+                return self._struct(node, bare, key)
+            if isinstance(bare, types.ListType) and isinstance(content, list | None):
+                return self._list(node, bare, key)
+            if isinstance(bare, types.DictType) and isinstance(content, tuple | None):
+                entries = self._entries(node, key, str).items()
+                built = {k: self.build(v, bare.value_type, f"{key}.{k}") for k, v in entries}
+                return INVALID if INVALID in built.values() else built
+            if isinstance(content, str):
+                if content.startswith(_CURLY_QUOTES):
+                    return self.note(node.line, key, "has curly quotes. Type straight ones.")
+                with suppress(ValueError, KeyError, OSError, RuntimeError):
+                    return self._scalar(content.strip(), bare)
+        return self.note(node.line, key, f"expected {_wanted(kind, content)}.")
+
+    def _scalar(self, text: str, kind: types.Type) -> object:
+        if isinstance(kind, types.BoolType):
+            return _BOOLEANS[text.lower()]
+        if isinstance(kind, types.LiteralType) and text.lower() in kind.values:
+            return text.lower()
+        if isinstance(kind, types.IntType | types.FloatType):
+            number = int if isinstance(kind, types.IntType) else float
+            bounds = {name: getattr(kind, name) for name in ("gt", "ge", "lt", "le")}
+            return _within(number(text), msgspec.Meta(**bounds))
+        text.encode()  # an escape can spell half a character
+        if isinstance(kind, types.StrType):
+            return _within(text, msgspec.Meta(pattern=kind.pattern, max_length=kind.max_length))
+        if isinstance(kind, types.CustomType) and text.isprintable() and text:
+            return _zone(text) if kind.cls is ZoneInfo else self.folder / Path(text).expanduser()
+        raise ValueError
+
+    def _list(self, node: Node, kind: types.ListType, key: str) -> Any:
+        nodes = node.content if isinstance(node.content, list) else []
+        if len(nodes) > MOST_ITEMS:
+            return self.note(node.line, key, f"has more than the limit of {MOST_ITEMS} entries.")
+        items = [self.build(item, kind.item_type, f"{key}[{n}]") for n, item in enumerate(nodes)]
+        return INVALID if INVALID in items else items
+
+    def _entries(self, node: Node, key: str, tidy: Callable[[str], str]) -> dict[str, Node]:
+        entries: dict[str, Node] = {}
+        for name_node, value in node.content if isinstance(node.content, tuple) else ():
+            name = tidy(name_node.content) if isinstance(name_node.content, str) else "?"
+            if name in entries:
+                text = f"is already given on line {entries[name].line}. Keep one, or join them."
+                self.note(name_node.line, _below(key, name), text)
+            else:
+                entries[name] = Node(name_node.line, value.content)
+        return entries
+
+    def _struct(self, node: Node, kind: types.StructType, key: str) -> Any:
+        fields = {field.name: field for field in kind.fields}
+        given: dict[str, Any] = {}
+        meant = set()
+        for name, value in self._entries(node, key, lambda n: n.lower().replace("-", "_")).items():
+            if name not in fields:
+                meant.update(get_close_matches(name[:40], fields, 1))
+                self.note(value.line, _below(key, name), _unknown_key(name, fields))
+            elif value.content is not None or fields[name].required:
+                given[name] = self.build(value, fields[name].type, _below(key, name))
+        for name, field in fields.items():
+            if field.required and name not in given:
+                text = f"is missing. Add {_wanted(field.type, None)}."
+                given[name] = (
+                    INVALID if name in meant else self.note(node.line, _below(key, name), text)
+                )
+        if self._finish:
+            given = self._finish(self, kind.cls, given, node.line, key)
+        return INVALID if INVALID in given.values() else kind.cls(**given)
+
+
+def _within(value: object, meta: msgspec.Meta) -> object:
+    try:
+        return msgspec.convert(value, Annotated[type(value), meta])
+    except msgspec.ValidationError:
+        raise ValueError from None
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        by_lower = {zone.lower(): zone for zone in available_timezones()}
+        return ZoneInfo(by_lower[name.lower().replace(" ", "_")])
+
+
+def _below(key: str, name: str) -> str:
+    # After a colon comes a value that was typed without its space.
+    name = repr(name.partition(":")[0][:40])[1:-1]
+    return f"{key}.{name}" if key else name
+
+
+def _unknown_key(name: str, known: Iterable[str]) -> str:
+    if ":" in name:
+        return "needs a space after its colon."
+    if not name.isascii():
+        return "holds an unusual character, such as a no-break space. Type it again."
+    return f"is not a key here. {_REMEDIES.get(name) or suggestion(name, known)}"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    close = get_close_matches(name[:40], list(known), 1)
+    return f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(known)}."
+
+
+def _wanted(kind: types.Type, content: object) -> str:
+    if isinstance(kind, types.UnionType):
+        return (
+            " or ".join(
+                _wanted(option, content)
+                for option in kind.types
+                if not isinstance(option, types.NoneType | types.ListType)
+            )
+            or "a list"
+        )
+    if isinstance(kind, types.Metadata):
+        return (kind.extra_json_schema or {}).get("description") or _wanted(kind.type, content)
+    if isinstance(kind, types.StructType):
+        fields = [field for field in kind.fields if field.required] or kind.fields[:2]
+        return "keys such as {" + ", ".join(f"{field.name}: ..." for field in fields) + "}"
+    if isinstance(kind, types.LiteralType):
+        return f"one of {', '.join(map(str, kind.values))}"
+    if isinstance(kind, types.CustomType) and kind.cls is ZoneInfo:
+        close = (
+            get_close_matches(content[:40], available_timezones(), 1)
+            if type(content) is str
+            else []
+        )
+        return f"a time zone's name, such as {close[0] if close else 'Europe/Berlin'}"
+    return {
+        types.BoolType: "true or false",
+        types.IntType: "a whole number",
+        types.FloatType: "a number, with a point for decimals",
+        types.ListType: "a list, each entry beginning with `- `",
+        types.DictType: "pairs of `field: value`",
+        types.CustomType: "a path",
+    }.get(type(kind), "text")

@@ -1,0 +1,180 @@
+"""Device profiles: sources written once as data, with placeholders for the user's topic."""
+
+import re
+from pathlib import Path
+from typing import Any, Final, Generic, TypeVar
+
+from msgspec import field
+from msgspec.structs import asdict, replace
+
+from dayshape.config.checking import suggestion
+from dayshape.config.reading import read_file
+from dayshape.config.rules import has_unit
+from dayshape.config.sources import (
+    Availability,
+    ForecastSource,
+    Keepalive,
+    MeterSource,
+    Section,
+    Source,
+    Value,
+    WeatherSource,
+)
+from dayshape.config.units import UNITS
+from dayshape.errors import UserError
+
+PACKAGED: Final = Path(__file__).parents[1] / "data" / "devices"
+_PLACEHOLDER: Final = re.compile(r"\{(\w+)\}")
+
+S = TypeVar("S", bound=Source)
+
+
+class Form(Section, Generic[S], frozen=True, kw_only=True):
+    """One way in which a device publishes."""
+
+    source: S
+    # Matches the topics that a user may write. Its named groups fill the placeholders.
+    pattern: str = ".+"
+    defaults: dict[str, str] = field(default_factory=dict)
+    # Matches the topics on which `init` should try this form.
+    detect: str | None = None
+    # The keys that the user must give, because the payload does not tell.
+    requires: list[str] = field(default_factory=list)
+
+
+class Profile(Section, frozen=True, kw_only=True):
+    about: str
+    topic_example: str = ""
+    meter: list[Form[MeterSource]] = field(default_factory=list)
+    weather: list[Form[WeatherSource]] = field(default_factory=list)
+    weather_forecast: list[Form[ForecastSource]] = field(default_factory=list)
+
+    def form(self, kind: type[Source], topic: str) -> tuple[Form[Any], dict[str, str]] | None:
+        """Return the first form that fits a topic, and the values of its placeholders."""
+        form: Form[Any]
+        for form in getattr(self, kind.KIND):
+            if match := re.fullmatch(form.pattern, topic.removesuffix("/#")):
+                groups = {name: text for name, text in match.groupdict().items() if text}
+                return form, {"topic": topic, **form.defaults, **groups}
+        return None
+
+
+def profile_paths(folder: Path) -> dict[str, Path]:
+    """Return the profiles by name. One in `devices/` beside the config replaces a packaged one."""
+    places = (PACKAGED, folder / "devices")
+    return {path.stem.lower(): path for place in places for path in sorted(place.glob("*.yaml"))}
+
+
+def load_profile(path: Path) -> Profile:
+    profile = read_file(path, Profile)
+    forms: list[Form[Any]] = [*profile.meter, *profile.weather, *profile.weather_forecast]
+    for form in forms:
+        try:
+            re.compile(form.pattern)
+            re.compile(form.detect or "")
+        except re.error as error:
+            raise UserError(
+                f"{path}: {error.pattern!r} is no regular expression: {error}."
+            ) from None
+    return profile
+
+
+def spell_out(kind: type[Source], given: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Return a source's keys: its device's, with those that the user gave laid over them."""
+    paths, device = profile_paths(folder), given["device"].lower()
+    if device not in paths:
+        raise UserError(f"there is no device {device[:40]!r}. {suggestion(device, paths)}")
+    profile = load_profile(paths[device])
+    if not getattr(profile, kind.KIND):
+        lists = [
+            name for name in ("meter", "weather", "weather_forecast") if getattr(profile, name)
+        ]
+        raise UserError(f"{device} is no {kind.KIND} device. List it under {' or '.join(lists)}.")
+    fitting = profile.form(kind, given["topic"])
+    if fitting is None:
+        raise UserError(f"the topic does not fit {device}. It looks like {profile.topic_example}.")
+    form, names = fitting
+    if missing := [key for key in form.requires if key not in given]:
+        needed = " and ".join(_example(kind, key) for key in missing)
+        raise UserError(f"{device} cannot know this from its messages. Add {needed}.")
+    return overlay(filled(form.source, names), {**given, "device": device})
+
+
+def _example(kind: type[Source], key: str) -> str:
+    if key not in kind.QUANTITIES:
+        return "`match: {model: ..., id: ...}`" if key == "match" else f"`{key}`"
+    return f"`{key}: {{unit: ...}}` ({', '.join(UNITS[kind.QUANTITIES[key]])})"
+
+
+def filled(template: S, names: dict[str, str]) -> S:
+    """Fill the placeholders, and leave out whatever needs one that has no value."""
+
+    def fill(text: str) -> str:
+        return _PLACEHOLDER.sub(lambda match: names.get(match[1], match[0]), text)
+
+    def fits(text: str | None) -> bool:
+        return all(name in names for name in _PLACEHOLDER.findall(text or ""))
+
+    changes: dict[str, Any] = {
+        key: [
+            replace(
+                value,
+                topic=fill(value.topic or template.topic),
+                field=value.field and fill(value.field),
+                unit_topic=fill(value.unit_topic)
+                if value.unit_topic and fits(value.unit_topic)
+                else None,
+            )
+            for value in template.values(key)
+            if fits(value.topic) and fits(value.field)
+        ]
+        for key in template.QUANTITIES
+    }
+    topics = filter(fits, template.availability_topics())
+    changes["availability"] = [Availability(topic=fill(topic)) for topic in topics]
+    if isinstance(template.keepalive, Keepalive):
+        changes["keepalive"] = replace(template.keepalive, topic=fill(template.keepalive.topic))
+    return replace(template, topic=fill(template.topic), **changes)
+
+
+def overlay(base: Source, given: dict[str, Any]) -> dict[str, Any]:
+    keys = {**asdict(base), **given}
+    for key in base.QUANTITIES:
+        if isinstance(given.get(key), Value):
+            keys[key] = _overridden(base.values(key), given[key], base.topic)
+    claimed = {
+        (value.topic, value.field)
+        for key in base.QUANTITIES
+        if isinstance(given.get(key), Value)
+        for value in keys[key]
+    }
+    for key, quantity in base.QUANTITIES.items():
+        if key not in given:
+            # A number that the user has named is not also something else. Nor is a unit guessed.
+            keys[key] = [
+                value
+                for value in base.values(key)
+                if (value.topic, value.field) not in claimed
+                and (has_unit(value) or (quantity == "humidity" and value.field))
+            ]
+    return keys
+
+
+def _overridden(values: list[Value], wish: Value, topic: str) -> list[Value]:
+    """A new place replaces the profile's values. A unit or scale alone adjusts them."""
+    if not values or wish.field or wish.topic:
+        first = values[0] if values else Value(topic=topic)
+        stated = {name: one for name, one in asdict(wish).items() if one is not None}
+        if wish.topic:
+            first = replace(first, unit_topic=None)
+        return [replace(first, **{"negative_when": None, **stated})]
+    open_units = not all(map(has_unit, values))
+    return [
+        replace(
+            value,
+            unit=value.unit if open_units and has_unit(value) else wish.unit or value.unit,
+            scale=value.scale * wish.scale,
+            negative_when=wish.negative_when or value.negative_when,
+        )
+        for value in values
+    ]

@@ -1,0 +1,102 @@
+"""Mistakes that no single value shows. Each is a key, and what to do about it."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
+
+import jmespath
+from jmespath.functions import Functions
+
+from dayshape.config.schema import Config, Mqtt, Tls
+from dayshape.config.sources import ForecastSource, Keepalive, MeterSource, Source, Time, Value
+from dayshape.config.units import UNITS, Quantity, conversion, unit_mistake
+
+Mistakes = Iterator[tuple[str, str]]
+
+
+def config_mistakes(kind: type, given: dict[str, Any]) -> Mistakes:
+    if kind is Mqtt and "password_file" in given and "username" not in given:
+        yield "username", "is missing. A password needs its user name."
+    if kind is Tls and "key_file" in given and "cert_file" not in given:
+        yield "cert_file", "is missing. A client key needs its certificate."
+    if kind is Config:
+        for (first, one), (second, other) in combinations(enumerate(given.get("meter", [])), 2):
+            if one.role == other.role and _read_by(one) & _read_by(other):
+                yield f"meter[{second}]", f"would count meter[{first}] twice. Remove one of them."
+
+
+def _read_by(meter: MeterSource) -> set[object]:
+    return {
+        (value.topic or meter.topic, value.field, tuple(meter.match.items()))
+        for key in meter.QUANTITIES
+        for value in meter.values(key)
+    }
+
+
+def source_mistakes(source: Source, *, is_whole: bool) -> Mistakes:
+    """`is_whole` is false when keys with mistakes of their own were left out of the source."""
+    for key, quantity in source.QUANTITIES.items():
+        if getattr(source, key) is True:
+            yield key, "takes keys such as `field` and `unit`, or false."
+        for value in source.values(key):
+            for name, text in _value_mistakes(value, quantity):
+                yield f"{key}.{name}", text
+    if is_whole and not any(getattr(source, key) for key in source.QUANTITIES):
+        key, quantity = next(iter(source.QUANTITIES.items()))
+        example = f"`{key}: {{unit: {next(iter(UNITS[quantity]))}}}`"
+        if source.device:
+            yield "", f"{source.device} does not say what it measures. Add that, as in {example}."
+        else:
+            yield "", f"has nothing to read. Name a `device`, or a value such as {example}."
+    fields = {f"match.{field}": field for field in source.match}
+    if isinstance(source.time, Time):
+        fields |= {
+            "time.field": source.time.field,
+            "time.offset_field": source.time.offset_field or "a",
+        }
+    elif source.time is True or (is_whole and isinstance(source, ForecastSource)):
+        yield "time", "needs the field that holds the time, as in `time: {field: timestamp}`."
+    if isinstance(source, ForecastSource) and source.rows:
+        fields["rows"] = source.rows
+    yield from _field_mistakes(fields)
+    if isinstance(source.keepalive, Keepalive) and {"+", "#"} & set(source.keepalive.topic):
+        yield "keepalive.topic", "cannot hold + or #. Write the device's own id in the topic."
+
+
+def _value_mistakes(value: Value, quantity: Quantity) -> Mistakes:
+    if value.unit is not None and not conversion(quantity, value.unit):
+        yield "unit", unit_mistake(quantity, value.unit)
+    elif quantity != "humidity" and not has_unit(value):
+        yield "unit", f"is missing. Use one of {', '.join(UNITS[quantity])}."
+    if value.scale == 0:
+        yield "scale", "of 0 would erase every reading. Leave it out, or give a factor."
+    names = ("field", "unit_field", "negative_when")
+    yield from _field_mistakes({n: f for n in names if (f := getattr(value, n)) is not None})
+
+
+def has_unit(value: Value) -> bool:
+    return bool(value.unit or value.unit_field or value.unit_topic)
+
+
+def _field_mistakes(fields: dict[str, str]) -> Mistakes:
+    for key, field in fields.items():
+        try:
+            is_valid = _calls_known_functions(jmespath.compile(field).parsed)
+        except (ValueError, RecursionError):
+            is_valid = False
+        if not is_valid:
+            yield (
+                key,
+                (
+                    "is not a JMESPath. Put names that hold other than letters, digits and _ "
+                    """in double quotes, as in 'params."em:0".power'."""
+                ),
+            )
+
+
+def _calls_known_functions(node: Any) -> bool:
+    if not isinstance(node, dict):
+        return True
+    if node["type"] == "function_expression" and not hasattr(Functions, f"_func_{node['value']}"):
+        return False
+    return all(map(_calls_known_functions, node["children"]))

@@ -1,0 +1,198 @@
+"""What all sources share: their topics, availability, keepalive, stamps and health."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from datetime import tzinfo
+from functools import partial
+from math import inf
+from typing import Any, ClassVar, Final
+
+from dayshape.config.sources import Keepalive, Source
+from dayshape.metering.decoding import Decoded, Decoder, Pick, nothing_found
+from dayshape.metering.fields import BadMessageError, parse
+from dayshape.metering.stamps import SourceClock
+from dayshape.metering.tally import Tally
+from dayshape.metering.topics import wildcard_levels
+from dayshape.metering.totals import MOST_PARTS
+from dayshape.records.readings import SourceHealth
+
+# Takes a payload, its retain flag and the time.
+Handler = Callable[[bytes, bool, float], None]
+
+# A reading this old belongs to a slot that ended minutes ago.
+LATE_S: Final = 420.0
+_DOWN_WORDS: Final = ("offline", "false", "down", "0", "lost", "disconnected")
+
+
+class Feed(ABC):
+    """One configured source. Subclasses book its values."""
+
+    MOST_BYTES: ClassVar[int] = 64 * 1024
+
+    def __init__(self, source: Source, zone: tzinfo, clock: SourceClock | None = None) -> None:
+        self.source = source
+        self.decoder = Decoder(source, zone)
+        self.tally = Tally(source.topic)
+        self.clock = clock or SourceClock()
+        self.has_late_readings = False
+        self.is_offline = False
+        # For `check`: the latest values, retained ones too, and why a message held none.
+        self._latest: dict[tuple[str, str], float] = {}
+        self.last_miss: str | None = None
+        self.retained_s: float | None = None
+        self._keepalive_s = -inf
+        self._awaiting_unit: Callable[[float], None] | None = None
+
+    @abstractmethod
+    def patience_s(self) -> float:
+        """Return the longest silence that is normal for this source."""
+
+    @abstractmethod
+    def book(
+        self, values: list[Decoded], stamp_s: float | None, retained: bool, now_s: float
+    ) -> bool:
+        """Take a message's values, and say whether any was accepted."""
+
+    @property
+    def topics(self) -> list[str]:
+        decoder = self.decoder
+        return [*decoder.value_topics, *decoder.unit_topics, *self.source.availability_topics()]
+
+    def handler(self, topic: str) -> Handler | None:
+        if topic in self.decoder.unit_topics:
+            return partial(self._on_unit, topic)
+        if any(wildcard_levels(t, topic) is not None for t in self.source.availability_topics()):
+            return self._on_availability
+        picks = self.decoder.picks(topic)
+        return partial(self._on_values, picks) if picks else None
+
+    def _document(self, payload: bytes) -> Any:
+        if len(payload) > self.MOST_BYTES:
+            raise BadMessageError(
+                f"{len(payload)} bytes is over the limit of {self.MOST_BYTES // 1024} KiB"
+            )
+        return parse(payload)
+
+    def _on_values(self, picks: list[Pick], payload: bytes, retained: bool, now_s: float) -> None:
+        if self.decoder.unit_topics:
+            # Home Assistant sends a state before its unit.
+            is_first = self._awaiting_unit is None
+            self._awaiting_unit = partial(self._on_values, picks, payload, retained)
+            if is_first and not self.decoder.units and not any(p.conversion for p in picks):
+                self.last_miss = "its unit has not been published; set `unit` in the config"
+                return
+        try:
+            document = self._document(payload)
+            if self.source.match and not self.decoder.is_ours(document):
+                self.last_miss = "messages arrive, but none fits `match`"
+            elif self.read(picks, document, retained, now_s):
+                self.tally.accepted += 1
+                self.tally.accepted_s = now_s
+                self.is_offline = False
+        except BadMessageError as error:
+            self.tally.reject(str(error), now_s)
+
+    def read(self, picks: list[Pick], document: Any, retained: bool, now_s: float) -> bool:
+        problems: list[str] = []
+        values = self.decoder.decode(picks, document, problems)
+        if problems:
+            self.tally.reject(problems[0], now_s)
+        if values:
+            if retained:
+                self.retained_s = now_s
+            return self.book(values, self._stamp_s(document, retained, now_s), retained, now_s)
+        if self.decoder.units:
+            self.last_miss = f"its unit, {' '.join(self.decoder.units.values())!r}, does not fit"
+        elif not problems:
+            self.last_miss = nothing_found(picks, document)
+            if not self.source.partial or type(document) is not dict:
+                raise BadMessageError(self.last_miss)
+        return False
+
+    def _stamp_s(self, document: Any, retained: bool, now_s: float) -> float | None:
+        try:
+            stamp = self.decoder.stamp(document)
+        except BadMessageError as error:
+            self.tally.warn("clock", f"time: {error}; arrival time is used", now_s)
+            return None
+        if stamp is None:
+            if self.decoder.get_time and not self.source.device:
+                self.tally.warn("clock", "time: the field is absent; arrival time is used", now_s)
+            return None
+        # A retained message is old by nature, and says nothing about the source's clock.
+        stamp_s = (SourceClock() if retained else self.clock).time_of(*stamp, now_s)
+        if stamp_s is not None:
+            self.tally.clear("clock")
+        elif not retained:
+            lag_h = min(abs(now_s - stamp[0]) / 3600, 1e9)
+            way = "behind" if now_s > stamp[0] else "ahead"
+            text = f"its clock is {lag_h:.2f} h {way}, so arrival time is used; check its time zone"
+            self.tally.warn("clock", text, now_s)
+        return stamp_s
+
+    def _on_unit(self, topic: str, payload: bytes, _retained: bool, now_s: float) -> None:
+        unit = payload[:40].decode(errors="replace").strip().strip('"').replace("\\u00b0", "°")
+        if self.decoder.units.get(topic) != unit:
+            self.decoder.units[topic] = unit
+            if self._awaiting_unit:
+                self._awaiting_unit(now_s)
+
+    def _on_availability(self, payload: bytes, _retained: bool, now_s: float) -> None:
+        try:
+            said = self._document(payload)
+        except BadMessageError as error:
+            self.tally.reject(f"availability: {error}", now_s)
+            return
+        word = said.get("state") if type(said) is dict else said
+        self.is_offline = type(word) in (str, bool, int) and str(word).lower() in _DOWN_WORDS
+        if self.is_offline:
+            self.interrupt(now_s)
+
+    def remember(self, values: list[Decoded]) -> None:
+        if len(self._latest) < MOST_PARTS * len(self.source.QUANTITIES):
+            self._latest.update({(key, part): v for key, part, v in values if v is not None})
+
+    def shown(self) -> dict[str, float]:
+        """Return the latest value for each key, as `check` and `init` show it."""
+        sums: dict[str, float] = {}
+        for (key, _), value in self._latest.items():
+            sums[key] = sums.get(key, 0.0) + value
+        return sums
+
+    @abstractmethod
+    def interrupt(self, now_s: float) -> None:
+        """The source or the broker went away, so its last values no longer hold."""
+
+    def connected(self) -> None:
+        self._keepalive_s = -inf
+
+    def keepalive(self, now_s: float) -> tuple[str, bytes] | None:
+        wanted = self.source.keepalive
+        if not isinstance(wanted, Keepalive) or 0 <= now_s - self._keepalive_s < wanted.every_s:
+            return None
+        # A device that restarted needs asking for everything again.
+        silent = now_s - (self.tally.accepted_s or -inf) > 2 * wanted.every_s
+        is_first, self._keepalive_s = silent or self._keepalive_s == -inf, now_s
+        first = wanted.payload if wanted.first_payload is None else wanted.first_payload
+        return wanted.topic, (first if is_first else wanted.payload).encode()
+
+    def health(self, now_s: float) -> SourceHealth:
+        tally = self.tally
+        age_s = None if tally.accepted_s is None else max(now_s - tally.accepted_s, 0)
+        heard_s = self.retained_s if tally.accepted_s is None else tally.accepted_s
+        if self.is_offline:
+            state = "offline"
+        elif heard_s is not None and now_s - heard_s > self.patience_s():
+            state = "stale"
+        else:
+            state = "waiting" if age_s is None else "ok"
+        return SourceHealth(
+            topic=self.source.topic,
+            kind=self.source.KIND,
+            state=state,
+            age_s=None if age_s is None else round(age_s, 1),
+            accepted=tally.accepted,
+            rejected=tally.rejected,
+            last_rejection=tally.last_rejection,
+            warnings=tally.warnings(now_s),
+        )

@@ -1,0 +1,167 @@
+"""One meter's readings into its ledger, whatever order they come in."""
+
+from bisect import bisect_left, bisect_right, insort
+from copy import deepcopy
+from itertools import pairwise
+from math import inf
+from operator import itemgetter
+from typing import Final
+
+from msgspec import Struct, field
+
+from dayshape.config.sources import MeterSource
+from dayshape.metering.ledger import Ledger, LedgerState
+from dayshape.metering.pace import grid_s
+from dayshape.metering.shape import Piece
+from dayshape.metering.slots import Days, merge, spread
+from dayshape.metering.spans import Span, Spans
+from dayshape.metering.stamps import TRUSTED_BACK_S
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
+
+# A time, and the sums read then by the source's key. None says that the value is unavailable.
+Reading = tuple[float, dict[str, float | None]]
+
+_MOST_WAITING: Final = 20_000
+# Holes are remembered so that late readings can fill them: many in a replay, few otherwise.
+_HOLES_IN_REPLAY: Final = 6000
+_HOLES_AT_REST: Final = 8
+_ENOUGH_FOR_A_GRID: Final = 12
+
+_time_of = itemgetter(0)
+
+
+class BookState(Struct, array_like=True):
+    ledger: LedgerState = field(default_factory=LedgerState)
+    newest_s: float = -inf
+    oldest: Reading | None = None  # where a counter's still older readings must end
+    replayed_s: float = -inf  # when late readings last came
+
+
+class MeterBook:
+    def __init__(self, source: MeterSource, state: BookState) -> None:
+        self.state = state
+        self._source = source
+        self.ledger = self._ledger(state.ledger)
+        self._waiting: list[Reading] = []
+
+    def _ledger(self, state: LedgerState) -> Ledger:
+        source = self._source
+        return Ledger(
+            state,
+            max_power_w=source.max_power_w,
+            on_change=source.on_change,
+            timeout_s=source.timeout_s,
+        )
+
+    def add(self, reading: Reading, stamped: bool, late: bool, now_s: float) -> None:
+        """Book a reading. Late ones wait for `catch_up`, since a burst may be in any order."""
+        if self._waiting or late or (stamped and reading[0] < self.state.newest_s):
+            self._waiting.append(reading)
+            self.state.replayed_s = now_s
+            if len(self._waiting) >= _MOST_WAITING:
+                self.catch_up()
+            return
+        self.ledger.stamped = stamped
+        _enter(self.ledger, reading, 0)
+        if reading[0] > self.state.newest_s:
+            self.state.newest_s = reading[0]
+        if stamped and not self.state.oldest:
+            self.state.oldest = reading
+
+    def catch_up(self) -> None:
+        readings, self._waiting = sorted(self._waiting, key=_time_of), []
+        if not readings:
+            return
+        state, step_s = self.state, self._grid_s(readings)
+        behind = bisect_left(readings, state.newest_s, key=_time_of)
+        if behind:
+            self._fill_in(readings[: behind + 1], step_s)
+        self.ledger.stamped = True
+        state.ledger.held_lasts_s = step_s
+        for reading in readings[behind:]:
+            _enter(self.ledger, reading, step_s)
+        state.newest_s = max(state.newest_s, readings[-1][0])
+        state.oldest = min(state.oldest or readings[0], readings[0], key=_time_of)
+
+    def _grid_s(self, readings: list[Reading]) -> int:
+        if self._source.on_change:
+            return 0
+        times_s = [time_s for time_s, sums in readings if "power" in sums]
+        intervals_s = [b - a for a, b in pairwise(times_s) if b > a]
+        if len(intervals_s) < _ENOUGH_FOR_A_GRID:
+            intervals_s += self.state.ledger.pace.recent_s
+        return grid_s(intervals_s)
+
+    def _fill_in(self, readings: list[Reading], step_s: int) -> None:
+        """Book readings from before the newest, in outages and where nothing is known yet."""
+        main, days = self.state.ledger, self.ledger.days
+        outages, main.bridges = main.bridges, []
+        for outage in outages:
+            self._fill_outage(outage, readings, step_s)
+        # What follows a counter's last reading is the counter's to account for.
+        until_s = min([self.state.newest_s, *(c.seen_s for c in self.ledger.counters)])
+        if self.state.oldest and readings[0][0] < self.state.oldest[0]:
+            insort(readings, self.state.oldest, key=_time_of)
+        for start_s, end_s in main.known.holes(min(readings[0][0], until_s), until_s):
+            self._replay(readings, (start_s, end_s), step_s, main.known, days)
+
+    def _fill_outage(self, outage: Piece, readings: list[Reading], step_s: int) -> None:
+        """Give an outage the shape that late readings show. Its total stays the counter's."""
+        start_s, end_s, wh = outage
+        filled, days = Spans(), self.ledger.days
+        found: Days = {}
+        self._replay(readings, (start_s, end_s), step_s, filled, found)
+        if not filled.edges_s:
+            insort(self.state.ledger.bridges, outage)
+            return
+        spread(days, start_s, end_s, -wh, 0, True, -1)
+        merge(days, found)
+        left_wh = wh - sum(sum(day.measured_wh) + sum(day.bridged_wh) for day in found.values())
+        holes = filled.holes(start_s, end_s)
+        if not holes or left_wh * wh < 0:
+            spread(days, start_s, end_s, left_wh, 0, False, 0)
+            left_wh = 0.0
+        open_s = sum(b - a for a, b in holes)
+        for a, b in holes:
+            if b - a <= SLOT_S:
+                spread(days, a, b, left_wh * (b - a) / open_s, b - a)
+            else:
+                self.ledger.bridge(a, b, left_wh * (b - a) / open_s)
+
+    def _replay(
+        self, readings: list[Reading], span: Span, step_s: int, known: Spans, days: Days
+    ) -> None:
+        """Book the readings within a span through a ledger of their own."""
+        first = bisect_left(readings, span[0], key=_time_of)
+        inside = readings[first : bisect_right(readings, span[1], key=_time_of)]
+        if inside:
+            main = self.state.ledger
+            ledger = self._ledger(LedgerState(None, None, known, main.bridges, deepcopy(main.pace)))
+            ledger.days = days
+            for reading in inside:
+                _enter(ledger, reading, step_s)
+            ledger.take(span[1])
+
+    def take(self, now_s: float) -> Days:
+        self.catch_up()
+        days = self.ledger.take(now_s)
+        ledger, since_s = self.state.ledger, now_s - TRUSTED_BACK_S - DAY_S
+        most = _HOLES_IN_REPLAY if abs(now_s - self.state.replayed_s) < HOUR_S else _HOLES_AT_REST
+        ledger.known.tidy(since_s, most)
+        ledger.bridges = [outage for outage in ledger.bridges[-most:] if outage[1] > since_s]
+        return days
+
+
+def _enter(ledger: Ledger, reading: Reading, lasts_s: float) -> None:
+    time_s, sums = reading
+    if "power" in sums:
+        if (watts := sums["power"]) is None:
+            ledger.unavailable(time_s)
+        else:
+            ledger.power(time_s, watts, lasts_s)
+    if (wh := sums.get("energy_export")) is not None:
+        ledger.export_counter(time_s, wh)
+    if (wh := sums.get("energy")) is not None:
+        ledger.counter(time_s, wh)
+    elif (wh := sums.get("energy_interval")) is not None:
+        ledger.amount(time_s, wh)

@@ -1,0 +1,92 @@
+"""A reading's own time: reading it, and deciding whether to believe it."""
+
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from math import inf
+from typing import Any, Final
+
+from msgspec import Struct
+
+from dayshape.metering.fields import BadMessageError, describe, number
+from dayshape.metering.pace import SLOWEST_S
+from dayshape.records.readings import DAY_S
+
+TRUSTED_BACK_S: Final = 7 * DAY_S
+TRUSTED_AHEAD_S: Final = 300.0
+_ON_TIME_S: Final = 120.0
+_STEADY_WITHIN_S: Final = 5.0
+_STEADY_FOR_S: Final = 30.0
+_STEADY_READINGS: Final = 3
+# No epoch in seconds is this large, and none in milliseconds since 1973 is smaller.
+_MILLISECONDS_FROM: Final = 1e11
+
+
+def instants(found: Any, zone: tzinfo) -> tuple[float, float]:
+    """Return the earliest and latest epoch second that a stamp can mean.
+
+    They differ for a local time in the hour that autumn repeats.
+    """
+    try:
+        if type(found) is not str or (found[4:5] != "-" and found[8:9] != "T"):
+            epoch = number(found)
+            while epoch > _MILLISECONDS_FROM:
+                epoch /= 1000
+            return epoch, epoch
+        moment = datetime.fromisoformat(found)
+        if moment.tzinfo:
+            epoch = moment.timestamp()
+            return epoch, epoch
+        moment = datetime.combine(moment, moment.time(), zone)
+        first = moment.timestamp()
+        # Clocks go back at night.
+        if 4 < moment.hour < 22:
+            return first, first
+        return first, max(first, moment.replace(fold=1).timestamp())
+    except (ValueError, OverflowError, BadMessageError):
+        raise BadMessageError(
+            f"expected an ISO 8601 or epoch time, found {describe(found)}"
+        ) from None
+
+
+def fixed_zone(offset_s: Any) -> tzinfo:
+    seconds = number(offset_s)
+    if abs(seconds) >= DAY_S:
+        raise BadMessageError("the offset from UTC is a day or more")
+    return timezone(timedelta(seconds=seconds)) if seconds else UTC
+
+
+class SourceClock(Struct, array_like=True):
+    """Watches one source's stamps against their arrival."""
+
+    last_stamp_s: float = -inf
+    # The current run of readings that are all late by the same amount.
+    lag_s: float = 0.0
+    lag_since_s: float = 0.0
+    lag_readings: int = 0
+    # How far the source's clock is known to be behind; 0 while it is believed.
+    wrong_by_s: float = 0.0
+
+    def time_of(self, earliest_s: float, latest_s: float, now_s: float) -> float | None:
+        """Return when a reading was taken, or None if its stamp is not to be believed."""
+        stamp_s = earliest_s
+        if latest_s != earliest_s and latest_s <= now_s + TRUSTED_AHEAD_S:
+            is_live = now_s - latest_s < TRUSTED_AHEAD_S
+            stamp_s = latest_s if is_live or earliest_s < self.last_stamp_s else earliest_s
+        lag_s, step_s = now_s - stamp_s, stamp_s - self.last_stamp_s
+        self.last_stamp_s = stamp_s
+        if -_ON_TIME_S / 2 <= lag_s <= _ON_TIME_S:
+            self.lag_readings, self.wrong_by_s = 0, 0.0
+            return stamp_s
+        if not -TRUSTED_AHEAD_S <= lag_s <= TRUSTED_BACK_S:
+            return None
+        if not self.lag_readings or abs(lag_s - self.lag_s) > _STEADY_WITHIN_S:
+            self.lag_s, self.lag_since_s, self.lag_readings = lag_s, now_s, 0
+        self.lag_readings += 1
+        # A mean is stamped with its start, and so is rightly one step late.
+        is_mean = 0 < lag_s <= min(step_s, SLOWEST_S) + _ON_TIME_S
+        steady = self.lag_readings >= _STEADY_READINGS and now_s - self.lag_since_s >= _STEADY_FOR_S
+        if steady and step_s > 0:
+            self.wrong_by_s = 0.0 if is_mean else lag_s
+        if not self.wrong_by_s:
+            return stamp_s
+        # A backlog from a wrong clock still tells how far apart its readings were.
+        return stamp_s + self.wrong_by_s if lag_s > self.wrong_by_s + _ON_TIME_S else None

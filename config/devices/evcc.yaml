@@ -1,0 +1,18 @@
+about: evcc's site values. Its home power already leaves out the car
+topic_example: evcc/site/homePower
+meter:
+  - pattern: '(?P<base>[^/]+|.+(?=/site))(/site(/homePower)?)?'
+    detect: '.+/site/homePower'
+    source: &site
+      topic: "{base}/site/homePower"
+      role: load
+      power: {unit: W}
+      availability: {topic: "{base}/status"}
+  - pattern: '(?P<base>.+)/site/(gridPower|grid/power)'
+    source: {<<: *site, topic: "{topic}", role: grid}
+  - pattern: '(?P<base>.+)/site/pvPower'
+    source: {<<: *site, topic: "{topic}", role: solar}
+  - pattern: '(?P<base>.+)/site/(batteryPower|battery/power)'
+    source: {<<: *site, topic: "{topic}", role: battery}
+  - pattern: '(?P<base>.+)/loadpoints/[^/]+/chargePower'
+    source: {<<: *site, topic: "{topic}", role: exclude}
