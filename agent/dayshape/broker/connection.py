@@ -26,7 +26,10 @@ log = logging.getLogger(__name__)
 OnMessage = Callable[[str, bytes, bool], None]  # topic, payload, retained
 MAX_RETRY_S: Final = 15
 ANSWER_TIMEOUT_S: Final = 10
-_NO_ANSWER: Final = "it closed the connection without answering; check mqtt.port and mqtt.tls"
+_HUNG_UP: Final = "it closed the connection without answering; check mqtt.port and mqtt.tls"
+_SILENCE: Final = "it does not answer"
+# Some 3.1.1 brokers meet MQTT 5 with silence, so the first try gives up sooner.
+_PROBE_TIMEOUT_S: Final = 3
 _WRONG_VERSION: Final = "Unsupported protocol version"
 
 
@@ -55,6 +58,7 @@ class Connection:
         self._on_message, self._on_connected = on_message, on_connected
         self._on_ready, self._on_lost = on_ready, on_lost
         self._session_id, self._will, self._commands = session_id, will, commands
+        self._try_mqtt5, self._had_mqtt5 = mqtt.mqtt5, False
         self._client: Client | None = None
         self._refusal: str | None = None
         self._stopping = threading.Event()
@@ -87,9 +91,7 @@ class Connection:
     def _keep_up(self) -> None:
         retry_s = 0.5
         while not self._stopping.is_set():
-            problem = self._attempt(MQTTv5)
-            if problem in (_NO_ANSWER, _WRONG_VERSION) and not self._stopping.is_set():
-                problem = self._attempt(MQTTv311)
+            problem = self._attempt_each_version()
             if self._stopping.is_set():
                 return
             if problem is None:
@@ -100,7 +102,19 @@ class Connection:
             self._stopping.wait(retry_s)
             retry_s = min(2 * retry_s, MAX_RETRY_S)
 
-    def _attempt(self, protocol: MQTTProtocolVersion) -> str | None:
+    def _attempt_each_version(self) -> str | None:
+        if self._try_mqtt5:
+            problem = self._attempt(
+                MQTTv5, ANSWER_TIMEOUT_S if self._had_mqtt5 else _PROBE_TIMEOUT_S
+            )
+            self._had_mqtt5 |= problem is None
+            is_frozen = problem == _SILENCE and self._had_mqtt5
+            may_be_old = problem in (_HUNG_UP, _SILENCE, _WRONG_VERSION) and not is_frozen
+            if not may_be_old or self._stopping.is_set():
+                return problem
+        return self._attempt(MQTTv311, ANSWER_TIMEOUT_S)
+
+    def _attempt(self, protocol: MQTTProtocolVersion, timeout_s: float) -> str | None:
         """Connect and stay connected. Return why that failed, or None if it worked for a while."""
         client = self.endpoint.client(self._session_id, protocol)
         client.on_connect, client.on_subscribe = self._answered, self._subscribed
@@ -108,7 +122,7 @@ class Connection:
         client.on_disconnect = lambda *_: self._ended.set()
         if self._will:
             client.will_set(self._will.topic, self._will.payload, qos=1, retain=True)
-        self._refusal = _NO_ANSWER
+        self._refusal = _HUNG_UP
         self._ended.clear()
         try:
             self.endpoint.connect(client, persistent=bool(self._session_id))
@@ -119,20 +133,20 @@ class Connection:
         except (OSError, UnicodeError) as error:
             return f"cannot connect ({error}); check mqtt.host and mqtt.port"
         self._client = client
-        self._serve(client)
+        self._serve(client, timeout_s)
         self._client = None
         self.ready.clear()
         if self._refusal is None:
             self._on_lost()
         return self._refusal
 
-    def _serve(self, client: Client) -> None:
+    def _serve(self, client: Client, timeout_s: float) -> None:
         started_s = time.monotonic()
         client.loop_start()
         # paho's thread can die of an exception without reporting a disconnection.
         while not self._ended.wait(1) and client._thread and not self._stopping.is_set():
-            if self._refusal == _NO_ANSWER and time.monotonic() - started_s > ANSWER_TIMEOUT_S:
-                self._refusal = f"it did not answer within {ANSWER_TIMEOUT_S} s"
+            if self._refusal == _HUNG_UP and time.monotonic() - started_s > timeout_s:
+                self._refusal = _SILENCE
                 break
         client.disconnect()
         with suppress(AttributeError):  # paho forgets its thread as that ends
@@ -171,7 +185,7 @@ class Connection:
 
     def _received(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
         try:
-            self._on_message(message.topic, message.payload, message.retain)
+            self._on_message(message.topic, bytes(message.payload), message.retain)
         except Exception:
             # Unacknowledged, the message would come back after every reconnect.
             log.exception("A message could not be handled.")

@@ -49,6 +49,7 @@ class Mqtt(Section, frozen=True, kw_only=True):
     username: str | None = None
     password_file: Path | None = None
     tls: bool | Tls = False
+    mqtt5: bool = True  # false goes straight to 3.1.1
 
 
 class Updates(Section, frozen=True, kw_only=True):

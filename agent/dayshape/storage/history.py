@@ -11,8 +11,9 @@ from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import date
+from functools import partial
 from pathlib import Path
-from typing import Final, Self
+from typing import Final, Self, TypeVar
 
 import msgspec
 from msgspec.structs import astuple
@@ -23,6 +24,7 @@ from dayshape.records.readings import HOUSE, SLOTS_PER_DAY, SlotDay, WeatherHour
 
 HISTORY_FILE: Final = "history.sqlite"
 FORMAT_VERSION: Final = 1
+ANNOUNCEMENTS_STATE: Final = "announcements"
 ALL_TIME: Final = 2**62
 _COLUMN_BYTES: Final = 4 * SLOTS_PER_DAY
 _DAY_BYTES: Final = _COLUMN_BYTES * len(SlotDay.__struct_fields__)
@@ -42,6 +44,7 @@ PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 
+Record = TypeVar("Record")
 WeatherRow = tuple[int, float | None, float | None, float | None, int]
 
 
@@ -56,10 +59,11 @@ def pack(slots: SlotDay) -> bytes:
 def inflate(packed: bytes) -> bytes:
     """Return a day's columns, in `SlotDay`'s order, as 288 float32 each."""
     try:
-        raw = zlib.decompressobj().decompress(packed, _DAY_BYTES + 1)
+        inflater = zlib.decompressobj()
+        raw = inflater.decompress(packed, _DAY_BYTES + 1)
     except (zlib.error, TypeError) as error:
         raise DamagedHistoryError("a day's readings fail their checksum") from error
-    if len(raw) != _DAY_BYTES:
+    if len(raw) != _DAY_BYTES or not inflater.eof:
         raise DamagedHistoryError("a day's readings have the wrong length")
     return raw
 
@@ -68,6 +72,13 @@ def unpack(packed: bytes) -> SlotDay:
     raw = inflate(packed)
     starts = range(0, _DAY_BYTES, _COLUMN_BYTES)
     return SlotDay(*(array("f", raw[start : start + _COLUMN_BYTES]) for start in starts))
+
+
+def _decode(content: bytes, kind: type[Record]) -> Record:
+    try:
+        return msgspec.json.decode(content, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
+        raise DamagedHistoryError(f"a stored record is unreadable: {error}") from error
 
 
 class History:
@@ -132,14 +143,27 @@ class History:
         rows = self._db.execute(
             "SELECT record FROM issued WHERE date >= ? ORDER BY date", (since.isoformat(),)
         )
-        return [msgspec.json.decode(record, type=IssuedForecast) for (record,) in rows]
+        return [_decode(record, IssuedForecast) for (record,) in rows]
 
     def state(self, name: str) -> bytes | None:
         row = self._db.execute("SELECT value FROM state WHERE name = ?", (name,)).fetchone()
         return row[0] if row else None
 
     def announcements(self) -> Announcements:
-        return msgspec.json.decode(self.state("announcements") or b"{}", type=Announcements)
+        return _decode(self.state(ANNOUNCEMENTS_STATE) or b"{}", Announcements)
+
+    def verify(self) -> None:
+        """Read everything, and raise sqlite3.DatabaseError if any of it is damaged."""
+        (verdict,) = self._db.execute("PRAGMA integrity_check(1)").fetchone()
+        if verdict != "ok":
+            raise DamagedHistoryError(" ".join(verdict.split()))
+        for (packed,) in self._db.execute("SELECT packed FROM slots"):
+            inflate(packed)
+        self.issued_forecasts()
+        self.announcements()
+
+    def copy_to(self, path: Path) -> None:
+        self._db.execute("VACUUM INTO ?", (str(path),))
 
 
 def read_history(state_dir: Path) -> History:
@@ -152,6 +176,13 @@ def read_history(state_dir: Path) -> History:
     return History(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True), path)
 
 
+@contextmanager
+def history_lock(state_dir: Path, *, wait: bool) -> Iterator[None]:
+    with (state_dir / "history.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+
+
 class HistoryWriter(History):
     """Creates the history if need be. Call the `put_` methods inside `transaction`.
 
@@ -162,8 +193,7 @@ class HistoryWriter(History):
     def __init__(self, state_dir: Path, *, wait: bool = True) -> None:
         # The history shows when a house is empty, so other users may not read it.
         state_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
-        self._lock_path = state_dir / "history.lock"
-        self._wait = wait
+        self._locked = partial(history_lock, state_dir, wait=wait)
         path = state_dir / HISTORY_FILE
         with self._locked():
             super().__init__(sqlite3.connect(path, isolation_level=None), path)
@@ -178,12 +208,6 @@ class HistoryWriter(History):
             except BaseException:
                 self._db.close()
                 raise
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        with self._lock_path.open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | (0 if self._wait else fcntl.LOCK_NB))
-            yield
 
     def close(self) -> None:
         # The last connection to close checkpoints. If the lock is taken, we are not the last.

@@ -1,0 +1,62 @@
+"""The analysis job: a request on standard input, day reports and forecasts on standard output."""
+
+import sqlite3
+import sys
+from datetime import datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from dayshape.analysis.days import report_days
+from dayshape.analysis.forecasts import outlook
+from dayshape.analysis.model import find_model
+from dayshape.analysis.table import stored_dates
+from dayshape.config.schema import Home
+from dayshape.errors import UserError
+from dayshape.records.jobs import (
+    EXIT_DAMAGED_HISTORY,
+    AnalysisRequest,
+    AnalysisResult,
+    ModelSummary,
+)
+from dayshape.storage.backup import is_damage
+from dayshape.storage.history import read_history
+
+
+def analyse(request: AnalysisRequest) -> AnalysisResult:
+    state_dir, zone = Path(request.state_dir), ZoneInfo(request.timezone)
+    home = Home(name=request.home_name, timezone=zone, country=request.country)
+    model, refusals = find_model(state_dir)
+    names = [pattern.name for pattern in model.patterns.patterns]
+    result = AnalysisResult(
+        model=ModelSummary(
+            id=model.id, created_at=model.created_at, pattern_names=names, refusals=refusals
+        )
+    )
+    with read_history(state_dir) as history:
+        stored = stored_dates(history, zone)
+        if stored and stored[0] <= request.last_day:
+            first = max(request.first_day, stored[0])
+            result.days = report_days(history, home, model, first, request.last_day)
+        try:
+            now = datetime.fromtimestamp(int(request.now_s), zone)
+            result.outlook = outlook(history, home, model, now)
+        except UserError as error:
+            result.no_outlook_reason = str(error)
+    return result
+
+
+def main() -> None:
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=AnalysisRequest)
+    try:
+        sys.stdout.buffer.write(msgspec.json.encode(analyse(request)))
+    except UserError as error:
+        sys.exit(str(error))
+    except sqlite3.Error as error:
+        print(f"the history cannot be read: {error}", file=sys.stderr)
+        sys.exit(EXIT_DAMAGED_HISTORY if is_damage(error) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""`dayshape run`"""
+
+import logging
+import os
+import signal
+
+import click
+
+from dayshape.cli.options import config_option
+from dayshape.config.schema import Config
+
+
+@click.command()
+@config_option
+def command(config: Config) -> None:
+    """Run the daemon. SIGTERM or Ctrl-C stops it with everything saved."""
+    from dayshape.daemon.clock import Clock
+    from dayshape.daemon.service import Daemon
+
+    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "  # the journal adds its own
+    logging.basicConfig(format=f"{stamp}%(levelname)s %(message)s", force=True)
+    logging.getLogger("dayshape").setLevel(logging.INFO)
+    daemon = Daemon(config, Clock())
+    for stop_signal in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop_signal, lambda *_: daemon.stop())
+    daemon.run()

@@ -1,0 +1,104 @@
+"""Put the health report together, and publish it each minute or soon after it changes."""
+
+import time
+from datetime import datetime
+from typing import Final
+
+from dayshape.broker.connection import Connection
+from dayshape.daemon.analyst import Analyst
+from dayshape.daemon.extension import Context, Extension
+from dayshape.daemon.extensions import Extensions
+from dayshape.daemon.inlet import Inlet
+from dayshape.records.health import Health, ModelHealth
+from dayshape.records.jobs import AnalysisResult
+from dayshape.records.readings import DAY_S
+
+_LOOK_EVERY_S: Final = 2
+_PUBLISH_EVERY_S: Final = 60
+_RESTORE_SHOWN_S: Final = 7 * DAY_S
+
+
+class HealthReporter:
+    def __init__(
+        self,
+        context: Context,
+        connection: Connection,
+        inlet: Inlet,
+        analyst: Analyst,
+        extensions: Extensions,
+    ) -> None:
+        self._context, self._connection = context, connection
+        self._inlet, self._analyst, self._extensions = inlet, analyst, extensions
+        self._result: AnalysisResult | None = None
+        self._looked_s = self._published_s = float("-inf")
+        self._gist: object = None
+
+    def note_result(self, result: AnalysisResult) -> None:
+        self._result = result
+        self._looked_s = self._published_s = float("-inf")
+
+    def publish_if_due(self) -> None:
+        real_s = time.monotonic()
+        if real_s - self._looked_s < _LOOK_EVERY_S:
+            return
+        self._looked_s = real_s
+        health = self._report(self._context.clock.now_s())
+        gist = _gist(health)
+        if gist != self._gist or real_s - self._published_s >= _PUBLISH_EVERY_S:
+            self._gist, self._published_s = gist, real_s
+            self._context.outbox.publish(self._context.topics.message("health", health))
+            self._extensions.each(Extension.on_health, health)
+
+    def _report(self, now_s: float) -> Health:
+        zone, recorder = self._context.config.home.timezone, self._context.recorder
+        sources, unknown_messages = self._inlet.health()
+        health = Health(
+            time=datetime.fromtimestamp(int(now_s), zone),
+            sources=sources,
+            unknown_messages=unknown_messages,
+            problems=self._problems(),
+        )
+        health.problems += [
+            f"The {source.kind.replace('_', ' ')} source {source.topic} is {source.state}."
+            for source in sources
+            if source.state in ("stale", "offline")
+        ]
+        if recorder.restored and abs(now_s - recorder.restored[0]) < _RESTORE_SHOWN_S:
+            health.notes.append(recorder.restored[1])
+        if self._analyst.analysed_s:
+            health.analysed_at = datetime.fromtimestamp(int(self._analyst.analysed_s), zone)
+        if result := self._result:
+            model = result.model
+            age_days = round(max(now_s - model.created_at.timestamp(), 0) / DAY_S, 2)
+            health.model = ModelHealth(id=model.id, created_at=model.created_at, age_days=age_days)
+            health.problems += [f"A model was refused: {refusal}." for refusal in model.refusals]
+            if result.outlook:
+                health.forecast_error = result.outlook.accuracy
+            else:
+                health.notes.append(f"No forecast yet: {result.no_outlook_reason}")
+        self._extensions.each(Extension.describe, health)
+        health.state = "degraded" if health.problems else "ok"
+        return health
+
+    def _problems(self) -> list[str]:
+        recorder, connection = self._context.recorder, self._connection
+        problems = [
+            self._inlet.is_holding and "The clock is not set yet; readings are held until it is.",
+            connection.problem and f"Broker {connection.endpoint}: {connection.problem}.",
+            *(f"The broker does not let us read {topic}." for topic in connection.refused_topics),
+            recorder.problem,
+            recorder.backup_problem,
+            self._analyst.problem,
+            *self._extensions.problems(),
+        ]
+        return [problem for problem in problems if problem]
+
+
+def _gist(health: Health) -> object:
+    """Return what counts as news: all but the clock, ages and counts of good readings."""
+    ticking = ("time", "sources", "model")
+    return (
+        [getattr(health, name) for name in health.__struct_fields__ if name not in ticking],
+        [(source.state, source.rejected, source.warnings) for source in health.sources],
+        health.model and health.model.id,
+    )

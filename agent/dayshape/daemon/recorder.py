@@ -1,0 +1,187 @@
+"""Write to the history, keeping in memory whatever cannot be written yet."""
+
+import logging
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Final
+
+import msgspec
+
+from dayshape.config.schema import Config
+from dayshape.errors import UserError
+from dayshape.metering.house import house_load
+from dayshape.records.forecasts import IssuedForecast
+from dayshape.records.readings import DAY_S, HOUSE, SLOT_S, Batch, SlotDay, WeatherHour
+from dayshape.storage import backup
+from dayshape.storage.history import History, HistoryWriter, read_history, unpack
+
+log = logging.getLogger(__name__)
+
+LEDGER_STATE: Final = "ledger"
+_STORAGE_ERRORS: Final = (OSError, sqlite3.Error, UnicodeDecodeError)
+
+
+class Unsaved(msgspec.Struct):
+    """Merged by day and hour, so a long outage of the disk costs a few kilobytes a day."""
+
+    changes: dict[tuple[int, str], SlotDay] = {}
+    weather: dict[int, WeatherHour] = {}
+    weather_forecast: dict[int, WeatherHour] = {}
+    issued: dict[tuple[object, str], IssuedForecast] = {}
+    state: dict[str, bytes] = {}
+
+    def slot_starts_s(self) -> list[int]:
+        """Return the start of every slot that changes, oldest first."""
+        return sorted(
+            {
+                day * DAY_S + slot * SLOT_S
+                for (day, _), change in self.changes.items()
+                for slot, values in enumerate(zip(*msgspec.structs.astuple(change), strict=True))
+                if any(values[:4])
+            }
+        )
+
+
+class Recorder:
+    """No method raises over a full, locked or damaged history: `problem` says what is wrong."""
+
+    def __init__(self, config: Config, now_s: float) -> None:
+        self._config = config
+        self._writer: HistoryWriter | None = None
+        self._unsaved = Unsaved()
+        self._outside_changes: int | None = None
+        self._damage: str | None = None
+        self.problem: str | None = None
+        self.backup_problem: str | None = None
+        self.restored: tuple[float, str] | None = None  # when, and what was done
+        self.verify(now_s)
+
+    def verify(self, now_s: float) -> None:
+        """Read the whole history, and restore the backup if it is damaged."""
+        with self._guard():
+            if backup.has_vanished(self._config.state_dir):
+                self._damage = "the file is missing or empty"
+            else:
+                self._open(now_s).verify()
+        with self._guard():
+            self._open(now_s)
+
+    @contextmanager
+    def reading(self) -> Iterator[History]:
+        """Yield the history, or raise one of OSError, sqlite3.Error and UserError."""
+        if self._writer:
+            yield self._writer
+        else:
+            with read_history(self._config.state_dir) as history:
+                yield history
+
+    def state(self, name: str) -> bytes | None:
+        if name in self._unsaved.state:
+            return self._unsaved.state[name]
+        with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
+            return history.state(name)
+        return None
+
+    def house_day(self, day: int) -> SlotDay:
+        with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
+            for _, packed in history.packed_house_days(day, day):
+                return unpack(packed)
+        return SlotDay()
+
+    def weather_hour(self, start_s: int) -> WeatherHour:
+        with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
+            for row in history.weather(start_s, start_s):
+                return WeatherHour(*row)
+        return WeatherHour(start_s)
+
+    def add(self, batch: Batch) -> None:
+        for key, change in batch.changes.items():
+            if (earlier := self._unsaved.changes.setdefault(key, change)) is not change:
+                earlier.add(change)
+        self._unsaved.weather.update((hour.start_s, hour) for hour in batch.weather)
+        self._unsaved.weather_forecast.update((h.start_s, h) for h in batch.weather_forecast)
+        self.put_state(LEDGER_STATE, batch.ledger_state)
+
+    def put_state(self, name: str, value: bytes) -> None:
+        self._unsaved.state[name] = value
+
+    def put_issued(self, forecasts: Iterable[IssuedForecast]) -> None:
+        for forecast in forecasts:
+            self._unsaved.issued.setdefault((forecast.date, forecast.issued), forecast)
+
+    def save(self, now_s: float) -> Unsaved | None:
+        """Store all that is waiting in one transaction and return it, or None if that failed."""
+        with self._guard():
+            writer = self._open(now_s)
+            with writer.transaction():
+                self._write(writer)
+            saved, self._unsaved = self._unsaved, Unsaved()
+            if self.problem:
+                log.info("The history is being written again; nothing was lost.")
+            self.problem = None
+            return saved
+        return None
+
+    def changed_outside(self) -> bool:
+        """Say whether another process, such as an import, has written since the last call."""
+        before = self._outside_changes
+        with self._guard():
+            self._outside_changes = self._writer.outside_changes() if self._writer else before
+        return before is not None and before != self._outside_changes
+
+    def keep_backup(self, now_s: float) -> None:
+        try:
+            if self._writer and backup.backup_is_due(self._config.state_dir, now_s):
+                backup.back_up(self._writer, now_s)
+            self.backup_problem = None
+        except _STORAGE_ERRORS as error:
+            self.backup_problem = f"The history could not be backed up: {error}."
+            if backup.is_damage(error):
+                self.verify(now_s)
+
+    def close(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer:
+            writer.close()
+
+    def _write(self, writer: HistoryWriter) -> None:
+        unsaved = self._unsaved
+        for day in {day for day, _ in unsaved.changes}:
+            channels = writer.channels(day)
+            for (changed_day, channel), change in unsaved.changes.items():
+                if changed_day == day:
+                    channels.setdefault(channel, SlotDay()).add(change)
+                    writer.put_slots(day, channel, channels[channel])
+            writer.put_slots(day, HOUSE, house_load(channels, self._config.meter))
+        writer.put_weather(unsaved.weather.values())
+        writer.put_weather_forecast(unsaved.weather_forecast.values())
+        writer.put_issued_forecasts(unsaved.issued.values())
+        for name, value in unsaved.state.items():
+            writer.put_state(name, value)
+
+    def _open(self, now_s: float) -> HistoryWriter:
+        if self._damage:
+            outcome = backup.restore(self._config.state_dir, now_s)
+            self.restored = now_s, f"The history was damaged ({self._damage}): {outcome}."
+            log.error(self.restored[1])
+            self._damage = self.problem = None
+        if self._writer is None:
+            self._writer = HistoryWriter(self._config.state_dir, wait=False)
+        return self._writer
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except BlockingIOError:
+            log.debug("Another process is writing the history.")
+        except _STORAGE_ERRORS as error:
+            # A connection opened on a read-only disk stays read-only, so begin afresh.
+            self.close()
+            problem = f"The history cannot be written ({error}). Readings are kept in memory."
+            if backup.is_damage(error):
+                self._damage = str(error)
+            elif problem != self.problem:
+                log.error(problem)
+            self.problem = problem

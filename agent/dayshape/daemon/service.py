@@ -1,0 +1,196 @@
+"""The daemon's loop. APScheduler supplies ticks, and each tick asks what is overdue."""
+
+import fcntl
+import logging
+import os
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Final
+
+from apscheduler.executors.debug import DebugExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from dayshape.broker.connection import Connection
+from dayshape.config.schema import Config
+from dayshape.daemon.analyst import JOB_TIMEOUT_S, Analyst
+from dayshape.daemon.clock import Clock
+from dayshape.daemon.extension import Context, Extension
+from dayshape.daemon.extensions import Extensions, configured
+from dayshape.daemon.health import HealthReporter
+from dayshape.daemon.inlet import Inlet
+from dayshape.daemon.outbox import Outbox
+from dayshape.daemon.recorder import LEDGER_STATE, Recorder
+from dayshape.daemon.saving import Saver
+from dayshape.daemon.systemd import Notifier
+from dayshape.errors import UserError
+from dayshape.metering.intake import Intake
+from dayshape.publishing.topics import Topics
+from dayshape.records.jobs import AnalysisResult
+from dayshape.records.messages import Message
+
+log = logging.getLogger(__name__)
+
+_FAULT_LOG_EVERY_S: Final = 600
+
+
+@contextmanager
+def sole_daemon(state_dir: Path) -> Iterator[None]:
+    """Lock the folder itself, which works on a read-only disk too."""
+    state_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
+    folder = os.open(state_dir, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                f"Another dayshape daemon is already using {state_dir}. Stop it first, or give "
+                "this one its own state_dir."
+            ) from None
+        yield
+    finally:
+        os.close(folder)
+
+
+class Daemon:
+    def __init__(self, config: Config, clock: Clock, job_timeout_s: float = JOB_TIMEOUT_S) -> None:
+        self._config, self._clock, self._job_timeout_s = config, clock, job_timeout_s
+        # A SimpleQueue, unlike an Event, may be used from a signal handler.
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        self._is_stopping = self._has_reconnected = False
+        self._topics, self._outbox, self._notifier = Topics(config.home.name), Outbox(), Notifier()
+        self._forecast_topics = {source.topic for source in config.weather_forecast}
+        self._fault_logged_s = float("-inf")
+
+    def stop(self) -> None:
+        """Make `run` save everything and return. Safe from any thread or a signal handler."""
+        self._is_stopping = True
+        self._wake()
+
+    def run(self) -> None:
+        with sole_daemon(self._config.state_dir):
+            self._assemble()
+            scheduler = BackgroundScheduler(timezone=UTC, executors={"default": DebugExecutor()})
+            tick_s = self._clock.tick_s
+            scheduler.add_job(self._wake, "interval", seconds=tick_s, misfire_grace_time=None)
+            scheduler.start()
+            self._connection.start()
+            self._notifier.send("READY=1")
+            try:
+                while not self._is_stopping:
+                    self._guarded_tick()
+                    # APScheduler sleeps through a step back of the clock; we must not.
+                    with suppress(Empty):
+                        self._wakeups.get(timeout=2 * tick_s)
+            finally:
+                scheduler.shutdown(wait=False)
+                self._shut_down()
+
+    def _assemble(self) -> None:
+        config, clock = self._config, self._clock
+        if config.mqtt is None or not config.meter:
+            missing = "meter" if config.mqtt else "mqtt"
+            raise UserError(f"{missing}: `run` needs this section. `dayshape init` can write it.")
+        recorder = self._recorder = Recorder(config, clock.now_s())
+        intake = Intake(config, recorder.state(LEDGER_STATE))
+        inlet = self._inlet = Inlet(intake, clock, Saver.last_saved_s(recorder))
+        self._analyst = Analyst(config, recorder, self._job_timeout_s)
+        self._saver = Saver(inlet, recorder, self._analyst)
+        context = Context(config, clock, self._topics, self._outbox, recorder, self._saver.hurry)
+        self._extensions = Extensions(configured(context))
+        # Other topics get another session, or the broker would keep the old subscriptions.
+        subscriptions = [*intake.subscriptions, *self._extensions.by_topic]
+        session = zlib.crc32("\n".join(sorted(subscriptions)).encode())
+        self._connection = self._outbox.connection = Connection(
+            config.mqtt,
+            subscriptions,
+            self._received,
+            session_id=f"dayshape-{config.home.name}-{session:08x}",
+            will=self._topics.offline,
+            commands=self._extensions.by_topic,
+            on_connected=lambda: inlet.set_connected(True),
+            on_ready=self._ready,
+            on_lost=lambda: inlet.set_connected(False),
+        )
+        self._health = HealthReporter(
+            context, self._connection, inlet, self._analyst, self._extensions
+        )
+
+    def _wake(self) -> None:
+        if self._wakeups.empty():
+            self._wakeups.put(None)
+
+    def _ready(self) -> None:
+        self._has_reconnected = True
+        self._wake()
+
+    def _received(self, topic: str, payload: bytes, retained: bool) -> None:
+        if topic in self._extensions.by_topic:
+            self._extensions.receive(topic, payload, retained)
+            return
+        self._inlet.handle(topic, payload, retained)
+        if topic in self._forecast_topics:
+            self._saver.save_soon()
+
+    def _guarded_tick(self) -> None:
+        """The watchdog hears from us only while both the loop and the connection's thread work."""
+        try:
+            self._tick()
+        except Exception:
+            if time.monotonic() - self._fault_logged_s > _FAULT_LOG_EVERY_S:
+                self._fault_logged_s = time.monotonic()
+                log.exception("Readings cannot be handled.")
+        else:
+            if self._connection.is_alive():
+                self._notifier.ping_watchdog()
+
+    def _tick(self) -> None:
+        if self._has_reconnected:
+            self._has_reconnected = False
+            self._greet()
+        for topic, payload in self._inlet.tick():
+            self._outbox.publish(Message(topic, payload, retain=False))
+        if not self._inlet.is_holding:
+            now_s = self._clock.now_s()
+            self._extensions.deliver()
+            if saved := self._saver.save_if_due(now_s):
+                self._extensions.each(Extension.on_saved, saved)
+            if result := self._analyst.collect(now_s):
+                self._publish(result)
+            if self._saver.is_settled:
+                self._analyst.start_if_due(self._saver.saved_until_s, now_s)
+            self._extensions.each(Extension.tick, now_s)
+        self._health.publish_if_due()
+
+    def _greet(self) -> None:
+        self._connection.publish(self._topics.online)
+        self._outbox.republish()
+        self._extensions.each(Extension.on_connected)
+        if self._analyst.analysed_s:
+            self._analyst.request()  # days that ended while the broker was away are still owed
+
+    def _publish(self, result: AnalysisResult) -> None:
+        for message in self._topics.results(result):
+            self._outbox.publish_if_changed(message)
+        if self._connection.ready.is_set():
+            self._analyst.mark_published()
+        if result.outlook:
+            self._recorder.put_issued(result.outlook.to_store)
+        self._health.note_result(result)
+        self._extensions.each(Extension.on_results, result)
+
+    def _shut_down(self) -> None:
+        self._notifier.send("STOPPING=1")
+        self._analyst.stop()
+        self._extensions.deliver()
+        self._extensions.each(Extension.stop)
+        self._connection.stop(self._topics.offline)
+        try:
+            self._saver.save_last(self._clock.now_s())
+        finally:
+            self._recorder.close()
+        log.info("Stopped with everything saved.")

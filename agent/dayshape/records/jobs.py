@@ -1,0 +1,36 @@
+"""What the daemon asks of the analysis job, and what comes back."""
+
+import datetime
+from typing import Final
+
+import msgspec
+
+from dayshape.records.days import DayReport
+from dayshape.records.forecasts import Outlook
+
+EXIT_DAMAGED_HISTORY: Final = 3
+
+
+class AnalysisRequest(msgspec.Struct, kw_only=True):
+    state_dir: str
+    home_name: str
+    timezone: str
+    country: str | None
+    now_s: float
+    # The finished days to report on, both included.
+    first_day: datetime.date
+    last_day: datetime.date
+
+
+class ModelSummary(msgspec.Struct, kw_only=True):
+    id: str
+    created_at: datetime.datetime
+    pattern_names: list[str]
+    refusals: list[str]  # why any newer installed file is not serving
+
+
+class AnalysisResult(msgspec.Struct, kw_only=True):
+    model: ModelSummary
+    days: list[DayReport] = []
+    outlook: Outlook | None = None
+    no_outlook_reason: str | None = None

@@ -1,0 +1,87 @@
+"""Keep a verified copy of the history, and fall back on it when the history is damaged."""
+
+import math
+import os
+import shutil
+import sqlite3
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Final
+
+from dayshape.records.readings import DAY_S
+from dayshape.storage.files import move_into_place
+from dayshape.storage.history import HISTORY_FILE, History, history_lock
+
+BACKUP_FILE: Final = "history.backup.sqlite"
+# A long history is copied less often than daily, to spare the SD card.
+BACKUP_BYTES_PER_DAY: Final = 5_000_000
+KEPT_DAMAGED_FILES: Final = 3
+
+
+def is_damage(error: Exception) -> bool:
+    """Tell a damaged file from a full, read-only or busy disk, which will pass."""
+    if isinstance(error, sqlite3.OperationalError):
+        # Our statements are fixed, so a plain SQL error means that the schema has changed.
+        return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) == sqlite3.SQLITE_ERROR
+    return isinstance(error, sqlite3.DatabaseError | UnicodeDecodeError)
+
+
+def has_vanished(state_dir: Path) -> bool:
+    """Say whether only the backup is left. SQLite would take an empty file for a new one."""
+    history = state_dir / HISTORY_FILE
+    return (state_dir / BACKUP_FILE).exists() and not (history.exists() and history.stat().st_size)
+
+
+def backup_is_due(state_dir: Path, now_s: float) -> bool:
+    backup = state_dir / BACKUP_FILE
+    if not backup.exists():
+        return True
+    size_bytes, copy = (state_dir / HISTORY_FILE).stat().st_size, backup.stat()
+    interval_s = DAY_S * math.ceil(size_bytes / BACKUP_BYTES_PER_DAY)
+    grown_by_import = size_bytes > 1.5 * copy.st_size + 200_000
+    return grown_by_import or abs(now_s - copy.st_mtime) >= interval_s
+
+
+def back_up(history: History, now_s: float) -> None:
+    """Replace the backup, unless the history turns out to be damaged."""
+    history.verify()
+    partial = history.path.with_suffix(".partial")
+    partial.unlink(missing_ok=True)
+    try:
+        history.copy_to(partial)
+        os.utime(partial, (now_s, now_s))
+        move_into_place(partial, history.path.with_name(BACKUP_FILE))
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def restore(state_dir: Path, now_s: float) -> str:
+    """Set the damaged history aside and put the backup in its place. Return what was done."""
+    history, backup = state_dir / HISTORY_FILE, state_dir / BACKUP_FILE
+    aside = state_dir / "damaged" / f"{datetime.fromtimestamp(now_s, UTC):%Y%m%dT%H%M%SZ}"
+    with history_lock(state_dir, wait=False):
+        aside.mkdir(parents=True, exist_ok=True)
+        for old in sorted(aside.parent.iterdir())[:-KEPT_DAMAGED_FILES]:
+            if old != aside:
+                shutil.rmtree(old)
+        # The log goes first: left behind, it would be replayed into the backup.
+        for path in sorted(state_dir.glob(f"{HISTORY_FILE}*"), reverse=True):
+            path.replace(aside / path.name)
+        if backup.exists() and not _is_sound(backup):
+            backup.replace(aside / backup.name)
+        if not backup.exists():
+            return f"it is kept in {aside}, and with no sound backup a new one was begun"
+        move_into_place(Path(shutil.copy(backup, history.with_suffix(".partial"))), history)
+    made = datetime.fromtimestamp(backup.stat().st_mtime, UTC)
+    return f"it is kept in {aside}, and the backup of {made:%Y-%m-%d %H:%M} UTC was restored"
+
+
+def _is_sound(path: Path) -> bool:
+    try:
+        with History(sqlite3.connect(path), path) as history:
+            history.verify()
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        if not is_damage(error):
+            raise
+        return False
+    return True

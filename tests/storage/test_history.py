@@ -1,0 +1,84 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from dayshape.errors import UserError
+from dayshape.records.readings import DAY_S, HOUSE, SlotDay, WeatherHour
+from dayshape.storage import backup
+from dayshape.storage.history import HISTORY_FILE, HistoryWriter, read_history
+
+
+def flat_day(wh):
+    slots = SlotDay()
+    for slot in range(288):
+        slots.measured_wh[slot], slots.covered_s[slot] = wh + slot, 300
+    return slots
+
+
+def filled(state_dir, days=40):
+    with HistoryWriter(state_dir) as writer, writer.transaction():
+        for day in range(days):
+            writer.put_slots(day, HOUSE, flat_day(day))
+    return state_dir / HISTORY_FILE
+
+
+def test_a_failed_transaction_stores_nothing(tmp_path):
+    with HistoryWriter(tmp_path) as writer:
+        with pytest.raises(ZeroDivisionError), writer.transaction():
+            writer.put_slots(1, HOUSE, flat_day(1))
+            raise ZeroDivisionError
+        assert writer.span() is None
+
+
+def test_a_second_writer_is_turned_away_while_a_reader_is_not(tmp_path):
+    filled(tmp_path)
+    with HistoryWriter(tmp_path) as writer, writer.transaction():
+        with pytest.raises(BlockingIOError):
+            HistoryWriter(tmp_path, wait=False)
+        with read_history(tmp_path) as history:
+            assert history.span() == (0, 39)
+
+
+def test_coarser_weather_only_fills_what_is_missing(tmp_path):
+    with HistoryWriter(tmp_path) as writer, writer.transaction():
+        writer.put_weather([WeatherHour(0, temperature_c=5)])
+        writer.put_weather([WeatherHour(0, temperature_c=9, humidity_pct=80, step_s=DAY_S)])
+        assert writer.weather() == [(0, 5, 80, None, 3600)]
+
+
+@pytest.mark.parametrize("open_history", [read_history, HistoryWriter])
+def test_a_newer_format_is_refused_untouched(tmp_path, open_history):
+    path = filled(tmp_path)
+    with closing(sqlite3.connect(path)) as future:
+        future.execute("PRAGMA user_version = 99")
+    before = path.read_bytes()
+
+    with pytest.raises(UserError, match="upgrade dayshape"):
+        open_history(tmp_path)
+
+    assert path.read_bytes() == before
+
+
+def test_a_damaged_history_never_replaces_a_good_backup(tmp_path):
+    filled(tmp_path)
+    with HistoryWriter(tmp_path) as writer:
+        backup.back_up(writer, now_s=0)
+        good = (tmp_path / backup.BACKUP_FILE).read_bytes()
+        with closing(sqlite3.connect(writer.path)) as vandal, vandal:
+            vandal.execute("UPDATE slots SET packed = substr(packed, 1, length(packed) - 2)")
+
+        with pytest.raises(sqlite3.DatabaseError):
+            backup.back_up(writer, now_s=DAY_S)
+
+    assert (tmp_path / backup.BACKUP_FILE).read_bytes() == good
+
+
+def test_a_backup_is_due_daily_and_after_a_large_import(tmp_path):
+    filled(tmp_path)
+    with HistoryWriter(tmp_path) as writer:
+        backup.back_up(writer, now_s=DAY_S)
+    assert not backup.backup_is_due(tmp_path, 1.9 * DAY_S)
+    assert backup.backup_is_due(tmp_path, 2 * DAY_S)
+    filled(tmp_path, days=700)
+    assert backup.backup_is_due(tmp_path, 1.1 * DAY_S)
