@@ -16,6 +16,7 @@ weather:
   # Every sensor in range shares this topic, the neighbours' and the freezer's too.
   - pattern: '(?P<host>.+)/events|.+'
     detect: 'rtl_433/.*events'
+    told_apart_by: [model, channel, id]
     requires: [match]
     source:
       topic: "{topic}"

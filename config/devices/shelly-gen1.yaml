@@ -29,5 +29,5 @@ meter:
     source: *totals
   - pattern: '(?P<base>.+?)(/online|/emeter)?'
     defaults: {clamp: "+"}
-    detect: '(?P<topic>.+)/emeter/2/power'
+    detect: '(?P<topic>.*shellyem3-[^/]+|.+(?=/emeter/2))/emeter/\d/power'
     source: {<<: *totals, topic: "{base}"}

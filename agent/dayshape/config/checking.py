@@ -66,7 +66,7 @@ class Checker:
                 if content.startswith(_CURLY_QUOTES):
                     return self.note(node.line, key, "has curly quotes. Type straight ones.")
                 with suppress(ValueError, KeyError, OSError, RuntimeError):
-                    return self._scalar(content.strip(), bare)
+                    return self._scalar(content.strip("\xa0"), bare)
         return self.note(node.line, key, f"expected {_wanted(kind, content)}.")
 
     def _scalar(self, text: str, kind: types.Type) -> object:

@@ -38,6 +38,8 @@ class Form(Section, Generic[S], frozen=True, kw_only=True):
     defaults: dict[str, str] = field(default_factory=dict)
     # Matches the topics on which `init` should try this form.
     detect: str | None = None
+    # The fields by which `init` tells apart the devices that share a topic.
+    told_apart_by: list[str] = field(default_factory=list)
     # The keys that the user must give, because the payload does not tell.
     requires: list[str] = field(default_factory=list)
 

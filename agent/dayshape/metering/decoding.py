@@ -14,6 +14,7 @@ from dayshape.metering.topics import wildcard_levels
 # (the source's key, such as power; the part of its sum; the value, or None for "unavailable")
 Decoded = tuple[str, str, float | None]
 
+_LARGEST: Final = 1e15
 _NO_VALUE_WORDS: Final = frozenset(("unavailable", "unknown", "none"))
 
 
@@ -109,6 +110,8 @@ class Decoder:
         factors = pick.conversion or self._stated_conversion(pick, document)
         if factors is None:
             return None
+        if not -_LARGEST < value < _LARGEST:
+            raise BadMessageError(f"{value:.3g} is too large to be a reading")
         if pick.is_negative and pick.is_negative(document) is True:
             value = -abs(value)
         return value * factors[0] + factors[1]

@@ -160,8 +160,8 @@ def _charges_from_nowhere(house: SlotDay, battery: list[Slot]) -> bool:
 def _repay_negatives(house: SlotDay) -> None:
     """Lift negative slots to zero at the cost of their neighbours.
 
-    Meters that report at different moments put the same energy in different slots. The surplus
-    lies within a step of the deficit, so the day's total stays right.
+    Meters that report at different moments put the same energy in different slots, so a deficit
+    has its surplus elsewhere, and the day's total is right as it stands.
     """
     measured, bridged = house.measured_wh, house.bridged_wh
     for slot in range(SLOTS_PER_DAY):
@@ -169,9 +169,7 @@ def _repay_negatives(house: SlotDay) -> None:
         if owed_wh <= 0:
             continue
         measured[slot] = bridged[slot] = 0
-        reach = SLOTS_PER_DAY if house.bridged_s[slot] else 2 + int(house.step_s[slot] // SLOT_S)
-        near = range(max(slot - reach, 0), min(slot + reach + 1, SLOTS_PER_DAY))
-        for other in sorted(near, key=lambda n: (abs(n - slot), -measured[n] - bridged[n])):
+        for other in sorted(range(SLOTS_PER_DAY), key=lambda n: abs(n - slot)):
             has_wh = measured[other] + bridged[other]
             if has_wh > 0:
                 kept = max(1 - owed_wh / has_wh, 0)

@@ -32,6 +32,8 @@ _ALWAYS_HELD_S: Final = 90.0
 _FIRST_HELD_S: Final = 960.0
 _UNCHANGED_HELD_S: Final = 6 * HOUR_S
 _UNCHANGED_STEP_S: Final = 60.0
+_ENOUGH_TO_COMPARE_WH: Final = 200.0
+_UNIT_MISTAKE_RATIO: Final = 300
 
 
 class Flow(Struct, array_like=True):
@@ -41,6 +43,21 @@ class Flow(Struct, array_like=True):
     counter: Counter = field(default_factory=Counter)
     shape: Shape = field(default_factory=Shape)
     pace: Pace = field(default_factory=Pace)
+    # The same recent energy as the counter and as power tell it.
+    counted_wh: float = 0.0
+    powered_wh: float = 0.0
+
+    def compare(self, counted_wh: float, powered_wh: float) -> None:
+        self.counted_wh += counted_wh
+        self.powered_wh += powered_wh
+        if self.counted_wh + self.powered_wh > _ENOUGH_TO_COMPARE_WH:
+            low, high = sorted((self.counted_wh, self.powered_wh))
+            if 0 < low * _UNIT_MISTAKE_RATIO < high:
+                self.counter.note = (
+                    f"the counter rose by {self.counted_wh:.4g} Wh while power made "
+                    f"{self.powered_wh:.4g} Wh; check both units"
+                )
+            self.counted_wh = self.powered_wh = 0.0
 
 
 class LedgerState(Struct, array_like=True):
@@ -273,6 +290,8 @@ class Ledger:
         missing_wh = wh - sum([piece[2] for piece in pieces])
         holes = between(pieces, flat_since_s, end_s)
         if pieces and (missing_wh < 0 or sum([b - a for a, b in holes]) < 1):
+            if flow.sign > 0:
+                flow.compare(wh, wh - missing_wh)
             self._rescale(flow.sign, pieces, wh, missing_wh)
             return
         if flat_since_s < start_s:

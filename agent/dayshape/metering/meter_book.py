@@ -73,6 +73,8 @@ class MeterBook:
         if not readings:
             return
         state, step_s = self.state, self._grid_s(readings)
+        if step_s:
+            state.ledger.pace.note(step_s)  # the rest of the burst may come after this drain
         behind = bisect_left(readings, state.newest_s, key=_time_of)
         if behind:
             self._fill_in(readings[: behind + 1], step_s)
@@ -90,6 +92,8 @@ class MeterBook:
         intervals_s = [b - a for a, b in pairwise(times_s) if b > a]
         if len(intervals_s) < _ENOUGH_FOR_A_GRID:
             intervals_s += self.state.ledger.pace.recent_s
+            if times_s and self.state.oldest:
+                intervals_s.append(abs(times_s[0] - self.state.oldest[0]))
         return grid_s(intervals_s)
 
     def _fill_in(self, readings: list[Reading], step_s: int) -> None:

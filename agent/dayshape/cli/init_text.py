@@ -1,0 +1,72 @@
+"""The text of a new config file."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+from msgspec import Struct
+
+_HEADINGS: Final = {
+    "meter": "Roles: grid, solar, battery, load (the house itself), exclude (such as a car).",
+    "weather": "Optional: outdoor weather.",
+    "weather_forecast": "Optional: a weather forecast that something republishes on the broker.",
+}
+_EXAMPLES: Final = {
+    "meter": "{device: tasmota, topic: tele/mains/SENSOR}",
+    "weather": "{device: zigbee2mqtt, topic: zigbee2mqtt/garden}",
+    "weather_forecast": "{device: open-meteo, topic: home/forecast}",
+}
+
+
+class Entry(Struct):
+    """One source. Those not in use are written as comments, to be switched on by hand."""
+
+    kind: str
+    keys: dict[str, object]
+    remark: str
+    in_use: bool
+
+
+def settings_text(home: Mapping[str, object], state_dir: str, mqtt: Mapping[str, object]) -> str:
+    lines = [
+        "# dayshape's config. `dayshape check` validates it and shows what is being read.",
+        "",
+        "# Days begin at midnight in this time zone. A country, such as DE, adds its holidays.",
+        f"home: {_flow(home)}",
+        "",
+        "# History and models are kept here. A relative path starts from this file's folder.",
+        f"state_dir: {_flow(state_dir)}",
+        "",
+        f"mqtt: {_flow(mqtt)}" if mqtt else "# mqtt: {host: 127.0.0.1, port: 1883}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def sources_text(entries: Sequence[Entry]) -> str:
+    lines = []
+    for kind, heading in _HEADINGS.items():
+        listed = [entry for entry in entries if entry.kind == kind]
+        lines += ["", f"# {heading}", f"{kind}:"]
+        for entry in listed:
+            lines += [
+                f"  # {entry.remark}",
+                f"  {'' if entry.in_use else '# '}- {_flow(entry.keys)}",
+            ]
+        if not listed:
+            lines.append(f"  # - {_EXAMPLES[kind]}")
+    return "\n".join(lines) + "\n"
+
+
+def _flow(value: object) -> str:
+    """Write a value as one line of YAML. Anyone on the broker can choose a topic's text."""
+    if isinstance(value, Mapping):
+        pairs = (f"{key}: {_flow(one)}" for key, one in value.items() if one not in (None, False))
+        return "{" + ", ".join(pairs) + "}"
+    is_plain = isinstance(value, str) and value.isascii() and value[:1].isalnum()
+    if (
+        is_plain
+        and str(value).lower() != "null"
+        and all(c.isalnum() or c in "/._-" for c in str(value))
+    ):
+        return str(value)
+    return json.dumps(value, ensure_ascii=False)

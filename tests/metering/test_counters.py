@@ -1,0 +1,174 @@
+"""Counters, and the ways in which real ones go wrong."""
+
+import pytest
+from pytest import approx
+
+from dayshape.metering.ledger import Ledger
+from tests.support.metering import BOTH, COUNTER, T0, Gateway, column, energy_wh
+
+HOUR = 3600
+
+
+@pytest.mark.parametrize(
+    ("readings_kwh", "wh"),
+    [
+        pytest.param([377.21, "unavailable", 0, 377.29], 80, id="zero after a reboot"),
+        pytest.param([61.5, *[0] * 110, 61.8], 300, id="zero all night"),
+        pytest.param([0, 0, 0, 377.2, 377.3, 377.4], 200, id="zero from the start"),
+        pytest.param([*[0] * 150, 90.2, 90.3, 90.4], 200, id="a first night of zeros"),
+        pytest.param([512.3, 4.4, 512.5], 200, id="today's figure for a moment"),
+        pytest.param([512.3, 4.4, 4.5, 4.6, 4.7, 512.8, 512.9], 600, id="an assumed swap undone"),
+        pytest.param([512.3, 4.0, 4.5, 5.0, 512.6], 300, id="undone, having risen too fast"),
+        pytest.param([48.0, 0.0, 0.03, 0.11], 110, id="reset"),
+        pytest.param([7000.0, 95.0, 95.2, 95.3], 300, id="swap to a lower total"),
+        pytest.param([95.0, 7000.0, 7000.2, 7000.3], 300, id="swap to a higher total"),
+        pytest.param([95.0, 95.1, 9999999, 95.3], 300, id="spike"),
+        pytest.param([95.0, 95.1, 98.0, 95.3, 95.4, 95.5], 500, id="spike of a plausible size"),
+        pytest.param([95.0, 95.1, 93.0, 93.1, 93.2, 93.3], 400, id="set back by a power cut"),
+        pytest.param([17.0, -17.1, -17.2, -17.3], 0, id="sign flipped"),
+        pytest.param([64.10, 64130, 64170, 64175], 75, id="kWh became Wh"),
+        pytest.param([64.1, 64.2, 0.0643, 0.0644], 300, id="kWh became MWh"),
+        pytest.param([39.0, 0.04, 0.09, 0.15], 110, id="a reset that resembles a unit change"),
+    ],
+)
+def test_a_faulty_counter_gives_only_the_energy_that_was_used(readings_kwh, wh):
+    assert Gateway(COUNTER).send_every(300, readings_kwh).wh() == approx(wh, abs=0.01)
+
+
+def test_the_step_across_a_reset_is_a_gap_and_is_reported():
+    gateway = Gateway(COUNTER).send_every(300, [48.0, 0.0, 0.03, 0.11])
+
+    assert gateway.slots("covered_s", 0, 900) == [0, 300, 300]
+    assert "reset" in gateway.health(900).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("readings_kwh", "word"), [([17.0, -17.1], "negative"), ([64.1, 64130, 64170], "unit")]
+)
+def test_a_flipped_sign_or_a_changed_unit_is_flagged(readings_kwh, word):
+    health = Gateway(COUNTER).send_every(300, readings_kwh).health(600)
+
+    assert health.rejected == 1
+    assert word in health.warnings[0]
+
+
+def test_an_hourly_counter_in_kwh_is_measured_at_its_own_pace():
+    gateway = Gateway(COUNTER).send_every(HOUR, [20 + 0.75 * n for n in range(49)])
+
+    assert gateway.slots("measured_wh", 0, 48 * HOUR) == approx([62.5] * 576)
+    assert gateway.slots("step_s", 0, 48 * HOUR) == [HOUR] * 576
+    assert gateway.bridged_s() == 0
+
+
+def test_a_rise_over_an_outage_keeps_the_total_but_is_not_a_measured_shape():
+    gateway = Gateway(COUNTER).send_every(60, [5 + n / 100 for n in range(11)])
+    gateway.restart()
+    gateway.send_every(60, [7.1], start_s=600 + 2 * HOUR)
+
+    assert gateway.wh() == approx(2100)
+    assert (gateway.covered_s(), gateway.bridged_s()) == approx((600, 2 * HOUR))
+
+
+@pytest.mark.parametrize("source", [BOTH, BOTH[:-1] + ", on_change: true}"])
+def test_a_brokers_backlog_is_spread_over_the_outage(source):
+    gateway = Gateway(source)
+    gateway.send_every(10, [{"w": 3600, "kwh": 5 + n / 100} for n in range(31)])
+    gateway.intake.disconnected(T0 + 300)
+    gateway.intake.connected(T0 + 7500)
+
+    gateway.send_every(0.001, [{"w": 3600, "kwh": 5 + n / 100} for n in range(31, 751)], 7500)
+
+    assert gateway.wh() == approx(7500, rel=1e-4)
+    assert gateway.slots("bridged_wh", 600, 7500) == approx([300] * 23, rel=0.01)
+
+
+def test_a_coarse_counter_gives_the_total_and_power_the_shape():
+    gateway, used_wh = Gateway(BOTH), 0
+    for minute in range(1441):
+        watts = 1800 if 600 <= minute < 840 else 240
+        gateway.send(minute * 60, {"w": watts * 1.1, "kwh": 300 + used_wh // 1000})
+        gateway.drain(minute * 60)
+        used_wh += watts // 60
+
+    assert gateway.wh() == approx(12_000)
+    assert gateway.covered_s() == approx(24 * HOUR)
+    assert gateway.slots("measured_wh", 11 * HOUR, 13 * HOUR) == approx([150] * 24, rel=0.05)
+    assert len(gateway.state) < 1000
+
+
+def test_a_coarse_counter_alone_is_no_gap_and_makes_no_spikes():
+    gateway = Gateway(COUNTER).send_every(300, [300 + n // 24 for n in range(289)])
+
+    assert gateway.slots("measured_wh", 0, 24 * HOUR) == approx([1000 / 24] * 288)
+    assert gateway.covered_s() == 24 * HOUR
+
+
+def test_a_charge_after_a_long_rest_stays_where_it_happened():
+    gateway = Gateway(COUNTER).send_every(300, [*[80.123] * 100, 81.023])
+
+    assert gateway.wh(99 * 300, 100 * 300) == approx(900, abs=1)
+
+
+def test_a_stuck_counter_that_leaps_loses_nothing():
+    gateway = Gateway(COUNTER).send_every(60, [*[80.123] * 240, 85.123])
+
+    assert gateway.wh() == approx(5000)
+    assert max(gateway.slots("measured_wh")) < 110
+
+
+def test_counters_that_are_not_netted_across_phases_give_the_net():
+    source = BOTH[:-1] + ", energy_export: {field: out, unit: kWh}}"
+    readings = [
+        {"w": [-700, 650, 450], "kwh": 9 + n * 1.1 / 12, "out": 4 + n * 0.7 / 12} for n in range(13)
+    ]
+
+    gateway = Gateway(source).send_every(300, readings)
+
+    assert gateway.slots("measured_wh", 0, HOUR) == approx([400 / 12] * 12, abs=0.01)
+
+
+def test_export_shows_in_power_where_only_imports_are_counted():
+    gateway = Gateway(BOTH).send_every(60, [{"w": -1200, "kwh": 55.5}] * 31)
+
+    assert gateway.wh() == approx(-600)
+
+
+def test_an_outage_while_exporting_is_bridged_although_imports_stood_still():
+    source = BOTH[:-1] + ", energy_export: {field: out, unit: kWh}, on_change: true}"
+    gateway = Gateway(source).send_every(60, [{"kwh": 9.001, "out": 4 + n / 100} for n in range(6)])
+    gateway.send_every(60, [{"kwh": 9.001, "out": 7.05}], start_s=300 + 3 * HOUR)
+
+    assert sum(gateway.slots("bridged_wh")) == approx(-3000)
+    assert gateway.bridged_s() == approx(3 * HOUR)
+
+
+def test_a_counter_in_another_unit_than_its_power_is_pointed_out():
+    readings = [{"w": 900, "kwh": (5 + n * 0.075) / 1000} for n in range(6)]
+
+    assert "check both units" in Gateway(BOTH).send_every(300, readings).health(1500).warnings[0]
+
+
+def test_correcting_a_unit_in_the_config_starts_the_counter_afresh():
+    wrong = Gateway("{topic: m, energy: {unit: Wh}}").send_every(300, [640.0, 640.1])
+    right = Gateway(COUNTER)
+    right.state = wrong.state
+    right.restart()
+
+    assert right.send_every(300, [640.2, 640.3, 640.4], 600).wh() == approx(200)
+
+
+def test_a_file_whose_counter_is_silent_overnight_has_no_gap():
+    ledger = Ledger(on_change=True)
+    for time_s, wh in [(0, 5001), (300, 5021), (600, 5031), (12 * HOUR, 5036)]:
+        ledger.counter(T0 + time_s, wh)
+    days = ledger.take()
+
+    assert energy_wh(days) == approx(35)
+    assert sum(column(days, "covered_s")) == 12 * HOUR
+
+
+def test_amounts_per_report_add_up_and_lost_reports_are_a_gap():
+    gateway = Gateway("{topic: m, energy_interval: {unit: Wmin}}").send_every(60, [600] * 11)
+    gateway.send_every(60, [600], start_s=HOUR)
+
+    assert (gateway.wh(), gateway.covered_s()) == approx((110, 660))

@@ -1,0 +1,169 @@
+"""Late, repeated and shuffled readings, and clocks that are wrong."""
+
+import random
+
+import pytest
+from pytest import approx
+
+from tests.support.metering import BOTH, COUNTER, POWER, STAMPED, T0, Gateway
+
+HOUR, DAY = 3600, 86_400
+
+
+@pytest.mark.parametrize("drain_every", [10_000, 700, 13, 1])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_burst_of_minute_means_gives_the_files_energy(shuffled, drain_every):
+    rng = random.Random(4)
+    rows = {t: rng.uniform(80, 4000) for t in range(0, DAY, 60) if rng.random() > 0.03}
+    order = list(rows) * 2
+    if shuffled:
+        rng.shuffle(order)
+    gateway = Gateway(STAMPED)
+
+    for n, t in enumerate(order, 1):
+        gateway.send(DAY + HOUR + n / 1000, {"t": T0 + t, "w": rows[t]})
+        assert gateway.intake.has_late_readings
+        if n % drain_every == 0:
+            gateway.drain(DAY + HOUR + n / 1000)
+    gateway.drain(DAY + HOUR + 10)
+
+    assert gateway.wh(0, DAY) == approx(sum(rows.values()) / 60, rel=1e-5)
+    assert gateway.covered_s() == approx(60 * len(rows))
+    assert not gateway.intake.has_late_readings
+
+
+@pytest.mark.parametrize("drain_every", [10_000, 200, 7])
+def test_a_shuffled_burst_of_counter_readings_gives_the_counters_rise(drain_every):
+    rng = random.Random(5)
+    order = list(range(600))
+    rng.shuffle(order)
+    gateway = Gateway(STAMPED)
+
+    for sent, n in enumerate(order, 1):
+        gateway.send(DAY, {"t": T0 + 60 * n, "kwh": 70 + n * n / 1e5})
+        if sent % drain_every == 0:
+            gateway.drain(DAY)
+    gateway.drain(DAY)
+
+    assert gateway.wh() == approx(599**2 / 100, rel=1e-4)
+    assert gateway.covered_s() + gateway.bridged_s() == approx(599 * 60)
+
+
+def test_a_replay_after_a_restart_changes_nothing():
+    gateway = Gateway(STAMPED)
+    readings = [{"t": T0 + 60 * n, "w": 600, "kwh": 3 + n / 100} for n in range(100)]
+    before_wh = gateway.send_every(0.01, readings, DAY).wh()
+    gateway.restart()
+
+    assert gateway.send_every(0.01, readings, DAY + 60).wh() == approx(before_wh)
+
+
+def test_late_readings_give_an_outage_its_shape_and_keep_its_total():
+    def reading(minute):
+        return {"t": T0 + 60 * minute, "kwh": 3 + max(minute - 60, 0) / 10 + minute / 1000}
+
+    gateway = Gateway(STAMPED).send_every(60, map(reading, range(11)))
+    gateway.send_every(60, [reading(70)], start_s=70 * 60)
+    assert gateway.bridged_s() == approx(HOUR)
+
+    for minute in range(11, 70):
+        gateway.send(71 * 60, reading(minute))
+    gateway.drain(71 * 60)
+
+    assert gateway.wh() == approx(1070)
+    assert (gateway.covered_s(), gateway.bridged_s()) == approx((70 * 60, 0), abs=0.01)
+    assert gateway.wh(HOUR, 70 * 60) == approx(1010, rel=0.1)
+
+
+@pytest.mark.parametrize("stamp", ["1970-01-01T00:07:00", 0, "2031-01-01T00:00:00Z", "soon"])
+def test_an_impossible_stamp_gives_way_to_arrival_time(stamp):
+    gateway = Gateway(STAMPED).send_every(60, [{"t": stamp, "w": 300}] * 11)
+
+    assert list(gateway.days) == [T0 // DAY]
+    assert gateway.wh(0, 600) == approx(50)
+    assert "arrival time" in gateway.health(600).warnings[0]
+
+
+@pytest.mark.parametrize(
+    "stamp", [T0, T0 * 1000, f"{T0}.0", "2026-01-15 01:00", "20260115T000000Z"]
+)
+def test_stamps_are_read_in_their_usual_spellings(stamp):
+    gateway = Gateway(STAMPED)
+    gateway.send(HOUR, {"t": stamp, "kwh": 1})
+    gateway.send(HOUR, {"t": T0 + 300, "kwh": 1.1})
+
+    assert gateway.drain(HOUR).wh(0, 300) == approx(100)
+
+
+def test_a_source_in_the_wrong_zone_gets_arrival_time_and_keeps_it_over_a_restart():
+    gateway = Gateway(STAMPED)
+    for n in range(60):
+        if n == 30:
+            gateway.restart()
+        gateway.send_every(60, [{"t": T0 + 60 * n, "w": 600}], start_s=HOUR + 60 * n)
+
+    assert gateway.wh(HOUR + 300, HOUR + 3300) == approx(500)
+    assert gateway.wh(300, HOUR) == 0
+    assert "1.00 h behind" in gateway.health(2 * HOUR).warnings[0]
+
+
+def test_means_stamped_with_their_start_are_not_a_wrong_clock():
+    readings = [{"t": T0 + 900 * n, "w": 400} for n in range(8)]
+
+    gateway = Gateway(STAMPED).send_every(900, readings, start_s=902)
+
+    assert gateway.wh(0, 2 * HOUR) == approx(800)
+    assert gateway.health(2 * HOUR).warnings == []
+
+
+@pytest.mark.parametrize("boot_s", [-2 * DAY, 600, HOUR])
+def test_readings_from_before_the_clock_was_set_move_to_their_true_time(boot_s):
+    gateway = Gateway(POWER).send_every(10, [360] * 120)
+    gateway.drain(1200).restart()
+    gateway.send_every(10, [900] * 13, start_s=boot_s)
+
+    gateway.intake.clock_stepped(9 * HOUR - boot_s, T0 + 9 * HOUR + 120)
+    gateway.drain(9 * HOUR + 120)
+
+    assert gateway.wh(9 * HOUR, 10 * HOUR) == approx(30)
+    assert gateway.wh(-3 * DAY, 9 * HOUR) == approx(120, abs=0.001)
+    assert gateway.covered_s() == approx(1320, abs=0.001)
+
+
+def test_a_counter_bridges_a_power_cut_although_the_clock_woke_where_it_stopped():
+    gateway = Gateway(COUNTER).send_every(60, [20.0, 20.01, 20.02])
+    gateway.restart()
+    gateway.send_every(60, [26.02, 26.03], start_s=150)
+
+    gateway.intake.clock_stepped(6 * HOUR, T0 + 6 * HOUR + 215)
+
+    assert gateway.drain(6 * HOUR + 215).wh() == approx(6030)
+    assert max(gateway.slots("bridged_wh")) < 90
+
+
+@pytest.mark.parametrize("by_s", [-30, -HOUR, -3 * DAY, 30, HOUR])
+def test_a_later_clock_step_loses_no_counted_energy_and_books_no_time_twice(by_s):
+    readings = [{"w": 600, "kwh": 8 + n / 100} for n in range(200)]
+    gateway = Gateway(BOTH).send_every(60, readings[:100])
+
+    gateway.intake.clock_stepped(by_s, T0 + 5950 + by_s)
+    gateway.send_every(60, readings[100:], start_s=6000 + by_s)
+
+    assert gateway.wh() == approx(1990)
+    assert max(gateway.slots("covered_s")) <= 300.01
+
+
+def test_a_clock_that_stays_behind_is_reported():
+    gateway = Gateway(POWER).send_every(60, [100] * 3)
+    gateway.restart()
+
+    gateway.send_every(60, [100] * 3, start_s=-DAY)
+
+    assert "gateway's clock" in gateway.health(-DAY + 180).warnings[0]
+
+
+def test_a_clock_that_was_once_years_ahead_does_not_block_the_meter():
+    gateway = Gateway(POWER).send_every(60, [600] * 3, start_s=900 * DAY)
+    gateway.restart()
+
+    assert gateway.send_every(60, [600] * 61).wh(1800, HOUR) == approx(300)
