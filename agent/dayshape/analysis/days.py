@@ -14,13 +14,13 @@ from dayshape.analysis.profiles import Profiles, day_profiles, scale_to_model
 from dayshape.analysis.table import DayTable, load_table, stored_dates
 from dayshape.analysis.unusual import unusual_reasons
 from dayshape.config.schema import Home
-from dayshape.patterns.arrays import Ints
+from dayshape.patterns.arrays import Ints, coarsen
 from dayshape.patterns.matching import most_similar, rank_patterns
 from dayshape.patterns.mixture import fit_mixtures
 from dayshape.patterns.model import PatternModel
 from dayshape.patterns.peaks import find_peaks
 from dayshape.records.days import DayReport
-from dayshape.records.forecasts import DEMAND_CLASSES
+from dayshape.records.forecasts import DEMAND_CLASSES, Announcements
 from dayshape.storage.history import History
 
 # The calendar is cut into fixed blocks, and a day is always judged on its own block and the
@@ -45,7 +45,7 @@ def report_days(
             max(min(end, stored_last), wanted_last),
         )
         rows = np.arange(table.row_of(wanted_first), table.row_of(wanted_last) + 1)
-        reports += report_rows(table, home, model, rows)
+        reports += report_rows(table, home, model, rows, history.announcements())
     return reports
 
 
@@ -55,7 +55,9 @@ def _blocks(first: date, last: date) -> Iterator[tuple[date, date]]:
         yield start, start + timedelta(days=BLOCK_DAYS - 1)
 
 
-def report_rows(table: DayTable, home: Home, model: Model, rows: Ints) -> list[DayReport]:
+def report_rows(
+    table: DayTable, home: Home, model: Model, rows: Ints, announced: Announcements
+) -> list[DayReport]:
     """Return reports for some rows of a table, each judged against the rows before it."""
     profiles = day_profiles(table)
     reports = {
@@ -73,7 +75,7 @@ def report_rows(table: DayTable, home: Home, model: Model, rows: Ints) -> list[D
         _add_patterns(reports, judged, table, profiles, model.patterns)
         _add_comparisons(reports, judged, table, profiles)
     if table.known[rows].any():
-        _add_expectations(reports, table, profiles, home, model)
+        _add_expectations(reports, table, profiles, home, model, announced)
     return list(reports.values())
 
 
@@ -113,16 +115,26 @@ def _add_comparisons(
 
 
 def _add_expectations(
-    reports: dict[int, DayReport], table: DayTable, profiles: Profiles, home: Home, model: Model
+    reports: dict[int, DayReport],
+    table: DayTable,
+    profiles: Profiles,
+    home: Home,
+    model: Model,
+    announced: Announcements,
 ) -> None:
     expected = hindcast(table, home, model)
-    reasons = unusual_reasons(table, profiles, expected.hourly_kwh, list(reports))
+    expected_w = expected.hourly_kwh * 1000 / np.maximum(coarsen(table.length, 24), 0.5)
+    reasons = unusual_reasons(table, profiles.measured_hourly_w, expected_w, announced)
+    # The class is that of the whole day, so a gap counts as what was expected in it.
+    missing = table.length - table.known
+    gap_w = np.where(np.isnan(expected_w), coarsen(profiles.power_w, 24), expected_w)
+    whole_kwh = (table.energy_wh.sum(axis=1) + (coarsen(missing, 24) * gap_w).sum(axis=1)) / 1000
     for row, report in reports.items():
         if np.isfinite(expected_kwh := expected.hourly_kwh[row].sum()):
             report.expected_kwh = _kwh(expected_kwh)
-        edges_kwh = expected.class_edges_kwh[row]
-        if np.isfinite([*edges_kwh, profiles.whole_day_kwh[row]]).all():
-            report.demand_class = DEMAND_CLASSES[(profiles.whole_day_kwh[row] >= edges_kwh).sum()]
+        if profiles.totalled[row]:
+            passed_edges = (whole_kwh[row] >= expected.class_edges_kwh[row]).sum()
+            report.demand_class = DEMAND_CLASSES[passed_edges]
         report.reason = reasons.get(row)
         report.unusual = report.reason is not None
 

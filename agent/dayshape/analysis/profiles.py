@@ -29,7 +29,7 @@ class Profiles:
     step_h: Floats  # (days,)
     judged: Flags  # (days,)
     measured_hourly_w: Floats  # (days, 24); NaN in a gap, and on a day that is not judged
-    whole_day_kwh: Floats  # (days,), gaps filled; NaN if too little of the energy is known
+    totalled: Flags  # (days,), enough of the energy is known, though perhaps not its shape
     net: Flags  # (days,), whether the home has been exporting
 
     @property
@@ -55,7 +55,6 @@ def day_profiles(table: DayTable) -> Profiles:
         _fill_gaps(power_w[row], known[row])
     seen = np.minimum(table.covered, 1)
     measured = judged[:, None] & (coarsen(seen, 24) >= 0.5)
-    total_kwh = (power_w * table.length).sum(axis=1) / SLOTS_PER_HOUR / 1000
     return Profiles(
         power_w=power_w,
         seen=seen,
@@ -63,7 +62,7 @@ def day_profiles(table: DayTable) -> Profiles:
         step_h=step_h,
         judged=judged,
         measured_hourly_w=np.where(measured, coarsen(power_w, 24), np.nan),
-        whole_day_kwh=np.where(totalled, total_kwh, np.nan),
+        totalled=totalled,
         net=_has_been_exporting(table),
     )
 

@@ -1,0 +1,130 @@
+"""How surprising each day was, on a scale set by the home's own earlier days.
+
+A day is measured in a few ways. Each measure's miss is divided by that measure's usual miss in
+this home, and the largest of these is the day's score.
+"""
+
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from dayshape.patterns.arrays import Flags, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Measure:
+    hours: slice
+    quietest: bool  # the quietest of those hours, not their mean
+    weight: float
+
+
+# A raised floor means that something was left on, so it counts for more than a busy afternoon.
+MEASURES: Final = (
+    Measure(slice(0, 6), quietest=True, weight=1.25),
+    Measure(slice(0, 24), quietest=True, weight=1),
+    Measure(slice(6, 24), quietest=True, weight=0.8),
+    Measure(slice(0, 6), quietest=False, weight=1),
+    *(Measure(slice(hour, hour + 6), quietest=False, weight=0.8) for hour in range(3, 19, 3)),
+    Measure(slice(0, 24), quietest=False, weight=0.8),
+)
+NIGHT_FLOOR, DAY_FLOOR, TOTAL = 0, 2, len(MEASURES) - 1
+SHORTFALL_WEIGHT: Final = 0.6
+
+FLOOR_DAYS: Final = 5
+TYPICAL_DAYS: Final = 28
+MISS_DAYS: Final = 90
+THRESHOLD_DAYS: Final = 240
+LEAST_DAYS: Final = 7
+# A home that is the same every day must not be alarmed by a kettle.
+LEAST_MISS: Final = 0.08
+LEAST_SHARE_OF_DAY: Final = 0.2
+LEAST_WH: Final = 300
+LEAST_THRESHOLD: Final = 2.5
+FLAGGED_SHARE: Final = 0.03
+# A run of odd days would raise the threshold until the next was missed. This caps it, as a
+# multiple of the score that four days in five stay under.
+MOST_THRESHOLD: Final = 3.0
+
+
+@dataclass(frozen=True)
+class Surprises:
+    unusual: Flags  # (days,)
+    cause: Ints  # (days,), the position in MEASURES of the most surprising excess
+    more: Flags  # (days,), False where the surprise is a shortfall in the total
+    floor_rise_w: Floats  # (days,), by which both night and day stood higher; 0 if within chance
+
+
+def surprises(actual_w: Floats, expected_w: Floats) -> Surprises:
+    """Judge consecutive days of hourly power, (days, 24). NaN is an hour that is not known."""
+    actual_w = np.where(np.isfinite(expected_w), actual_w, np.nan)
+    known = np.isfinite(actual_w).any(axis=1, keepdims=True)
+    filled_w = np.where(np.isnan(actual_w) & known, expected_w, actual_w)
+    size_w = np.maximum(_past_quantile(np.abs(filled_w).mean(axis=1), TYPICAL_DAYS, 0.5), 10)
+
+    floors = np.array([measure.quietest for measure in MEASURES])
+    actual, expected = _measure(actual_w, filled_w), _measure(expected_w, expected_w)
+    # A forecast is a mean, with no quiet hour of its own: follow half of its change instead.
+    change = expected - _past_quantile(expected, FLOOR_DAYS, 0.5)
+    expected = np.where(floors, _past_quantile(actual, FLOOR_DAYS, 0.5) + change / 2, expected)
+    compared = np.stack([actual, expected, _past_quantile(actual, TYPICAL_DAYS, 0.5)])
+
+    # Excesses are compared nearly in watts, shortfalls nearly as ratios.
+    excesses = _scaled_misses(compared / size_w[:, None])
+    weighted = np.nan_to_num(excesses * [measure.weight for measure in MEASURES])
+    shortfall = -SHORTFALL_WEIGHT * _scaled_misses(compared[..., TOTAL] / (0.05 * size_w))
+    misses_wh = np.abs(actual - expected) * [m.hours.stop - m.hours.start for m in MEASURES]
+    matters = misses_wh > np.maximum(LEAST_SHARE_OF_DAY * 24 * size_w, LEAST_WH)[:, None]
+    score = np.maximum(weighted.max(axis=1), shortfall) * matters.any(axis=1)
+
+    rarest, common = (
+        _past_quantile(score, THRESHOLD_DAYS, share, LEAST_DAYS)
+        for share in (1 - FLAGGED_SHARE, 0.8)
+    )
+    # Until there are scores to go by, only a glaring day is unusual.
+    threshold = np.nan_to_num(np.minimum(rarest, MOST_THRESHOLD * common), nan=2 * LEAST_THRESHOLD)
+    both = [NIGHT_FLOOR, DAY_FLOOR]
+    return Surprises(
+        unusual=score > np.maximum(threshold, LEAST_THRESHOLD),
+        cause=weighted.argmax(axis=1),
+        more=weighted.max(axis=1) >= shortfall,
+        floor_rise_w=np.where(
+            (excesses[:, both] > 1).all(axis=1), (actual - expected)[:, both].min(axis=1), 0
+        ),
+    )
+
+
+def _measure(hourly_w: Floats, filled_w: Floats) -> Floats:
+    return np.column_stack(
+        [
+            np.fmin.reduce(hourly_w[:, measure.hours], axis=1)
+            if measure.quietest
+            else filled_w[:, measure.hours].mean(axis=1)
+            for measure in MEASURES
+        ]
+    )
+
+
+def _scaled_misses(compared: Floats) -> Floats:
+    """Take actual, expected and typical values; return each miss in units of the usual miss."""
+    actual, expected, typical = np.arcsinh(compared)
+    miss, from_typical = actual - expected, 2 * (actual - typical)
+    usual_miss = np.hypot(_past_quantile(np.abs(miss), MISS_DAYS, 0.75, LEAST_DAYS), LEAST_MISS)
+    # The forecast is off after an odd day or a holiday. A return to normal is not unusual.
+    scaled: Floats = np.clip(miss, np.minimum(from_typical, 0), np.maximum(from_typical, 0))
+    return scaled / usual_miss
+
+
+def _past_quantile(values: Floats, days: int, share: float, least_days: int = 1) -> Floats:
+    """Return for each row a quantile of the `days` rows before it, leaving out NaN."""
+    before = np.full((days, *values.shape[1:]), np.nan)
+    padded = np.concatenate([before, values[:-1]], dtype=np.float32)
+    windows = np.sort(sliding_window_view(padded, days, axis=0))
+    known = np.isfinite(windows).sum(axis=-1, keepdims=True)
+    position = share * np.maximum(known - 1, 0)
+    low, high = (
+        np.take_along_axis(windows, rounded(position).astype(np.intp), axis=-1)
+        for rounded in (np.floor, np.ceil)
+    )
+    return np.where(known >= least_days, low + (high - low) * (position % 1), np.nan)[..., 0]
