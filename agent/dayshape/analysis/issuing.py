@@ -8,7 +8,8 @@ import numpy as np
 from dayshape.demand.announced import empty_house_kwh
 from dayshape.demand.days import Days, Floats, by_quarter, known_mean, row_before
 from dayshape.demand.draft import LEANING, Draft
-from dayshape.demand.predict import LEVEL, Prediction
+from dayshape.demand.model import LEVEL
+from dayshape.demand.predict import Prediction
 from dayshape.demand.ranks import class_of
 from dayshape.demand.situations import Situations
 from dayshape.records.forecasts import (

@@ -31,8 +31,10 @@ def print_demand(model: DemandModel) -> None:
         "A forecast adds what the rules say of its day, less what they say of recent days.\n"
     )
     weights = model.horizons[0].total_weights
+    changes = {name.capitalize(): weights[name] for name in WEEKDAYS}
+    changes["Public holiday"] = weights["sunday"] + weights["holiday"]
     print_table(
-        ["Day", ">Change"],
-        [[name.capitalize(), f"{weights[name]:+.1%}"] for name in (*WEEKDAYS, "holiday")],
-        "Calendar, on top of the last weeks' own routine",
+        ["Day", ">Change, on top of the last weeks' routine"],
+        [[name, f"{change:+.1%}"] for name, change in changes.items()],
+        "Calendar",
     )

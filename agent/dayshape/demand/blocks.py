@@ -44,7 +44,9 @@ class Blocks:
     @classmethod
     def cut(cls, days: Days, hour: int) -> Self:
         def ending_now(hourly: Floats) -> Floats:
-            return np.concatenate([row_before(hourly)[:, hour:], hourly[:, :hour]], axis=1)
+            day_before = row_before(hourly)
+            day_before[np.diff(days.ordinal, prepend=0) != 1] = np.nan
+            return np.concatenate([day_before[:, hour:], hourly[:, :hour]], axis=1)
 
         kwh = ending_now(days.kwh - spent_extra_kwh(days))
         at_home = ending_now(np.where(days.away[:, None], np.nan, days.kwh))

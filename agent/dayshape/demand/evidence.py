@@ -5,6 +5,7 @@ from typing import Final
 
 import numpy as np
 
+from dayshape.demand.announced import QUIET_HOURS
 from dayshape.demand.blocks import Blocks
 from dayshape.demand.days import HOURS, TINY_KWH, Days, Flags, Floats, Ints
 from dayshape.demand.recent import Recent, weighted_mean
@@ -31,6 +32,7 @@ class Evidence:
         most_empty: float,
     ) -> None:
         self.days, self.blocks, self.rows, self._lead_days = days, blocks, rows, lead_days
+        self.holiday = days.holiday[rows] & (days.weekday[rows] < 5)
         issued = rows - lead_days
         self.recent = Recent.recall(blocks, issued)
         self.past = self.recent if blocks is whole_days else Recent.recall(whole_days, issued)
@@ -48,15 +50,23 @@ class Evidence:
         self.level_kwh = weighted_mean(self.recent.total_kwh, self.weights(5))
         self._gross_kwh = np.abs(blocks.kwh).sum(axis=1)[self.recent.block] + TINY_KWH
         self.scale_kwh = weighted_mean(self._gross_kwh, self.weights(7))
-        self.profile_kwh = self.profile(14)
+        self.profile_kwh = blocks.on_the_clock(mix(self.recent_kwh, self.weights(14)))
 
     def weights(self, half_life_days: float) -> Floats:
         """Return weights for the recent blocks that add up to one."""
         weights = self._relevance * self.recent.fading(half_life_days)
-        return weights / weights.sum(axis=1)[:, None]
+        shares: Floats = weights / weights.sum(axis=1)[:, None]
+        return shares
 
-    def profile(self, half_life_days: float) -> Floats:
-        return self.blocks.on_the_clock(mix(self.recent_kwh, self.weights(half_life_days)))
+    def change(self, by_block: Floats, half_life_days: float) -> Floats:
+        """Return how far a measure of the newest block lies above its recent mean."""
+        values = by_block[self.recent.block]
+        return values[:, 0] - weighted_mean(values, self.weights(half_life_days))
+
+    def base_load_change_kw(self, half_life_days: float) -> Floats:
+        quiet_kw = np.sort(self.blocks.kwh)[:, :QUIET_HOURS].mean(axis=1)
+        change_kw: Floats = self.change(quiet_kw, half_life_days) * self.fresh
+        return change_kw
 
     def usual_kwh(self) -> Floats:
         both = np.stack([self.recent.total_kwh, self._gross_kwh], axis=1)
@@ -76,7 +86,8 @@ class Evidence:
         np.fill_diagonal(near, 1e-6)
         weights = self.past_relevance
         around = (self.past.total_kwh * weights) @ near / (weights @ near + 1e-300)
-        return self.past.total_kwh - around
+        surprise: Floats = self.past.total_kwh - around
+        return surprise
 
     @cached_property
     def spread_kwh(self) -> Floats:
@@ -93,16 +104,17 @@ class Evidence:
         return self.blocks.on_the_clock(strayed) + 0.02 * self.scale_kwh[:, None] / HOURS
 
     @cached_property
-    def _kind(self) -> Ints:
+    def kind(self) -> Ints:
         """Return each day's weekday, counting a public holiday as a Sunday."""
         return np.where(self.days.holiday & (self.days.weekday < 5), SUNDAY, self.days.weekday)
 
     def same_weekday(self, rows: Ints) -> Flags:
-        same: Flags = self._kind[self.past_row] == self._kind[rows][:, None]
+        same: Flags = self.kind[self.past_row] == self.kind[rows][:, None]
         return same
 
     def same_part_of_week(self, rows: Ints) -> Flags:
-        return (self._kind[self.past_row] >= 5) == (self._kind[rows] >= 5)[:, None]
+        same: Flags = (self.kind[self.past_row] >= 5) == (self.kind[rows] >= 5)[:, None]
+        return same
 
     @cached_property
     def similar(self) -> Floats:
@@ -113,7 +125,8 @@ class Evidence:
         weights = self.past_relevance * (before > 0) * self.past.fading(30)
         usual = weighted_mean(distance, weights)[:, None] + TINY_KWH
         weights = weights * np.exp(-3 * self.fresh[:, None] * distance / usual)
-        return weights * np.where(self.same_part_of_week(self.rows), 1, 0.5)
+        likeness: Floats = weights * np.where(self.same_part_of_week(self.rows), 1, 0.5)
+        return likeness
 
 
 def mix(kwh: Floats, weights: Floats) -> Floats:

@@ -159,7 +159,7 @@ def _today_gains(model: DemandModel, homes: Sequence[Examples]) -> dict[str, lis
     ]
     if sums:
         gram, moment = (np.sum(part, axis=0) for part in zip(*sums, strict=True))
-        gains = ridge(gram, moment, gains, TODAY_STIFFNESS)
+        gains = ridge(gram, moment, gains, TODAY_STIFFNESS * np.eye(len(TODAY_SIGNALS)))
     return {name: rounded(column) for name, column in zip(TODAY_SIGNALS, gains.T, strict=True)}
 
 

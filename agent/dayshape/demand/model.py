@@ -16,13 +16,15 @@ HORIZONS_H: Final = (0, 6, 12, 24, 48)
 # The shares of days below each of a horizon's `errors`.
 ERROR_SHARES: Final = (0.005, 0.02, *(twentieth / 20 for twentieth in range(1, 20)), 0.98, 0.995)
 
+LEVEL: Final = "Recent level"
+CALENDAR: Final = "Day of the week"
 # Each signal for the day's total, and the term of the forecast that it is shown under.
 TOTAL_SIGNALS: Final = {
     **dict.fromkeys(
         ["last_day", "last_day_capped", "last_day_shortfall", "day_before", "short_median"],
         "Last few days",
     ),
-    **dict.fromkeys(["median", "long_mean"], "Recent level"),
+    **dict.fromkeys(["median", "long_mean"], LEVEL),
     "similar_days": "What followed similar days",
     "empty": "Empty house",
     **dict.fromkeys(
@@ -37,23 +39,26 @@ TOTAL_SIGNALS: Final = {
     ),
     **dict.fromkeys(["base_load", "late_base_load"], "Base load"),
     **dict.fromkeys(
-        ["same_weekday", "same_part_of_week", "last_day_part_of_week", *WEEKDAYS], "Day of the week"
+        ["same_weekday", "same_part_of_week", "last_day_part_of_week", *WEEKDAYS, "holiday"],
+        CALENDAR,
     ),
-    "holiday": "Public holiday",
 }
 SHAPE_SIGNALS: Final = (
-    "last_days",
+    "last_days_capped",
+    "last_days_repeating",
     "short",
     "short_smoothed",
     "long",
     "neighbours",
-    "neighbours_when_new",
-    "same_weekday",
+    "neighbours_spread",
+    "base_load",
+    "last_hour",
+    "last_hour_lasting",
+    "same_weekday_capped",
     "same_weekday_smoothed",
     "same_part_of_week",
     "similar_days",
-    "last_hour",
-    "last_hour_lasting",
+    "similar_days_smoothed",
 )
 TODAY_SIGNALS: Final = ("last_hour", "last_hours", "so_far")
 

@@ -2,18 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Final
 
 import numpy as np
 
 from dayshape.demand.days import HOURS, TINY_KWH, Flags, Floats
 from dayshape.demand.mamdani import infer
-from dayshape.demand.model import HORIZONS_H, SHAPE_SIGNALS, TOTAL_SIGNALS, DemandModel
+from dayshape.demand.model import (
+    CALENDAR,
+    HORIZONS_H,
+    LEVEL,
+    SHAPE_SIGNALS,
+    TOTAL_SIGNALS,
+    DemandModel,
+)
 from dayshape.demand.ranks import scaled_edges
 from dayshape.demand.rules import Firing, fire
 from dayshape.demand.situations import Situations
-
-LEVEL: Final = "Recent level"
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,8 @@ def predict(model: DemandModel, seen: Situations, weather: Floats) -> Prediction
     blend = np.stack([np.interp(seen.ahead_h, HORIZONS_H, one) for one in np.eye(len(HORIZONS_H))])
 
     def at_horizon(values: Sequence[Sequence[float]]) -> Floats:
-        return blend.T @ np.array(values)
+        blended: Floats = blend.T @ np.array(values)
+        return blended
 
     terms: dict[str, Floats] = {}
     if model.mamdani:
@@ -45,6 +50,8 @@ def predict(model: DemandModel, seen: Situations, weather: Floats) -> Prediction
         terms[LEVEL] = seen.level_kwh
         for name, kwh in zip(TOTAL_SIGNALS.values(), (weights * seen.signals_kwh).T, strict=True):
             terms[name] = terms.get(name, 0) + kwh
+        terms["Public holiday"] = terms[CALENDAR] * seen.holiday
+        terms[CALENDAR] = terms[CALENDAR] * ~seen.holiday
     unlimited = rules.kwh.sum(axis=1) + sum(terms.values())
     total_kwh = unlimited.clip(lowest, highest)
     terms["Held to a plausible range"] = total_kwh - unlimited
@@ -61,8 +68,9 @@ def predict(model: DemandModel, seen: Situations, weather: Floats) -> Prediction
 
 
 def give(seen: Situations) -> Floats:
-    """Return each hour's share (n, 24) of a change in the total: changeable hours take most."""
-    shares: Floats = seen.hour_spread_kwh / seen.hour_spread_kwh.sum(axis=1)[:, None]
+    """Share (n, 24) a change in the total among the hours: busy, changeable ones take most."""
+    room = seen.hour_spread_kwh + 0.3 * np.abs(seen.profile_kwh)
+    shares: Floats = room / room.sum(axis=1)[:, None]
     return shares
 
 
@@ -71,7 +79,8 @@ def with_total(shape_kwh: Floats, total_kwh: Floats, shares: Floats, exports: Fl
     curve = shape_kwh + shares * (total_kwh - shape_kwh.sum(axis=1))[:, None]
     positive = curve.clip(min=TINY_KWH / HOURS)
     positive *= (total_kwh / positive.sum(axis=1))[:, None]
-    return np.where(exports[:, None], curve, positive)
+    bent: Floats = np.where(exports[:, None], curve, positive)
+    return bent
 
 
 def error_width_kwh(seen: Situations, total_kwh: Floats) -> Floats:

@@ -16,7 +16,8 @@ def edges_between(centres_kwh: list[float]) -> Floats:
     """Return three edges for rising centres. A class without a cluster gets no width."""
     centres = np.array([*centres_kwh, centres_kwh[-1]])
     below = np.searchsorted(ranks(centres_kwh), np.arange(3), side="right") - 1
-    return (centres[below] + centres[below + 1]) / 2
+    edges: Floats = (centres[below] + centres[below + 1]) / 2
+    return edges
 
 
 def scaled_edges(model: DemandModel, usual_kwh: Floats) -> Floats:
@@ -24,7 +25,8 @@ def scaled_edges(model: DemandModel, usual_kwh: Floats) -> Floats:
     edges = np.array(model.class_edges_kwh)
     if not model.scales_to_home:
         return np.tile(edges, (len(usual_kwh), 1))
-    return usual_kwh[:, :1] + usual_kwh[:, 1:] * (edges / model.typical_kwh - 1)
+    scaled: Floats = usual_kwh[:, :1] + usual_kwh[:, 1:] * (edges / model.typical_kwh - 1)
+    return scaled
 
 
 def class_of(total_kwh: Floats, edges_kwh: Floats) -> Ints:

@@ -49,7 +49,10 @@ class Recent:
 
         def stillness(activity: Floats) -> Floats:
             usual = weighted_quantile(activity, weights, 0.6)[:, None]
-            return telling * (1 - _ramp((activity + TINY_KWH) / (usual + TINY_KWH), EMPTY_ACTIVITY))
+            still: Floats = telling * (
+                1 - _ramp((activity + TINY_KWH) / (usual + TINY_KWH), EMPTY_ACTIVITY)
+            )
+            return still
 
         empty = stillness(change_kwh.mean(axis=1)[block])
         empty_now = stillness(change_kwh[:, 1 - LATE_HOURS :].mean(axis=1)[block])[:, 0]

@@ -9,12 +9,12 @@ from dayshape.demand.days import Floats
 ROUNDS: Final = 5
 # Errors under this many spreads count squared and larger ones absolutely. Purely absolute errors
 # would aim at the median day, which is a few percent below the mean.
-SOFTNESS: Final = 0.8
+SOFTNESS: Final = 0.9
 
 
-def ridge(gram: Floats, moment: Floats, prior: Floats, stiffness: Floats | float) -> Floats:
-    """Solve from X'X (..., k, k) and X'y (..., k), each weight being pulled to its prior."""
-    pulled = gram + np.eye(prior.shape[-1]) * stiffness
+def ridge(gram: Floats, moment: Floats, prior: Floats, stiffness: Floats) -> Floats:
+    """Solve from X'X (..., k, k) and X'y (..., k), pulled to the prior by `stiffness` (k, k)."""
+    pulled = gram + stiffness
     return prior + np.linalg.solve(pulled, moment[..., None] - gram @ prior[..., None])[..., 0]
 
 
@@ -31,5 +31,5 @@ def robust_ridge(
         weighted = inputs.T * trust
         gram = weighted @ inputs
         fitted = ridge(gram, weighted @ target, prior, stiffness)
-    leverage = ((inputs @ np.linalg.inv(gram + np.diag(stiffness))) * weighted.T).sum(axis=1)
+    leverage = ((inputs @ np.linalg.inv(gram + stiffness)) * weighted.T).sum(axis=1)
     return fitted, (target - inputs @ fitted) / (1 - leverage.clip(max=0.9))

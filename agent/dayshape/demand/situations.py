@@ -8,7 +8,8 @@ import numpy as np
 from dayshape.demand.blocks import Blocks
 from dayshape.demand.days import HOURS, Days, Flags, Floats, Ints, trailing_mean
 from dayshape.demand.evidence import Evidence
-from dayshape.demand.signals import shape_signals, total_signals
+from dayshape.demand.shapes import shape_signals
+from dayshape.demand.signals import total_signals
 
 # Forecasts worked out at once. More would only cost memory.
 BATCH: Final = 128
@@ -22,6 +23,7 @@ class Situations:
     row: Ints  # of the day forecast
     ahead_h: Floats  # from the newest usable block to the start of that day
     known_days: Ints  # 0 when there is nothing to go on
+    holiday: Flags  # on a working day
     exports: Flags
     newest_day: Ints  # the ordinal of the day in which the newest usable block ends
     empty_now: Floats  # 0 to 1, from the last hours
@@ -69,6 +71,7 @@ def situations(days: Days, rows: Ints, ahead_h: int, most_empty: float = 1.0) ->
                 row=batch,
                 ahead_h=ahead_h + HOURS * seen.gap_days,
                 known_days=(seen.recent.block > 0).sum(axis=1),
+                holiday=seen.holiday,
                 exports=seen.recent.exports,
                 newest_day=seen.newest_day,
                 empty_now=seen.empty_now,
@@ -83,7 +86,7 @@ def situations(days: Days, rows: Ints, ahead_h: int, most_empty: float = 1.0) ->
                 hour_spread_kwh=seen.hour_spread_kwh,
                 shapes_kwh=shape_signals(seen),
                 recent_weather=blocks.weather[seen.recent.block],
-                recent_weights=seen.weights(2.5) + seen.weights(15),
+                recent_weights=seen.weights(3) + seen.weights(25),
                 baseline_kwh=np.where(np.isfinite(week), week, seen.profile_kwh),
             )
         )

@@ -46,4 +46,5 @@ def _spread_on_main_axes(standard: Floats, positions: Floats) -> Floats:
     # An eigenvector's sign is arbitrary, and differs between processors.
     main = main * np.where(np.arange(1, len(main) + 1) ** 0.5 @ main < 0, -1, 1)
     grid = (positions - positions.mean(axis=0)) / positions.std(axis=0)
-    return grid[:, : main.shape[1]] @ main.T
+    nodes: Floats = grid[:, : main.shape[1]] @ main.T
+    return nodes

@@ -13,13 +13,13 @@ from dayshape.demand.model import TODAY_SIGNALS, DemandModel
 LARGEST_MISS: Final = 2.5
 DEEPEST_CUT: Final = 0.8
 # 1 if the hours of a day all erred together, 0.5 if independently.
-RANGE_NARROWING: Final = 0.8
+RANGE_NARROWING: Final = 0.55
 
 
 def today_signals(missed_kwh: Floats, hour_spread_kwh: Floats) -> Floats:
-    """Return (n, hours left, signals), from actual minus forecast (n, hours so far; NaN if unknown).
+    """Return (n, hours left, signals), each in kWh for the hour that it corrects.
 
-    `hour_spread_kwh` is (n, 24). Each signal is in kWh for the hour that it corrects.
+    `missed_kwh` (n, hours so far) is actual minus forecast, or NaN. `hour_spread_kwh` is (n, 24).
     """
     hour = missed_kwh.shape[1]
     so_far, left = hour_spread_kwh[:, :hour], hour_spread_kwh[:, hour:]

@@ -10,6 +10,7 @@ from typing import Final
 
 import numpy as np
 from msgspec.structs import replace
+from scipy.linalg import block_diag, toeplitz
 
 from dayshape.demand.days import Floats
 from dayshape.demand.lessons import Examples
@@ -29,6 +30,8 @@ from dayshape.demand.rules import ramps, recent_ramps
 
 # The change of each variable that counts as large when the slope of its rules is held back.
 LARGE_CHANGE: Final = {"temperature": 5.0, "humidity": 15.0, "wind": 3.0}
+# The correlation of neighbouring slopes: a home that heats at 5 °C probably does at -5 °C too.
+SLOPES_ALIKE: Final = 0.6
 ERROR_HALF_LIFE_DAYS: Final = 180
 
 
@@ -44,7 +47,7 @@ class Stiffness:
 
 
 ACROSS_HOMES: Final = Stiffness(signals=30, calendar=15, weather=5, shape=500, errors_days=0)
-WITHIN_A_HOME: Final = Stiffness(signals=100, calendar=12, weather=4, shape=1500, errors_days=40)
+WITHIN_A_HOME: Final = Stiffness(signals=100, calendar=12, weather=7, shape=700, errors_days=40)
 
 
 def rounded(values: Floats, largest: float = MAX_WEIGHT) -> list[float]:
@@ -104,8 +107,14 @@ def _penalties(
     """`size` is a usual day in spreads: calendar and weather inputs are that much larger."""
     calendar = np.isin(list(TOTAL_SIGNALS), [*WEEKDAYS, "holiday"])
     signals = np.where(calendar, stiffness.calendar * size**2, stiffness.signals)
-    slopes = np.concatenate([LARGE_CHANGE[r.variable] / np.diff(r.centres) for r in all_rules])
-    return np.r_[signals, (stiffness.weather if learn_rules else 1e9) * (size * slopes) ** 2]
+    blocks = [np.diag(signals)]
+    for rules in all_rules:
+        slopes = size * LARGE_CHANGE[rules.variable] / np.diff(rules.centres)
+        alike = np.linalg.inv(toeplitz(SLOPES_ALIKE ** np.arange(len(slopes))))
+        blocks.append(
+            (stiffness.weather if learn_rules else 1e9) * alike * np.outer(slopes, slopes)
+        )
+    return block_diag(*blocks)
 
 
 def _with_steps(all_rules: list[WeatherRules], steps: Floats) -> list[WeatherRules]:
@@ -127,7 +136,11 @@ def _fit_shape(homes: Sequence[Examples], prior: Horizon, stiffness: Stiffness) 
         moment += weight @ past.shape_moment
     start = np.array([prior.shape_weights[name] for name in SHAPE_SIGNALS])
     return dict(
-        zip(SHAPE_SIGNALS, rounded(ridge(gram, moment, start, stiffness.shape)), strict=True)
+        zip(
+            SHAPE_SIGNALS,
+            rounded(ridge(gram, moment, start, stiffness.shape * np.eye(count))),
+            strict=True,
+        )
     )
 
 

@@ -97,14 +97,13 @@ def stand_in_weather(days: Days) -> tuple[Floats, list[WeatherBasis]]:
     weather = expected_weather(days)
     for row, ordinal in enumerate(days.ordinal):
         weather[row, 0] += np.random.default_rng(ordinal).normal(0, WEATHER_ERROR_C)
-    observed, known = (np.isfinite(each).any(axis=1) for each in (days.daily_weather, weather))
     return weather, [
-        "forecast" if own else "recent" if any_known else "none"
-        for own, any_known in zip(observed, known, strict=True)
+        "forecast" if own.any() else "recent" if any_known.any() else "none"
+        for own, any_known in zip(*np.isfinite([days.daily_weather, weather]), strict=True)
     ]
 
 
 def _as_measured(table: DayTable) -> DayTable:
     """Drop what a counter bridged, which became known only when its outage ended."""
     measured = table.covered / np.maximum(table.known, 1e-6)
-    return replace(table, energy_wh=table.energy_wh * measured, known=table.covered)
+    return replace(table, energy_wh=(table.energy_wh * measured).astype("f"), known=table.covered)

@@ -34,13 +34,13 @@ class Scorecard:
 def score(replay: Replay) -> Scorecard | None:
     """Score the days on which every hour is known, or return None if there are none."""
     days, lead = replay.days, int(replay.issued == "noon")
-    issue_rows = np.arange(1, len(days)) - lead
-    length_h = days.length_h[1:]
+    rows = np.arange(len(days))[-len(replay.forecasts) :]
+    length_h = days.length_h[rows]
     curves = {OURS: replay.hourly_kwh} | {
-        name: hourly_means(days, AHEAD_H[replay.issued], count)[issue_rows] * length_h
+        name: hourly_means(days, AHEAD_H[replay.issued], count)[rows - lead] * length_h
         for name, count in BASELINE_DAYS.items()
     }
-    actual = np.where(length_h > 0, days.kwh[1:] * length_h, 0)
+    actual = np.where(length_h > 0, days.kwh[rows] * length_h, 0)
     scored = np.isfinite(actual + curves[WEEK]).all(axis=1)
     if not scored.any():
         return None
