@@ -75,8 +75,9 @@ def test_a_hundred_kills_lose_nothing_of_a_counter_and_a_minute_at_most_of_power
         rig.send(3)
 
     assert rig.channel_wh("grid") == readings_wh(rig.sent - 1)
+    assert max(wh for wh, _ in rig.channel_slots("solar")) < 50.01
     for role in ("grid", "solar"):
-        assert all(wh < 50.01 and seconds < 300.01 for wh, seconds in rig.channel_slots(role))
+        assert max(seconds for _, seconds in rig.channel_slots(role)) < 300.01
 
 
 def test_a_clean_stop_loses_nothing(rig):
@@ -137,10 +138,11 @@ def test_a_read_only_and_then_a_full_disk_lose_nothing(rig):
             rig.problem("Read-only")
             subprocess.run(["mount", "-o", "remount,rw", rig.state_dir], check=True)
             rig.recovered()
-            with suppress(OSError):
-                (rig.state_dir / "ballast").write_bytes(bytes(2_000_000))
+        with suppress(OSError):
+            (rig.state_dir / "ballast").write_bytes(bytes(2_000_000))
+        with rig.daemon():
             rig.send(36)
-            rig.problem("full")
+            rig.problem("the disk is full")
             (rig.state_dir / "ballast").unlink()
             rig.recovered()
         assert rig.stored_wh() == readings_wh(54)

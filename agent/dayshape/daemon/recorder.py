@@ -1,6 +1,7 @@
 """Write to the history, keeping in memory whatever cannot be written yet."""
 
 import logging
+import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -179,9 +180,16 @@ class Recorder:
         except _STORAGE_ERRORS as error:
             # A connection opened on a read-only disk stays read-only, so begin afresh.
             self.close()
-            problem = f"The history cannot be written ({error}). Readings are kept in memory."
+            cause = "the disk is full" if self._disk_is_full() else error
+            problem = f"The history cannot be written ({cause}). Readings are kept in memory."
             if backup.is_damage(error):
                 self._damage = str(error)
             elif problem != self.problem:
                 log.error(problem)
             self.problem = problem
+
+    def _disk_is_full(self) -> bool:
+        """SQLite often calls this just an I/O error."""
+        with suppress(OSError):
+            return shutil.disk_usage(self._config.state_dir).free < 65_536
+        return False
