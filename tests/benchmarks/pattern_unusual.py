@@ -9,11 +9,13 @@ so that the threshold has to bear the earlier faults. Every judged day after the
 import re
 import sys
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
+from dayshape.analysis.base_load import base_loads_w, lasting_change
 from dayshape.analysis.days import report_rows
 from dayshape.analysis.model import starter_model
 from dayshape.analysis.profiles import day_profiles
@@ -25,6 +27,7 @@ from dayshape.training.trainer import train_model
 from tests.benchmarks.homes import home_names
 from tests.support.day_tables import public_home
 
+STEP_W = 80
 EVERY = 20
 FIRST_ROWS = (14, 19, 24, 29)
 # The hours of each fault, and its power as a multiple of the day's mean load.
@@ -64,6 +67,24 @@ def score_home(name, folder):
     return shares, len(real)
 
 
+def score_changes(name, folder):
+    """Return the changes reported in a real year, and the share of added steps dated to 3 days."""
+    _, table = public_home(name, folder)
+    profiles = day_profiles(table)
+    base_w = base_loads_w(profiles.measured_hourly_w, profiles.net)
+    rows = np.flatnonzero(np.isfinite(base_w)).tolist()
+    changes = (lasting_change(base_w[: row + 1], table.date_of(row)) for row in rows)
+    starts = sorted({change.since for change in changes if change})
+    distinct = sum((later - earlier).days > 7 for earlier, later in pairwise([date.min, *starts]))
+    dated = []
+    for step in rows[28:-21:7]:
+        stepped_w = base_w + STEP_W * (np.arange(len(base_w)) >= step)
+        later = range(step, step + 21)
+        changes = (lasting_change(stepped_w[: row + 1], table.date_of(row)) for row in later)
+        dated.append(any(abs(table.row_of(c.since) - step) <= 3 for c in changes if c))
+    return distinct * 365 / len(rows), np.mean(dated)
+
+
 def main(folder, *patterns):
     names = home_names(*patterns)
     shares, days = zip(*(score_home(name, folder) for name in names), strict=True)
@@ -75,6 +96,16 @@ def main(folder, *patterns):
             for name, row in zip([*names, "mean of homes", "mean of days"], shares, strict=True)
         ),
         "Days called unusual",
+    )
+    changes = [score_changes(name, folder) for name in names]
+    changes.append(np.mean(changes, axis=0))
+    print_table(
+        ["Home", ">Reported a year", f">Steps of {STEP_W} W found in 3 weeks"],
+        (
+            [name, f"{yearly:.1f}", f"{found:.0%}"]
+            for name, (yearly, found) in zip([*names, "mean of homes"], changes, strict=True)
+        ),
+        "Lasting changes in base load",
     )
 
 

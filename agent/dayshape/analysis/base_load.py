@@ -13,8 +13,8 @@ QUIET_HOURS: Final = 3
 # Behind a net meter, only these hours are free of solar power.
 DARK_HOURS: Final = (0, 1, 2, 3, 4, 22, 23)
 
-# A step is reported from its seventh day to its 42nd, against the four weeks before it.
-LEAST_DAYS_AFTER: Final = 7
+# A step is reported from its tenth day, when it is no longer a week away, to its 42nd.
+LEAST_DAYS_AFTER: Final = 10
 MOST_DAYS_AFTER: Final = 42
 LEAST_DAYS_BEFORE: Final = 14
 MOST_DAYS_BEFORE: Final = 28

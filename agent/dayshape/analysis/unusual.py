@@ -10,9 +10,13 @@ from dayshape.patterns.arrays import Floats
 from dayshape.patterns.model import WEEKDAYS
 from dayshape.records.forecasts import Announcements
 
-# A run of hours grows while the next hour holds this share of its mean excess.
-EDGE_SHARE: Final = 0.4
+# An hour joins a run if it holds this share of the run's mean excess. More is asked outside the
+# hours that raised the alarm: an ordinary breakfast after a strange night is another story.
+INSIDE_SHARE: Final = 0.35
+OUTSIDE_SHARE: Final = 0.7
 WHOLE_DAY_HOURS: Final = 18
+# A day with announced extra energy is unusual only beyond this multiple of it.
+ANNOUNCED_LEEWAY: Final = 2
 WHOLE_DAY: Final = "spread over the whole day"
 
 
@@ -23,16 +27,16 @@ def unusual_reasons(
     found = surprises(actual_w, expected_w)
     reasons = {}
     for row in np.flatnonzero(found.unusual).tolist():
-        day, more = table.date_of(row), found.more[row]
+        day = table.date_of(row)
         excess_kwh = np.nan_to_num(actual_w[row] - expected_w[row]) / 1000
         than = f"than expected for {_kind_of_day(table, row)}"
-        if not more:
+        if not found.more[row]:
             if day not in announced.away and excess_kwh.sum() < 0:
                 reasons[row] = _explain(-excess_kwh, slice(0, 24), f"less {than}")
-        elif excess_kwh.sum() > 2 * announced.extra_kwh.get(day, -np.inf):
-            reasons[row] = _explain_floor(
-                excess_kwh.sum(), found.floor_rise_w[row], than
-            ) or _explain(excess_kwh, MEASURES[found.cause[row]].hours, f"more {than}")
+        elif excess_kwh.sum() > ANNOUNCED_LEEWAY * announced.extra_kwh.get(day, -np.inf):
+            suspect = MEASURES[found.cause[row]].hours
+            on_all_day = _explain_floor(excess_kwh.sum(), found.floor_rise_w[row], than)
+            reasons[row] = on_all_day or _explain(excess_kwh, suspect, f"more {than}")
     return reasons
 
 
@@ -48,7 +52,10 @@ def _explain_floor(excess_kwh: float, rise_w: float, than: str) -> str | None:
 
 def _explain(excess_kwh: Floats, suspect: slice, compared: str) -> str:
     start, end = _hours_of(excess_kwh, suspect)
-    total_kwh, within_kwh = excess_kwh.sum(), excess_kwh[start:end].sum()
+    total_kwh = excess_kwh.sum()
+    if excess_kwh[start:end].sum() < total_kwh / 4:
+        start, end = _hours_of(excess_kwh, slice(0, 24))
+    within_kwh = excess_kwh[start:end].sum()
     hours = f"{start:02}:00-{end:02}:00"
     if total_kwh < within_kwh / 2:
         return f"{within_kwh:.1f} kWh {compared} during {hours}, offset at other times"
@@ -60,13 +67,18 @@ def _explain(excess_kwh: Floats, suspect: slice, compared: str) -> str:
 
 
 def _hours_of(excess_kwh: Floats, suspect: slice) -> tuple[int, int]:
-    """Return the run of hours that holds the excess, among those centred in `suspect`."""
-    starts, ends = np.triu_indices(25, 1)
-    running_kwh = np.concatenate([[0], excess_kwh.cumsum()])
-    merit = (running_kwh[ends] - running_kwh[starts]) / (ends - starts) ** EDGE_SHARE
-    centres = (starts + ends) / 2
-    best = np.where((suspect.start <= centres) & (centres <= suspect.stop), merit, -np.inf).argmax()
-    return int(starts[best]), int(ends[best])
+    """Return the run of hours that holds the excess, starting the search within `suspect`."""
+    running_kwh = np.concatenate([[0], excess_kwh[suspect].cumsum()])
+    starts, ends = np.triu_indices(len(running_kwh), 1)
+    sums_kwh = running_kwh[ends] - running_kwh[starts]
+    best = np.argmax(sums_kwh / (ends - starts) ** INSIDE_SHARE)
+    start, end = int(starts[best]) + suspect.start, int(ends[best]) + suspect.start
+    least_kwh = OUTSIDE_SHARE * excess_kwh[start:end].mean()
+    while start > 0 and excess_kwh[start - 1] >= least_kwh:
+        start -= 1
+    while end < 24 and excess_kwh[end] >= least_kwh:
+        end += 1
+    return start, end
 
 
 def _kind_of_day(table: DayTable, row: int) -> str:
