@@ -194,3 +194,12 @@ def test_only_the_matching_sensor_on_a_shared_topic_is_read():
     gateway.send_every(60, sensors, topic="rtl_433/pi/events")
 
     assert gateway.weather[0].temperature_c == 4
+
+
+def test_phase_counters_that_are_all_reset_carry_on():
+    gateway = Gateway("{topic: m/+, energy: {unit: Wh}}")
+    for n, wh in enumerate([700_000, 700_010, 0, 10, 20, 30]):
+        for phase in range(3):
+            gateway.send(60 * n + phase / 50, wh, f"m/{phase}")
+
+    assert gateway.drain(360).wh() == approx(30 + 90)

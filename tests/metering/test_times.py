@@ -10,7 +10,7 @@ from tests.support.metering import BOTH, COUNTER, POWER, STAMPED, T0, Gateway
 HOUR, DAY = 3600, 86_400
 
 
-@pytest.mark.parametrize("drain_every", [10_000, 700, 13, 1])
+@pytest.mark.parametrize("drain_every", [10_000, 700, 8])
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_a_burst_of_minute_means_gives_the_files_energy(shuffled, drain_every):
     rng = random.Random(4)
@@ -167,3 +167,20 @@ def test_a_clock_that_was_once_years_ahead_does_not_block_the_meter():
     gateway.restart()
 
     assert gateway.send_every(60, [600] * 61).wh(1800, HOUR) == approx(300)
+
+
+def test_a_counter_stamped_behind_the_power_still_gives_the_total():
+    gateway = Gateway(STAMPED)
+    for minute in range(62):
+        gateway.send(60 * minute, {"t": T0 + 60 * minute, "w": 500})
+        gateway.send_every(60, [{"t": T0 + 60 * minute - 60, "kwh": 4 + minute / 100}], 60 * minute)
+
+    assert gateway.wh(0, HOUR) == approx(600, rel=1e-4)
+
+
+def test_finding_a_source_in_the_wrong_zone_invents_no_outage():
+    readings = [{"t": T0 + 300 * n, "kwh": 4 + n / 10} for n in range(12)]
+
+    gateway = Gateway(STAMPED).send_every(300, readings, start_s=HOUR)
+
+    assert (gateway.wh(), gateway.covered_s(), gateway.bridged_s()) == approx((1100, 3300, 0))

@@ -156,7 +156,8 @@ class Counter(Struct, array_like=True):
         strays.last_s, strays.last_wh = time_s, wh
         if not strays.rises:
             strays.first_s = time_s
-        set_back = 0 < self.position_wh - strays.first_wh < strays.first_wh
+        fall_wh = self.position_wh - strays.first_wh
+        set_back = 0 < fall_wh < max(strays.first_wh, min(plausible_wh(0, max_w), self.position_wh))
         if strays.rises < _RISES_TO_PROVE or (
             set_back and time_s - strays.first_s < _SETBACK_PROOF_S
         ):

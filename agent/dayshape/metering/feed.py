@@ -35,7 +35,8 @@ class Feed(ABC):
         self.tally = Tally(source.topic)
         self.clock = clock or SourceClock()
         self.has_late_readings = False
-        self.is_offline = False
+        # The topic that said the source is down, until it or a new reading says otherwise.
+        self.offline_by: str | None = None
         # For `check`: the latest values, retained ones too, and why a message held none.
         self._latest: dict[tuple[str, str], float] = {}
         self.last_miss: str | None = None
@@ -62,7 +63,7 @@ class Feed(ABC):
         if topic in self.decoder.unit_topics:
             return partial(self._on_unit, topic)
         if any(wildcard_levels(t, topic) is not None for t in self.source.availability_topics()):
-            return self._on_availability
+            return partial(self._on_availability, topic)
         picks = self.decoder.picks(topic)
         return partial(self._on_values, picks) if picks else None
 
@@ -88,7 +89,7 @@ class Feed(ABC):
             elif self.read(picks, document, retained, now_s):
                 self.tally.accepted += 1
                 self.tally.accepted_s = now_s
-                self.is_offline = False
+                self.offline_by = None
         except BadMessageError as error:
             self.tally.reject(str(error), now_s)
 
@@ -137,16 +138,18 @@ class Feed(ABC):
             if self._awaiting_unit:
                 self._awaiting_unit(now_s)
 
-    def _on_availability(self, payload: bytes, _retained: bool, now_s: float) -> None:
+    def _on_availability(self, topic: str, payload: bytes, _retained: bool, now_s: float) -> None:
         try:
             said = self._document(payload)
         except BadMessageError as error:
             self.tally.reject(f"availability: {error}", now_s)
             return
         word = said.get("state") if type(said) is dict else said
-        self.is_offline = type(word) in (str, bool, int) and str(word).lower() in _DOWN_WORDS
-        if self.is_offline:
+        if type(word) in (str, bool, int) and str(word).lower() in _DOWN_WORDS:
+            self.offline_by = topic
             self.interrupt(now_s)
+        elif self.offline_by == topic:
+            self.offline_by = None
 
     def remember(self, values: list[Decoded]) -> None:
         if len(self._latest) < MOST_PARTS * len(self.source.QUANTITIES):
@@ -180,7 +183,7 @@ class Feed(ABC):
         tally = self.tally
         age_s = None if tally.accepted_s is None else max(now_s - tally.accepted_s, 0)
         heard_s = self.retained_s if tally.accepted_s is None else tally.accepted_s
-        if self.is_offline:
+        if self.offline_by:
             state = "offline"
         elif heard_s is not None and now_s - heard_s > self.patience_s():
             state = "stale"

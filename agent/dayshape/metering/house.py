@@ -3,25 +3,28 @@
 A slot is only as known, and only as covered, as the least of the sources that it needs.
 """
 
+from bisect import bisect
 from collections.abc import Mapping, Sequence
+from operator import add
 from typing import Final
-
-from msgspec.structs import astuple
 
 from dayshape.config.sources import MeterSource, Role
 from dayshape.metering.channels import file_channel, live_channels
-from dayshape.metering.silences import mean_watts, with_idle_time
-from dayshape.records.readings import SLOT_S, SLOTS_PER_DAY, SlotDay
+from dayshape.metering.silences import with_idle_time
+from dayshape.metering.slot_sums import (
+    SLIGHT_WH,
+    chosen,
+    copy_of,
+    known_s,
+    negated,
+    qualities,
+    summed,
+)
+from dayshape.records.readings import SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
-__all__ = ["file_channel", "house_load"]
-
-# One slot, in `SlotDay`'s order: measured_wh, covered_s, bridged_wh, bridged_s, step_s.
-Slot = tuple[float, float, float, float, float]
-
-_GAP: Final[Slot] = (0.0, 0.0, 0.0, 0.0, 0.0)
-_IDLE: Final[Slot] = (0.0, SLOT_S, 0.0, 0.0, 0.0)
-# A source that moves less than this in a slot does not coarsen it, and such export is noise.
-_SLIGHT_WH: Final = 2.0
+# The rival accounts of a role. On a tie the first wins.
+_LIVE, _FORMER, _FILE = range(3)
+_NOTHING: Final = SlotDay()
 
 
 def house_load(channels: Mapping[str, SlotDay], meters: Sequence[MeterSource]) -> SlotDay:
@@ -36,29 +39,28 @@ def house_load(channels: Mapping[str, SlotDay], meters: Sequence[MeterSource]) -
             return only
     day = _Day(channels, configured)
     grid, grid_is_live = day.main("grid")
-    load, _ = day.main("load")
-    grid_w = mean_watts(_packed(grid))
-    solar, battery = day.aside("solar", grid_w), day.aside("battery", grid_w)
-    if not day.has("solar"):
-        # A file may be older than the panels, or than their meter.
-        solar = [slot if live else _IDLE for slot, live in zip(solar, grid_is_live, strict=True)]
-    gross = _summed([grid, solar, battery])
+    gross = grid
+    if solar := day.aside("solar", grid):
+        gross = summed([grid, solar])
+        if not day.has("solar"):
+            # A file may be older than the panels, or than their meter.
+            gross = chosen([grid, gross], grid_is_live)
+    if battery := day.aside("battery", grid):
+        gross = summed([gross, battery])
+    if day.has("load"):
+        gross = _loads_first(
+            day.main("load")[0], gross, grid_is_live if day.expects("load") else None
+        )
+    excluded = day.aside("exclude", gross)
+    house = summed([gross, negated(excluded)]) if excluded else gross
 
-    # Once the load meters have spoken, their silence is a gap.
-    first_load = next((n for n, slot in enumerate(load) if slot != _GAP), SLOTS_PER_DAY)
-    for n, slot in enumerate(load):
-        if slot[1] + slot[3] >= gross[n][1] + gross[n][3] - 1 or (
-            day.expects("load") and grid_is_live[n] and n >= first_load
-        ):
-            gross[n] = slot
-    excluded = day.aside("exclude", mean_watts(_packed(gross)))
-    house = _packed(_summed([gross, [(-a, b, -c, d, e) for a, b, c, d, e in excluded]]))
-
-    sees_generation = day.has("solar") or (day.expects("solar") and all(grid_is_live))
-    exports = any(slot[0] + slot[2] < -_SLIGHT_WH for slot in grid[:first_load])
-    if sees_generation or not (exports or _charges_from_nowhere(house, battery)):
-        _repay_negatives(house)
-    return house
+    if min(map(add, house.measured_wh, house.bridged_wh)) >= 0:
+        return house
+    sees_generation = day.has("solar") or day.has("load") or (solar and all(grid_is_live))
+    exports = min(map(add, grid.measured_wh, grid.bridged_wh)) < -SLIGHT_WH
+    if not sees_generation and (exports or (battery and _charges_from_nowhere(house, battery))):
+        return house
+    return _without_negatives(house)
 
 
 class _Day:
@@ -74,106 +76,100 @@ class _Day:
     def expects(self, role: Role) -> bool:
         return any(name.startswith(f"{role}/") for name in self._configured)
 
-    def _groups(self, role: Role) -> list[list[SlotDay]]:
-        """Return the rival accounts of a role: today's sources, former sources, and files."""
+    def _accounts(self, role: Role) -> dict[int, list[SlotDay]]:
+        """Return a role's channels: of today's sources, of sources since removed, and of files."""
         prefix, file = f"{role}/", file_channel(role)
-        live = [name for name in self._configured if name.startswith(prefix)]
         stored = [name for name in self._channels if name.startswith(prefix)]
-        former = [name for name in stored if name != file and name not in live]
-        return [
-            [self._channels.get(name) or SlotDay() for name in names]
-            for names in (live, former, [file] if file in stored else [])
-        ]
+        live = [name for name in self._configured if name.startswith(prefix)]
+        names = {
+            # A source with nothing stored matters only beside others of its kind, or alone.
+            _LIVE: live if not stored or set(live) & set(stored) else [],
+            _FORMER: [name for name in stored if name != file and name not in live],
+            _FILE: [file] if file in stored else [],
+        }
+        return {
+            account: [self._channels.get(name, _NOTHING) for name in group]
+            for account, group in names.items()
+            if group
+        }
 
-    def main(self, role: Role) -> tuple[list[Slot], list[bool]]:
-        """Return a role's slots, and for each whether it owes nothing to a file or old source."""
-        live, former, files = ([_slots(one) for one in group] for group in self._groups(role))
-        # Former sources need not have run at the same time, so a silent one is not missed.
-        old = [_sum([s for s in slots if s != _GAP]) for slots in zip(*former, strict=True)]
-        accounts = [_summed(live), old or _summed([]), _summed(files)]
-        best = [max(slots, key=_quality) for slots in zip(*accounts, strict=True)]
-        return best, [ours is chosen for ours, chosen in zip(accounts[0], best, strict=True)]
+    def main(self, role: Role) -> tuple[SlotDay, list[bool]]:
+        """Return a role's slots, and for each whether it is from today's sources."""
+        accounts = {
+            account: _in_turn(group) if account == _FORMER else summed(group)
+            for account, group in self._accounts(role).items()
+        }
+        if len(accounts) <= 1:
+            return next(iter(accounts.values()), _NOTHING), [_LIVE in accounts] * SLOTS_PER_DAY
+        ranks = zip(*map(qualities, accounts.values()), strict=True)
+        choices = [rivals.index(max(rivals)) for rivals in ranks]
+        is_live = [_LIVE in accounts and choice == 0 for choice in choices]
+        return chosen(list(accounts.values()), choices), is_live
 
-    def aside(self, role: Role, main_w: list[float | None]) -> list[Slot]:
+    def aside(self, role: Role, main: SlotDay) -> SlotDay | None:
         """Return the slots of a role whose sources may fall silent when idle."""
-        accounts = []
-        for group in filter(None, self._groups(role)):
-            heard = [max(s, key=_quality) for s in zip(*map(_slots, group), strict=True)]
-            filled = _summed([_slots(with_idle_time(role, one, main_w)) for one in group])
-            accounts.append(list(zip(heard, filled, strict=True)))
-        if not accounts:
-            return [_IDLE] * SLOTS_PER_DAY
-        # What was heard beats what was assumed; where nothing was, any doubt is a gap.
-        return [
-            max(rivals, key=lambda rival: (_quality(rival[0]), -rival[1][1]))[1]
-            for rivals in zip(*accounts, strict=True)
+        groups = list(self._accounts(role).values())
+        filled = [summed([with_idle_time(role, one, main) for one in group]) for group in groups]
+        if len(filled) <= 1:
+            return filled[0] if filled else None
+        # What was heard beats what was assumed. Where nothing was, any doubt is a gap.
+        ranks = [
+            [
+                (max(heard), -seconds)
+                for *heard, seconds in zip(*map(qualities, group), known_s(slots), strict=True)
+            ]
+            for group, slots in zip(groups, filled, strict=True)
         ]
+        return chosen(filled, [rivals.index(max(rivals)) for rivals in zip(*ranks, strict=True)])
 
 
-def _slots(day: SlotDay) -> list[Slot]:
-    return list(zip(*astuple(day), strict=True))
+def _in_turn(former: list[SlotDay]) -> SlotDay:
+    """Sum removed sources where all ran. Elsewhere one had taken over from another."""
+    accounts = [summed(former), *former]
+    ranks = zip(*map(known_s, accounts), strict=True)
+    return chosen(accounts, [rivals.index(max(rivals)) for rivals in ranks])
 
 
-def _packed(slots: list[Slot]) -> SlotDay:
-    day = SlotDay()
-    for column, values in zip(astuple(day), zip(*slots, strict=True), strict=True):
-        column[:] = type(column)("f", values)
-    return day
+def _loads_first(load: SlotDay, by_grid: SlotDay, grid_is_live: list[bool] | None) -> SlotDay:
+    """Use load meters where they know as much. Once they have spoken, their silence is a gap."""
+    if by_grid is _NOTHING:
+        return load
+    choices, has_spoken = [], False
+    for slot, (load_s, grid_s) in enumerate(zip(known_s(load), known_s(by_grid), strict=True)):
+        has_spoken = has_spoken or load_s > 0
+        is_needed = has_spoken and grid_is_live is not None and grid_is_live[slot]
+        choices.append(is_needed or load_s >= grid_s - 1)
+    return chosen([by_grid, load], choices)
 
 
-def _quality(slot: Slot) -> tuple[int, int, float]:
-    """Order slots: better known, then better covered, then finer."""
-    return round((slot[1] + slot[3]) / 10), round(slot[1] / 10), -max(slot[4], SLOT_S)
-
-
-def _summed(sources: list[list[Slot]]) -> list[Slot]:
-    if not sources:
-        return [_GAP] * SLOTS_PER_DAY
-    return [
-        _sum([s for s in slots if s != _IDLE] or [_IDLE]) for slots in zip(*sources, strict=True)
-    ]
-
-
-def _sum(slots: list[Slot]) -> Slot:
-    """Add the sources' mean powers over the time for which all of them are known."""
-    if len(slots) == 1:
-        return slots[0]
-    known_s = min((slot[1] + slot[3] for slot in slots), default=0.0)
-    if known_s <= 0:
-        return _GAP
-    covered_s = min(known_s, *(slot[1] for slot in slots))
-    wh = sum((slot[0] + slot[2]) * known_s / (slot[1] + slot[3]) for slot in slots)
-    moving = [slot for slot in slots if abs(slot[0] + slot[2]) > _SLIGHT_WH] or slots[:1]
-    measured_wh = wh * covered_s / known_s
-    step_s = max(slot[4] for slot in moving)
-    return measured_wh, covered_s, wh - measured_wh, known_s - covered_s, step_s
-
-
-def _charges_from_nowhere(house: SlotDay, battery: list[Slot]) -> bool:
+def _charges_from_nowhere(house: SlotDay, battery: SlotDay) -> bool:
     """Say whether a battery takes in more than is metered for an hour: unmetered solar."""
-    short = sum(
-        house.measured_wh[n] < -_SLIGHT_WH and slot[0] < 0 for n, slot in enumerate(battery)
-    )
-    return short * SLOT_S >= 3600
+    pairs = zip(house.measured_wh, battery.measured_wh, strict=True)
+    return sum(wh < -SLIGHT_WH and own_wh < 0 for wh, own_wh in pairs) >= SLOTS_PER_HOUR
 
 
-def _repay_negatives(house: SlotDay) -> None:
-    """Lift negative slots to zero at the cost of their neighbours.
+def _without_negatives(house: SlotDay) -> SlotDay:
+    """Lift negative slots to zero at the cost of the nearest others.
 
     Meters that report at different moments put the same energy in different slots, so a deficit
     has its surplus elsewhere, and the day's total is right as it stands.
     """
+    house = copy_of(house)
     measured, bridged = house.measured_wh, house.bridged_wh
-    for slot in range(SLOTS_PER_DAY):
-        owed_wh = -measured[slot] - bridged[slot]
-        if owed_wh <= 0:
+    totals_wh = list(map(add, measured, bridged))
+    solvent = [slot for slot, wh in enumerate(totals_wh) if wh > 0]
+    for slot, wh in enumerate(totals_wh):
+        if wh >= 0:
             continue
         measured[slot] = bridged[slot] = 0
-        for other in sorted(range(SLOTS_PER_DAY), key=lambda n: abs(n - slot)):
-            has_wh = measured[other] + bridged[other]
-            if has_wh > 0:
-                kept = max(1 - owed_wh / has_wh, 0)
-                measured[other] *= kept
-                bridged[other] *= kept
-                if (owed_wh := owed_wh - has_wh) <= 0:
-                    break
+        while wh < 0 and solvent:
+            after = bisect(solvent, slot)
+            nearest = min(solvent[max(after - 1, 0) : after + 1], key=lambda n: abs(n - slot))
+            has_wh = measured[nearest] + bridged[nearest]
+            kept = max(1 + wh / has_wh, 0) if has_wh > 0 else 0
+            measured[nearest] *= kept
+            bridged[nearest] *= kept
+            wh += has_wh
+            if not kept:
+                solvent.remove(nearest)
+    return house

@@ -11,72 +11,24 @@ and export are settled apart, each against its own counter. Where readings share
 power first, then export, then import.
 """
 
-from bisect import bisect_left, insort
 from math import inf
 from typing import Final
 
-from msgspec import Struct, field
-
 from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.metering.counter import BURST_S, Counter, plausible_wh
-from dayshape.metering.pace import SLOWEST_S, Pace, grid_s
-from dayshape.metering.shape import Piece, Shape, between
+from dayshape.metering.ledger_state import Flow, LedgerState
+from dayshape.metering.pace import SLOWEST_S, grid_s
+from dayshape.metering.settlement import IDLE_W, Settlement
 from dayshape.metering.slots import Days, spread
-from dayshape.metering.spans import Span, Spans
-from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
+from dayshape.records.readings import DAY_S, HOUR_S
 
-# Below this mean a source is idle, and there is no shape to miss.
-IDLE_W: Final = 10.0
-_NEVER_AN_OUTAGE_S: Final = 1.1 * SLOT_S
 _ALWAYS_HELD_S: Final = 90.0
 _FIRST_HELD_S: Final = 960.0
 _UNCHANGED_HELD_S: Final = 6 * HOUR_S
 _UNCHANGED_STEP_S: Final = 60.0
-_ENOUGH_TO_COMPARE_WH: Final = 200.0
-_UNIT_MISTAKE_RATIO: Final = 300
 
 
-class Flow(Struct, array_like=True):
-    """One direction of energy: import has sign 1, export has sign -1."""
-
-    sign: int
-    counter: Counter = field(default_factory=Counter)
-    shape: Shape = field(default_factory=Shape)
-    pace: Pace = field(default_factory=Pace)
-    # The same recent energy as the counter and as power tell it.
-    counted_wh: float = 0.0
-    powered_wh: float = 0.0
-
-    def compare(self, counted_wh: float, powered_wh: float) -> None:
-        self.counted_wh += counted_wh
-        self.powered_wh += powered_wh
-        if self.counted_wh + self.powered_wh > _ENOUGH_TO_COMPARE_WH:
-            low, high = sorted((self.counted_wh, self.powered_wh))
-            if 0 < low * _UNIT_MISTAKE_RATIO < high:
-                self.counter.note = (
-                    f"the counter rose by {self.counted_wh:.4g} Wh while power made "
-                    f"{self.powered_wh:.4g} Wh; check both units"
-                )
-            self.counted_wh = self.powered_wh = 0.0
-
-
-class LedgerState(Struct, array_like=True):
-    """All that a ledger needs to carry on after a restart."""
-
-    imports: Flow | None = None
-    exports: Flow | None = None
-    known: Spans = field(default_factory=Spans)
-    # Outages with the energy spread over them, oldest first, which late readings may yet fill.
-    bridges: list[Piece] = []
-    pace: Pace = field(default_factory=Pace)
-    held_w: float | None = None
-    held_since_s: float = -inf
-    held_booked_s: float = -inf
-    held_lasts_s: float = 0.0
-    interrupted_s: float = -inf
-
-
-class Ledger:
+class Ledger(Settlement):
     """Turns one source's readings into slots.
 
     `on_change` says that the source is silent while its value stays the same, as in Home
@@ -93,14 +45,8 @@ class Ledger:
         stamped: bool = True,
         timeout_s: float | None = None,
     ) -> None:
-        self.state = state or LedgerState()
-        self.days: Days = {}
+        super().__init__(state or LedgerState(), max_power_w, on_change, timeout_s)
         self.stamped = stamped
-        # The start of the oldest interval that a counter has changed since `take`.
-        self.earliest_s = inf
-        self._max_w = max_power_w
-        self._on_change = on_change
-        self._timeout_s = timeout_s
         self._refused_power = 0
 
     @property
@@ -132,8 +78,6 @@ class Ledger:
             self._refused_power += 1
             return
         if state.held_w is not None:
-            if self.stamped and not state.pace.recent_s:
-                state.pace.note(interval_s or inf)
             self._hold_towards(time_s)
         if interval_s > 0.5:  # anything faster is a burst, and says nothing of the pace
             state.pace.note(interval_s)
@@ -153,19 +97,19 @@ class Ledger:
         """Take a reading of the running total of imported, produced or used energy."""
         flow = self.state.imports
         if flow is None:
-            flow = self.state.imports = Flow(1)
+            flow = self.state.imports = Flow(1, self.state.held_booked_s)
         self._count(flow, time_s, wh)
 
     def export_counter(self, time_s: float, wh: float) -> None:
         """Take a reading of the running total of energy that flowed the other way."""
         flow = self.state.exports
         if flow is None:
-            flow = self.state.exports = Flow(-1)
+            flow = self.state.exports = Flow(-1, self.state.held_booked_s)
         self._count(flow, time_s, wh)
 
     def amount(self, time_s: float, wh: float) -> None:
         """Take the energy used since the source's last report, for a source without a counter."""
-        flow = self.state.imports = self.state.imports or Flow(1)
+        flow = self.state.imports = self.state.imports or Flow(1, -inf)
         start_s, usual_s = flow.counter.seen_s, flow.pace.usual_s()
         if time_s <= start_s:
             return
@@ -194,6 +138,7 @@ class Ledger:
         state.held_w, state.held_since_s, state.held_booked_s = None, -inf, -inf
         for flow in filter(None, (state.imports, state.exports)):
             flow.counter.rewind(by_s)
+            flow.since_s = -inf
             flow.shape.pieces = [[a - by_s, b - by_s, wh] for a, b, wh in flow.shape.pieces]
 
     def patience_s(self) -> float:
@@ -204,7 +149,8 @@ class Ledger:
         if self._on_change:
             return _UNCHANGED_HELD_S if abs(state.held_w or 0) > IDLE_W else DAY_S
         on_grid_s = grid_s(state.pace.recent_s) if self.stamped else 0
-        return on_grid_s or state.pace.patience_s(_ALWAYS_HELD_S, _FIRST_HELD_S)
+        first_s = SLOWEST_S if self.stamped else _FIRST_HELD_S
+        return on_grid_s or state.pace.patience_s(_ALWAYS_HELD_S, first_s)
 
     def _step_s(self) -> float:
         state = self.state
@@ -213,12 +159,11 @@ class Ledger:
     def _hold_towards(self, time_s: float) -> None:
         state = self.state
         silent_s = time_s - state.held_since_s
-        # Most readings come within a few seconds, or at the pace of the one before.
-        if (
-            (silent_s <= 2 * BURST_S and not self._timeout_s and not state.held_lasts_s)
-            or state.pace.recent_s.count(silent_s) == len(state.pace.recent_s) > 1
-            or silent_s <= self.patience_s()
-        ):
+        recent_s = state.pace.recent_s
+        # Most readings come within a few seconds, or at the pace of all those before.
+        is_usual = silent_s <= 2 * BURST_S or recent_s.count(silent_s) == len(recent_s) > 0
+        is_free = not (self._timeout_s or state.held_lasts_s)
+        if (is_usual and is_free) or silent_s <= self.patience_s():
             self._hold(time_s)
         else:
             self._hold(state.held_since_s + self._step_s())
@@ -244,7 +189,7 @@ class Ledger:
     def _count(self, flow: Flow, time_s: float, wh: float) -> None:
         counter, state = flow.counter, self.state
         interval_s = time_s - counter.heard_s
-        if interval_s < 0 <= counter.position_wh:
+        if time_s < flow.since_s or interval_s < 0 <= counter.position_wh:
             return
         if state.held_w is not None and state.held_booked_s < time_s:
             self._hold_towards(time_s)
@@ -252,94 +197,3 @@ class Ledger:
             self._settle(flow, *rise)
         if interval_s > BURST_S or (interval_s > 0.5 and time_s - counter.silence[1] > BURST_S):
             flow.pace.note(interval_s)
-
-    def _settle(
-        self, flow: Flow, flat_since_s: float, start_s: float, end_s: float, wh: float
-    ) -> None:
-        """Make what is booked for an interval agree with the counter's rise over it."""
-        state, days = self.state, self.days
-        step_s = end_s - start_s
-        bridged = step_s > _NEVER_AN_OUTAGE_S and self._is_outage(flow, start_s, end_s, wh)
-        if flat_since_s < self.earliest_s and (wh or bridged):
-            self.earliest_s = flat_since_s
-        if wh < 0:
-            if not bridged or not self._load_bridges(start_s, end_s, flow.sign * wh):
-                spread(days, start_s, end_s, flow.sign * wh, 0, False, 0)
-            return
-        if flow.sign > 0 or bridged or not state.imports:
-            new = state.known.claim(start_s, end_s)
-            if bridged:
-                for hole in new:
-                    self.bridge(*hole, 0.0)
-            elif flat_since_s == start_s and not flow.shape.pieces and new == [(start_s, end_s)]:
-                spread(days, start_s, end_s, flow.sign * wh, step_s)
-                return
-            elif new:
-                usual_s = step_s if wh else min(step_s, flow.pace.usual_s() or step_s)
-                for hole in new:
-                    spread(days, *hole, 0.0, usual_s)
-        if not wh:
-            return
-        former = flow.counter.former
-        if flow.shape.pieces and flow.shape.pieces[0][0] < flat_since_s:
-            # Power stands where the counter cannot speak, and is owed if it returns.
-            unsettled_wh = sum(piece[2] for piece in flow.shape.take(flat_since_s))
-            if former:
-                former.offset_wh += unsettled_wh
-        pieces = flow.shape.take(end_s)
-        missing_wh = wh - sum([piece[2] for piece in pieces])
-        holes = between(pieces, flat_since_s, end_s)
-        if pieces and (missing_wh < 0 or sum([b - a for a, b in holes]) < 1):
-            if flow.sign > 0:
-                flow.compare(wh, wh - missing_wh)
-            self._rescale(flow.sign, pieces, wh, missing_wh)
-            return
-        if flat_since_s < start_s:
-            recent = between(pieces, start_s, end_s)
-            # A coarse counter's tick built up while it stood still; so did a stuck one's leap.
-            leapt = not recent or missing_wh > plausible_wh(step_s, self._max_w)
-            slow_wh = missing_wh if leapt else min(missing_wh, flow.counter.quantum_wh)
-            coarse = slow_wh * HOUR_S > IDLE_W * (end_s - flat_since_s) and 2 * slow_wh > wh
-            slow_step_s = min(end_s - flat_since_s, HOUR_S) if coarse else 0.0
-            self._fill(holes, flow.sign * slow_wh, slow_step_s)
-            holes, missing_wh = recent, missing_wh - slow_wh
-        if not bridged or not self._load_bridges(start_s, end_s, flow.sign * missing_wh):
-            self._fill(holes or [(start_s, end_s)], flow.sign * missing_wh, 0.0)
-
-    def bridge(self, start_s: float, end_s: float, wh: float) -> None:
-        """Book an outage whose energy is known and whose shape is not."""
-        spread(self.days, start_s, end_s, wh, end_s - start_s, True)
-        insort(self.state.bridges, [start_s, end_s, wh])
-
-    def _load_bridges(self, start_s: float, end_s: float, wh: float) -> bool:
-        """Add energy to the outages within an interval, and say whether there are any."""
-        bridges = self.state.bridges
-        inside = bridges[bisect_left(bridges, [start_s]) : bisect_left(bridges, [end_s])]
-        total_s = sum(b - a for a, b, _ in inside)
-        for bridge in inside:
-            share_wh = wh * (bridge[1] - bridge[0]) / total_s
-            bridge[2] += share_wh
-            spread(self.days, bridge[0], bridge[1], share_wh, 0, True, 0)
-        return bool(inside)
-
-    def _is_outage(self, flow: Flow, start_s: float, end_s: float, wh: float) -> bool:
-        state, length_s = self.state, end_s - start_s
-        if start_s <= state.interrupted_s < end_s and length_s > 1.5 * flow.pace.usual_s():
-            return True
-        if self._on_change and wh <= max(1.5 * flow.counter.quantum_wh, IDLE_W * length_s / HOUR_S):
-            return False
-        return length_s > flow.pace.patience_s(self._timeout_s or 0.0, SLOWEST_S)
-
-    def _rescale(self, sign: int, pieces: list[Piece], wh: float, missing_wh: float) -> None:
-        # Power that explains under half of a rise is too poor a guide for the rest.
-        by_energy = 2 * missing_wh < wh
-        total = wh - missing_wh if by_energy else sum(b - a for a, b, _ in pieces)
-        for start_s, end_s, piece_wh in pieces:
-            share = (piece_wh if by_energy else end_s - start_s) / total
-            spread(self.days, start_s, end_s, sign * missing_wh * share, 0, False, 0)
-
-    def _fill(self, holes: list[Span], wh: float, step_s: float) -> None:
-        total_s = sum(b - a for a, b in holes)
-        for start_s, end_s in holes if wh else ():
-            share = (end_s - start_s) / total_s if total_s else 1.0
-            spread(self.days, start_s, end_s, wh * share, step_s, False, 0)

@@ -10,7 +10,8 @@ from typing import Final
 from msgspec import Struct, field
 
 from dayshape.config.sources import MeterSource
-from dayshape.metering.ledger import Ledger, LedgerState
+from dayshape.metering.ledger import Ledger
+from dayshape.metering.ledger_state import LedgerState
 from dayshape.metering.pace import grid_s
 from dayshape.metering.shape import Piece
 from dayshape.metering.slots import Days, merge, spread
@@ -35,6 +36,7 @@ class BookState(Struct, array_like=True):
     newest_s: float = -inf
     oldest: Reading | None = None  # where a counter's still older readings must end
     replayed_s: float = -inf  # when late readings last came
+    late_times_s: list[float] = []  # some of theirs, to know the step of a burst's next part
 
 
 class MeterBook:
@@ -57,7 +59,8 @@ class MeterBook:
         """Book a reading. Late ones wait for `catch_up`, since a burst may be in any order."""
         if self._waiting or late or (stamped and reading[0] < self.state.newest_s):
             self._waiting.append(reading)
-            self.state.replayed_s = now_s
+            if late:
+                self.state.replayed_s = now_s
             if len(self._waiting) >= _MOST_WAITING:
                 self.catch_up()
             return
@@ -73,9 +76,11 @@ class MeterBook:
         if not readings:
             return
         state, step_s = self.state, self._grid_s(readings)
-        if step_s:
-            state.ledger.pace.note(step_s)  # the rest of the burst may come after this drain
         behind = bisect_left(readings, state.newest_s, key=_time_of)
+        # A counter may run behind the power, and still be ahead of its own last reading.
+        for time_s, sums in readings[:behind]:
+            if sums.keys() - {"power"}:
+                _enter(self.ledger, (time_s, {k: v for k, v in sums.items() if k != "power"}), 0)
         if behind:
             self._fill_in(readings[: behind + 1], step_s)
         self.ledger.stamped = True
@@ -88,12 +93,15 @@ class MeterBook:
     def _grid_s(self, readings: list[Reading]) -> int:
         if self._source.on_change:
             return 0
-        times_s = [time_s for time_s, sums in readings if "power" in sums]
-        intervals_s = [b - a for a, b in pairwise(times_s) if b > a]
+        state = self.state
+        times_s = {time_s for time_s, sums in readings if "power" in sums}
+        if len(times_s) <= _ENOUGH_FOR_A_GRID:
+            times_s.update(state.late_times_s)
+        in_order = sorted(times_s)
+        state.late_times_s = in_order[-_ENOUGH_FOR_A_GRID:]
+        intervals_s = [b - a for a, b in pairwise(in_order)]
         if len(intervals_s) < _ENOUGH_FOR_A_GRID:
-            intervals_s += self.state.ledger.pace.recent_s
-            if times_s and self.state.oldest:
-                intervals_s.append(abs(times_s[0] - self.state.oldest[0]))
+            intervals_s += state.ledger.pace.recent_s
         return grid_s(intervals_s)
 
     def _fill_in(self, readings: list[Reading], step_s: int) -> None:
@@ -103,7 +111,7 @@ class MeterBook:
         for outage in outages:
             self._fill_outage(outage, readings, step_s)
         # What follows a counter's last reading is the counter's to account for.
-        until_s = min([self.state.newest_s, *(c.seen_s for c in self.ledger.counters)])
+        until_s = min([self.state.newest_s, *(c.seen_s or inf for c in self.ledger.counters)])
         if self.state.oldest and readings[0][0] < self.state.oldest[0]:
             insort(readings, self.state.oldest, key=_time_of)
         for start_s, end_s in main.known.holes(min(readings[0][0], until_s), until_s):
@@ -150,7 +158,9 @@ class MeterBook:
         self.catch_up()
         days = self.ledger.take(now_s)
         ledger, since_s = self.state.ledger, now_s - TRUSTED_BACK_S - DAY_S
-        most = _HOLES_IN_REPLAY if abs(now_s - self.state.replayed_s) < HOUR_S else _HOLES_AT_REST
+        most = _HOLES_IN_REPLAY
+        if abs(now_s - self.state.replayed_s) > HOUR_S:
+            most, self.state.late_times_s = _HOLES_AT_REST, []
         ledger.known.tidy(since_s, most)
         ledger.bridges = [outage for outage in ledger.bridges[-most:] if outage[1] > since_s]
         return days

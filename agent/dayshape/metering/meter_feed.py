@@ -89,6 +89,8 @@ class MeterFeed(Feed):
         accepted = self._vet(sums, now_s)
         if not sums:
             return False
+        if stamp_s is None and not self._by_arrival:
+            self._leave_wrong_clock(now_s)
         self._by_arrival = stamp_s is None
         if self._boot:
             self._note_boot(self._boot, (time_s, sums))
@@ -100,6 +102,12 @@ class MeterFeed(Feed):
             if counter.note:
                 self._report_faults(now_s)
         return accepted
+
+    def _leave_wrong_clock(self, now_s: float) -> None:
+        """The hours by which a source's stamps prove to be behind were no outage."""
+        self._book.catch_up()
+        if 0 < self.clock.wrong_by_s <= now_s - self.state.book.newest_s:
+            self._rewind(-self.clock.wrong_by_s)
 
     def _vet(self, sums: dict[str, float | None], now_s: float) -> bool:
         """Drop or mend implausible power, and say whether any value is left."""
@@ -114,7 +122,7 @@ class MeterFeed(Feed):
             if value is not None:
                 return True
         if sums:
-            self.is_offline = True
+            self.offline_by = self.source.topic
             self.tally.reject("the source, or one part of its sum, is unavailable", now_s)
         return False
 
@@ -153,7 +161,7 @@ class MeterFeed(Feed):
     def interrupt(self, now_s: float) -> None:
         self._book.catch_up()
         # A source that repeats itself is missed in good time, and may yet send a backlog.
-        if self.source.on_change or self.is_offline:
+        if self.source.on_change or self.offline_by:
             self._book.ledger.unavailable(now_s)
         self.state.book.ledger.interrupted_s = now_s
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from dayshape.config.sources import Role
+from dayshape.metering.slot_sums import WHOLE_S, copy_of
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
 _LOW_W: Final = 100.0
@@ -17,7 +18,7 @@ _EXPORT_W: Final = 50.0
 _DAYLIGHT_SLOTS: Final = 3 * SLOTS_PER_HOUR
 
 
-def mean_watts(slots: SlotDay) -> list[float | None]:
+def _mean_watts(slots: SlotDay) -> list[float | None]:
     """Return each slot's mean power over its known time, or None where nothing is known."""
     return [
         (wh + bridged_wh) * HOUR_S / (seconds + bridged_s) if seconds + bridged_s > 0.5 else None
@@ -27,16 +28,17 @@ def mean_watts(slots: SlotDay) -> list[float | None]:
     ]
 
 
-def with_idle_time(role: Role, slots: SlotDay, main_w: Sequence[float | None]) -> SlotDay:
-    """Return a copy in which time that the source spent idle counts as measured."""
-    watts = mean_watts(slots)
-    missing = [c + b < SLOT_S - 1 for c, b in zip(slots.covered_s, slots.bridged_s, strict=True)]
+def with_idle_time(role: Role, slots: SlotDay, main: SlotDay) -> SlotDay:
+    """Return the slots with the time that the source spent idle counted as measured."""
+    if min(slots.covered_s) >= WHOLE_S:
+        return slots
+    watts, main_w = _mean_watts(slots), _mean_watts(main)
+    missing = [c + b < WHOLE_S for c, b in zip(slots.covered_s, slots.bridged_s, strict=True)]
     if role == "solar":
         active = _in_daylight(watts, missing, main_w)
     else:
         active = _still_running(watts, missing, main_w if role == "exclude" else None)
-    filled = SlotDay()
-    filled.add(slots)
+    filled = copy_of(slots)
     for slot in range(SLOTS_PER_DAY):
         if missing[slot] and not active[slot]:
             filled.covered_s[slot] = SLOT_S - filled.bridged_s[slot]
@@ -59,6 +61,8 @@ def _in_daylight(
             continue
         active[slot] = True
         for direction in (-1, 1):
+            if not 0 <= slot + direction < SLOTS_PER_DAY or not missing[slot + direction]:
+                continue
             for near in range(slot + direction, slot + direction * _DAYLIGHT_SLOTS, direction):
                 if not 0 <= near < SLOTS_PER_DAY or not missing[near] or watts[near] is not None:
                     break

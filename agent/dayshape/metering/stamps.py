@@ -85,7 +85,9 @@ class SourceClock(Struct, array_like=True):
         is_mean = 0 < lag_s <= min(step_s, SLOWEST_S) + _ON_TIME_S
         steady = self.lag_readings >= _STEADY_READINGS and now_s - self.lag_since_s >= _STEADY_FOR_S
         if steady and step_s > 0:
-            self.wrong_by_s = 0.0 if is_mean else lag_s
+            # One long silence can make a known fault look like a mean.
+            is_known = abs(lag_s - self.wrong_by_s) <= _STEADY_WITHIN_S
+            self.wrong_by_s = lag_s if is_known or not is_mean else 0.0
         if not self.wrong_by_s:
             return stamp_s
         # A backlog from a wrong clock still tells how far apart its readings were.

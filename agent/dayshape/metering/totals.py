@@ -44,12 +44,12 @@ class Totals(Struct, array_like=True):
     def _sum(self, key: str, fresh_since_s: float) -> float | None:
         if key == "power" and min(self.power_heard_s.values()) < fresh_since_s:
             return None
-        total = -self.origins.get(key, 0.0)
+        total, origin = 0.0, self.origins.get(key, 0.0)
         for value in self.parts[key].values():
             if value is None:
                 return None
             total += value
-        return total
+        return total - origin if total >= origin else total  # below it only after a reset
 
     def forget_power(self) -> None:
         self.parts.pop("power", None)

@@ -1,0 +1,92 @@
+"""Combine several channels' slots of one day: as a sum, or by choosing the best account."""
+
+from array import array
+from collections.abc import Sequence
+from operator import add, neg
+from typing import Final
+
+from msgspec.structs import astuple
+
+from dayshape.records.readings import SLOT_S, SLOTS_PER_DAY, SlotDay
+
+# A slot with this much of its time is whole, but for rounding.
+WHOLE_S: Final = SLOT_S - 0.01
+# A source that moves less than this in a slot does not coarsen it.
+SLIGHT_WH: Final = 2.0
+
+Quality = tuple[int, int, float]
+
+
+def copy_of(slots: SlotDay) -> SlotDay:
+    return SlotDay(*(column[:] for column in astuple(slots)))
+
+
+def negated(slots: SlotDay) -> SlotDay:
+    measured_wh, bridged_wh = (
+        array("f", map(neg, c)) for c in (slots.measured_wh, slots.bridged_wh)
+    )
+    return SlotDay(measured_wh, slots.covered_s, bridged_wh, slots.bridged_s, slots.step_s)
+
+
+def known_s(slots: SlotDay) -> list[float]:
+    return list(map(add, slots.covered_s, slots.bridged_s))
+
+
+def qualities(slots: SlotDay) -> list[Quality]:
+    """Rank each slot: better known, then better covered, then finer."""
+    return [
+        (round((covered_s + bridged_s) / 10), round(covered_s / 10), -max(step_s, SLOT_S))
+        for covered_s, bridged_s, step_s in zip(
+            slots.covered_s, slots.bridged_s, slots.step_s, strict=True
+        )
+    ]
+
+
+def chosen(accounts: Sequence[SlotDay], choices: Sequence[int]) -> SlotDay:
+    """Return each slot from the account whose index `choices` gives for it."""
+    if min(choices) == max(choices):
+        return accounts[choices[0]]
+    return SlotDay(
+        *(
+            array("f", [rivals[choice][slot] for slot, choice in enumerate(choices)])
+            for rivals in zip(*map(astuple, accounts), strict=True)
+        )
+    )
+
+
+def summed(sources: Sequence[SlotDay]) -> SlotDay:
+    """Add the sources' mean powers over the time for which all of them are known."""
+    total = sources[0]
+    for other in sources[1:]:
+        total = _plus(total, other)
+    return total
+
+
+def _plus(one: SlotDay, other: SlotDay) -> SlotDay:
+    steps_s = [
+        other_s if other_s > step_s and not -SLIGHT_WH < other_wh < SLIGHT_WH else step_s
+        for step_s, other_s, other_wh in zip(
+            one.step_s, other.step_s, other.measured_wh, strict=True
+        )
+    ]
+    measured_wh = array("f", map(add, one.measured_wh, other.measured_wh))
+    total = SlotDay(measured_wh, one.covered_s[:], step_s=array("f", steps_s))
+    if min(one.covered_s) >= WHOLE_S <= min(other.covered_s) and not (
+        any(one.bridged_wh) or any(other.bridged_wh)
+    ):
+        return total
+    for slot in range(SLOTS_PER_DAY):
+        covered_s = min(one.covered_s[slot], other.covered_s[slot])
+        if covered_s >= WHOLE_S and not (one.bridged_wh[slot] or other.bridged_wh[slot]):
+            continue
+        one_s, other_s = (s.covered_s[slot] + s.bridged_s[slot] for s in (one, other))
+        both_s = min(one_s, other_s)
+        if both_s <= 0:
+            total.measured_wh[slot] = total.covered_s[slot] = total.step_s[slot] = 0
+            continue
+        wh_per_s = (one.measured_wh[slot] + one.bridged_wh[slot]) / one_s
+        wh_per_s += (other.measured_wh[slot] + other.bridged_wh[slot]) / other_s
+        total.measured_wh[slot], total.covered_s[slot] = wh_per_s * covered_s, covered_s
+        total.bridged_wh[slot] = wh_per_s * (both_s - covered_s)
+        total.bridged_s[slot] = both_s - covered_s
+    return total
