@@ -203,6 +203,7 @@ class HistoryWriter(History):
                 self._db.execute("PRAGMA journal_mode = WAL")
                 self._db.execute("PRAGMA synchronous = FULL")
                 self._db.execute("PRAGMA journal_size_limit = 2000000")
+                self._db.execute("PRAGMA cache_size = -256")  # KiB; the daemon keeps it for years
                 if self._version == 0:
                     self._db.executescript(_SCHEMA)
             except BaseException:
