@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from dayshape.importing.wall_clock import offset_s
+from dayshape.importing.wall_clock import clock_changes, offset_s
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY
 from dayshape.storage.history import History, inflate
 
@@ -82,7 +82,7 @@ def _rows(history: History, zone: ZoneInfo, times_s: range) -> list[ExportRow]:
         for time_s, stamp, energy, power, coverage in zip(
             times_s,
             _stamps(times_s, zone),
-            _rounded(measured_wh + bridged_wh, 4, covered_s + bridged_s > 0.01),
+            _rounded(measured_wh + bridged_wh, 3, covered_s + bridged_s > 0.01),
             _rounded(power_w, 2, covered_s > 0.01),
             np.clip(covered_s / times_s.step, 0, 1).round(4).tolist(),
             strict=True,
@@ -99,4 +99,13 @@ def _rounded(
 
 
 def _stamps(times_s: range, zone: ZoneInfo) -> list[str]:
-    return [datetime.fromtimestamp(time_s, zone).isoformat() for time_s in times_s]
+    """Return ISO times. Between clock changes, they all end in the same offset."""
+    edges_s = [change.time_s for change in clock_changes(times_s[0], times_s[-1], zone)]
+    every_s = np.arange(times_s.start, times_s.stop, times_s.step)
+    stamps: list[str] = []
+    for part in np.split(every_s, np.searchsorted(every_s, edges_s)):
+        if len(part):
+            suffix = datetime.fromtimestamp(part[0], zone).isoformat()[len("2025-01-31T18:30:00") :]
+            wall = (part + offset_s(part[0], zone)).astype("M8[s]")
+            stamps += [text + suffix for text in np.datetime_as_string(wall).tolist()]
+    return stamps

@@ -55,13 +55,13 @@ def choose_order(codes: NDArray[np.int32]) -> DateOrder:
 def days_of(codes: NDArray[np.int32], order: DateOrder) -> NDArray[np.int32]:
     """Return days since 1970, or NO_DAY for what is not a date."""
     distinct = _distinct(codes)
-    days: NDArray[np.int32] = np.array([_day(code, order) for code in distinct.tolist()], np.int32)
-    return days.take(np.searchsorted(distinct, codes))
+    days = np.array([_day(code, order) for code in distinct.tolist()], np.int32)
+    return np.asarray(days[np.searchsorted(distinct, codes)], np.int32)
 
 
 def _distinct(codes: NDArray[np.int32]) -> NDArray[np.int32]:
     changes = np.sort(codes[np.diff(codes, prepend=np.int32(-1)) != 0])
-    distinct = changes[np.diff(changes, prepend=np.int32(-1)) != 0]
+    distinct: NDArray[np.int32] = changes[np.diff(changes, prepend=np.int32(-1)) != 0]
     if len(distinct) > MAX_DATES:
         raise UserError(f"it has over {MAX_DATES:,} different dates. Check --time-column.")
     return distinct

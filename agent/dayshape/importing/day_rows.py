@@ -1,5 +1,6 @@
 """Files with a row a day, unfolded to a row a reading: NEM12, and tables with times as columns."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Final
 
@@ -22,7 +23,7 @@ MIN_TIME_COLUMNS: Final = 23
 
 
 def is_nem12(rows: list[Row]) -> bool:
-    return {"200", "300"} <= {cell_at(row, 0) for row in rows[:50]}
+    return {"200", "300"} <= {_digits(row, 0) for row in rows[:50]}
 
 
 def unfold_nem12(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -33,7 +34,7 @@ def unfold_nem12(blocks: Iterable[Block]) -> Iterator[Block]:
     total = 0
     for block in blocks:
         for line, row in zip(block.lines.tolist(), block.rows, strict=True):
-            record = cell_at(row, 0)
+            record = _digits(row, 0)
             if record == "200":
                 channel = row
             elif record == "300":
@@ -52,8 +53,13 @@ def unfold_nem12(blocks: Iterable[Block]) -> Iterator[Block]:
     yield Block(np.array(lines, np.int32), rows)
 
 
+def _digits(row: Row, column: int) -> str:
+    """Return a whole number without the marks that a spreadsheet gave it."""
+    return re.sub(r"[.,]0$|[.,\s](?=\d{3})", "", cell_at(row, column))
+
+
 def _whole(row: Row, column: int, line: int) -> int:
-    digits = cell_at(row, column).removesuffix(".0")
+    digits = _digits(row, column)
     if not (digits.isdecimal() and len(digits) < 5 and 0 < int(digits) <= DAY_MINUTES):
         raise UserError(
             f"line {line}: its NEM12 {cell_at(row, 0) or 200} record has {digits[:20]!r} where "
@@ -76,7 +82,7 @@ def _nem12_day(channel: Row, row: Row, line: int) -> list[Row]:
         )
     values = [""] * count if quality.upper().startswith("N") else row[2 : count + 2]
     clocks = [f"{at // 60:02}:{at % 60:02}{NEM12_OFFSET}" for at in range(0, 1441, minutes)]
-    date, meter, unit = cell_at(row, 1), cell_at(channel, 1), cell_at(channel, 7)
+    date, meter, unit = _digits(row, 1), cell_at(channel, 1), cell_at(channel, 7)
     register = f"{NEM12_FLOWS[suffix[0]]} T{suffix[1:]}"
     return [
         [date, start, end, meter, register, value, unit]

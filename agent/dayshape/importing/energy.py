@@ -9,14 +9,13 @@ from dayshape.errors import UserError
 from dayshape.importing.counters import counter_days
 from dayshape.importing.options import Kind
 from dayshape.importing.ordering import clock
-from dayshape.importing.series import Account, Floats, Series
+from dayshape.importing.series import Account, Floats, Seconds, Series
 from dayshape.importing.slots import Days, Intervals, spread_all
-from dayshape.importing.steps import gaps_s, spans, typical
+from dayshape.importing.steps import check_step, gaps_s, spans, typical
 from dayshape.importing.vocabulary import says
 from dayshape.importing.wall_clock import offset_s
 from dayshape.records.readings import DAY_S, HOUR_S
 
-LONGEST_ROW_S: Final = DAY_S + HOUR_S
 _SAMPLE_ROWS: Final = 2**18
 
 
@@ -44,6 +43,8 @@ def kind_of(registers: list[Series], max_w: float) -> Kind:
         return "interval"
     if any(says(series.name, "counter") for series in registers) or (not falls and rises >= 100):
         return "counter"
+    if falls > rises / 100 and any(map(_saws_above_zero, registers)):
+        return "interval"
     if rises < 100 and (registers[0].stamps or says(registers[0].name, "use")):
         return "interval"
     raise UserError(
@@ -52,16 +53,24 @@ def kind_of(registers: list[Series], max_w: float) -> Kind:
     )
 
 
+def _saws_above_zero(series: Series) -> bool:
+    """Say whether values climb and then drop, but not to nothing as a daily counter does."""
+    wh = series.values[np.isfinite(series.values)][:_SAMPLE_ROWS]
+    change_wh = np.diff(wh)
+    rise_wh, falls = typical(change_wh[change_wh > 0]), change_wh < 0
+    return min(-typical(change_wh[falls]), typical(wh[1:][falls])) > 3 * rise_wh
+
+
 def series_days(series: Series, kind: Kind, max_w: float, zone: ZoneInfo, account: Account) -> Days:
     """Return the slots of an ordered series, in which the series' own flow is positive."""
     if series.sign < 0 and not (series.values > 0).any():
         series.values = -series.values  # export, already written as negative
     if kind == "counter":
-        if series.length_s is not None:
-            account.note(f"{series.name!r} was taken as the counter at the start of each row.")
+        check_step(typical(gaps_s(series.time_s)))
         return counter_days(series, max_w, account)
     start_s, length_s = spans(series)
-    _check_steps(series, typical(length_s), zone)
+    check_step(typical(length_s))
+    _check_stamps(series, typical(length_s), zone)
     wh = series.values
     if series.quantity == "power":
         wh *= length_s
@@ -73,14 +82,15 @@ def series_days(series: Series, kind: Kind, max_w: float, zone: ZoneInfo, accoun
         account.reject(f"over {max_w / 1000:g} kW", len(bad), first)
         wh[bad] = np.nan
     del most_wh
-    return dict(spread_all(Intervals(start_s, length_s, wh, _measured(series, length_s / HOUR_S))))
+    return dict(spread_all(Intervals(start_s, length_s, wh, _measured(series, length_s))))
 
 
-def _measured(series: Series, hours: Floats) -> tuple[Floats, Floats] | None:
+def _measured(series: Series, length_s: Seconds) -> tuple[Floats, Floats] | None:
     """Undo `export`: energy that the mean power does not explain was spread over an outage."""
     if series.coverage is None or series.power_w is None:
         return None
-    share = np.clip(np.nan_to_num(series.coverage), 0, 1)
+    hours = length_s.astype(np.float64) / HOUR_S
+    share = np.round(np.clip(np.nan_to_num(series.coverage), 0, 1) * length_s) / length_s
     watts = np.nan_to_num(series.power_w, posinf=0, neginf=0).clip(-1e6, 1e6)
     wh = watts * share * hours
     rounding_wh = hours * (1e-4 * np.abs(watts) + 0.01) + 1e-3
@@ -88,12 +98,7 @@ def _measured(series: Series, hours: Floats) -> tuple[Floats, Floats] | None:
     return share, np.where(whole, series.values, wh)
 
 
-def _check_steps(series: Series, step_s: float, zone: ZoneInfo) -> None:
-    if step_s > LONGEST_ROW_S:
-        raise UserError(
-            f"its rows are {step_s / DAY_S:.0f} days apart, which shows nothing of single days. "
-            "Download hourly or finer data, or check --date-order."
-        )
+def _check_stamps(series: Series, step_s: float, zone: ZoneInfo) -> None:
     first_s, last_s = (time_s + offset_s(time_s, zone) for time_s in series.time_s[[0, -1]])
     whole_days = first_s % DAY_S == step_s and last_s % DAY_S == 0
     if whole_days and not series.stamps and not series.held:

@@ -26,7 +26,7 @@ from dayshape.importing.units import METERED
 from dayshape.importing.vocabulary import says
 from dayshape.importing.weather import weather_hours
 from dayshape.importing.workbook import workbook_blocks
-from dayshape.records.readings import DAY_S, HOUR_S, WeatherHour
+from dayshape.records.readings import DAY_S, HOUR_S, SLOTS_PER_DAY, WeatherHour
 
 # Past this share, the fault lies in how the file is read and not in a few rows.
 MAX_REJECTED_SHARE: Final = 0.2
@@ -65,7 +65,9 @@ def read_file(
         weather = [series for series in found if series.quantity not in METERED]
         contents.weather = weather_hours(weather, zone, account)
         if registers := [series for series in found if series.quantity in METERED]:
-            _add_meter(contents, registers, DEFAULT_MAX_POWER_W, zone, options)
+            role = options.role or "grid"
+            limits_w = [meter.max_power_w for meter in config.meter if meter.role == role]
+            _add_meter(contents, registers, max([DEFAULT_MAX_POWER_W, *limits_w]), zone, options)
         _refuse_if_mostly_rejected(account, len(found))
         if not contents.days and not contents.weather:
             raise UserError("it holds no readings that can be used. Check --column and --unit.")
@@ -150,9 +152,9 @@ def _add_meter(
         [(series.sign, series_days(series, kind, max_w, zone, account)) for series in registers],
         all_needed=any(says(series.name, "phase") for series in registers),
     )
-    wh = [energy_wh(columns) for columns in days.values()]
-    seconds = sum(float(known_s(columns).sum()) for columns in days.values())
-    mean_w = sum(float(np.abs(day).sum()) for day in wh) * HOUR_S / max(seconds, 1)
+    stack = np.array(list(days.values()), np.float32).reshape(-1, 5, SLOTS_PER_DAY)
+    wh = energy_wh(stack)
+    mean_w = float(np.abs(wh).sum()) * HOUR_S / max(float(known_s(stack).sum()), 1)
     whole_home = options.role in (None, "grid", "load") and not contents.only_export
     if whole_home and 0 < mean_w < LEAST_MEAN_W and not (options.unit or options.decimal):
         raise UserError(
@@ -160,7 +162,7 @@ def _add_meter(
             "with --column, or --decimal if its marks group thousands."
         )
     # Panels only generate, whichever way round their meter was wired.
-    backwards = options.role == "solar" and sum(float(day.sum()) for day in wh) < 0
+    backwards = options.role == "solar" and wh.sum() < 0
     if backwards or (options.invert and options.role != "solar"):
         contents.only_export = False
         negate(days)

@@ -31,10 +31,10 @@ def flow_of(name: str) -> str:
     return next((flow for flow in FLOWS if says(name, flow)), "plain")
 
 
-def choose_flows(names: Sequence[str], role: Role) -> dict[int, int]:
+def choose_flows(names: Sequence[str], role: Role, *, strict: bool = False) -> dict[int, int]:
     """Return the sign of each name that belongs to the role, by its position.
 
-    A name is left out only if it is clear what it is. Otherwise the user has to choose.
+    A name that says nothing may be left out beside an import and export pair, unless `strict`.
     """
     by_flow: dict[str | None, list[int]] = {None: []}
     for position, name in enumerate(names):
@@ -44,15 +44,13 @@ def choose_flows(names: Sequence[str], role: Role) -> dict[int, int]:
         other = "solar" if "solar" in by_flow else "battery"
         hint = f"give --role {other}, or " if by_flow.keys() - {None, "ignored"} else ""
         raise _unclear(names, f"nothing in it looks like {role} power or energy", hint)
-    unexplained = [n for n in by_flow.get("plain", []) if not says(names[n], "counter")]
-    if role == "grid" and recipe[1] is None and recipe[0] != "net":
-        # Generation beside a single flow may be the export, or may be what the panels made.
-        if "solar" in by_flow:
-            raise _unclear(
-                names, "it has generation but no export", "give --role load or solar, or "
-            )
-        if unexplained and recipe[0] != "plain":
-            raise _unclear(names, f"it is not clear what {names[unexplained[0]]!r} is")
+    one_way = role == "grid" and recipe[1] is None and recipe[0] != "net"
+    # Generation beside a single flow may be the export, or may be what the panels made.
+    if one_way and "solar" in by_flow:
+        raise _unclear(names, "it has generation but no export", "give --role load or solar, or ")
+    unexplained = [n for n in by_flow.get("plain", []) if strict or not says(names[n], "counter")]
+    if unexplained and (one_way or strict) and "plain" not in recipe:
+        raise _unclear(names, f"it is not clear what {names[unexplained[0]]!r} is")
     return {
         position: sign
         for flow, sign in zip(recipe, (1, -1), strict=True)

@@ -15,7 +15,7 @@ MAX_WORKBOOK_BYTES: Final = 512 * MIB
 MAX_WORKBOOK_PART_BYTES: Final = 64 * MIB
 # Real readings shrink by 5 to 40 times. Small files may shrink by more.
 MAX_EXPANSION: Final = 100
-FREE_EXPANSION_BYTES: Final = 16 * MIB
+FREE_EXPANSION_BYTES: Final = 4 * MIB
 
 
 def check_expansion(packed_bytes: int, expanded_bytes: int) -> None:

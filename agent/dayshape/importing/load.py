@@ -3,23 +3,23 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 from msgspec.structs import replace
 
 from dayshape.config.schema import Config
 from dayshape.config.sources import Role
 from dayshape.config.units import UNITS
 from dayshape.errors import UserError
+from dayshape.importing.changes import Changes, changed_days, known_hours, new_weather
 from dayshape.importing.files import FileContents, negate, read_file
-from dayshape.importing.merging import add_registers, overlay, overlay_days
+from dayshape.importing.merging import add_registers, disagree, overlay_days
 from dayshape.importing.options import ImportOptions
-from dayshape.importing.slots import DayColumns, Days, energy_wh, known_s, to_columns, to_slot_day
-from dayshape.importing.summary import Changes, ImportSummary, summarise
+from dayshape.importing.slots import Days, energy_wh
+from dayshape.importing.summary import ImportSummary, summarise
 from dayshape.importing.units import known_unit, units_of
 from dayshape.metering.channels import file_channel
 from dayshape.metering.house import house_load
-from dayshape.records.readings import HOUR_S, HOUSE, SlotDay, WeatherHour
-from dayshape.storage.history import HISTORY_FILE, History, HistoryWriter, read_history
+from dayshape.records.readings import HOUSE
+from dayshape.storage.history import HISTORY_FILE, HistoryWriter, read_history
 
 
 def import_files(
@@ -46,17 +46,17 @@ def import_files(
     if not dry_run:
         # All was read before the lock is taken: a running daemon waits for as long as it is held.
         with HistoryWriter(config.state_dir) as writer, writer.transaction():
-            for day, channels in _changed_days(writer, days, role, is_house_load, changes):
+            for day, channels in changed_days(writer, days, role, is_house_load, changes):
                 writer.put_slots(day, file_channel(role), channels[file_channel(role)])
                 writer.put_slots(day, HOUSE, house_load(channels, config.meter))
-            writer.put_weather(_new_weather(writer, weather, changes))
+            writer.put_weather(new_weather(writer, weather, changes))
     elif (config.state_dir / HISTORY_FILE).exists():
         with read_history(config.state_dir) as history:
-            for _ in _changed_days(history, days, role, is_house_load, changes):
+            for _ in changed_days(history, days, role, is_house_load, changes):
                 pass
-            _new_weather(history, weather, changes)
+            new_weather(history, weather, changes)
     else:
-        changes.added_hours = sum(_hours(columns) for columns in days.values())
+        changes.added_hours = sum(known_hours(columns) for columns in days.values())
         changes.weather_hours = len({hour.start_s for hour in weather})
     for name in ("added_hours", "replaced_hours", "kept_hours"):
         setattr(changes, name, round(getattr(changes, name), 2))
@@ -97,7 +97,14 @@ def _combine(files: list[FileContents], role: Role) -> Days:
     main: Days = {}
     export: Days = {}
     for file in files:
-        overlay_days(export if file.only_export else main, file.days)
+        days = export if file.only_export else main
+        if disagree(days, file.days):
+            raise UserError(
+                f"{file.path}: it has other readings for the same times as a file before it. If "
+                "it is the export, give it as --export-file. If it is another meter, import it "
+                "apart, with its --role."
+            )
+        overlay_days(days, file.days)
     if not export:
         return main
     if not main:
@@ -109,56 +116,3 @@ def _combine(files: list[FileContents], role: Role) -> Days:
         )
     negate(export)
     return add_registers([(1, main), (-1, export)])
-
-
-def _hours(columns: DayColumns) -> float:
-    return float(known_s(columns).sum()) / HOUR_S
-
-
-def _changed_days(
-    history: History, days: Days, role: Role, is_house_load: bool, changes: Changes
-) -> Iterator[tuple[int, dict[str, SlotDay]]]:
-    """Yield each UTC day that changes with all its channels, and tally the changes."""
-    channel = file_channel(role)
-    for day, new in sorted(days.items()):
-        channels = history.channels(day)
-        for name, slots in channels.items():
-            if is_house_load and not name.startswith("grid/"):
-                # Solar and the rest are already counted in it, and would be again.
-                new = np.where(known_s(to_columns(slots)) > 0, np.float32(0), new)
-        if channel in channels:
-            old = to_columns(channels[channel])
-            merged = overlay(old, new)
-            same = np.isclose(merged, old, rtol=1e-5, atol=1e-3).all(axis=0)
-            differing = ~np.isclose(energy_wh(new), energy_wh(old), rtol=1e-5, atol=1e-3)
-            changes.added_hours += _hours(merged) - _hours(old)
-            changes.replaced_hours += _hours(old[:, ~same])
-            changes.kept_hours += _hours(new[:, same & differing])
-            if same.all():
-                continue
-            new = np.where(same, old, merged)
-        elif new.any():
-            changes.added_hours += _hours(new)
-        else:
-            continue
-        yield day, channels | {channel: to_slot_day(new)}
-
-
-def _new_weather(history: History, hours: list[WeatherHour], changes: Changes) -> list[WeatherHour]:
-    """Return the hours that would change what is stored. Coarser values only fill what is empty."""
-    if not hours:
-        return []
-    starts_s = [hour.start_s for hour in hours]
-    stored = {row[0]: row[1:] for row in history.weather(min(starts_s), max(starts_s))}
-
-    def is_new(hour: WeatherHour) -> bool:
-        *old, step_s = stored[hour.start_s]
-        values = (hour.temperature_c, hour.humidity_pct, hour.wind_speed_ms)
-        return hour.step_s < (step_s or 0) or any(
-            new is not None and (was is None or (hour.step_s == step_s and abs(new - was) > 0.006))
-            for new, was in zip(values, old, strict=True)
-        )
-
-    new = [hour for hour in hours if hour.start_s not in stored or is_new(hour)]
-    changes.weather_hours = len({hour.start_s for hour in new})
-    return new

@@ -90,3 +90,14 @@ def _ends(earlier: Mask, later: Mask) -> Mask:
 def overlay_days(days: Days, more: Days) -> None:
     for day, columns in more.items():
         days[day] = overlay(days[day], columns) if day in days else columns
+
+
+def disagree(days: Days, more: Days) -> bool:
+    """Say whether two accounts are of different meters: alike in step, but mostly not in energy."""
+    differing = 0
+    for day in days.keys() & more.keys():
+        old, new = days[day], more[day]
+        rivals = (known_s(old) > 0) & (known_s(old) == known_s(new)) & (old[STEP_S] == new[STEP_S])
+        differing += int((rivals & ~np.isclose(energy_wh(old), energy_wh(new), 0.05, 0.1)).sum())
+    slots = (sum(np.count_nonzero(known_s(day)) for day in one.values()) for one in (days, more))
+    return differing > 0 and differing > min(slots) / 2

@@ -17,6 +17,7 @@ from dayshape.importing.vocabulary import says, unit_named
 
 # A cell is NaN where it says there was no reading, and infinite where it cannot be read.
 UNREADABLE: Final = math.inf
+LARGEST: Final = 1e15
 _CELL: Final = re.compile(
     r"(?P<sign>[-+(]?) ?(?P<digits>[.,]?\d[\d.,]*)(?P<exponent>e[-+]?\d+)?"
     r"(?P<after>[-)]?) ?(?P<unit>\D*)",
@@ -72,8 +73,9 @@ class NumberReader:
             values = np.array([parsed[cell][0] for cell in cells])
             for mark in sorted({mark for _, mark in parsed.values() if mark} - self._marks):
                 rows = np.flatnonzero([parsed[cell][1] == mark for cell in cells]).astype(np.int32)
-                sure = _surely_decimal(np.abs(values[rows]), mark, unit)
+                sure = _surely_decimal(np.abs(values), rows, mark, unit)
                 self._doubts.append(_Doubt(column, rows + len(kept), mark, cells[rows[0]], sure))
+        values[np.abs(values) > LARGEST] = UNREADABLE
         kept.frombytes(values.tobytes())
         return values
 
@@ -132,8 +134,11 @@ class NumberReader:
         return value, doubt
 
 
-def _surely_decimal(sizes: Floats, mark: str, unit: str | None) -> bool:
+def _surely_decimal(sizes: Floats, rows: NDArray[np.int32], mark: str, unit: str | None) -> bool:
     """Say whether the values would be absurd as thousands, for want of a cell that shows more."""
+    # As in 998, 999, 1.000.
+    if (np.delete(sizes, rows) > 100 * sizes[rows].min()).sum() > np.isinf(sizes).sum():
+        return False
     if unit in ("W", "Wh"):
-        return mark == "." and float(np.median(sizes)) > 100
-    return mark == "." or float(sizes.max()) < 10
+        return mark == "." and float(np.median(sizes[rows])) > 100
+    return mark == "." or float(sizes[rows].max()) < 10

@@ -77,12 +77,16 @@ class RegisterReader:
         """Return the registers of a column that count, and turn their values into base units."""
         groups = self._groups(values)
         wanted = find_wanted(self._columns.wanted_labels, (key.label for key in groups))
+        gas = {key.label for key in groups if says(key.unit, "gas")}
+        if gas and all(key.label in gas for key in groups):
+            raise UserError("its units are those of gas. Download the file for electricity.")
         registers: dict[tuple[str, Quantity], Register] = {}
         for (label, unit_cell), rows in groups.items():
-            if label not in wanted and (wanted or (len(groups) > 1 and says(unit_cell, "ignored"))):
+            unwanted = label in gas or (len(groups) > 1 and says(unit_cell, "ignored"))
+            if unwanted or (wanted and label not in wanted):
                 continue
             _, sign, quantities = wanted.get(label, Wanted(label, 1, value.quantities))
-            among = units_of(quantities)
+            among = units_of(METERED if "energy" in quantities else quantities)
             stated = value.unit or unit_in(label, among)
             if unit_cell and "energy" in quantities:
                 stated = known_unit(unit_cell) or unit_in(unit_cell, among)
@@ -91,10 +95,6 @@ class RegisterReader:
                         f"the unit {unit_cell[:40]!r} is not one of electric energy or power. "
                         "If it is misspelt, give --unit."
                     )
-            if not (stated or options.unit or wanted) and len(groups) > 1:
-                choose_flows(
-                    list(dict.fromkeys(key.label for key in groups)), options.role or "grid"
-                )
             override = value.named or label in wanted
             unit = settle_unit(label or name, stated, options.unit, quantities, override=override)
             values[rows] = to_base(values[rows], unit)
@@ -129,7 +129,7 @@ class RegisterReader:
         labels = [register.label for register in found]
         if len(found) < 2 and (value.named or not any(r.quantity in METERED for r in found)):
             return found
-        signs = choose_flows(labels, options.role or "grid") if any(labels) else {0: 1}
+        signs = choose_flows(labels, options.role or "grid", strict=True) if any(labels) else {0: 1}
         if unused := [label for position, label in enumerate(labels) if position not in signs]:
             account.note(f"Not read: {', '.join(map(repr, unused))}. See --role and --column.")
         return [found[position]._replace(sign=sign) for position, sign in signs.items()]

@@ -38,7 +38,8 @@ def csv_blocks(file: io.BufferedReader, encoding: str) -> Iterator[Block]:
             separator = separator or _separator(lines[:500])
             if '"' in (joined := "".join(lines)) and joined.count('"') % 2:
                 lines += _rest_of_cell(text)
-            yield _split(lines, separator, first_line)
+            if not joined.isspace():
+                yield _split(lines, separator, first_line)
             first_line += len(lines)
             if first_line > limits.MAX_ROWS:
                 raise limits.too_large(f"{limits.MAX_ROWS:,} rows")

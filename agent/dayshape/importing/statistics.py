@@ -23,7 +23,7 @@ _TABLES: Final = """SELECT count(*) FROM sqlite_master
 _STATISTICS: Final = """SELECT CAST(statistic_id AS TEXT), id, CAST(unit_of_measurement AS TEXT)
     FROM statistics_meta WHERE statistic_id NOT NULL AND unit_of_measurement NOT NULL"""
 _HOURS: Final = """SELECT start_ts, {0} FROM statistics
-    WHERE metadata_id = ? AND typeof({0}) IN ('real', 'integer')
+    WHERE metadata_id = ? AND {0} BETWEEN -1e15 AND 1e15
     AND start_ts BETWEEN 6.3e8 AND 4.1e9 LIMIT ?"""
 # Over a century of hours.
 _MAX_HOURS: Final = limits.MAX_ROWS // 20
@@ -83,7 +83,7 @@ def _series(
     start_s, values = hours[:, 0].astype(float), to_base(hours[:, 1].astype(float), unit)
     if counts:
         # `sum` is the total at the end of its hour. Adjusting a statistic can make it negative.
-        values -= values[np.isfinite(values)].min(initial=0)
+        values -= values.min(initial=0)
         return Series(name, "energy", sign, start_s + HOUR_S, values, kind="counter")
     length_s = np.full(len(values), HOUR_S, np.float32)
     return Series(name, quantity_of(unit), sign, start_s, values, length_s, stamps="start")

@@ -26,6 +26,14 @@ def typical(values: Floats | Seconds) -> float:
     return float(ordered[(len(ordered) - 1) // 2]) if len(ordered) else 0.0
 
 
+def check_step(step_s: float) -> None:
+    if step_s > 1.5 * DAY_S:
+        raise UserError(
+            f"its rows are {step_s / DAY_S:.0f} days apart, which shows nothing of single days. "
+            "Download daily or finer data, or check --date-order."
+        )
+
+
 def spans(series: Series) -> tuple[Floats, Seconds]:
     """Return the start and length of each row of an ordered series. No two rows overlap."""
     time_s, length_s = series.time_s, series.length_s

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from dayshape.config.sources import Role
+from dayshape.importing.changes import Changes
 from dayshape.importing.files import FileContents
 from dayshape.importing.options import Kind
 from dayshape.importing.series import Rejection
@@ -54,15 +55,6 @@ class FileSummary(Struct, kw_only=True):
     meter: MeterSummary | None
     weather: WeatherSummary | None
     notes: list[str]
-
-
-class Changes(Struct):
-    """What an import did to the history, or would do."""
-
-    added_hours: float = 0
-    replaced_hours: float = 0  # of earlier files, by other values that are at least as fine
-    kept_hours: float = 0  # where the history's own readings are finer or more complete
-    weather_hours: int = 0
 
 
 class ImportSummary(Struct):

@@ -1,9 +1,7 @@
 """The one table reader: blocks of rows in, series out, whatever wrote the file."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from datetime import UTC, timedelta, timezone, tzinfo
-from itertools import chain
+from itertools import chain, compress
 from operator import itemgetter
 from typing import Final
 from zoneinfo import ZoneInfo
@@ -14,7 +12,7 @@ from dayshape.errors import UserError
 from dayshape.importing import day_rows
 from dayshape.importing.dates import FIRST_YEAR, LAST_YEAR, choose_order
 from dayshape.importing.header import HEAD_ROWS, Header, cell_at, find_header, is_blank
-from dayshape.importing.numbers import NumberReader, is_number
+from dayshape.importing.numbers import NumberReader
 from dayshape.importing.options import ImportOptions
 from dayshape.importing.registers import RegisterReader
 from dayshape.importing.rows import Block, Row
@@ -24,11 +22,11 @@ from dayshape.importing.time_columns import TimeReader, find_time_columns
 from dayshape.importing.units import to_base
 from dayshape.importing.value_columns import find_value_columns
 from dayshape.importing.vocabulary import format_of, says, unit_named, words
-from dayshape.importing.wall_clock import real_lengths, wall_to_utc
+from dayshape.importing.zones import in_utc, stated_zone
 from dayshape.records.readings import DAY_S, HOUR_S
 
 NO_TIME: Final = f"no date and time from {FIRST_YEAR} to {LAST_YEAR}"
-MAX_UNDATED_ROWS: Final = 50_000
+MAX_UNDATED_ROWS: Final = 20_000
 
 
 def read_table(
@@ -48,7 +46,7 @@ def read_table(
     reader = _TableReader(header, _body(head, header).rows, options, account)
     for block in chain([_body(head, header)], blocks):
         reader.add(block)
-    return list(reader.finish(options.timezone or reader.stated_zone() or zone))
+    return list(reader.finish(zone))
 
 
 def _peek(blocks: Iterable[Block]) -> tuple[Block, Iterator[Block]]:
@@ -120,10 +118,13 @@ class _TableReader:
     def _tidy(self, block: Block) -> Block:
         """Return the wanted rows, each as long as the header."""
         lines, rows = block
+        if not all(map(any, rows)):
+            filled = list(map(any, rows))
+            lines, rows = lines[filled], list(compress(rows, filled))
         width = len(self._header.names)
         if set(map(len, rows)) != {width}:
             for line, row in zip(lines.tolist(), rows, strict=True):
-                if any(map(is_number, row[width:])) and form_of(row[self._header.time_column]):
+                if not is_blank(row[width:]) and form_of(row[self._header.time_column]):
                     raise UserError(
                         f"line {line} has more cells than the header. If its numbers hold commas, "
                         "put them in quotes or save the file with another separator."
@@ -136,12 +137,10 @@ class _TableReader:
 
     def _pass_over(self, line: int, row: Row) -> None:
         """Account for a row without a time: an empty one, a banner, a header or damage."""
-        if is_blank(row):
-            return
         self._undated += 1
-        if self._undated > max(MAX_UNDATED_ROWS, self._account.rows):
+        if self._undated > max(MAX_UNDATED_ROWS, self._account.rows / 2):
             raise UserError(f"most of its rows up to line {line} have no date. Is it a table?")
-        if words(" ".join(row)) in self._banners:
+        if is_blank(row) or words(" ".join(row)) in self._banners:
             return
         name = words(self._header.names[self._header.time_column])
         if name and words(row[self._header.time_column]) == name and self._account.rows:
@@ -151,20 +150,9 @@ class _TableReader:
         self._account.rows += 1
         self._account.reject(NO_TIME, 1, f"line {line}, {', '.join(filter(None, row))[:60]!r}")
 
-    def stated_zone(self) -> tzinfo | None:
-        """Return the zone that the lines above the header, or the time's own name, state."""
-        for text in self._header.facts("offset"):
-            with suppress(ValueError, OverflowError):
-                return timezone(timedelta(seconds=float(text)))
-        if any(says(self._header.names[part.column], "utc") for part in self._times.stamp):
-            return UTC
-        for text in self._header.facts("zone"):
-            with suppress(ValueError, LookupError, OSError):
-                return ZoneInfo(text)
-        return None
-
-    def finish(self, zone: tzinfo) -> Iterator[Series]:
+    def finish(self, home_zone: ZoneInfo) -> Iterator[Series]:
         options, columns = self._options, self._columns
+        zone = options.timezone or stated_zone(self._header, self._times) or home_zone
         ends_days = self._stamps.ends_days()
         marks = self._times.marks or ("end" if ends_days else self._format.stamps)
         time_s, is_wall, length_s = self._finish_times()
@@ -193,7 +181,9 @@ class _TableReader:
                     )
                     series.coverage = None if columns.coverage is None else values[columns.coverage]
                 timed = ~np.isnan(time_s[rows])
-                yield self._in_utc(series.take(rows).take(timed), is_wall[rows][timed], zone)
+                series = series.take(rows).take(timed)
+                told = options.timezone is not None
+                yield in_utc(series, is_wall[rows][timed], zone, self._account, told=told)
 
     def _finish_times(self) -> tuple[Floats, Mask, Seconds | None]:
         order = self._options.date_order or choose_order(self._stamps.dates)
@@ -209,30 +199,6 @@ class _TableReader:
             # An end a little before its start lies in a repeated hour, not on the next day.
             length_s = (length_s + 2 * HOUR_S) % DAY_S - 2 * HOUR_S
         return time_s, is_wall, length_s.astype(np.float32)
-
-    def _in_utc(self, series: Series, is_wall: Mask, zone: tzinfo) -> Series:
-        if not is_wall.any():
-            return series
-        wall_s = series.time_s
-        if is_wall.all():
-            series.time_s = wall_to_utc(wall_s, zone)
-        else:
-            series.time_s = wall_s.copy()
-            series.time_s[is_wall] = wall_to_utc(wall_s[is_wall], zone)
-        if series.length_s is not None:
-            series.length_s = real_lengths(series.time_s, series.length_s, is_wall, zone)
-        skipped = np.isnan(series.time_s)
-        # Some utilities fill the hour that was skipped with zeros.
-        if len(used_s := wall_s[skipped & (series.values != 0) & ~np.isnan(series.values)]):
-            first = str(np.datetime64(int(used_s[0]), "s")).replace("T", " ")
-            if not self._options.timezone:
-                raise UserError(
-                    f"it has a reading at {first}, a time that the clocks of {zone} skipped. "
-                    f"Give the zone of its times, such as --timezone UTC, or --timezone {zone} "
-                    "to leave such rows out."
-                )
-            self._account.reject("a time that the clocks skipped", len(used_s), first)
-        return series.take(~skipped)
 
 
 def _void_damaged_rows(columns: list[Floats]) -> None:

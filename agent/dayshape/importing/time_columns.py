@@ -86,7 +86,7 @@ def _parts(header: Header, sample: list[Row], column: int, names: tuple[str, ...
     cells = [cell_at(row, column) for row in sample]
     forms = Counter(map(form_of, cells))
     form = forms.most_common(1)[0][0]
-    if form is None or says(name, "duration"):
+    if form is None or says(name, "not_time"):
         return []
     cell = next(cell for cell in cells if form_of(cell) == form)
     named = says(name, "time") or column in (header.time_column, *map(header.named, names))

@@ -57,8 +57,9 @@ def find_value_columns(
     finder = _Finder(header, sample, times)
     found = ValueColumns(
         values=[],
-        labels=[column for column in header.saying("label") if column not in times],
-        unit=next(iter(header.saying("unit")), None),
+        labels=[column for column in header.saying("label") if column not in times]
+        or finder.directions(),
+        unit=next((c for c in header.saying("unit") if not finder.has_numbers(c)), None),
         status=next(iter(header.saying("status")), None),
     )
     for name, sign, quantities in wanted_by(options):
@@ -103,17 +104,33 @@ class _Finder:
             column
             for column, cells in self._cells.items()
             if column not in times
-            and (any(map(is_number, cells)) or all(says(cell, "missing") for cell in cells))
+            and (self.has_numbers(column) or all(says(cell, "missing") for cell in cells))
         ]
 
-    def unit(self, column: int, quantities: tuple[Quantity, ...]) -> str | None:
+    def has_numbers(self, column: int) -> bool:
+        return any(map(is_number, self._cells[column]))
+
+    def directions(self) -> list[int]:
+        """Return the columns that, whatever their name, call some of their rows export."""
+        texts = {c: set(cells) for c, cells in self._cells.items() if c not in self.numeric}
+        return [
+            c for c, cells in texts.items() if len(cells) < 9 and "export" in map(flow_of, cells)
+        ]
+
+    def _own_unit(self, column: int, quantities: tuple[Quantity, ...]) -> str | None:
         among = units_of(quantities)
         beside = (unit_beside(cell) for cell in self._cells[column][:20])
         in_name = unit_in(self._header.names[column], among)
-        stated = in_name or next((unit for unit in beside if unit in among), None)
-        if not stated and "energy" in quantities:
-            stated = next(filter(None, map(unit_named, self._header.facts("unit"))), None)
-        return stated or ("%" if quantities == ("humidity",) else None)
+        return in_name or next((unit for unit in beside if unit in among), None)
+
+    def unit(self, column: int, quantities: tuple[Quantity, ...]) -> str | None:
+        """Return the unit in a column's name, in its cells or in the lines above the header."""
+        if "energy" not in quantities:
+            return self._own_unit(column, quantities) or ("%" if "humidity" in quantities else None)
+        is_weather = any(says(self._header.names[column], kind) for kind in WEATHER)
+        above = filter(None, map(unit_named, self._header.facts("unit")))
+        own = self._own_unit(column, quantities if is_weather else METERED)
+        return own or next((unit for unit in above if quantity_of(unit) in METERED), None)
 
     def weather(self, free: list[int], named: set[Quantity]) -> list[ValueColumn]:
         found = []
@@ -124,8 +141,9 @@ class _Finder:
                 for column, name in names.items()
                 if says(name, kind)
                 and not says(name, "not_weather")
-                and not self.unit(column, METERED)
+                and not self._own_unit(column, METERED)
             ]
+            columns = [column for column in columns if self._own_unit(column, (kind,))] or columns
             # Of one quantity at several heights, the lowest comes first.
             if len({tuple(filter(str.isalpha, words(names[c]))) for c in columns}) > 1:
                 listed = " or ".join(repr(names[column]) for column in columns)
@@ -137,7 +155,7 @@ class _Finder:
         """Return the columns in a unit of energy or power, or else those that may be."""
         names = {column: self._header.names[column] for column in free}
         usable = [column for column in free if flow_of(names[column]) != "ignored"]
-        stated = [column for column in usable if self.unit(column, METERED)]
+        stated = [column for column in usable if self._own_unit(column, METERED)]
         usable = [
             column
             for column in usable

@@ -6,13 +6,12 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from dayshape.errors import UserError
-from dayshape.importing.energy import LONGEST_ROW_S
 from dayshape.importing.ordering import clock
 from dayshape.importing.series import Account, Floats, Series
-from dayshape.importing.steps import spans, typical
+from dayshape.importing.steps import check_step, spans, typical
 from dayshape.importing.units import WEATHER
 from dayshape.metering.units import WEATHER_RANGES
-from dayshape.records.readings import DAY_S, HOUR_S, WeatherHour
+from dayshape.records.readings import HOUR_S, WeatherHour
 
 
 def weather_hours(found: Sequence[Series], zone: ZoneInfo, account: Account) -> list[WeatherHour]:
@@ -43,10 +42,7 @@ def _hourly(series: Series, zone: ZoneInfo, account: Account) -> tuple[int, Floa
     start_s, length_s = (
         (series.time_s, np.full(1, HOUR_S, np.float32)) if len(series.values) < 2 else spans(series)
     )
-    if (step_s := typical(length_s)) > LONGEST_ROW_S:
-        raise UserError(
-            f"its weather rows are {step_s / DAY_S:.0f} days apart. Use daily or finer."
-        )
+    check_step(step_s := typical(length_s))
     values = _plausible(series, zone, account)
     hour = (start_s // HOUR_S).astype(np.int64)
     first, weight_s = int(hour[0]), length_s
