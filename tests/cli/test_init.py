@@ -3,15 +3,13 @@
 import json
 import subprocess
 import sys
-import threading
-from contextlib import contextmanager
 
 import pytest
 
 from dayshape.config.loading import load_config
+from tests.support.metering import MAINS, publishing
 from tests.support.mosquitto import Observer
 
-MAINS = ("tele/mains/SENSOR", {"ENERGY": {"Total": 1234.5, "Power": 432}})
 ROOF = ("roof/sensor/pv_power/state", "1.5")
 GARDEN = ('zigbee2mqtt/garden: "north" {1}', {"temperature": 6.5, "humidity": 70})
 
@@ -25,24 +23,6 @@ def dayshape(tmp_path):
         )
 
     return run
-
-
-@contextmanager
-def publishing(broker, *messages):
-    done = threading.Event()
-    with Observer(broker.port) as devices:
-
-        def repeat():
-            while not done.wait(0.05):
-                devices.publish_all(messages)
-
-        thread = threading.Thread(target=repeat)
-        thread.start()
-        try:
-            yield devices
-        finally:
-            done.set()
-            thread.join()
 
 
 def init_flags(broker):

@@ -1,11 +1,14 @@
-"""An intake with a store behind it, driven by hand on made-up readings."""
+"""Made-up meters: on a real broker, or driving an intake with a store behind it."""
 
 import json
+import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 from dayshape.config.loading import parse_config
 from dayshape.metering.intake import Intake
 from dayshape.records.readings import DAY_S, SLOT_S, SlotDay
+from tests.support.mosquitto import Observer
 
 # Midnight UTC at the start of 2026-01-15.
 T0 = 1_768_435_200
@@ -15,6 +18,26 @@ POWER = "{topic: m, power: {unit: W}}"
 COUNTER = "{topic: m, energy: {unit: kWh}}"
 BOTH = "{topic: m, power: {field: w, unit: W}, energy: {field: kwh, unit: kWh}, partial: true}"
 STAMPED = BOTH[:-1] + ", time: {field: t}}"
+MAINS = ("tele/mains/SENSOR", {"ENERGY": {"Total": 1234.5, "Power": 432}})
+
+
+@contextmanager
+def publishing(broker, *messages):
+    """Repeat (topic, payload) pairs on a real broker, as devices would."""
+    done = threading.Event()
+    with Observer(broker.port) as devices:
+
+        def repeat():
+            while not done.wait(0.05):
+                devices.publish_all(messages)
+
+        thread = threading.Thread(target=repeat)
+        thread.start()
+        try:
+            yield devices
+        finally:
+            done.set()
+            thread.join()
 
 
 def config_of(source, kind="meter", folder=Path()):

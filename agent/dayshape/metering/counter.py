@@ -140,7 +140,8 @@ class Counter(Struct, array_like=True):
         return (
             (former.left_s, former.left_s, former.resumed_s, in_gap_wh),
             (former.resumed_s, former.resumed_s, start_s, min(owed_wh, 0)),
-            (flat_since_s, start_s, time_s, max(owed_wh, 0) - in_gap_wh),
+            # Never quite zero, so that the power booked meanwhile is settled too.
+            (flat_since_s, start_s, time_s, max(owed_wh - in_gap_wh, _ROUNDING_WH)),
         )
 
     def _stray(self, since_s: float, time_s: float, wh: float, max_w: float) -> tuple[Rise, ...]:

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right, insort
 from copy import deepcopy
 from itertools import pairwise
-from math import inf
+from math import gcd, inf
 from operator import itemgetter
 from typing import Final
 
@@ -102,7 +102,9 @@ class MeterBook:
         intervals_s = [b - a for a, b in pairwise(in_order)]
         if len(intervals_s) < _ENOUGH_FOR_A_GRID:
             intervals_s += state.ledger.pace.recent_s
-        return grid_s(intervals_s)
+        step_s = grid_s(intervals_s)
+        # A few scattered stamps can share an odd step by chance.
+        return step_s if intervals_s.count(step_s) > 1 else step_s and gcd(step_s, HOUR_S)
 
     def _fill_in(self, readings: list[Reading], step_s: int) -> None:
         """Book readings from before the newest, in outages and where nothing is known yet."""

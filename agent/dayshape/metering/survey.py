@@ -71,7 +71,9 @@ def recognise(survey: Survey, profiles: Mapping[str, Profile], home: Home) -> li
     for device, profile in profiles.items():
         for heard_on, source in _candidates(survey, profile):
             key = (source.KIND, source.topic, str(source.match))
-            if key not in found and (one := _try(device, source, heard_on, survey, home)):
+            if key in found and not found[key].unitless:
+                continue
+            if one := _try(device, source, heard_on, survey, home):
                 found[key] = one
     return [one for _, one in sorted(found.items(), key=lambda item: item[0])]
 
