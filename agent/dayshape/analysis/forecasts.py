@@ -15,9 +15,11 @@ from dayshape.analysis.likely import likely_pattern
 from dayshape.analysis.model import Model
 from dayshape.analysis.table import DayTable
 from dayshape.config.schema import Home
+from dayshape.demand.blocks import MIN_KNOWN_HOURS
 from dayshape.demand.days import HOURS, Floats, by_quarter
 from dayshape.demand.draft import Draft
 from dayshape.demand.predict import predict
+from dayshape.demand.rules import KNOWN_WEATHER
 from dayshape.demand.situations import Situations, situations
 from dayshape.demand.today import correct
 from dayshape.records.forecasts import (
@@ -98,8 +100,9 @@ class _Forecaster:
     def _situation(self, lead: int, hour: int, most_empty: float = 1.0) -> Situations:
         seen = situations(self.days, np.array([self.today + lead]), lead * HOURS - hour, most_empty)
         # Where weather has only just begun to arrive, today's is the one to compare with.
-        unknown = np.isnan(seen.recent_weather[:, :7]).all(axis=1, keepdims=True)
-        stand_in = np.where(unknown, self.weather[self.today], seen.recent_weather)
+        unknown = np.isnan(seen.recent_weather)
+        scarce = np.average(unknown[0], axis=0, weights=seen.recent_weights[0]) > 1 - KNOWN_WEATHER
+        stand_in = np.where(unknown & scarce, self.weather[self.today], seen.recent_weather)
         return replace(seen, recent_weather=stand_in)
 
     def _draft(self, seen: Situations) -> Draft:
@@ -138,6 +141,8 @@ class _Forecaster:
             weather=self._weather_source(int(seen.row[0])),
             model_id=self.model.id,
         )
+        read = self.days.ordinal[np.isfinite(self.days.kwh).sum(axis=1) >= MIN_KNOWN_HOURS]
+        forecast.readings_until = date.fromordinal(read[-1]) if len(read) else None
         if pattern := likely_pattern(self.model, self.newest_table, draft.hourly_kwh):
             forecast.pattern, forecast.pattern_name = pattern
         return forecast

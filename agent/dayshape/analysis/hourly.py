@@ -5,8 +5,9 @@ from typing import Final
 
 import numpy as np
 
-from dayshape.analysis.table import DayTable
-from dayshape.demand.days import HOURS, Days, Flags, Floats
+from dayshape.analysis.table import NET_EXPORT_SHARE, DayTable
+from dayshape.demand.days import HOURS, Days, Flags, Floats, trailing_mean
+from dayshape.demand.recent import WINDOW_BLOCKS
 from dayshape.errors import UserError
 from dayshape.records.forecasts import Announcements
 from dayshape.records.readings import SLOTS_PER_HOUR
@@ -38,10 +39,19 @@ def hourly_days(
         length_h=length / SLOTS_PER_HOUR,
         measured=enough & (by_hour(table.covered) >= MIN_KNOWN_SHARE * length),
         weather=weather.astype(np.float64),
+        exports=_exports(table),
         holiday=_holidays(dates, country),
         away=np.array([day in away for day in dates], dtype=bool),
         extra_kwh=np.array([announcements.extra_kwh.get(day, 0.0) for day in dates]),
     )
+
+
+def _exports(table: DayTable) -> Flags:
+    """Judge the basis as `DayTable.basis` does, but for each day from no later ones."""
+    flows_wh = [(sign * table.energy_wh).clip(min=0).sum(axis=1, dtype="d") for sign in (-1, 1)]
+    exported_wh, imported_wh = trailing_mean(np.stack(flows_wh, axis=1), WINDOW_BLOCKS).T
+    exports: Flags = exported_wh > NET_EXPORT_SHARE * imported_wh
+    return exports
 
 
 def _holidays(dates: list[date], country: str | None) -> Flags:

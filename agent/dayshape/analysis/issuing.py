@@ -101,7 +101,6 @@ def published(
         weather=weather,
         away=bool(days.away[row]),
         seems_empty=bool(seen.empty_now[n] >= CLEARLY_EMPTY and seen.empty_day[n] >= CLEARLY_EMPTY),
-        readings_until=date.fromordinal(seen.newest_day[n]) if seen.known_days[n] else None,
         basis="net" if seen.exports[n] else "load",
         model=model_id,
     )

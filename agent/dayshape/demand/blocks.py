@@ -40,6 +40,7 @@ class Blocks:
     kwh: Floats  # (blocks, 24), oldest hour first, gaps filled and announced extras taken out
     measured: Flags  # (blocks,), whether enough was measured to tell how lively the house was
     weather: Floats  # (blocks, 3)
+    exports: Flags  # (blocks,)
 
     @classmethod
     def cut(cls, days: Days, hour: int) -> Self:
@@ -66,6 +67,7 @@ class Blocks:
             kwh=np.vstack([np.full(HOURS, BLANK_KWH), np.where(np.isfinite(kwh), kwh, usual)]),
             measured=np.r_[False, measured_h >= 0.75 * HOURS],
             weather=np.vstack([np.full(3, np.nan), mean_weather(ending_now(days.weather))[rows]]),
+            exports=np.r_[False, np.r_[False, days.exports][rows]],
         )
 
     def latest(self, rows: Ints) -> Ints:

@@ -13,6 +13,8 @@ LEANING: Final = "Leaning on the 7-day mean"
 RANGE_SHARES: Final = (0.1, 0.9)
 # An announced extra is taken to be right within about this share of itself.
 EXTRA_DOUBT: Final = 0.2
+# An extra that has not shown up by late evening cannot all be used in the minutes left.
+LARGEST_EXTRA_KW: Final = 11.0
 
 
 @dataclass
@@ -52,7 +54,8 @@ class Draft:
 
     def add_extra(self, extra_kwh: float, open_h: Floats) -> None:
         """Spread an announced extra evenly over the time `open_h` (24,) still to come."""
-        if extra_kwh > 0 and open_h.any():
+        extra_kwh = min(extra_kwh, LARGEST_EXTRA_KW * float(open_h.sum()))
+        if extra_kwh > 0:
             self.adjust("Announced extra", self.hourly_kwh + extra_kwh * open_h / open_h.sum())
             doubt = EXTRA_DOUBT * extra_kwh * (2 * np.array(ERROR_SHARES) - 1)
             self.errors_kwh = self.errors_kwh + doubt

@@ -6,9 +6,10 @@ from typing import Final
 import numpy as np
 
 from dayshape.demand.announced import QUIET_HOURS
+from dayshape.demand.averages import weighted_mean
 from dayshape.demand.blocks import Blocks
 from dayshape.demand.days import HOURS, TINY_KWH, Days, Flags, Floats, Ints
-from dayshape.demand.recent import Recent, weighted_mean
+from dayshape.demand.recent import Recent
 
 SUNDAY: Final = 6
 # Comparing two blocks: their hours in eight groups of three, the latest counting most.
@@ -40,13 +41,12 @@ class Evidence:
         self.past_kwh = whole_days.kwh[self.past.block]
         self.past_row = (whole_days.row[self.past.block] - 1).clip(min=0)
         newest = blocks.row[self.recent.block[:, 0]]
-        self.newest_day = days.ordinal[newest] - (blocks.hour == 0)
         self.gap_days = (days.ordinal[rows] - lead_days - days.ordinal[newest]).clip(0, 99) * 1.0
         # How far the last hours can be trusted to say anything about the day to come.
         self.fresh = (self.gap_days <= 1) * (1 - self.recent.one_off[:, 0])
         self.empty_now = np.minimum(self.recent.empty_now * self.fresh, most_empty)
-        self._relevance = self.recent.relevance(self.empty_now)
-        self.past_relevance = self.past.relevance(self.empty_now) * (self.past.block > 0)
+        self.recent, self.past = self.recent.given(self.empty_now), self.past.given(self.empty_now)
+        self.past_relevance = self.past.relevance * (self.past.block > 0)
         self.level_kwh = weighted_mean(self.recent.total_kwh, self.weights(5))
         self._gross_kwh = np.abs(blocks.kwh).sum(axis=1)[self.recent.block] + TINY_KWH
         self.scale_kwh = weighted_mean(self._gross_kwh, self.weights(7))
@@ -54,7 +54,7 @@ class Evidence:
 
     def weights(self, half_life_days: float) -> Floats:
         """Return weights for the recent blocks that add up to one."""
-        weights = self._relevance * self.recent.fading(half_life_days)
+        weights = self.recent.relevance * self.recent.fading(half_life_days)
         shares: Floats = weights / weights.sum(axis=1)[:, None]
         return shares
 

@@ -24,6 +24,7 @@ from dayshape.demand.model import (
 )
 from dayshape.demand.predict import predict
 from dayshape.demand.ranks import edges_between, scaled_edges
+from dayshape.demand.recent import one_offs
 from dayshape.demand.regression import ridge
 from dayshape.demand.rules import TERMS, ramps
 from dayshape.demand.weights import (
@@ -99,6 +100,10 @@ def learn_home(lessons: Lessons, until: int, starter: DemandModel, *, paper: boo
         )
     mapped = slice(max(count - (PAPER_DAYS if paper else MAP_DAYS), 0), count)
     rows, hourly_kwh = rows[mapped], hourly_kwh[mapped]
+    if not paper:
+        newest_first = np.arange(len(rows))[None, ::-1]
+        odd = one_offs(hourly_kwh, newest_first, np.ones((1, len(rows))), np.zeros((1, len(rows))))
+        rows, hourly_kwh = rows[odd[0, ::-1] < 1], hourly_kwh[odd[0, ::-1] < 1]
     usual_kwh = HOURS * np.array([hourly_kwh.mean(), np.abs(hourly_kwh).mean()])
     if paper:
         demand_map = map_demand(HOURS * hourly_kwh.ravel(), days.weather[rows].reshape(-1, 3), None)

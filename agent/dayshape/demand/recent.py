@@ -4,20 +4,26 @@ A day counts for little when it was a one-off, or when the house was empty then 
 That is what keeps a party out of next week's forecast and brings it back at once after a trip.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final, Self
 
 import numpy as np
 
+from dayshape.demand.averages import weighted_quantile
 from dayshape.demand.blocks import Blocks
-from dayshape.demand.days import TINY_KWH, Flags, Floats, Ints
+from dayshape.demand.days import HOURS, TINY_KWH, Flags, Floats, Ints
 
 WINDOW_BLOCKS: Final = 84
 LATE_HOURS: Final = 10
-# Hour-to-hour change, as a share of the home's usual: fully empty below, fully lived in above.
-EMPTY_ACTIVITY: Final = (0.2, 0.5)
-# Distance above the usual day, in usual spreads: a one-off in part, and wholly.
-ONE_OFF_SPREADS: Final = (5.0, 9.0)
+# Hour-to-hour change, as a share of a lively day's: fully empty below, fully lived in above.
+EMPTY_ACTIVITY: Final = (0.15, 0.38)
+# The same for the last hours. It takes more to believe in a return than a visitor's kettle.
+STILL_ACTIVITY: Final = (0.25, 0.55)
+# A day's total, as a share of a lively day's: clearly less below, and no less above.
+LOW_TOTAL: Final = (0.75, 1.0)
+# A one-off lies this many usual spreads above the usual day, and twice as far as days that recur.
+ONE_OFF_SPREADS: Final = 4.0
+RECURRING: Final = (3, 42)  # times, within days
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,9 @@ class Recent:
     age_days: Floats
     total_kwh: Floats
     empty: Floats  # 0 to 1
+    travel: Floats  # 0 to 1: empty, or the low day of leaving or coming back
     one_off: Floats  # 0 to 1
+    relevance: Floats  # how much the block says about a day to come, whatever its age
     empty_now: Floats  # (n,), 0 to 1: whether the last hours were as still as an empty house's
     exports: Flags  # (n,)
 
@@ -40,58 +48,79 @@ class Recent:
         valid = block > 0
         valid[:, 0] = True
         age_days = (blocks.clock[block[:, :1]] - blocks.clock[block]).astype(np.float64)
-        weights = valid * 0.5 ** (age_days / 30)
         total_kwh = blocks.kwh.sum(axis=1)[block]
-        exports = (blocks.kwh.min(axis=1) < -10 * TINY_KWH)[block].any(axis=1)
+        exports = blocks.exports[block[:, 0]]
         # On a net meter, a still day is as likely to be a cloudy one.
         telling = blocks.measured[block] & ~exports[:, None]
+        # A load that hardly varies at any time says nothing about who is in.
+        noise_kwh = 0.01 * np.abs(total_kwh) / HOURS + TINY_KWH
+
+        def below_lively(values: Floats, ends: tuple[float, float]) -> Floats:
+            lively = weighted_quantile(values, valid * 1.0, 0.75)[:, None]
+            share = (values + noise_kwh) / (np.abs(lively) + noise_kwh)
+            below: Floats = telling * (1 - _ramp(share, ends))
+            return below
+
         change_kwh = np.abs(np.diff(blocks.kwh))
+        empty = below_lively(change_kwh.mean(axis=1)[block], EMPTY_ACTIVITY)
+        late = below_lively(change_kwh[:, 1 - LATE_HOURS :].mean(axis=1)[block], STILL_ACTIVITY)
+        low = below_lively(total_kwh, LOW_TOTAL)
+        empty *= low
+        travel = np.maximum(empty, _larger_neighbour(empty) * low)
+        weights = valid * 0.5 ** (age_days / 30) * (1.01 - travel)
+        one_off = one_offs(blocks.kwh, block, weights, age_days)
+        relevance = valid * (1.001 - one_off)
+        return cls(
+            block,
+            valid,
+            age_days,
+            total_kwh,
+            empty,
+            travel,
+            one_off,
+            relevance,
+            late[:, 0],
+            exports,
+        )
 
-        def stillness(activity: Floats) -> Floats:
-            usual = weighted_quantile(activity, weights, 0.6)[:, None]
-            still: Floats = telling * (
-                1 - _ramp((activity + TINY_KWH) / (usual + TINY_KWH), EMPTY_ACTIVITY)
-            )
-            return still
-
-        empty = stillness(change_kwh.mean(axis=1)[block])
-        empty_now = stillness(change_kwh[:, 1 - LATE_HOURS :].mean(axis=1)[block])[:, 0]
-        one_off = _one_off(total_kwh, weights * (1.01 - empty), valid)
-        return cls(block, valid, age_days, total_kwh, empty, one_off, empty_now, exports)
-
-    def relevance(self, empty_now: Floats) -> Floats:
-        """Return how much each block says about a day to come, whatever its age."""
-        unlike_now = self.empty * (1 - empty_now[:, None])
-        return self.valid * (1.001 - self.one_off) * (1.001 - unlike_now)
+    def given(self, empty_now: Floats) -> Self:
+        """Leave out the days away in as far as the house is lived in now, and their time too."""
+        skipped = self.travel * (1 - empty_now[:, None])
+        return replace(
+            self,
+            empty_now=empty_now,
+            relevance=self.relevance * (1.001 - skipped),
+            age_days=self.age_days - (np.cumsum(skipped, axis=1) - skipped),
+        )
 
     def fading(self, half_life_days: float) -> Floats:
         return 0.5 ** (self.age_days / half_life_days)
 
 
-def weighted_mean(values: Floats, weights: Floats, doubt: float = 1e-300) -> Floats:
-    """Average along the last axis. `doubt` is the weight of an imagined zero among the values."""
-    mean: Floats = (values * weights).sum(axis=-1) / (weights.sum(axis=-1) + doubt)
-    return mean
+def one_offs(kwh: Floats, chosen: Ints, weights: Floats, age_days: Floats) -> Floats:
+    """Mark, from 0 to 1, which `chosen` (n, days; newest first) of the days `kwh` stand alone.
 
-
-def weighted_quantile(values: Floats, weights: Floats, share: float) -> Floats:
-    """Return a smoothed quantile of each row, which moves gradually as days are added."""
-    order = np.argsort(values, axis=1, kind="stable")
-    values, weights = (np.take_along_axis(array, order, axis=1) for array in (values, weights))
-    rank = (np.cumsum(weights, axis=1) - weights / 2) / (weights.sum(axis=1)[:, None] + 1e-300)
-    return weighted_mean(values, weights * np.exp(-0.5 * ((rank - share) / 0.12) ** 2))
+    A high day is no one-off if the day next to it was high at the same hours, as when heating
+    comes on, or if such days keep coming, as when a car is charged every week.
+    """
+    total_kwh = kwh.sum(axis=1)[chosen]
+    usual = weighted_quantile(total_kwh, weights, 0.5)[:, None]
+    spread = weighted_quantile(np.abs(total_kwh - usual), weights, 0.6)[:, None]
+    spread += 0.05 * np.abs(usual) + TINY_KWH
+    above = np.where(weights > 0, total_kwh - usual, 0)
+    shared_kwh = np.minimum(kwh, np.vstack([kwh[:1], kwh[:-1]])).sum(axis=1)[chosen]
+    with_older = shared_kwh - weighted_quantile(shared_kwh, weights, 0.5)[:, None]
+    with_newer = np.pad(with_older, ((0, 0), (1, 0)))[:, :-1]
+    times, within_days = RECURRING
+    recurring = np.sort(np.pad(above * (age_days < within_days), ((0, 0), (times, 0))))[:, -times]
+    backing = np.maximum(np.maximum(with_older, with_newer), recurring[:, None])
+    return _ramp(above / np.maximum(ONE_OFF_SPREADS * spread, 2 * backing), (1, 1.6))
 
 
 def _ramp(values: Floats, ends: tuple[float, float]) -> Floats:
     return ((values - ends[0]) / (ends[1] - ends[0])).clip(0, 1)
 
 
-def _one_off(total_kwh: Floats, weights: Floats, valid: Flags) -> Floats:
-    """Mark days far above the usual, unless the day before or after was too."""
-    usual = weighted_quantile(total_kwh, weights, 0.5)[:, None]
-    distance = np.abs(total_kwh - usual)
-    spread = weighted_quantile(distance, weights, 0.6)[:, None] + 0.05 * np.abs(usual) + TINY_KWH
-    above = np.where(valid, total_kwh - usual, 0)
-    padded = np.pad(above, ((0, 0), (1, 1)))
-    neighbour = np.maximum(padded[:, :-2], padded[:, 2:]).clip(min=0)
-    return _ramp((above - 2 * neighbour) / spread, ONE_OFF_SPREADS)
+def _larger_neighbour(values: Floats) -> Floats:
+    padded = np.pad(values, ((0, 0), (1, 1)))
+    return np.maximum(padded[:, :-2], padded[:, 2:])

@@ -7,6 +7,8 @@ import numpy as np
 from dayshape.demand.days import Floats
 
 ROUNDS: Final = 5
+# Rows of unit spread that are imagined beside the real ones when the noise is estimated.
+NOISE_ROWS: Final = 10
 # Errors under this many spreads count squared and larger ones absolutely. Purely absolute errors
 # would aim at the median day, which is a few percent below the mean.
 SOFTNESS: Final = 0.9
@@ -27,7 +29,10 @@ def robust_ridge(
     """
     fitted = prior
     for _ in range(ROUNDS):
-        trust = weight / np.hypot(target - inputs @ fitted, SOFTNESS * spread)
+        missed = target - inputs @ fitted
+        # Where the fit explains most of the spread, each row is that much stronger evidence.
+        noise = min((weight @ np.abs(missed) + NOISE_ROWS) / (weight @ spread + NOISE_ROWS), 1)
+        trust = weight / noise / np.hypot(missed, SOFTNESS * noise * spread)
         weighted = inputs.T * trust
         gram = weighted @ inputs
         fitted = ridge(gram, weighted @ target, prior, stiffness)

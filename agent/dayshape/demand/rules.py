@@ -6,6 +6,7 @@ between its own effect and the effect that the same rules give to recent days.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Final
 
 import numpy as np
@@ -22,6 +23,8 @@ TERMS: Final[dict[Variable, tuple[str, ...]]] = {
 }
 # Past the outer centres the effect goes on changing, but only this many term widths.
 REACH: Final = 3.0
+# The share of recent days whose weather must be known for a rule to have something to compare with.
+KNOWN_WEATHER: Final = 0.2
 
 
 @dataclass(frozen=True)
@@ -58,11 +61,11 @@ def ramps(centres: Sequence[float], values: Floats) -> Floats:
 
     Weighing these by the steps between effects gives the rules' output, less the first effect.
     """
-    climbed = (values[..., None] - np.array(centres[:-1])) / np.diff(centres)
-    lowest, highest = np.zeros(len(centres) - 1), np.ones(len(centres) - 1)
-    lowest[0], highest[-1] = -REACH, 1 + REACH
-    held: Floats = climbed.clip(lowest, highest)
-    return held
+    climbed = []
+    for n, (start, end) in enumerate(pairwise(centres)):
+        lowest, highest = -REACH * (n == 0), 1 + REACH * (end == centres[-1])
+        climbed.append(((values - start) / (end - start)).clip(lowest, highest))
+    return np.stack(climbed, axis=-1)
 
 
 def recent_ramps(centres: Sequence[float], seen: Situations, column: int) -> Floats:
@@ -71,7 +74,7 @@ def recent_ramps(centres: Sequence[float], seen: Situations, column: int) -> Flo
     weights = seen.recent_weights * np.isfinite(values)
     known = weights.sum(axis=1)[:, None]
     summed = (weights[:, None] @ ramps(centres, np.nan_to_num(values)))[:, 0]
-    enough = known > 0.2 * seen.recent_weights.sum(axis=1)[:, None]
+    enough = known > KNOWN_WEATHER * seen.recent_weights.sum(axis=1)[:, None]
     return np.where(enough, summed / np.maximum(known, 1e-9), np.nan)
 
 

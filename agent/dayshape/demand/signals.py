@@ -4,12 +4,17 @@ To add one, compute it here, name it in `model.TOTAL_SIGNALS`, and
 rebuild the starter model.
 """
 
+from typing import Final
+
 import numpy as np
 
+from dayshape.demand.averages import weighted_mean, weighted_quantile
 from dayshape.demand.days import HOURS, Floats, Ints
 from dayshape.demand.evidence import Evidence, mix
 from dayshape.demand.model import TOTAL_SIGNALS, WEEKDAYS
-from dayshape.demand.recent import weighted_mean, weighted_quantile
+
+# A day counts toward its weekday's habit up to this share of the days around it.
+LARGEST_SURPRISE: Final = 1.5
 
 
 def total_signals(seen: Evidence) -> Floats:
@@ -21,7 +26,7 @@ def total_signals(seen: Evidence) -> Floats:
 def _latest_days(seen: Evidence) -> dict[str, Floats]:
     recent, level, spread = seen.recent, seen.level_kwh, seen.spread_kwh
     # A day that counts for nothing in the level must not come back in through these.
-    counts = recent.relevance(seen.empty_now)[:, :2]
+    counts = recent.relevance[:, :2]
     last, before_last = ((recent.total_kwh[:, :2] - level[:, None]) * counts).T
     median = weighted_quantile(recent.total_kwh, seen.weights(10), 0.5) - level
     similar = weighted_quantile(seen.past.total_kwh, seen.similar, 0.5) - level
@@ -67,7 +72,7 @@ def _calendar(seen: Evidence) -> dict[str, Floats]:
     rows, scale = seen.rows, seen.scale_kwh
     around = np.abs(seen.past.total_kwh - seen.surprise_kwh)
     around = np.where(seen.past.exports[:, None], scale[:, None], around + 0.01 * scale[:, None])
-    shares = (seen.surprise_kwh / around).clip(-0.6, 0.6)
+    shares = (seen.surprise_kwh / around).clip(-LARGEST_SURPRISE, LARGEST_SURPRISE)
     # An empty house keeps no weekly routine.
     lived_in_kwh = scale * (1 - seen.empty_now * seen.recent.empty[:, 0])
 

@@ -25,7 +25,6 @@ class Situations:
     known_days: Ints  # 0 when there is nothing to go on
     holiday: Flags  # on a working day
     exports: Flags
-    newest_day: Ints  # the ordinal of the day in which the newest usable block ends
     empty_now: Floats  # 0 to 1, from the last hours
     empty_day: Floats  # 0 to 1, from the last 24
     level_kwh: Floats
@@ -73,7 +72,6 @@ def situations(days: Days, rows: Ints, ahead_h: int, most_empty: float = 1.0) ->
                 known_days=(seen.recent.block > 0).sum(axis=1),
                 holiday=seen.holiday,
                 exports=seen.recent.exports,
-                newest_day=seen.newest_day,
                 empty_now=seen.empty_now,
                 empty_day=seen.recent.empty[:, 0],
                 level_kwh=seen.level_kwh,

@@ -47,7 +47,7 @@ class Stiffness:
 
 
 ACROSS_HOMES: Final = Stiffness(signals=30, calendar=15, weather=5, shape=500, errors_days=0)
-WITHIN_A_HOME: Final = Stiffness(signals=100, calendar=12, weather=7, shape=700, errors_days=40)
+WITHIN_A_HOME: Final = Stiffness(signals=130, calendar=16, weather=9, shape=700, errors_days=40)
 
 
 def rounded(values: Floats, largest: float = MAX_WEIGHT) -> list[float]:

@@ -45,7 +45,7 @@ class Forecast(msgspec.Struct, kw_only=True):
     weather: WeatherBasis
     away: bool  # as announced
     seems_empty: bool = False  # as the latest readings suggest
-    readings_until: datetime.date | None = None  # the last day with enough of them to go on
+    readings_until: datetime.date | None = None  # the last day that is at least half known
     basis: Basis
     model: str
 

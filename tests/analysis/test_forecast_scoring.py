@@ -1,0 +1,72 @@
+"""Stored forecasts: when they are made, how they score, and leaning on the baseline."""
+
+import msgspec
+import numpy as np
+import pytest
+
+from dayshape.analysis.model import starter_model
+from dayshape.demand.draft import LEANING
+from tests.support.day_tables import date_of
+from tests.support.demand_homes import USUAL_KWH, StoredHome, assert_sound, at, lived_in, terms_of
+
+
+def run_daily(stored, rows, model=None):
+    for row in rows:
+        for hour in (0, 12):
+            stored.put_issued(stored.outlook(at(row, hour), model).to_store)
+
+
+def test_the_midnight_and_noon_forecasts_are_the_ones_stored(tmp_path):
+    hours = lived_in(11)
+    stored = StoredHome(tmp_path, hours)
+
+    midnight, late, morning, noon = (stored.outlook(at(10, hour)) for hour in (0, 3, 9, 12))
+
+    (first,), (second,) = midnight.to_store, noon.to_store
+    assert (first.issued, first.date) == ("midnight", date_of(10))
+    assert (second.issued, second.date) == ("noon", date_of(11))
+    assert first.energy_kwh == pytest.approx(midnight.days[0].energy_kwh, abs=0.002)
+    assert second.energy_kwh == pytest.approx(noon.days[1].energy_kwh, abs=0.002)
+    assert first.baseline_kwh == pytest.approx(hours[3:10].sum() / 7, abs=0.002)
+    assert late.to_store == midnight.to_store
+    assert morning.to_store == []
+
+
+def test_only_finished_complete_days_are_scored(tmp_path):
+    hours = lived_in(15)
+    hours[12, 5:15] = np.nan
+    stored = StoredHome(tmp_path, hours)
+    made = [stored.outlook(at(row)).to_store[0] for row in (10, 11, 12, 14)]
+    stored.put_issued(made)
+
+    accuracy = stored.outlook(at(14, 23)).accuracy
+
+    actual = hours[10:12].sum(axis=1)
+    assert list(accuracy) == ["midnight"]
+    assert accuracy["midnight"].days == 2
+    ours, baseline = np.array([(each.energy_kwh, each.baseline_kwh) for each in made[:2]]).T
+    assert accuracy["midnight"].mae_kwh == pytest.approx(abs(ours - actual).mean(), abs=0.002)
+    assert accuracy["midnight"].baseline_mae_kwh == pytest.approx(
+        abs(baseline - actual).mean(), abs=0.002
+    )
+
+
+def test_a_losing_model_gives_way_to_the_seven_day_mean_until_it_is_replaced(tmp_path):
+    document = msgspec.to_builtins(starter_model())
+    for horizon in document["demand"]["horizons"]:
+        horizon["total_weights"] |= {"monday": 0.8, "wednesday": 0.8, "friday": 0.8}
+    poor = msgspec.convert(document, type(starter_model()))
+    stored = StoredHome(tmp_path, lived_in(36))
+    assert stored.outlook(at(21), poor).days[0].energy_kwh > 1.3 * USUAL_KWH
+
+    run_daily(stored, range(14, 21), poor)
+    made = stored.outlook(at(21), poor)
+
+    assert made.accuracy["midnight"].leaning == 1
+    assert terms_of(made.days[0])[LEANING] < -3
+    for forecast in made.days:
+        assert_sound(forecast)
+        assert forecast.energy_kwh == pytest.approx(USUAL_KWH, rel=0.06)
+
+    run_daily(stored, range(21, 35))
+    assert stored.outlook(at(35)).accuracy["midnight"].leaning < 0.5
