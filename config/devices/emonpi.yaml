@@ -5,23 +5,20 @@ meter:
     source:
       topic: "{topic}"
       power: {field: "[0]", unit: W}
-  - pattern: '(?P<node>.+)/(?P<name>power|P)(?P<clamp>\d+)'
+  - pattern: '.+/(power\d+(pluspower2)?|P\d+)'
     detect: 'emon/[^/]+/(power|P)\d+'
-    source: &clamp
-      topic: "{node}/{name}{clamp}"
-      power: {unit: W}
-      energy: {topic: "{node}/E{clamp}", unit: Wh}
-  - pattern: '(?P<node>.+)/E(?P<clamp>\d+)'
-    defaults: {name: power}
-    source: *clamp
-  - pattern: '.+/power1pluspower2'
     source:
       topic: "{topic}"
       power: {unit: W}
+  # This counter may run backwards during export, so it is read only when the topic names it.
+  - pattern: '(?P<node>.+)/E(?P<clamp>\d+)'
+    source:
+      topic: "{topic}"
+      power: [{topic: "{node}/power{clamp}", unit: W}, {topic: "{node}/P{clamp}", unit: W}]
+      energy: {unit: Wh}
   # A whole node means its first clamp.
   - detect: 'emon/[^/]+'
     source:
       topic: "{topic}"
       power: [{field: power1, unit: W}, {topic: "{topic}/power1", unit: W}]
-      energy: [{field: E1, unit: Wh}, {topic: "{topic}/E1", unit: Wh}]
       time: {field: time}

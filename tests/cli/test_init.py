@@ -105,3 +105,12 @@ meter:
     ]
     assert [cause in note for cause, note in zip(causes, notes, strict=True)] == [True] * 6, notes
     assert gx.messages == [("R/c0ffee/keepalive", b"")]
+
+
+def test_check_finds_what_only_the_daemon_would_trip_over(dayshape, tmp_path):
+    text = "home: {timezone: UTC, country: GB}\nstate_dir: s\nupdates: {public_key_file: gone.pub}"
+    (tmp_path / "dayshape.yaml").write_text(text)
+    (tmp_path / "nowhere.yaml").write_text(text.replace("GB", "QQ"))
+
+    assert "updates.public_key_file: this user cannot read" in dayshape("check").stdout
+    assert "home.country: QQ" in dayshape("check", "-c", "nowhere.yaml").stderr

@@ -193,4 +193,6 @@ def keys_of(kind):
 def test_the_manual_names_every_key():
     manual = (ROOT / "docs" / "configure.md").read_text()
 
-    assert {key for key in keys_of(types.type_info(Config)) if f"{key}`" not in manual} == set()
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
+
+    assert keys_of(types.type_info(Config)) - named == set()

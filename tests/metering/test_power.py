@@ -16,7 +16,9 @@ def test_kilowatts_are_converted():
     assert Gateway("{topic: m, power: {unit: kW}}").send_every(60, [2.25] * 61).wh() == approx(2250)
 
 
-@pytest.mark.parametrize("bad", ["-8388608", "nan", "inf", "1e999", "true", "{", b"\xff\xfe", ""])
+@pytest.mark.parametrize(
+    "bad", ["-8388608", "nan", "inf", "1e999", "true", "[1, 2]", "{", b"\xff\xfe", ""]
+)
 def test_a_bad_value_is_counted_and_costs_nothing_else(bad):
     gateway = Gateway(POWER).send_every(10, [720, bad, 720, 720])
 

@@ -1,7 +1,10 @@
 """`dayshape check`: validate the config, and show what each source is sending."""
 
+import os
 import threading
 import time
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 import click
@@ -9,6 +12,7 @@ import msgspec
 
 from dayshape.cli.options import config_option, json_option, print_json_lines
 from dayshape.cli.source_values import in_words, keep_rejections_off_the_terminal
+from dayshape.config.countries import public_holidays
 from dayshape.config.schema import Config, Mqtt
 from dayshape.metering.diagnosis import diagnose
 from dayshape.metering.intake import Intake
@@ -34,7 +38,11 @@ _SETTLE_S: Final = 1.0
 @json_option
 def command(config: Config, seconds: float, as_json: bool) -> None:
     """Validate the config and show what is being read."""
+    public_holidays(config.home.country)
     click.echo("The config is valid.", err=as_json)
+    for key, path in _files(config):
+        if not os.access(path, os.R_OK):
+            click.echo(f"{key}: this user cannot read {path}; the daemon must.", err=as_json)
     if missing := [name for name in ("mqtt", "meter") if not getattr(config, name)]:
         needs = " and ".join(f"`{name}`" for name in missing)
         click.echo(f"It serves the offline commands. `run` also needs {needs}.", err=as_json)
@@ -57,6 +65,15 @@ def command(config: Config, seconds: float, as_json: bool) -> None:
         click.echo(f"\n{health.topic} ({what}): {health.state}")
         for line in filter(None, (in_words(values), *notes)):
             click.echo(f"  {line}")
+
+
+def _files(section: msgspec.Struct, above: str = "") -> Iterator[tuple[str, Path]]:
+    """Yield each file that the config names, with its key."""
+    for key, value in msgspec.structs.asdict(section).items():
+        if isinstance(value, msgspec.Struct):
+            yield from _files(value, f"{above}{key}.")
+        elif key.endswith("_file") and value:
+            yield above + key, value
 
 
 def _listen(mqtt: Mqtt, intake: Intake, survey: Survey, seconds: float) -> list[str]:

@@ -15,6 +15,7 @@ from dayshape.cli.init_text import Entry, settings_text, sources_text
 from dayshape.cli.options import DEFAULT_CONFIG
 from dayshape.cli.source_values import keep_rejections_off_the_terminal
 from dayshape.cli.terminal import print_table
+from dayshape.config.countries import public_holidays
 from dayshape.config.loading import parse_config
 from dayshape.config.profiles import load_profile, profile_paths
 from dayshape.config.schema import Home, Mqtt
@@ -82,6 +83,7 @@ def command(path: Path, force: bool, ask: bool | None, **flags: Any) -> None:
         for name, _, topic in (one.partition("=") for one in flags["device"])
     ]
     config = parse_config(text + sources_text(entries), path)
+    public_holidays(config.home.country)
     if config.mqtt:
         heard = _listen(
             config.mqtt, config.home, path, flags["seconds"], bool(entries), flags["meter"]

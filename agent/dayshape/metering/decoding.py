@@ -106,6 +106,8 @@ class Decoder:
         """Return a value in our unit, or None if it is null or its unit is of another quantity."""
         if found is None and self._source.partial:
             return None
+        if type(found) is list and pick.value.field is None:
+            raise BadMessageError("expected a bare number, found a list")
         value = number(found) * pick.value.scale
         factors = pick.conversion or self._stated_conversion(pick, document)
         if factors is None:
