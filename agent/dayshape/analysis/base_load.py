@@ -18,6 +18,8 @@ LEAST_DAYS_AFTER: Final = 10
 MOST_DAYS_AFTER: Final = 42
 LEAST_DAYS_BEFORE: Final = 14
 MOST_DAYS_BEFORE: Final = 28
+# One search finds one step, so the shorter spans are searched apart from older ups and downs.
+SEARCHED_DAYS: Final = (42, 28, MOST_DAYS_AFTER + MOST_DAYS_BEFORE)
 LEAST_STEP_W: Final = 25
 LEAST_STEP_SHARE: Final = 0.1
 # The share of days that must be on their own side of the step's midpoint.
@@ -33,8 +35,11 @@ def base_loads_w(hourly_w: Floats, net: Flags) -> Floats:
 
 
 def lasting_change(base_w: Floats, day: date) -> LastingChange | None:
-    """Return the latest step that still holds in daily base loads that end on `day`."""
-    base_w = base_w[-MOST_DAYS_AFTER - MOST_DAYS_BEFORE :]
+    """Return a recent step that still holds in daily base loads that end on `day`."""
+    return next(filter(None, (_step(base_w[-days:], day) for days in SEARCHED_DAYS)), None)
+
+
+def _step(base_w: Floats, day: date) -> LastingChange | None:
     rows = np.flatnonzero(np.isfinite(base_w))
     values_w = base_w[rows]
     if len(rows) < LEAST_DAYS_BEFORE + LEAST_DAYS_AFTER:
@@ -70,10 +75,11 @@ def lasting_change(base_w: Floats, day: date) -> LastingChange | None:
 
 
 def _likeliest_split(values: Floats) -> int:
-    """Return the first index after the least-squares step, on ranks so that no day dominates."""
-    ranks = np.sort(values).searchsorted(values)
+    """Return the first index after the least-squares step, clipped so that no day dominates."""
+    ordered, tenth = np.sort(values), len(values) // 10
+    clipped = np.minimum(np.maximum(values, ordered[tenth]), ordered[-tenth - 1])
     before = np.arange(1, len(values))
-    excess = np.cumsum(ranks - ranks.mean())[:-1]
+    excess = np.cumsum(clipped - clipped.mean())[:-1]
     return int(np.argmax(excess**2 / (before * (len(values) - before)))) + 1
 
 

@@ -74,9 +74,11 @@ def surprises(actual_w: Floats, expected_w: Floats) -> Surprises:
 
     floors = np.array([measure.quietest for measure in MEASURES])
     actual, expected = _measure(actual_w, filled_w), _measure(expected_w, expected_w)
-    # A forecast is a mean, with no quiet hour of its own: follow half of its change instead.
+    # A forecast is a mean, with no true quiet hour. So a floor is expected to be like the last few,
+    # raised as much as the forecast has risen, as in a cold snap, or lowered by half its fall.
     change = expected - _past_quantile(expected, FLOOR_DAYS, 0.5)
-    expected = np.where(floors, _past_quantile(actual, FLOOR_DAYS, 0.5) + change / 2, expected)
+    recent = _past_quantile(actual, FLOOR_DAYS, 0.5) + np.maximum(change, change / 2)
+    expected = np.where(floors, recent, expected)
     compared = np.stack([actual, expected, _past_quantile(actual, TYPICAL_DAYS, 0.5)])
 
     # Excesses are compared in watts, softened above a few times the mean. Shortfalls are ratios.

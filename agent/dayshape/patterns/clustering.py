@@ -19,7 +19,9 @@ ASIDE: Final = -1
 # Ward's time and memory are quadratic, so a longer history is sampled for the tree.
 MAX_TREE_DAYS: Final = 1200
 MAX_ROUNDS: Final = 100
-MAX_REPAIRS: Final = 10
+# A day this many times further from every group than nine days in ten are is a freak.
+FREAK_RATIO: Final = 10
+MOST_MOVED_SHARE: Final = 0.07
 # Groups closer than this, in √kWh, differ only by rounding.
 LEAST_HEIGHT: Final = 0.01
 
@@ -99,34 +101,72 @@ def settle(days: Curves, labels: Ints, count: int, least_days: int) -> Ints:
     There are fewer groups only if the days do not differ enough to make them.
     """
     labels = _reassign(days, labels)
-    for _ in range(MAX_REPAIRS + count):
-        sizes = np.bincount(labels[labels != ASIDE])
-        small = np.flatnonzero(sizes < min(least_days, sizes.max()))
-        if len(small):
-            labels = _reassign(days, np.where(np.isin(labels, small), ASIDE, labels))
-        elif len(sizes) < count and (split := _split_widest(days, labels, least_days)) is not None:
-            labels = _reassign(days, split)
-        else:
-            break
+    while len(sizes := _sizes(labels)) > 1 and sizes.min() < least_days:
+        labels = _reassign(days, np.where(labels == sizes.argmin(), ASIDE, labels))
+    while labels.max() + 1 < count and (split := _one_more(days, labels, least_days)) is not None:
+        labels = split
     return labels
+
+
+def carry_on(days: Curves, old_centres: Curves, count: int, least_days: int) -> Ints:
+    """Like `settle`, from an earlier model's groups.
+
+    A few new days can start an avalanche of moves. While the old groups are all still sound,
+    it is stopped early, and the next training takes it further.
+    """
+    labels = old_labels = _assign(days, old_centres)
+    if len(old_centres) == count == np.count_nonzero(_sizes(labels) >= least_days):
+        accepted = labels
+        for _ in range(MAX_ROUNDS):
+            moved = _assign(days, days.centres(labels))
+            if np.mean(moved != old_labels) > MOST_MOVED_SHARE:
+                return accepted
+            if (
+                np.array_equal(moved, labels)
+                or np.count_nonzero(_sizes(moved) >= least_days) < count
+            ):
+                return labels
+            accepted, labels = labels, moved
+    return settle(days, labels, count, least_days)
 
 
 def scatter_kwh(days: Curves, labels: Ints) -> float:
     """Return the days' mean divergence from the nearest group: lower is a better grouping."""
-    return float(days.to(days.centres(labels)).min(axis=1).mean())
+    distances = days.to(days.centres(labels)).min(axis=1)
+    return float(np.minimum(distances, _freak_distance(distances)).mean())
+
+
+def _assign(days: Curves, centres: Curves) -> Ints:
+    """Label each day with its nearest centre, setting aside those that are far from all."""
+    distances = days.to(centres)
+    nearest = distances.min(axis=1)
+    return np.where(nearest > _freak_distance(nearest), ASIDE, distances.argmin(axis=1))
 
 
 def _reassign(days: Curves, labels: Ints) -> Ints:
-    """Move days to their nearest group until none moves. Labels come back without holes."""
+    """Move days to their nearest group until none moves."""
     for _ in range(MAX_ROUNDS):
-        nearest = np.where(labels == ASIDE, ASIDE, days.to(days.centres(labels)).argmin(axis=1))
-        if np.array_equal(nearest, labels):
+        moved = _assign(days, days.centres(labels))
+        if np.array_equal(moved, labels):
             break
-        labels = nearest
-    return labels
+        labels = moved
+    return _without_holes(labels)
 
 
-def _split_widest(days: Curves, labels: Ints, least_days: int) -> Ints | None:
+def _freak_distance(distances: Floats) -> float:
+    return max(FREAK_RATIO * float(np.quantile(distances, 0.9, method="lower")), LEAST_HEIGHT)
+
+
+def _without_holes(labels: Ints) -> Ints:
+    return np.where(labels == ASIDE, ASIDE, np.unique(labels[labels != ASIDE]).searchsorted(labels))
+
+
+def _sizes(labels: Ints) -> Ints:
+    return np.bincount(labels[labels != ASIDE])
+
+
+def _one_more(days: Curves, labels: Ints, least_days: int) -> Ints | None:
+    """Split the widest group that still leaves every group large enough after reassignment."""
     centres = days.centres(labels)
     kept = np.flatnonzero(labels != ASIDE)
     widths = np.bincount(labels[kept], days.to(centres)[kept, labels[kept]])
@@ -136,7 +176,9 @@ def _split_widest(days: Curves, labels: Ints, least_days: int) -> Ints | None:
         if halves.max() == 1:
             split = labels.copy()
             split[rows] = np.choose(halves + 1, [ASIDE, label, len(widths)])
-            return split
+            sizes = _sizes(split := _reassign(days, split))
+            if len(sizes) > len(widths) and sizes.min() >= least_days:
+                return split
     return None
 
 

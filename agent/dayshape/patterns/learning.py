@@ -12,33 +12,31 @@ from dayshape.patterns.arrays import Floats, Ints, coarsen, daily_kwh
 from dayshape.patterns.clustering import (
     ASIDE,
     Curves,
-    cut_ward_tree,
+    carry_on,
     merge_groups,
     scatter_kwh,
     settle,
-    tree_sample,
     ward_groups,
 )
-from dayshape.patterns.divergence import variational_divergences
 from dayshape.patterns.identity import surviving_patterns
 from dayshape.patterns.matching import rank_patterns
 from dayshape.patterns.mixture import Mixtures, fit_mixtures
 from dayshape.patterns.model import QUARTERS_PER_DAY, Pattern, PatternMethod, PatternModel
 from dayshape.patterns.naming import has_outgrown, name_pattern, usual_season, usual_weekdays
+from dayshape.patterns.paper import paper_groups
 
 # The days from which there are 1, 2, ... 8 patterns. The last allows for a year with gaps.
 DAYS_FOR_PATTERNS: Final = (0, 14, 35, 70, 120, 170, 230, 300)
 LEAST_PATTERN_DAYS: Final = 8
 LEAST_PATTERN_SHARE: Final = 0.01
 # Automations depend on the old patterns, so new ones must fit the days this much better.
-WORTH_REGROUPING: Final = 0.9
+WORTH_REGROUPING: Final = 0.85
 
 
 @dataclass(frozen=True)
 class TrainingDays:
     dates: NDArray[np.datetime64]  # (days,)
     power_w: Floats  # (days, 288), not negative
-    seen: Floats  # (days, 288), the measured share of each slot
     step_h: Floats  # (days,)
 
 
@@ -57,52 +55,62 @@ def learn_patterns(
     mixtures = fit_mixtures(days.power_w, days.step_h, method, lambda share: progress(0.8 * share))
     curves_w = mixtures.curves_w()
     curves = Curves(curves_w, np.log(curves_w))
-    old_labels = None
-    if previous:
-        alike = previous.method == method
-        old_fits = mixtures if alike else fit_mixtures(days.power_w, days.step_h, previous.method)
-        old_labels = rank_patterns(previous, old_fits, days.seen)[0][:, 0]
-
     if method == "paper":
-        labels = members = _paper_groups(mixtures, count)
+        labels = members = paper_groups(mixtures, count)
     else:
-        labels = _default_groups(curves, old_labels, count, least_days)
+        labels = _default_groups(curves, previous, count, least_days)
         members = np.where(
             labels == ASIDE, curves.to(curves.centres(labels)).argmin(axis=1), labels
         )
     centres = curves.centres(labels)
 
-    inherited = {}
-    if previous and old_labels is not None:
-        survivors = surviving_patterns(old_labels[members != ASIDE], members[members != ASIDE])
-        inherited = {new: previous.patterns[old] for new, old in survivors.items()}
+    inherited = _inherited(previous, days, members, mixtures, method) if previous else {}
     patterns = _describe(days, labels, members, centres, inherited, previous)
     by_id = np.argsort([pattern.id for pattern in patterns])
     patterns = [patterns[label] for label in by_id]
     progress(1)
     return PatternModel(
         method=method,
+        dates=(days.dates.min().item(), days.dates.max().item()),
         patterns=patterns,
         merges=merge_groups(centres.take(by_id), [pattern.days for pattern in patterns]),
         next_id=max(patterns[-1].id + 1, previous.next_id if previous else 0),
     )
 
 
-def _paper_groups(mixtures: Mixtures, count: int) -> Ints:
-    rows = tree_sample(len(mixtures))
-    sample = mixtures.take(rows)
-    labels = np.full(len(mixtures), ASIDE)
-    labels[rows] = cut_ward_tree(variational_divergences(sample, sample), count, least_days=1)
-    return labels
-
-
-def _default_groups(curves: Curves, old_labels: Ints | None, count: int, least_days: int) -> Ints:
+def _default_groups(
+    curves: Curves, previous: PatternModel | None, count: int, least_days: int
+) -> Ints:
     fresh = settle(curves, ward_groups(curves, count, least_days), count, least_days)
-    if old_labels is None or len(np.unique(old_labels)) > count:
+    if previous is None or previous.method == "paper" or len(previous.patterns) > count:
         return fresh
-    carried_on = settle(curves, old_labels, count, least_days)
+    old_centres = Curves(
+        np.array([pattern.fitted_w for pattern in previous.patterns]),
+        np.array([pattern.fitted_log_w for pattern in previous.patterns]),
+    )
+    carried_on = carry_on(curves, old_centres, count, least_days)
     regroup = scatter_kwh(curves, fresh) < WORTH_REGROUPING * scatter_kwh(curves, carried_on)
     return fresh if regroup or fresh.max() > carried_on.max() else carried_on
+
+
+def _inherited(
+    previous: PatternModel,
+    days: TrainingDays,
+    members: Ints,
+    mixtures: Mixtures,
+    method: PatternMethod,
+) -> dict[int, Pattern]:
+    """Return the old pattern behind each new label that has one."""
+    if previous.method != method:
+        mixtures = fit_mixtures(days.power_w, days.step_h, previous.method)
+    # Only the days that made the old patterns vote, or a new habit could outvote an old one.
+    first, last = np.array(previous.dates, "datetime64[D]")
+    voters = np.flatnonzero((first <= days.dates) & (days.dates <= last))
+    if not len(voters):
+        voters = np.arange(len(members))
+    old_labels = rank_patterns(previous, mixtures.take(voters))[0][:, 0]
+    survivors = surviving_patterns(old_labels, members[voters])
+    return {new: previous.patterns[old] for new, old in survivors.items()}
 
 
 def _describe(
@@ -117,7 +125,7 @@ def _describe(
     quarters_w = coarsen(days.power_w, QUARTERS_PER_DAY).astype(np.float64)
     groups_w = [quarters_w[labels == label] for label in range(len(centres))]
     hourly_w = coarsen(np.array([group_w.mean(axis=0) for group_w in groups_w]), 24)
-    sizes = np.bincount(members[members != ASIDE])
+    sizes = np.bincount(members)
 
     ids = {label: old.id for label, old in inherited.items()}
     newcomers = [label for label in np.argsort(daily_kwh(hourly_w)).tolist() if label not in ids]

@@ -3,13 +3,16 @@
 import numpy as np
 
 from dayshape.patterns.arrays import Flags, Floats, Ints, coarsen, daily_kwh
-from dayshape.patterns.divergence import divergence, variational_divergences
+from dayshape.patterns.divergence import divergence
 from dayshape.patterns.mixture import FLOOR_W, Mixtures, fit_mixtures
 from dayshape.patterns.model import PatternModel
+from dayshape.patterns.variational import variational_divergences
 from dayshape.records.readings import SLOTS_PER_HOUR
 
 
-def rank_patterns(model: PatternModel, days: Mixtures, seen: Floats) -> tuple[Ints, Floats]:
+def rank_patterns(
+    model: PatternModel, days: Mixtures, seen: Floats | float = 1
+) -> tuple[Ints, Floats]:
     """Return each day's patterns as positions in the model, nearest first, and its divergence.
 
     `seen` (days, 288) is the measured share of each slot: the default method compares nothing

@@ -1,5 +1,6 @@
 """Day patterns as a model file holds them: averages over many days, and never a day itself."""
 
+import datetime
 from typing import Final, Literal
 
 import msgspec
@@ -74,6 +75,7 @@ class Merge(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 class PatternModel(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     method: PatternMethod
+    dates: tuple[datetime.date, datetime.date]  # the first and last day that it was trained on
     patterns: list[Pattern]
     merges: list[Merge]  # the top of the dendrogram, whose leaves are the patterns
     next_id: int  # an id that has gone is never given to another pattern

@@ -73,17 +73,17 @@ def usual_weekdays(members: Flags, weekdays: Ints) -> list[str]:
 
 
 def usual_season(members: Flags, months: Ints) -> str | None:
-    """Return the shortest run of months, counted from 0, that holds most of `members`."""
+    """Return the run of months, counted from 0, in which `members` mostly fall, if any."""
     if not _depends_on(members, months, critical=24.7):
         return None
     observed = np.bincount(months, minlength=12)
     rates = np.bincount(months[members], minlength=12) / np.maximum(observed, 1)
-    for length in range(1, 8):
-        runs = (np.arange(12)[:, None] + np.arange(length)) % 12
-        run = runs[rates[runs].sum(axis=1).argmax()]
-        if rates[run].sum() >= 0.75 * rates.sum() and _lift(members, np.isin(months, run)) > 1.3:
-            return " to ".join(dict.fromkeys((MONTHS[run[0]], MONTHS[run[-1]])))
-    return None
+    above = np.where(observed, rates - rates[observed > 0].mean(), 0)
+    runs = ((first + np.arange(length)) % 12 for length in range(1, 9) for first in range(12))
+    run = max(runs, key=lambda run: round(above[run].sum(), 9))
+    if rates[run].sum() < 0.7 * rates.sum() or _lift(members, np.isin(months, run)) < 1.3:
+        return None
+    return " to ".join(dict.fromkeys((MONTHS[run[0]], MONTHS[run[-1]])))
 
 
 def _lift(members: Flags, within: Flags) -> float:

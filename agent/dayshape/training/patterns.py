@@ -36,9 +36,7 @@ def train_patterns(
             f"--patterns {count}: {len(rows)} usable days allow 1 to {most} patterns. "
             "Choose from those, or leave the option out."
         )
-    days = TrainingDays(
-        _dates(table, rows), profiles.imports_w[rows], profiles.seen[rows], profiles.step_h[rows]
-    )
+    days = TrainingDays(_dates(table, rows), profiles.imports_w[rows], profiles.step_h[rows])
     if previous and previous.reference_w is not None:
         previous = None
     return learn_patterns(days, previous, count, method, progress)
@@ -54,7 +52,7 @@ def train_starter_patterns(tables: Sequence[DayTable]) -> PatternModel:
         rows = rows[np.linspace(0, len(rows) - 1, wanted).astype(np.intp)]
         levels_w = np.array([recent_level_w(table.rows(0, row + 1)) for row in rows.tolist()])
         power_w = profiles.imports_w[rows] * (STARTER_REFERENCE_W / levels_w[:, None])
-        homes.append((_dates(table, rows), power_w, profiles.seen[rows], profiles.step_h[rows]))
+        homes.append((_dates(table, rows), power_w, profiles.step_h[rows]))
     _require_days(sum(len(dates) for dates, *_ in homes))
     days = TrainingDays(*(np.concatenate(column) for column in zip(*homes, strict=True)))
     model = learn_patterns(days, None, None, "default", lambda _share: None)

@@ -1,0 +1,46 @@
+"""The paper's eight clusters of annex42-low beside ours.
+
+python -m tests.benchmarks.pattern_paper FOLDER
+"""
+
+import sys
+
+import numpy as np
+
+from dayshape.analysis.profiles import day_profiles
+from dayshape.cli.terminal import print_table
+from dayshape.patterns.arrays import coarsen
+from dayshape.patterns.mixture import fit_mixtures
+from dayshape.patterns.paper import nearest_groups, paper_groups
+from tests.support.day_tables import public_home, trained_patterns
+
+PUBLISHED_SIZES = (36, 289, 100, 114, 133, 145, 106, 80)
+
+
+def explained_with_raw_days(profiles):
+    """Score the paper's groups when held-out days may be compared with every training day."""
+    split = len(profiles.power_w) * 2 // 3
+    mixtures = fit_mixtures(profiles.imports_w, profiles.step_h, "paper")
+    trained, held_out = mixtures.take(slice(split)), mixtures.take(slice(split, None))
+    labels = paper_groups(trained, 8)
+    trained_w, held_out_w = np.split(coarsen(profiles.imports_w, 24), [split])
+    means_w = np.array([trained_w[labels == label].mean(axis=0) for label in range(8)])
+    missed_w = held_out_w - means_w[nearest_groups(held_out, trained, labels)]
+    return 1 - np.square(missed_w).sum() / np.square(held_out_w - trained_w.mean(axis=0)).sum()
+
+
+def main(folder):
+    _, table = public_home("annex42-low", folder)
+    rows = [["published", *map(str, sorted(PUBLISHED_SIZES, reverse=True))]]
+    for method in ("paper", "default"):
+        sizes = [pattern.days for pattern in trained_patterns(table, None, 8, method).patterns]
+        rows.append([method, *map(str, sorted(sizes, reverse=True))])
+    print_table(["Method", *(f">{rank}" for rank in range(1, 9))], rows, "Days in each cluster")
+    share = explained_with_raw_days(day_profiles(table))
+    print(
+        f"Matched against raw days, the paper's method explains {share:.3f} of held-out variance."
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
