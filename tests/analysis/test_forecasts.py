@@ -46,6 +46,17 @@ def test_a_few_hours_are_too_little_to_forecast_from(tmp_path):
         StoredHome(tmp_path, lived_in(1)[0, :5]).outlook(at(1))
 
 
+@pytest.mark.parametrize("hour", [13, 23])
+def test_a_busy_first_hour_is_not_taken_for_a_whole_day(tmp_path, hour):
+    hours = lived_in(3)
+    hours[0] = [*[np.nan] * 23, 4]
+    stored = StoredHome(tmp_path, hours)
+
+    for forecast in (*stored.outlook(at(1, hour)).days, *stored.outlook(at(2)).days):
+        assert_sound(forecast)
+        assert 0.5 * USUAL_KWH < forecast.energy_kwh < 1.6 * USUAL_KWH
+
+
 @pytest.mark.parametrize("hours_since", [0, 2])
 def test_a_history_that_ended_years_ago_still_forecasts_today(tmp_path, hours_since):
     hours = np.r_[lived_in(30).ravel(), np.full(900 * 24, np.nan), lived_in(1)[0, :hours_since]]

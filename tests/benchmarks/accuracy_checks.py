@@ -93,7 +93,7 @@ def _mae(missed_kwh):
 
 
 def paper_protocol(homes):
-    """Train on May alone and classify June and July from observed weather, by both sets of edges."""
+    """Train on May alone and classify June and July from observed weather, by either's edges."""
     rows = {}
     for name, subject in homes.items():
         year = subject.table.first_date.year

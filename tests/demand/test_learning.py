@@ -28,6 +28,13 @@ def test_too_few_days_are_refused_with_the_remedy():
         train_starter_demand([hourly_table(lived_in(1))])
 
 
+def test_a_meter_that_is_offline_every_night_still_trains():
+    hours = lived_in(20)
+    hours[:, 1:5] = np.nan
+
+    assert own_model(hourly_table(hours)).demand.days == 20
+
+
 def test_a_homes_own_days_take_over_from_the_starter():
     hours = lived_in(200)
     hours[2::7] *= 1.5

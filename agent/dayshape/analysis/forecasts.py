@@ -22,6 +22,7 @@ from dayshape.demand.predict import predict
 from dayshape.demand.rules import KNOWN_WEATHER
 from dayshape.demand.situations import Situations, situations
 from dayshape.demand.today import correct
+from dayshape.errors import UserError
 from dayshape.records.forecasts import (
     ISSUES,
     Forecast,
@@ -83,19 +84,33 @@ class _Forecaster:
         }
 
     def outlook(self) -> Outlook:
-        later = [self._situation(lead, self.now.hour) for lead in range(1, DAYS_AHEAD + 1)]
-        # Once residents are back, the rest of today is no longer an empty house's.
-        today = self._situation(0, 0, most_empty=float(later[0].empty_now[0]))
+        today, *later = self._situations()
         accuracy = {issue: scores.accuracy() for issue, scores in self.scores.items()}
         return Outlook(
             days=[self._today(today), *map(self._coming, later)],
             accuracy={issue: scored for issue, scored in accuracy.items() if scored},
             to_store=[
-                self._to_store(issue, self._situation(lead, hour))
+                self._to_store(issue, seen)
                 for issue, lead, hour in zip(ISSUES, (0, 1), (0, NOON), strict=True)
                 if 0 <= self.now.hour - hour < STORING_HOURS
+                and (seen := self._situation(lead, hour)).known_days[0]
             ],
         )
+
+    def _situations(self) -> list[Situations]:
+        """Return today as seen at midnight, and the days after it as seen now."""
+        later = [self._situation(lead, self.now.hour) for lead in range(1, DAYS_AHEAD + 1)]
+        # Once residents are back, the rest of today is no longer an empty house's.
+        seen = [self._situation(0, 0, most_empty=float(later[0].empty_now[0])), *later]
+        informed = [each for each in seen if each.known_days[0]]
+        if not informed:
+            raise UserError(
+                f"There are too few meter readings to forecast from: it takes {MIN_KNOWN_HOURS} "
+                "hours of one day. Import some with `dayshape import`, or let `dayshape run` "
+                "collect them."
+            )
+        # On a home's first day, one of the two viewpoints may have too few hours behind it.
+        return [each if each.known_days[0] else replace(informed[0], row=each.row) for each in seen]
 
     def _situation(self, lead: int, hour: int, most_empty: float = 1.0) -> Situations:
         seen = situations(self.days, np.array([self.today + lead]), lead * HOURS - hour, most_empty)
@@ -103,7 +118,9 @@ class _Forecaster:
         unknown = np.isnan(seen.recent_weather)
         scarce = np.average(unknown[0], axis=0, weights=seen.recent_weights[0]) > 1 - KNOWN_WEATHER
         stand_in = np.where(unknown & scarce, self.weather[self.today], seen.recent_weather)
-        return replace(seen, recent_weather=stand_in)
+        # Export shows in the basis from its first hour, not from the next midnight.
+        exports = seen.exports | self.days.exports[self.today]
+        return replace(seen, recent_weather=stand_in, exports=exports)
 
     def _draft(self, seen: Situations) -> Draft:
         prediction = predict(self.model.demand, seen, self.weather[seen.row])

@@ -10,17 +10,16 @@ from dayshape.analysis.hourly import by_hour, hourly_days
 from dayshape.analysis.table import DayTable, load_table, stored_dates
 from dayshape.config.schema import Home
 from dayshape.demand.announced import spent_extra_kwh
-from dayshape.demand.blocks import FILL_BLOCKS, MIN_KNOWN_HOURS
-from dayshape.demand.days import HOURS, Days
+from dayshape.demand.blocks import MIN_KNOWN_HOURS
+from dayshape.demand.days import FILL_DAYS, HOURS, Days
 from dayshape.demand.recent import WINDOW_BLOCKS
 from dayshape.demand.today import SoFar
-from dayshape.errors import UserError
 from dayshape.records.calendar import midnight_s
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR
 from dayshape.storage.history import History
 
 DAYS_AHEAD: Final = 2
-NEEDED_DAYS: Final = WINDOW_BLOCKS + FILL_BLOCKS + DAYS_AHEAD + 2
+NEEDED_DAYS: Final = WINDOW_BLOCKS + FILL_DAYS + DAYS_AHEAD + 2
 STRETCH_DAYS: Final = NEEDED_DAYS + 10
 
 
@@ -42,15 +41,7 @@ def load_lately(history: History, home: Home, now: datetime) -> tuple[Days, DayT
         if table.known.any():
             parts.insert(0, hourly_days(table, home.country, announcements))
             newest = newest if usable else table
-    days = Days.join(parts)
-    known = np.isfinite(days.kwh)
-    if known.sum() < MIN_KNOWN_HOURS or not known[: -DAYS_AHEAD - 1].any():
-        raise UserError(
-            f"{history.path} holds too few meter readings to forecast from: it takes "
-            f"{MIN_KNOWN_HOURS} hours, starting before today. Import some with "
-            "`dayshape import`, or let `dayshape run` collect them."
-        )
-    return days, current, newest
+    return Days.join(parts), current, newest
 
 
 def so_far(days: Days, table: DayTable, now: datetime) -> SoFar:

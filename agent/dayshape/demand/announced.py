@@ -4,7 +4,7 @@ from typing import Final
 
 import numpy as np
 
-from dayshape.demand.days import HOURS, TINY_KWH, Days, Floats, row_before, trailing_mean
+from dayshape.demand.days import HOURS, TINY_KWH, Days, Floats, filled, row_before, trailing_mean
 
 USUAL_DAYS: Final = 14
 AWAY_DAYS: Final = 28
@@ -32,9 +32,7 @@ def empty_house_kwh(days: Days, today: int) -> Floats:
     rows = np.flatnonzero(np.isfinite(days.kwh[:today]).any(axis=1))[-AWAY_DAYS:]
     if not len(rows):
         return np.zeros(HOURS)
-    kwh = days.kwh[rows]
-    kwh = np.where(np.isfinite(kwh), kwh, trailing_mean(kwh, AWAY_DAYS)[-1])
-    kwh = np.where(np.isfinite(kwh), kwh, np.nanmean(kwh))
+    kwh = filled(days.kwh[rows])
     # Panels go on generating in an empty house, so their hours say nothing about its base load.
     dark = kwh[:, (kwh >= 0).all(axis=0)]
     quiet = np.median(np.sort(dark)[:, :QUIET_HOURS].mean(axis=1)) if dark.size else np.inf

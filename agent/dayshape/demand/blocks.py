@@ -16,14 +16,12 @@ from dayshape.demand.days import (
     Flags,
     Floats,
     Ints,
-    known_mean,
+    filled,
     mean_weather,
     row_before,
-    trailing_mean,
 )
 
 MIN_KNOWN_HOURS: Final = 12
-FILL_BLOCKS: Final = 14
 # Each hour of the blank block. Only a replay of a home's very first hours ever rests on it.
 BLANK_KWH: Final = 0.4
 # An outage ages what came before it, but by no more than this: it is still all there is.
@@ -38,6 +36,7 @@ class Blocks:
     row: Ints  # (blocks,), the day on which each ends; -1 for the blank
     clock: Ints  # (blocks,), in days, for ageing
     kwh: Floats  # (blocks, 24), oldest hour first, gaps filled and announced extras taken out
+    known: Floats  # (blocks,), the share of hours that needed no filling
     measured: Flags  # (blocks,), whether enough was measured to tell how lively the house was
     weather: Floats  # (blocks, 3)
     exports: Flags  # (blocks,)
@@ -52,19 +51,18 @@ class Blocks:
         kwh = ending_now(days.kwh - spent_extra_kwh(days))
         at_home = ending_now(np.where(days.away[:, None], np.nan, days.kwh))
         usable = np.isfinite(at_home).sum(axis=1) >= MIN_KNOWN_HOURS
-        # Until there is a proper block, any reading is better than none.
-        usable |= (np.cumsum(usable) == 0) & np.isfinite(kwh).any(axis=1)
+        known_h = np.isfinite(kwh).sum(axis=1)
+        # Until a day at home has been seen, days away are better than none.
+        usable |= (np.cumsum(usable) == 0) & (known_h >= MIN_KNOWN_HOURS)
         rows = np.flatnonzero(usable)
-        kwh = kwh[rows]
-        usual = trailing_mean(kwh, FILL_BLOCKS)
-        usual = np.where(np.isfinite(usual), usual, known_mean(kwh, axis=1)[:, None])
         measured_h = np.nansum(ending_now(days.measured.astype(np.float64))[rows], axis=1)
         steps = np.diff(days.ordinal[rows], prepend=0).clip(max=LONGEST_STEP_DAYS)
         return cls(
             hour=hour,
             row=np.r_[-1, rows],
             clock=np.r_[0, np.cumsum(steps)],
-            kwh=np.vstack([np.full(HOURS, BLANK_KWH), np.where(np.isfinite(kwh), kwh, usual)]),
+            kwh=np.vstack([np.full(HOURS, BLANK_KWH), filled(kwh[rows])]),
+            known=np.r_[1, known_h[rows] / HOURS],
             measured=np.r_[False, measured_h >= 0.75 * HOURS],
             weather=np.vstack([np.full(3, np.nan), mean_weather(ending_now(days.weather))[rows]]),
             exports=np.r_[False, np.r_[False, days.exports][rows]],

@@ -13,6 +13,7 @@ Flags = NDArray[np.bool_]
 HOURS: Final = 24
 # Keeps ratios finite for a meter that reads zero. It is far below any real day's use.
 TINY_KWH: Final = 1e-4
+FILL_DAYS: Final = 14
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,13 @@ def trailing_mean(values: Floats, count: int) -> Floats:
 
     known = trailing_sum(np.isfinite(values).astype(np.float64))
     return np.where(known > 0, trailing_sum(np.nan_to_num(values)) / np.maximum(known, 1), np.nan)
+
+
+def filled(kwh: Floats) -> Floats:
+    """Fill gaps in (days, 24) with that hour's recent mean, or else with the day's own."""
+    usual = trailing_mean(kwh, FILL_DAYS)
+    usual = np.where(np.isfinite(usual), usual, known_mean(kwh, axis=1)[:, None])
+    return np.where(np.isfinite(kwh), kwh, usual)
 
 
 def row_before(values: Floats) -> Floats:

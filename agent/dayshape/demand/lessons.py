@@ -6,7 +6,7 @@ from typing import Final, Self
 import numpy as np
 
 from dayshape.demand.announced import spent_extra_kwh
-from dayshape.demand.days import HOURS, Days, Floats, Ints
+from dayshape.demand.days import HOURS, Days, Floats, Ints, filled
 from dayshape.demand.model import HORIZONS_H, TODAY_SIGNALS
 from dayshape.demand.predict import give
 from dayshape.demand.situations import Situations, situations
@@ -14,6 +14,7 @@ from dayshape.demand.today import today_signals
 
 LEARNING_DAYS: Final = 730
 HALF_LIFE_DAYS: Final = 365
+MIN_EXAMPLE_HOURS: Final = 18
 # The miss of a single hour counts up to this many of the day's mean hourly spreads.
 LARGEST_HOURLY_MISS: Final = 8.0
 
@@ -44,10 +45,9 @@ class Examples:
 
 
 def ordinary_days(days: Days) -> tuple[Ints, Floats]:
-    """Return the rows of complete days with nobody announced away, and their hours (n, 24)."""
-    rows = np.flatnonzero(np.isfinite(days.totals_kwh) & ~days.away)
-    kwh = (days.kwh - spent_extra_kwh(days))[rows]
-    return rows, np.where(np.isfinite(kwh), kwh, np.nanmean(kwh, axis=1)[:, None])
+    """Return the rows and hours (n, 24) of nearly complete days not announced as away."""
+    rows = np.flatnonzero((np.isfinite(days.kwh).sum(axis=1) >= MIN_EXAMPLE_HOURS) & ~days.away)
+    return rows, filled((days.kwh - spent_extra_kwh(days))[rows])
 
 
 def examples(days: Days, ahead_h: int) -> Examples:

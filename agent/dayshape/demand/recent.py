@@ -56,7 +56,7 @@ class Recent:
         noise_kwh = 0.01 * np.abs(total_kwh) / HOURS + TINY_KWH
 
         def below_lively(values: Floats, ends: tuple[float, float]) -> Floats:
-            lively = weighted_quantile(values, valid * 1.0, 0.75)[:, None]
+            lively = weighted_quantile(values, valid.astype(np.float64), 0.75)[:, None]
             share = (values + noise_kwh) / (np.abs(lively) + noise_kwh)
             below: Floats = telling * (1 - _ramp(share, ends))
             return below
@@ -69,7 +69,7 @@ class Recent:
         travel = np.maximum(empty, _larger_neighbour(empty) * low)
         weights = valid * 0.5 ** (age_days / 30) * (1.01 - travel)
         one_off = one_offs(blocks.kwh, block, weights, age_days)
-        relevance = valid * (1.001 - one_off)
+        relevance = valid * blocks.known[block] ** 2 * (1.001 - one_off)
         return cls(
             block,
             valid,

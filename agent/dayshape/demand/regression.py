@@ -31,7 +31,9 @@ def robust_ridge(
     for _ in range(ROUNDS):
         missed = target - inputs @ fitted
         # Where the fit explains most of the spread, each row is that much stronger evidence.
-        noise = min((weight @ np.abs(missed) + NOISE_ROWS) / (weight @ spread + NOISE_ROWS), 1)
+        noise = np.minimum(
+            (weight @ np.abs(missed) + NOISE_ROWS) / (weight @ spread + NOISE_ROWS), 1
+        )
         trust = weight / noise / np.hypot(missed, SOFTNESS * noise * spread)
         weighted = inputs.T * trust
         gram = weighted @ inputs

@@ -12,8 +12,8 @@ from dayshape.demand.model import TODAY_SIGNALS, DemandModel
 # An oven or a car says little about the hours after it, so a miss counts up to this many spreads.
 LARGEST_MISS: Final = 2.5
 DEEPEST_CUT: Final = 0.8
-# 1 if the hours of a day all erred together, 0.5 if independently.
-RANGE_NARROWING: Final = 0.55
+# The range shrinks as if the hours erred independently: with the root of what is left.
+RANGE_NARROWING: Final = 0.5
 
 
 def today_signals(missed_kwh: Floats, hour_spread_kwh: Floats) -> Floats:

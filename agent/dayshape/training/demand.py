@@ -9,7 +9,7 @@ from dayshape.analysis.hourly import hourly_days
 from dayshape.analysis.model import Method
 from dayshape.analysis.table import DayTable
 from dayshape.config.schema import Home
-from dayshape.demand.blocks import FILL_BLOCKS
+from dayshape.demand.days import FILL_DAYS
 from dayshape.demand.learning import learn_home, learn_starter
 from dayshape.demand.lessons import LEARNING_DAYS, Lessons
 from dayshape.demand.model import DemandModel
@@ -17,7 +17,7 @@ from dayshape.demand.recent import WINDOW_BLOCKS
 from dayshape.records.forecasts import Announcements
 
 # Days with readings that can bear on a model: its examples, and what the oldest looks back on.
-RELEVANT_DAYS: Final = LEARNING_DAYS + WINDOW_BLOCKS + FILL_BLOCKS
+RELEVANT_DAYS: Final = LEARNING_DAYS + WINDOW_BLOCKS + FILL_DAYS
 
 
 def train_demand(
