@@ -11,5 +11,6 @@ def test_the_demo_shows_a_day_and_a_forecast_and_leaves_nothing_behind(tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     for expected in ("simulated", "dayshape/demo/day", "dayshape/demo/forecast/tomorrow", "kWh"):
         assert expected in done.stdout
+    assert "page is at http://127.0.0.1:" in done.stdout
     assert "None" not in done.stdout
     assert list(tmp_path.iterdir()) == []

@@ -59,14 +59,18 @@ def _perform(folder: Path, seed: int, exit_early: bool) -> None:
             click.echo(f"  {pattern.id}  {pattern.name}")
         stage = Stage(config, home, clock)
         with stage.running():
+            assert config.web
+            page = f"http://{config.web.host}:{config.web.port}/"
             click.echo("The daemon is running, and a day passes every few seconds.")
+            click.echo(f"The home's page is at {page}")
             for number in range(1 if exit_early else LIVE_DAYS):
                 day = first_live + timedelta(days=number)
                 with progress(f"{day:%A}") as advance:
                     results = stage.play(day, advance)
                 _show(*results)
             if not exit_early:
-                click.echo("\nThe simulated clock has reached today. Press Ctrl-C to stop.")
+                click.echo(f"\nThe simulated clock has reached today. See {page}")
+                click.echo("Press Ctrl-C to stop.")
             while not exit_early:
                 time.sleep(1)
 

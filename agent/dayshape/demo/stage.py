@@ -15,7 +15,7 @@ from dayshape.broker.connection import Connection, connect
 from dayshape.config.loading import load_config
 from dayshape.config.schema import Config
 from dayshape.daemon.service import Daemon
-from dayshape.demo.broker import LOOPBACK
+from dayshape.demo.broker import LOOPBACK, free_port
 from dayshape.demo.clock import DrivenClock
 from dayshape.demo.home import SimulatedHome
 from dayshape.errors import UserError
@@ -47,12 +47,14 @@ weather:
 weather_forecast:
   - {{device: open-meteo, topic: simulated/forecast}}
 updates: {{train_nightly: false}}
+web: {{host: {host}, port: {web_port}}}
 """
 
 
 def write_config(folder: Path, home: SimulatedHome, broker_port: int) -> Config:
     path = folder / "dayshape.yaml"
-    path.write_text(_CONFIG.format(zone=home.zone.key, host=LOOPBACK, port=broker_port))
+    ports = {"port": broker_port, "web_port": free_port()}
+    path.write_text(_CONFIG.format(zone=home.zone.key, host=LOOPBACK, **ports))
     return load_config(path)
 
 

@@ -1,0 +1,68 @@
+"""A small picture of today and tomorrow: a request on standard input, a PNG on standard output."""
+
+import io
+import sys
+from typing import Final
+from zoneinfo import ZoneInfo
+
+import msgspec
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from dayshape.records.forecasts import Forecast
+from dayshape.report.hours import clock_steps, forecast_hours
+from dayshape.report.requests import ChartRequest
+from dayshape.report.words import number
+
+# The picture brings its own background, since a dashboard may be light or dark.
+CARD: Final = "#1a212b"
+INK: Final = "#e9edf2"
+QUIET: Final = "#9ca8b8"
+LINE: Final = "#2c3643"
+USED: Final = "#66758a"
+EXPECTED: Final = "#4cc9c4"
+
+
+def draw_chart(request: ChartRequest) -> Figure:
+    figure = Figure(figsize=(7.2, 3.6), dpi=100, facecolor=CARD)
+    margins = {"left": 0.09, "right": 0.98, "top": 0.64, "bottom": 0.11, "wspace": 0.06}
+    left, right = figure.subplots(1, 2, sharey=True, gridspec_kw=margins)
+    zone = ZoneInfo(request.timezone)
+    _draw_day(left, "Today", request.today, zone)
+    _draw_day(right, "Tomorrow", request.tomorrow, zone)
+    left.set_ylabel("kWh an hour", color=QUIET, size=12)
+    return figure
+
+
+def _draw_day(axes: Axes, name: str, forecast: Forecast, zone: ZoneInfo) -> None:
+    hours = forecast_hours(forecast, zone)
+    axes.bar(
+        [step + 0.5 for step in range(len(hours))],
+        [hour.kwh for hour in hours],
+        color=[USED if hour.is_over else EXPECTED for hour in hours],
+    )
+    _, *ticks, _ = clock_steps(hours).items()
+    axes.set_xticks(*zip(*ticks, strict=True))
+    axes.set(xlim=(0, len(hours)), facecolor=CARD, frame_on=False, axisbelow=True)
+    axes.locator_params(axis="y", nbins=4, steps=[1, 2, 5, 10])
+    axes.grid(axis="y", color=LINE)
+    axes.tick_params(colors=QUIET, labelsize=12, length=0, pad=6)
+    unit = "kWh net" if forecast.basis == "net" else "kWh"
+    span = f"{number(forecast.low_kwh)} to {number(forecast.high_kwh)}"
+    for height, text, size, colour in (
+        (1.50, f"{name}, {forecast.date:%a} {forecast.date.day} {forecast.date:%b}", 14, QUIET),
+        (1.27, f"{number(forecast.energy_kwh)} {unit}", 24, INK),
+        (1.11, f"{forecast.demand_class.capitalize()} use, likely {span}", 12, QUIET),
+    ):
+        axes.text(0, height, text, size=size, color=colour, transform=axes.transAxes)
+
+
+def main() -> None:
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=ChartRequest)
+    picture = io.BytesIO()
+    draw_chart(request).savefig(picture, format="png", metadata={"Software": None})
+    sys.stdout.buffer.write(picture.getvalue())
+
+
+if __name__ == "__main__":
+    main()

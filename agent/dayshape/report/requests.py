@@ -1,0 +1,34 @@
+"""What the daemon asks of the children that draw. Nothing here imports a drawing library."""
+
+from importlib.util import find_spec
+from typing import Final
+
+import msgspec
+
+from dayshape.records.forecasts import Forecast
+
+NEEDS_EXTRA: Final = (
+    "The page needs the `report` extra. In the dayshape folder: pip install '.[report]'"
+)
+
+
+def can_render_page() -> bool:
+    return find_spec("jinja2") is not None
+
+
+def can_draw_chart() -> bool:
+    return find_spec("matplotlib") is not None
+
+
+class PageRequest(msgspec.Struct, kw_only=True):
+    state_dir: str
+    home_name: str
+    timezone: str
+    country: str | None
+    now_s: float
+
+
+class ChartRequest(msgspec.Struct, kw_only=True):
+    timezone: str
+    today: Forecast
+    tomorrow: Forecast

@@ -1,0 +1,157 @@
+import re
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace as replace_fields
+
+from dayshape.analysis.model import current_model
+from dayshape.records.forecasts import FiredRule, IssuedForecast, Term
+from dayshape.report.facts import gather
+from dayshape.report.page import render_facts
+from dayshape.storage.history import read_history
+from tests.support.report_homes import NOW
+
+LAYOUT_FAULTS = Path(__file__).with_name("layout_faults.js").read_text()
+MARKUP = "\"'><img id=x src=x><b>{{7*7}}"
+
+
+def facts_of(config):
+    with read_history(config.state_dir) as history:
+        return gather(history, config.home, current_model(config.state_dir), NOW)
+
+
+def test_nothing_overlaps_or_lacks_a_label_from_phone_to_desktop(any_home, html_of, show):
+    page = show(html_of(any_home))
+
+    for width in (320, 390, 820, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert (width, page.evaluate(LAYOUT_FAULTS)) == (width, [])
+    assert not re.search(r"\b(nan|inf|None(?!\.)|undefined)\b", page.inner_text("body"))
+
+
+def test_the_layout_check_notices_overlap(html_of, show):
+    page = show(html_of("one day"))
+
+    page.add_style_tag(content=".tick { left: 50% !important }")
+
+    assert "overlap: 06:00 | 12:00" in page.evaluate(LAYOUT_FAULTS)
+
+
+def test_the_sections_run_from_tomorrow_down_to_the_rules(html_of, show):
+    page = show(html_of("three years"))
+
+    assert " ".join(page.eval_on_selector_all("section", "all => all.map(one => one.id)")) == (
+        "tomorrow why today yesterday calendar patterns accuracy gaps mixture tree map terms rules"
+    )
+
+
+def test_tomorrow_shows_the_forecast_with_its_repeated_hour(config_of, html_of, show):
+    tomorrow = facts_of(config_of("three years")).outlook.days[1]
+
+    card = show(html_of("three years")).locator("#tomorrow")
+
+    assert card.locator(".figure b").inner_text() == f"{tomorrow.energy_kwh:.1f}"
+    assert card.locator(".pill").inner_text().lower() == f"{tomorrow.demand_class} use"
+    assert f"{tomorrow.low_kwh:.1f} and {tomorrow.high_kwh:.1f} kWh" in card.inner_text()
+    assert (card.locator(".bar").count(), card.locator(".bar[title^='02:00']").count()) == (25, 2)
+
+
+@pytest.mark.parametrize(
+    ("home", "part", "text"),
+    [
+        ("one day", "main", "borrowed from other homes"),
+        ("one day", "#accuracy", "too few complete days"),
+        ("a few hours", "#tomorrow", "too few readings for a forecast"),
+        ("a few hours", "#yesterday", "21% of the day was measured"),
+        ("today only", "#yesterday", "Today so far"),
+        ("no weather", "#why", "No recent weather is known"),
+        ("net export", "main", "This home exports power"),
+        ("paper", "#rules", "one for each group"),
+        ("ended", "main", "The readings end on Thursday 28 February 2019"),
+        ("ended", "#yesterday", "The last full day"),
+        ("three years", "#gaps", "3 Aug 2026, 10:00\t3 days"),
+        ("three years", "#accuracy", "these are replayed"),
+    ],
+)
+def test_the_page_says_what_is_particular_to_a_home(home, part, text, html_of, show):
+    assert text in show(html_of(home)).inner_text(part)
+
+
+def test_stored_forecasts_are_scored_in_preference_to_a_replay(config_of, show):
+    facts = facts_of(config_of("no weather"))
+    issued = [
+        IssuedForecast(day.date, "midnight", day.energy_kwh + 2, 0, 99, day.energy_kwh - 1, 0)
+        for day in facts.past.reports[-5:]
+    ]
+
+    page = show(render_facts(replace(facts, past=replace(facts.past, issued=issued))))
+
+    assert page.locator(".race b").all_inner_texts() == ["2.00 kWh", "1.00 kWh"]
+    assert "Over 5 days, it missed by 100% more" in page.inner_text("#accuracy")
+    assert "as they were made" in page.inner_text("#accuracy")
+
+
+def test_a_day_can_be_picked_and_stepped_from_across_years(html_of, show):
+    page = show(html_of("three years"))
+    assert page.locator(".days [data-w]").count() == 1096
+    assert page.inner_text("#picked b") == f"{NOW - timedelta(days=1):%A %d %B %Y}"
+
+    page.click("[title^='Tuesday 4 August 2026']")
+    assert page.inner_text("#picked p") == "No readings"
+    page.click("[title^='Saturday 1 November 2025']")
+    page.click("[aria-label='The day before']")
+
+    assert page.inner_text("#picked b") == "Friday 31 October 2025"
+    assert page.is_visible(".picked")
+
+
+def test_a_day_stands_under_its_weekday(html_of, show):
+    page = show(html_of("one day"))
+
+    friday, day = page.locator(".days b").nth(4), page.locator("[title^=Friday]")
+
+    assert day.bounding_box()["x"] == pytest.approx(friday.bounding_box()["x"])
+
+
+def test_picking_a_pattern_leaves_only_its_days_lit(config_of, html_of, show):
+    reports = facts_of(config_of("no weather")).past.reports
+    page = show(html_of("no weather"))
+
+    page.click(f".choices .k{reports[0].pattern}")
+
+    lit = page.eval_on_selector_all(
+        "[data-w]", "all => all.map(one => getComputedStyle(one).opacity == 1)"
+    )
+    assert lit == [report.pattern == reports[0].pattern for report in reports]
+
+
+def test_the_page_follows_the_systems_dark_mode(html_of, show):
+    page = show(html_of("one day"))
+
+    def is_dark(scheme):
+        page.emulate_media(color_scheme=scheme)
+        style = page.evaluate("(s = getComputedStyle(document.body), [s.backgroundColor, s.color])")
+        background, text = (sum(map(int, re.findall(r"\d+", colour))) for colour in style)
+        return background < text
+
+    assert (is_dark("light"), is_dark("dark")) == (False, True)
+
+
+def test_markup_in_names_and_reasons_stays_text(config_of, show):
+    facts = facts_of(config_of("no weather"))
+    for pattern in facts.model.patterns.patterns:
+        pattern.name, pattern.season = f"{MARKUP} {pattern.id}", MARKUP
+    facts.model.demand.rules[0].terms[0] = facts.past.reports[-1].reason = MARKUP
+    tomorrow = facts.outlook.days[1]
+    tomorrow.terms.append(Term(name=MARKUP, kwh=1))
+    tomorrow.rules, tomorrow.weather = [FiredRule(text=MARKUP, strength=1, kwh=0)], "forecast"
+    name = f"</title></script>{MARKUP}"
+
+    page = show(render_facts(replace(facts, home=replace_fields(facts.home, name=name))))
+
+    assert page.locator("img").count() == 0
+    assert (page.inner_text("h1"), page.title()) == (name, f"{name} · dayshape")
+    for part in ("tomorrow", "why", "yesterday", "picked", "patterns", "tree", "terms", "rules"):
+        assert MARKUP in page.inner_text(f"#{part}"), part
