@@ -1,8 +1,9 @@
 PYTHON ?= python3
+HASS_PYTHON ?= python3.14
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint starter
+.PHONY: demo test lint starter test-home-assistant test-emhass test-node-red
 
 # Without a terminal nobody could press Ctrl-C, so the demo ends after its first results.
 demo: $(VENV)/.demo
@@ -21,6 +22,25 @@ lint: $(VENV)/.dev
 starter: $(VENV)/.dev
 	$(BIN)/dayshape model starter --out models/starter.json \
 		$$($(BIN)/python -m tests.benchmarks.homes build/homes 'hue-*' 'opengrid-*' 'refit-*')
+
+# The programs that read our topics, each in an environment of its own. Not part of CI.
+test-home-assistant test-emhass: test-%: .venv-%/.ready
+	.venv-$*/bin/pytest -q tests/consumers/test_$(subst -,_,$*).py
+
+test-node-red: $(VENV)/.dev .venv-node-red/.ready
+	NODE_RED=$(CURDIR)/.venv-node-red/node_modules/.bin/node-red \
+		$(BIN)/pytest -q tests/consumers/test_node_red.py
+
+.venv-home-assistant/.ready: override PYTHON = $(HASS_PYTHON)
+.venv-home-assistant/.ready .venv-emhass/.ready: .venv-%/.ready: pyproject.toml tests/consumers/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable '.[report]' hypothesis pytest pytest-timeout \
+		--requirement tests/consumers/$*.txt
+	touch $@
+
+.venv-node-red/.ready:
+	npm install --prefix $(@D) --no-audit --no-fund node-red@4
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -2,7 +2,6 @@
 
 import time
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Final
 
 import msgspec
@@ -13,6 +12,7 @@ from dayshape.publishing.home_assistant import discovery
 from dayshape.publishing.summary import Summary
 from dayshape.records.health import Health
 from dayshape.records.jobs import AnalysisResult
+from dayshape.report.requests import can_draw_chart
 
 _ANNOUNCED_PATTERNS: Final = "announced_patterns"
 # Home Assistant applies a state at once, but a new list of options a moment later.
@@ -27,7 +27,7 @@ class HomeAssistant(Extension):
         # The birth topic is a setting of its own there, which may or may not follow the prefix.
         prefixes = {"homeassistant", context.config.home_assistant.prefix}
         self.subscriptions = [f"{prefix}/status" for prefix in sorted(prefixes)]
-        self._version, self._has_chart = version("dayshape"), bool(find_spec("matplotlib"))
+        self._version, self._has_chart = version("dayshape"), can_draw_chart()
         self._latest = Latest(context)
         self._summary: Summary | None = None
         stored = context.recorder.state(_ANNOUNCED_PATTERNS)

@@ -1,0 +1,174 @@
+"""The curve, discovery and Homie on a real broker. Their readers are in tests/consumers."""
+
+import json
+import re
+from datetime import date, datetime
+
+import pytest
+
+from dayshape.daemon.latest import FIRST_RESULT_PATIENCE_S
+from dayshape.demo.clock import DrivenClock
+from tests.support.daemon import (
+    BERLIN,
+    berlin_s,
+    daemon_process,
+    daemon_thread,
+    dayshape,
+    import_simulated,
+    write_config,
+)
+from tests.support.mosquitto import Observer, wait_for
+from tests.support.results import retained
+
+CURVE = "dayshape/home/forecast/curve"
+DEVICE = "homeassistant/device/dayshape-home/config"
+HOMIE = "homie/dayshape-home"
+WITH_HOMIE = {"homie": {"enabled": True}, "home_assistant": {"discovery": False}}
+
+
+@pytest.fixture
+def observer(mosquitto):
+    with Observer(mosquitto.port, "#") as observer:
+        yield observer
+
+
+@pytest.fixture
+def clock():
+    return DrivenClock(berlin_s("2026-06-10 09:10"))
+
+
+def lived_in(folder, port, **sections):
+    config = write_config(folder, port, **sections)
+    import_simulated(config, date(2026, 6, 10), 20)
+    return config
+
+
+def test_the_curve_follows_the_forecast_and_rolls_on(mosquitto, tmp_path, observer, clock):
+    with daemon_thread(lived_in(tmp_path, mosquitto.port), clock):
+        watts = observer.latest(CURVE)["load_power_forecast"]
+        evening_kwh = observer.latest("forecast/tomorrow")["hourly_kwh"][18]
+        clock.advance_to(berlin_s("2026-06-10 10:02"))
+        observer.latest(CURVE, lambda curve: curve["start"] == "2026-06-10T10:00:00+02:00")
+
+    assert watts["2026-06-11T18:30:00+02:00"] == pytest.approx(1000 * evening_kwh)
+    assert "" not in observer.payloads(CURVE)
+
+
+def test_a_net_home_clears_an_earlier_curve_once(mosquitto, tmp_path, observer, clock):
+    config = write_config(tmp_path, mosquitto.port)
+    hours = (
+        datetime(2026, 6, day, hour, tzinfo=BERLIN) for day in range(1, 10) for hour in range(24)
+    )
+    rows = [f"{at.isoformat()},{-1500 if 10 < at.hour < 15 else 400}" for at in hours]
+    (tmp_path / "net.csv").write_text("\n".join(["timestamp,power_w", *rows]))
+    dayshape("import", "-c", config, tmp_path / "net.csv")
+    observer.publish(CURVE, {"from": "an earlier run"}, retain=True)
+
+    with daemon_thread(config, clock):
+        assert observer.latest("forecast/tomorrow")["basis"] == "net"
+        observer.latest(CURVE, lambda curve: curve == "")
+
+    assert len(observer.payloads(CURVE)) == 2
+    assert CURVE not in retained(mosquitto.port)
+
+
+def test_old_values_are_withdrawn_when_no_result_comes(mosquitto, tmp_path, observer, clock):
+    observer.publish(CURVE, {"from": "an earlier run"}, retain=True)
+    with daemon_thread(write_config(tmp_path, mosquitto.port), clock, job_timeout_s=0):
+        observer.latest("health", lambda health: health["problems"])
+        assert observer.payloads("summary") == []
+
+        clock.advance_to(clock.now_s() + FIRST_RESULT_PATIENCE_S)
+        observer.publish("dayshape/home/set/away", "?")  # brings the next health report forward
+
+        assert observer.latest("summary")["tomorrow_energy"] is None
+        observer.latest(CURVE, lambda curve: curve == "")
+
+
+def test_a_pattern_is_announced_before_it_is_shown(mosquitto, tmp_path, observer, clock):
+    config = lived_in(tmp_path, mosquitto.port)
+    with daemon_thread(config, clock):
+        observer.latest("summary", lambda summary: summary["yesterday_pattern"])
+        dayshape("train", "-c", config, "--patterns", 2)
+        name = observer.latest("day", lambda day: "starter" not in day["model"])["pattern_name"]
+        observer.latest("summary", lambda summary: summary["yesterday_pattern"] == name)
+
+    options, shown = [], None
+    for topic, payload in observer.messages:
+        if topic == DEVICE:
+            options = json.loads(payload)["components"]["yesterday_pattern"].get("options", [])
+        elif topic.endswith("/summary"):
+            shown = json.loads(payload)["yesterday_pattern"]
+        assert shown in [None, *options]
+    assert len(options) == 2
+
+
+@pytest.mark.parametrize("birth_topic", ["homeassistant/status", "ha/status"])
+def test_a_birth_message_is_answered(mosquitto, tmp_path, observer, clock, birth_topic):
+    topic = "ha/device/dayshape-home/config"
+    config = write_config(tmp_path, mosquitto.port, home_assistant={"prefix": "ha"})
+    with daemon_thread(config, clock):
+        announced = observer.latest(topic, lambda found: "peak" in str(found))
+        observer.messages.clear()
+
+        observer.publish(birth_topic, "online")
+
+        assert observer.latest(topic) == announced
+
+
+def test_homie_describes_every_value_that_it_publishes(mosquitto, tmp_path, observer, clock):
+    with daemon_thread(lived_in(tmp_path, mosquitto.port, **WITH_HOMIE), clock):
+        observer.latest(f"{HOMIE}/forecast/curve-json", bool)
+        observer.latest("$state", lambda state: state == "ready")
+        everything = retained(mosquitto.port)
+    tree = {t.removeprefix(f"{HOMIE}/"): p.decode() for t, p in everything.items() if HOMIE in t}
+
+    assert observer.payloads("$state")[0] == "init"
+    observer.latest("$state", lambda state: state == "disconnected")
+    assert (tree["$homie"], tree["$name"]) == ("4.0.0", "dayshape home")
+    forms = {"float": r"-?\d+(\.\d+)?", "boolean": "true|false", "string": ".+"}
+    paths = [
+        f"{node}/{name}"
+        for node in tree["$nodes"].split(",")
+        if tree[f"{node}/$name"] and tree[f"{node}/$type"]
+        for name in tree[f"{node}/$properties"].split(",")
+    ]
+    assert {path for path in tree if "$" not in path} == set(paths) - {"home/forecast-error"}
+    for path in filter(tree.get, paths):
+        form = forms.get(tree[f"{path}/$datatype"]) or tree[f"{path}/$format"].replace(",", "|")
+        assert re.fullmatch("[a-z]+/[a-z-]+", path)
+        assert re.fullmatch(form, tree[path]) and tree[f"{path}/$name"]
+    tomorrow = observer.latest("forecast/tomorrow")
+    assert float(tree["forecast/tomorrow-energy"]) == tomorrow["energy_kwh"]
+    assert tree["forecast/curve-json"].encode() == everything[CURVE]
+    assert DEVICE not in everything
+
+
+def test_homie_sets_away_and_refuses_anything_else(mosquitto, tmp_path, observer, clock):
+    away = f"{HOMIE}/home/away"
+    with daemon_thread(write_config(tmp_path, mosquitto.port, **WITH_HOMIE), clock):
+        observer.latest(away, lambda value: value == "false")
+        observer.publish(f"{away}/set", "true", retain=True)
+        observer.publish(f"{away}/set", "perhaps")
+        observer.latest("dayshape/home/health", lambda health: health["rejected_commands"] == 2)
+        assert observer.payloads("set/away") == []
+
+        for value in ("true", "false"):
+            observer.publish(f"{away}/set", value)
+            observer.latest(away, value.__eq__)
+
+
+def test_homie_returns_with_the_broker_and_each_convention_gets_its_will(mosquitto, tmp_path):
+    with daemon_process(write_config(tmp_path, mosquitto.port, homie={"enabled": True})) as daemon:
+        wait_for(lambda: retained(mosquitto.port).get(f"{HOMIE}/$state") == b"ready")
+        mosquitto.stop()
+        mosquitto.start()
+        with Observer(mosquitto.port, "#") as observer:
+            observer.latest("$state", lambda state: state == "ready")
+            assert observer.latest("$homie") == "4.0.0"
+            observer.latest(DEVICE)
+
+            daemon.kill()
+
+            observer.latest("$state", lambda state: state == "lost")
+            observer.latest("status", lambda status: status == "offline")

@@ -1,0 +1,57 @@
+import json
+import re
+
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from dayshape.publishing.device import QUANTITIES, device_id
+from dayshape.publishing.home_assistant import discovery
+from dayshape.publishing.summary import Summary
+
+names = st.text(
+    st.characters(exclude_characters="/+#", exclude_categories=["Cc", "Cs"]), min_size=1
+)
+
+
+def document(name, patterns=()):
+    return json.loads(discovery("homeassistant", name, patterns, "1", has_chart=True).payload)
+
+
+def test_a_plain_name_is_its_own_id():
+    assert device_id("flat-2") == "dayshape-flat-2"
+
+
+def test_similar_names_never_share_an_id():
+    similar = ["my home", "my-home", "my_home", "My Home", "my--home", "mý home", "家", "宅", " "]
+    similar.append(device_id("my home").removeprefix("dayshape-"))
+
+    assert len(set(map(device_id, similar))) == len(similar)
+
+
+@given(names)
+@example("{{ 1 }} \"'")
+def test_any_name_gives_valid_ids_and_stays_out_of_templates(name):
+    def templates(found):
+        return re.findall(r'template": "((?:[^"\\]|\\.)*)"', json.dumps(found))
+
+    found = document(name, [name])
+
+    assert re.fullmatch("[a-z][a-z0-9-]*[a-z0-9]", device_id(name))
+    assert templates(found) == templates(document("home")) != []
+    for component in found["components"].values():
+        assert re.fullmatch(r"[a-z_]+\.[a-z0-9]+(_[a-z0-9]+)*", component["default_entity_id"])
+
+
+def test_every_summary_value_is_shown():
+    shown = {quantity.key for quantity in QUANTITIES}
+
+    assert shown == set(Summary.__struct_fields__) - {"forecast_until"}
+
+
+def test_the_pattern_sensor_has_no_options_until_there_are_patterns():
+    assert "options" not in document("home")["components"]["yesterday_pattern"]
+    assert document("home", ["flat"])["components"]["yesterday_pattern"]["options"] == ["flat"]
+
+
+def test_there_is_no_image_without_a_chart():
+    assert b"image" not in discovery("homeassistant", "home", [], "1", has_chart=False).payload
