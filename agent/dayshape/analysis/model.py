@@ -3,34 +3,65 @@
 import datetime
 import hashlib
 import logging
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Annotated, Any, Final, Literal
 
 import msgspec
+from msgspec import Meta
 
 from dayshape.demand.model import DemandModel
 from dayshape.errors import UserError
-from dayshape.patterns.model import PatternModel
-from dayshape.storage.models import MAX_MODEL_BYTES, ModelStore
+from dayshape.patterns.model import MAX_PATTERNS, PatternModel
+from dayshape.storage.models import ModelStore, blaming, parsing, read_limited
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION: Final = 1
 Method = Literal["default", "paper"]
 
+_Text = Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=64)]
+_Input = Annotated[float, Meta(ge=-1e9, le=1e9)]
+_Hours = Annotated[list[_Input], Meta(min_length=24, max_length=24)]
+_Weather = Annotated[list[_Input], Meta(min_length=3, max_length=3)]
+
+
+class InventedDay(msgspec.Struct, forbid_unknown_fields=True):
+    """An invented day: watts by hour, and its °C, % humidity and m/s of wind."""
+
+    hourly_w: _Hours
+    weather: _Weather
+
+
+class SelfTest(msgspec.Struct, forbid_unknown_fields=True):
+    """Invented days, and the kWh that the trainer's machine computed from them with this model."""
+
+    days: Annotated[list[InventedDay], Meta(min_length=7, max_length=60)]
+    expected_kwh: dict[str, list[float]]
+
 
 class Model(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
-    format: int = FORMAT_VERSION
+    """A dayshape model. A starter has no home or time zone, and suits any."""
+
+    format: Annotated[int, Meta(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
     id: str = ""
-    created_at: datetime.datetime
-    home: str | None  # None in a starter, which suits any home
-    timezone: str | None
+    created_at: Annotated[datetime.datetime, Meta(tz=True)]
+    home: _Text | None  # its name, or in a fleet its gateway's id
+    timezone: _Text | None
     method: Method
+    chosen_patterns: Annotated[int, Meta(ge=1, le=MAX_PATTERNS)] | None = None
     first_date: datetime.date
     last_date: datetime.date
     patterns: PatternModel
     demand: DemandModel
+    # Checked on arrival only, so that better forecasting code never strands a stored model.
+    self_test: SelfTest | None = None
+
+    def __post_init__(self) -> None:
+        years = (self.first_date.year, self.last_date.year, self.created_at.year)
+        if self.first_date > self.last_date or not 1900 <= min(years) <= max(years) <= 2200:
+            raise ValueError("its dates must be in order, and in the years 1900 to 2200")
 
     @property
     def is_starter(self) -> bool:
@@ -54,9 +85,7 @@ def encode_model(model: Model) -> bytes:
 
 
 def decode_model(content: bytes) -> Model:
-    if len(content) > MAX_MODEL_BYTES:
-        raise UserError(f"the model is larger than the limit of {MAX_MODEL_BYTES:,} bytes")
-    try:
+    with parsing(content):
         document = msgspec.json.decode(content, type=dict[str, Any])
         version = document.get("format")
         if isinstance(version, int) and version > FORMAT_VERSION:
@@ -65,20 +94,20 @@ def decode_model(content: bytes) -> Model:
                 f"{FORMAT_VERSION}: upgrade dayshape"
             )
         model = msgspec.convert(document, Model)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise UserError(f"not a valid model file: {error}") from error
     if model.id != _content_id(document):
         raise UserError("the model's content does not match its id: it was damaged or edited")
     return model
 
 
+def model_schema() -> bytes:
+    """Return the file's JSON Schema."""
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return msgspec.json.format(msgspec.json.encode(dialect | msgspec.json.schema(Model))) + b"\n"
+
+
 def read_model(path: Path) -> Model:
-    with path.open("rb") as file:
-        content = file.read(MAX_MODEL_BYTES + 1)
-    try:
-        return decode_model(content)
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from error
+    with blaming(path):
+        return decode_model(read_limited(path))
 
 
 def starter_model() -> Model:
@@ -87,13 +116,22 @@ def starter_model() -> Model:
 
 def find_model(state_dir: Path) -> tuple[Model, list[str]]:
     """Return the newest sound model, or else the starter, and why any newer one was refused."""
-    refusals = []
+    refusals: list[str] = []
     for path in ModelStore(state_dir).installed():
         try:
             return read_model(path), refusals
         except (UserError, OSError) as error:
             refusals.append(str(error))
     return starter_model(), refusals
+
+
+def kept_models(store: ModelStore) -> dict[Path, Model]:
+    """Return the sound installed models, newest first."""
+    kept = {}
+    for path in store.installed():
+        with suppress(UserError, OSError):
+            kept[path] = read_model(path)
+    return kept
 
 
 def current_model(state_dir: Path) -> Model:

@@ -5,14 +5,26 @@ from pathlib import Path
 
 import click
 
+from dayshape.analysis.model import (
+    current_model,
+    encode_model,
+    kept_models,
+    model_schema,
+    starter_model,
+)
+from dayshape.cli.model_shipping import FILE, keygen, publish, sign_file
 from dayshape.cli.options import config_option, json_option, print_json_lines
+from dayshape.cli.terminal import print_table
 from dayshape.config.loading import load_config
 from dayshape.config.schema import Config
+from dayshape.errors import UserError
 from dayshape.storage.files import write_atomically
 from dayshape.storage.history import read_history
+from dayshape.storage.models import ModelStore, read_limited
+from dayshape.storage.signing import without_signature
 
 
-@click.group()
+@click.group(commands=[keygen, sign_file, publish])
 def command() -> None:
     """Show and manage models."""
 
@@ -22,8 +34,6 @@ def command() -> None:
 @json_option
 def show(config: Config, as_json: bool) -> None:
     """Show the serving model: its patterns, classes and rules."""
-    from dayshape.analysis.model import current_model
-
     model = current_model(config.state_dir)
     if as_json:
         print_json_lines([model])
@@ -41,12 +51,72 @@ def show(config: Config, as_json: bool) -> None:
     print_demand(model.demand)
 
 
+@command.command("list")
+@config_option
+def list_models(config: Config) -> None:
+    """List the kept models, and the latest attempts to replace the serving one."""
+    store = ModelStore(config.state_dir)
+    print_table(
+        ["Model", "Created", "Days until", "Method", ">Patterns", ""],
+        (
+            [
+                model.id,
+                f"{model.created_at.astimezone(config.home.timezone):%Y-%m-%d %H:%M}",
+                str(model.last_date),
+                model.method,
+                str(len(model.patterns.patterns)),
+                "" if place else "serving",
+            ]
+            for place, model in enumerate([*kept_models(store).values(), starter_model()])
+        ),
+    )
+    for attempt in store.journal().attempts:
+        click.echo(f"{attempt.time:%Y-%m-%d %H:%M} {attempt.source:8} {attempt}")
+
+
+@command.command()
+@click.argument("file", type=FILE)
+@config_option
+@click.option("--force", is_flag=True, help="Even if it is older, worse, or was rolled back.")
+def install(file: Path, config: Config, force: bool) -> None:
+    """Test the model in FILE and make it serve. A running daemon picks it up."""
+    from dayshape.training.gate import open_gate
+
+    content = read_limited(file)
+    with open_gate(config.state_dir, config.home, datetime.now(UTC)) as gate:
+        try:
+            content = without_signature(content)
+        except UserError as error:
+            attempt = gate.note("install", "refused", None, str(error))
+        else:
+            attempt = gate.admit(content, "install", forced=force)
+    if attempt.outcome == "refused":
+        raise UserError(f"{file}: {attempt} Model {gate.serving.id} still serves.")
+    click.echo(attempt)
+
+
+@command.command()
+@click.argument("model_id", metavar="[ID]", required=False)
+@config_option
+def rollback(model_id: str | None, config: Config) -> None:
+    """Go back to the model before the serving one, or to the kept model ID."""
+    from dayshape.training.gate import open_gate
+
+    with open_gate(config.state_dir, config.home, datetime.now(UTC)) as gate:
+        click.echo(gate.roll_back(model_id))
+
+
+@command.command()
+def schema() -> None:
+    """Print the JSON Schema of a model file."""
+    click.echo(model_schema(), nl=False)
+
+
 @command.command()
 @click.argument("configs", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--out", required=True, type=FILE)
 def starter(configs: tuple[Path, ...], out: Path) -> None:
     """Train a starter model on the histories of several homes, given their CONFIGS."""
-    from dayshape.analysis.model import encode_model
     from dayshape.training.trainer import table_before, train_starter
 
     now = datetime.now(UTC)

@@ -9,9 +9,10 @@ import click
 from dayshape.cli.options import config_option
 from dayshape.cli.terminal import progress
 from dayshape.config.schema import Config
+from dayshape.errors import UserError
+from dayshape.records.updates import Attempt
 from dayshape.storage.files import write_atomically
 from dayshape.storage.history import read_history
-from dayshape.storage.models import ModelStore
 
 
 @click.command()
@@ -34,33 +35,65 @@ from dayshape.storage.models import ModelStore
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write the model to this file instead of installing it.",
 )
+@click.option("--force", is_flag=True, help="Install it even if it is worse or was rolled back.")
+@click.option(
+    "--nightly",
+    is_flag=True,
+    help="Do as the daemon does at night: keep the serving model's method and patterns, and leave "
+    "a new home on the starter.",
+)
 def command(
     config: Config,
     until: datetime | None,
     patterns: int | None,
     method: Literal["default", "paper"],
     out: Path | None,
+    force: bool,
+    nightly: bool,
 ) -> None:
     """Train a model on the history and install it. A running daemon picks it up."""
-    from dayshape.analysis.model import current_model, encode_model
+    from dayshape.analysis.model import Model, current_model, encode_model
+    from dayshape.training.gate import open_gate
+    from dayshape.training.nightly import train_nightly
     from dayshape.training.trainer import train_model
 
-    with read_history(config.state_dir) as history, progress("Training") as advance:
-        model = train_model(
-            history,
-            config.home,
-            current_model(config.state_dir),
-            datetime.now(UTC),
-            until=until.date() if until else None,
-            pattern_count=patterns,
-            method=method,
-            progress=advance,
-        )
-    if out:
-        write_atomically(out, encode_model(model))
-    else:
-        ModelStore(config.state_dir).install(encode_model(model))
+    now, is_explicit = datetime.now(UTC), bool(force or until or patterns or method == "paper")
+    if nightly:
+        if is_explicit or out:
+            raise UserError("--nightly takes no other option than -c.")
+        with open_gate(config.state_dir, config.home, now) as gate:
+            click.echo(_unless_refused(train_nightly(gate)))
+        return
+
+    with read_history(config.state_dir) as history:
+
+        def train(previous: Model) -> Model:
+            with progress("Training") as advance:
+                return train_model(
+                    history,
+                    config.home,
+                    previous,
+                    now,
+                    until=until.date() if until else None,
+                    pattern_count=patterns,
+                    method=method,
+                    progress=advance,
+                )
+
+        if out:
+            model = train(current_model(config.state_dir))
+            write_atomically(out, encode_model(model))
+        else:
+            with open_gate(config.state_dir, config.home, now) as gate:
+                model = train(gate.serving)
+                _unless_refused(gate.admit(encode_model(model), "train", forced=is_explicit))
     click.echo(
         f"Model {model.id}, trained on {model.first_date} to {model.last_date} with "
         f"{len(model.patterns.patterns)} patterns, is {f'in {out}' if out else 'installed'}."
     )
+
+
+def _unless_refused(attempt: Attempt) -> Attempt:
+    if attempt.outcome == "refused":
+        raise UserError(f"{attempt} The serving model stays, unless you train with --force.")
+    return attempt

@@ -57,6 +57,10 @@ class Updates(Section, frozen=True, kw_only=True):
     # Left out, the gateway trains itself unless models come from elsewhere.
     train_nightly: bool | None = None
 
+    @property
+    def trains_here(self) -> bool:
+        return self.public_key_file is None if self.train_nightly is None else self.train_nightly
+
 
 class HomeAssistant(Section, frozen=True, kw_only=True):
     discovery: bool = True
@@ -76,6 +80,8 @@ class Web(Section, frozen=True, kw_only=True):
 
 class Fleet(Section, frozen=True, kw_only=True):
     share: bool = False
+    # For `fleet collect`, which makes a folder for each id that it hears.
+    max_homes: Annotated[int, Meta(ge=1, description="a number of homes, 1 or more")] = 10_000
 
 
 class Config(Section, frozen=True, kw_only=True):

@@ -1,12 +1,14 @@
 """The daemon's account of itself, as published on `health`."""
 
 import datetime
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
 
 from dayshape.records.forecasts import Accuracy, Issue
 from dayshape.records.readings import SourceHealth
+from dayshape.records.updates import KEPT_ATTEMPTS, Attempt
 
 
 class ModelHealth(msgspec.Struct, kw_only=True):
@@ -24,5 +26,11 @@ class Health(msgspec.Struct, kw_only=True):
     unknown_messages: int
     rejected_commands: int = 0
     model: ModelHealth | None = None
+    model_updates: list[Attempt] = []  # the latest attempts to replace the model, newest first
+    gateway_id: str | None = None  # while sharing with a fleet
     analysed_at: datetime.datetime | None = None
     forecast_error: dict[Issue, Accuracy] = {}
+
+    def add_attempts(self, attempts: Iterable[Attempt]) -> None:
+        merged = sorted([*attempts, *self.model_updates], key=lambda one: one.time, reverse=True)
+        self.model_updates = merged[:KEPT_ATTEMPTS]

@@ -1,15 +1,16 @@
 """History and the previous model in, one model out."""
 
 from collections.abc import Callable, Sequence
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
-from dayshape.analysis.model import Method, Model, starter_model, with_id
+from dayshape.analysis.model import Method, Model, starter_model
 from dayshape.analysis.table import DayTable, load_table, stored_dates
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
 from dayshape.storage.history import History
 from dayshape.training.demand import train_demand, train_starter_demand
 from dayshape.training.patterns import train_patterns, train_starter_patterns
+from dayshape.training.self_test import sealed
 
 
 def table_before(history: History, home: Home, until: date) -> DayTable:
@@ -40,22 +41,23 @@ def train_model(
     own_patterns = None if previous.is_starter else previous.patterns
     starter = previous if previous.is_starter else starter_model()
     model = Model(
-        created_at=now.replace(microsecond=0),
+        created_at=now.astimezone(UTC),
         home=home.name,
         timezone=home.timezone.key,
         method=method,
+        chosen_patterns=pattern_count,
         first_date=table.first_date,
         last_date=table.date_of(len(table) - 1),
         patterns=train_patterns(table, own_patterns, pattern_count, method, progress),
         demand=train_demand(table, home, starter.demand, method, history.announcements()),
     )
-    return with_id(model)
+    return sealed(model)
 
 
 def train_starter(tables: Sequence[DayTable], now: datetime) -> Model:
     """Learn across homes what a new home starts from."""
     model = Model(
-        created_at=now.replace(microsecond=0),
+        created_at=now.astimezone(UTC),
         home=None,
         timezone=None,
         method="default",
@@ -64,4 +66,4 @@ def train_starter(tables: Sequence[DayTable], now: datetime) -> Model:
         patterns=train_starter_patterns(tables),
         demand=train_starter_demand(tables),
     )
-    return with_id(model)
+    return sealed(model)

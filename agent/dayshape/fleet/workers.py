@@ -1,0 +1,67 @@
+"""Where homes are trained: on local processes, or on a Dask cluster. Both are executors."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import contextmanager
+from typing import Any, Final, NamedTuple
+
+from dayshape.errors import UserError
+
+CONNECT_TIMEOUT_S: Final = 10
+WORKER_TIMEOUT_S: Final = 60
+
+
+class Workers(NamedTuple):
+    executor: Executor
+    capacity: Callable[[], int]  # how many homes can be trained at once just now
+
+
+@contextmanager
+def local_workers(count: int | None) -> Iterator[Workers]:
+    count = count or len(os.sched_getaffinity(0))
+    # Not forked, since the MQTT connection and the progress bar have threads.
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
+    try:
+        yield Workers(pool, lambda: count)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and end with it: a pool's workers would wait for ever."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def end_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+@contextmanager
+def dask_workers(scheduler: str) -> Iterator[Workers]:
+    try:
+        import distributed
+    except ImportError:
+        raise UserError("--scheduler needs Dask: pip install 'dayshape[fleet]'") from None
+    dask: Any = distributed  # its client is untyped
+    try:
+        client = dask.Client(scheduler, timeout=CONNECT_TIMEOUT_S)
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"--scheduler {scheduler}: no Dask scheduler answers there ({error}). Give the "
+            "address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
+        ) from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=WORKER_TIMEOUT_S)
+        except TimeoutError:
+            raise UserError(
+                f"--scheduler {scheduler}: it has no workers. Start some with `dask worker`."
+            ) from None
+        yield Workers(client.get_executor(pure=False), lambda: sum(client.nthreads().values()))

@@ -1,0 +1,164 @@
+"""The one way in for a model, however it arrives, and the way back to an earlier one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Final
+
+from dayshape.analysis.model import Model, decode_model, find_model, kept_models, starter_model
+from dayshape.analysis.table import DayTable, load_table, stored_dates
+from dayshape.config.schema import Home
+from dayshape.errors import UserError
+from dayshape.records.updates import Attempt, Outcome, Source
+from dayshape.storage.gateway_id import stored_gateway_id
+from dayshape.storage.history import HISTORY_FILE, read_history
+from dayshape.storage.models import ModelStore
+from dayshape.training.comparison import compare
+from dayshape.training.self_test import run_self_test
+
+# A copy of the history may be a weekend old by the time its model comes back.
+MAX_DATA_LAG: Final = timedelta(days=3)
+CLOCK_SLACK: Final = timedelta(days=1)
+
+
+class Gate:
+    """Made by `open_gate`. Every verdict is returned as an `Attempt`, and kept for `health`."""
+
+    def __init__(self, store: ModelStore, state_dir: Path, home: Home, now: datetime) -> None:
+        self._store, self.state_dir, self.home = store, state_dir, home
+        self.now = now.astimezone(home.timezone)
+        self.serving, self._damaged = find_model(state_dir)
+
+    def admit(self, content: bytes, source: Source, *, forced: bool = False) -> Attempt:
+        """Install a model if it passes. `forced` waives the comparisons, and nothing else."""
+        model_id = None
+        try:
+            model = decode_model(content)
+            model_id = model.id
+            self._require_this_home(model)
+            if model.id == self.serving.id and not self._damaged:
+                return self.note(source, "unchanged", model.id, "it is already serving")
+            run_self_test(model)
+            reason = "it was asked for, and so not compared"
+            if not forced:
+                self._require_not_withdrawn(model)
+                # What was trained here just now has all the days that there are.
+                if source not in ("train", "nightly"):
+                    self._require_not_older(model, source)
+                reason = self._require_not_worse(model)
+        except UserError as error:
+            return self.note(source, "refused", model_id, str(error).rstrip("."))
+        self._store.install(content)
+        return self.note(source, "installed", model.id, reason)
+
+    def roll_back(self, model_id: str | None = None) -> Attempt:
+        """Withdraw the serving model, or all that are newer than the kept one named."""
+        kept = kept_models(self._store)
+        choices = [*((path, model.id) for path, model in kept.items()), (None, starter_model().id)]
+        earlier = [choice for choice in choices if choice[1] != self.serving.id]
+        if not earlier:
+            raise UserError("The starter model is serving, and there is none before it.")
+        named = [choice for choice in earlier if choice[1].startswith(model_id or "")]
+        if not named:
+            ids = ", ".join(each for _, each in earlier)
+            raise UserError(f"No earlier model is named {model_id!r}. Choose from {ids}.")
+        target_path, target_id = named[0]
+        withdrawn = [each for _, each in choices[: choices.index(named[0])]]
+        reason = f"model {target_id} serves again"
+        attempt = self._attempt("rollback", "rolled_back", self.serving.id, reason)
+        self._store.note(attempt, withdrawn)
+        self._store.withdraw_after(target_path)
+        return attempt
+
+    def note(self, source: Source, outcome: Outcome, model_id: str | None, reason: str) -> Attempt:
+        attempt = self._attempt(source, outcome, model_id, reason)
+        self._store.note(attempt)
+        return attempt
+
+    def _attempt(
+        self, source: Source, outcome: Outcome, model_id: str | None, reason: str
+    ) -> Attempt:
+        return Attempt(time=self.now, source=source, outcome=outcome, model=model_id, reason=reason)
+
+    def _require_this_home(self, model: Model) -> None:
+        if model.is_starter:
+            return
+        if model.home != self.home.name and model.home != stored_gateway_id(self.state_dir):
+            raise UserError(
+                f"it was trained for another home: {model.home!r}, not {self.home.name!r}. Train "
+                "with the same `home` section as this config's"
+            )
+        if model.timezone != self.home.timezone.key:
+            raise UserError(
+                f"it was trained for another home: its days are those of {model.timezone}, not "
+                f"{self.home.timezone.key}. Train with the same `home` section as this config's"
+            )
+
+    def _require_not_withdrawn(self, model: Model) -> None:
+        if model.id in self._store.journal().withdrawn:
+            raise UserError("it was rolled back. Only --force installs it again")
+
+    def _require_not_older(self, model: Model, source: Source) -> None:
+        serving = self.serving
+        if model.is_starter and not serving.is_starter:
+            raise UserError("it is a starter, and this home has a model of its own")
+        if serving.is_starter and not (model.is_starter and self._store.installed()):
+            return
+        # One night of a trainer's wrong clock must not shut out every model after it.
+        is_misdated = serving.created_at > self.now + CLOCK_SLACK
+        has_later_days = model.last_date > serving.last_date
+        # Nor does the gateway's own nightly work outdate what a user made from the same days.
+        is_users = source == "install" and model.last_date >= serving.last_date
+        is_excused = (is_misdated and has_later_days) or (is_users and self._serves_nightly_model())
+        if model.created_at < serving.created_at and not is_excused:
+            raise UserError(
+                f"it is older than the serving model {serving.id}: created at "
+                f"{model.created_at.isoformat(timespec='seconds')}, against "
+                f"{serving.created_at.isoformat(timespec='seconds')}"
+            )
+        is_stale = model.last_date < min(serving.last_date, self.now.date()) - MAX_DATA_LAG
+        if is_stale and not model.is_starter:
+            raise UserError(
+                f"it is older than the serving model {serving.id}: its days end on "
+                f"{model.last_date}, against {serving.last_date}"
+            )
+
+    def _serves_nightly_model(self) -> bool:
+        return any(
+            (past.source, past.outcome, past.model) == ("nightly", "installed", self.serving.id)
+            for past in self._store.journal().attempts
+        )
+
+    def _require_not_worse(self, model: Model) -> str:
+        """Return how the two compare."""
+        table = self._recent_days()
+        scores = compare(table, self.home, model, self.serving) if table else []
+        if not scores:
+            return "it is sound, and there are too few days to compare it on"
+        for score in scores:
+            if score.is_clearly_worse:
+                raise UserError(
+                    f"it is clearly worse than the serving model {self.serving.id}: over "
+                    f"{len(score.serving)} recent days its {score.name} is "
+                    f"{score.candidate.mean():.2f} kWh, against {score.serving.mean():.2f}"
+                )
+        days = len(scores[0].serving)
+        return f"it holds its own against model {self.serving.id} over {days} recent days"
+
+    def _recent_days(self) -> DayTable | None:
+        if not (self.state_dir / HISTORY_FILE).exists():
+            return None
+        with read_history(self.state_dir) as history:
+            if (stored := stored_dates(history, self.home.timezone)) is None:
+                return None
+            last = min(stored[1], self.now.date() - timedelta(days=1))
+            return load_table(history, self.home.timezone, stored[0], last)
+
+
+@contextmanager
+def open_gate(state_dir: Path, home: Home, now: datetime) -> Iterator[Gate]:
+    """While the gate is open, no other process can change the serving model."""
+    store = ModelStore(state_dir)
+    with store.locked():
+        yield Gate(store, state_dir, home, now)

@@ -1,0 +1,59 @@
+"""Unattended training: when a home is ready for it, and on the choices that its user made."""
+
+from datetime import date, datetime
+from typing import Final
+
+from dayshape.analysis.model import Model, encode_model
+from dayshape.analysis.profiles import day_profiles
+from dayshape.analysis.table import stored_dates
+from dayshape.config.schema import Home
+from dayshape.errors import UserError
+from dayshape.records.updates import Attempt
+from dayshape.storage.history import HISTORY_FILE, History, read_history
+from dayshape.training.gate import Gate
+from dayshape.training.trainer import table_before, train_model
+
+# With fewer usable days, the starter's patterns fit the days that follow better.
+DAYS_FOR_OWN_MODEL: Final = 28
+
+
+class TooFewDaysError(UserError):
+    def __init__(self, days: int, least_days: int = DAYS_FOR_OWN_MODEL) -> None:
+        super().__init__(
+            f"the starter serves until the home has {least_days} usable days, and it has {days}"
+        )
+
+
+def retrain(
+    history: History,
+    home: Home,
+    previous: Model,
+    now: datetime,
+    least_days: int = DAYS_FOR_OWN_MODEL,
+) -> Model:
+    """Train the successor of `previous`, with its method and any chosen number of patterns."""
+    if previous.is_starter:
+        days = _usable_days(history, home, now.astimezone(home.timezone).date())
+        if days < least_days:
+            raise TooFewDaysError(days, least_days)
+    return train_model(
+        history, home, previous, now, pattern_count=previous.chosen_patterns, method=previous.method
+    )
+
+
+def train_nightly(gate: Gate) -> Attempt:
+    try:
+        if not (gate.state_dir / HISTORY_FILE).exists():
+            raise TooFewDaysError(0)
+        with read_history(gate.state_dir) as history:
+            model = retrain(history, gate.home, gate.serving, gate.now)
+    except TooFewDaysError as error:
+        return gate.note("nightly", "waiting", None, str(error))
+    return gate.admit(encode_model(model), "nightly")
+
+
+def _usable_days(history: History, home: Home, today: date) -> int:
+    stored = stored_dates(history, home.timezone)
+    if stored is None or stored[0] >= today:
+        return 0
+    return int(day_profiles(table_before(history, home, today)).judged.sum())

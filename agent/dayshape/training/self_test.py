@@ -1,0 +1,84 @@
+"""Test vectors that travel in a model, to show that it computes here what it did when trained.
+
+The days are invented, so they say nothing of the home but its size.
+"""
+
+from datetime import date
+from typing import Final
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from msgspec.structs import replace
+
+from dayshape.analysis.forecasts import hindcast
+from dayshape.analysis.model import InventedDay, Model, SelfTest, with_id
+from dayshape.analysis.table import DayTable
+from dayshape.config.schema import Home
+from dayshape.demand.days import HOURS, Floats
+from dayshape.errors import UserError
+from dayshape.patterns.divergence import divergence
+from dayshape.patterns.mixture import FLOOR_W
+from dayshape.records.readings import SLOT_S, SLOTS_PER_HOUR
+
+DAYS: Final = 15
+FORECAST_DAYS: Final = 3
+FIRST_DATE: Final = date(2024, 1, 1)
+# As a share of each result's largest value. Processors and BLAS libraries differ by far less.
+TOLERANCE: Final = 1e-3
+_LEAST_TOLERANCE_KWH: Final = 1e-5
+
+
+def sealed(model: Model) -> Model:
+    """Return a finished model: with its self-test, and then its id."""
+    days = _invented_days(model.demand.typical_kwh)
+    expected = {name: kwh.round(6).tolist() for name, kwh in _results_kwh(model, days).items()}
+    return with_id(replace(model, self_test=SelfTest(days, expected)))
+
+
+def run_self_test(model: Model) -> None:
+    if model.self_test is None:
+        raise UserError("it carries no self-test")
+    with np.errstate(all="ignore"):
+        results = _results_kwh(model, model.self_test.days)
+    for name, kwh in results.items():
+        expected = np.array(model.self_test.expected_kwh.get(name, []))
+        allowed_kwh = max(TOLERANCE * np.abs(kwh).max(), _LEAST_TOLERANCE_KWH)
+        is_sound = np.isfinite(kwh).all() and expected.shape == kwh.shape
+        if not is_sound or np.abs(kwh - expected).max() > allowed_kwh:
+            raise UserError(
+                f"it fails its self-test ({name}): it was edited, or trained by a release that "
+                "computes differently. Train it again with this gateway's version of dayshape"
+            )
+
+
+def _invented_days(typical_kwh: float) -> list[InventedDay]:
+    """No two days are alike, since rounding could break a tie either way."""
+    day, hour = np.arange(DAYS)[:, None], np.arange(HOURS)
+    shape = 1 + 0.4 * np.sin((hour - 13) / 3.8) + 0.25 * np.sin(2.4 * (HOURS * day + hour))
+    hourly_w = shape * (1 + 0.2 * np.sin(1.1 * day)) * max(typical_kwh, 1) * 1000 / HOURS
+    weather = np.array([12, 70, 4]) + np.array([11, 20, 3]) * np.sin(day * [0.9, 1.7, 2.3])
+    return list(map(InventedDay, hourly_w.round(1).tolist(), weather.round(1).tolist()))
+
+
+def _results_kwh(model: Model, days: list[InventedDay]) -> dict[str, Floats]:
+    power_w = np.array([day.hourly_w for day in days]).repeat(SLOTS_PER_HOUR, axis=1)
+    weather = np.array([[day.weather] * HOURS for day in days], np.float32)
+    whole, zone = np.ones(power_w.shape, np.float32), ZoneInfo("UTC")
+    table = DayTable(
+        first_date=FIRST_DATE,
+        zone=zone,
+        energy_wh=(power_w / SLOTS_PER_HOUR).astype(np.float32),
+        length=whole,
+        known=whole,
+        covered=whole,
+        step_s=np.full(len(days), SLOT_S, np.float32),
+        weather=weather,
+        weather_forecast=weather,
+    )
+    expected = hindcast(table, Home(timezone=zone), model)
+    patterns_w = np.array([pattern.fitted_w for pattern in model.patterns.patterns])
+    return {
+        "hourly_forecast": expected.hourly_kwh[-FORECAST_DAYS:].ravel(),
+        "class_edges": expected.class_edges_kwh[-1],
+        "divergences": divergence(np.abs(power_w[-1]) + FLOOR_W, patterns_w).astype(np.float64),
+    }
