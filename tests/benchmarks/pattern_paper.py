@@ -12,6 +12,7 @@ from dayshape.cli.terminal import print_table
 from dayshape.patterns.arrays import coarsen
 from dayshape.patterns.mixture import fit_mixtures
 from dayshape.patterns.paper import nearest_groups, paper_groups
+from tests.benchmarks.pattern_quality import pattern_ids
 from tests.support.day_tables import public_home, trained_patterns
 
 PUBLISHED_SIZES = (36, 289, 100, 114, 133, 145, 106, 80)
@@ -33,8 +34,11 @@ def main(folder):
     _, table = public_home("annex42-low", folder)
     rows = [["published", *map(str, sorted(PUBLISHED_SIZES, reverse=True))]]
     for method in ("paper", "default"):
-        sizes = [pattern.days for pattern in trained_patterns(table, None, 8, method).patterns]
-        rows.append([method, *map(str, sorted(sizes, reverse=True))])
+        model = trained_patterns(table, None, 8, method)
+        patterns = sorted(model.patterns, key=lambda pattern: -pattern.days)
+        matched = np.bincount(pattern_ids(model, table), minlength=model.next_id)
+        rows.append([method, *(str(pattern.days) for pattern in patterns)])
+        rows.append([f"{method}, as matched", *(str(matched[pattern.id]) for pattern in patterns)])
     print_table(["Method", *(f">{rank}" for rank in range(1, 9))], rows, "Days in each cluster")
     share = explained_with_raw_days(day_profiles(table))
     print(

@@ -1,6 +1,8 @@
 """`dayshape days`: every stored day under the current model."""
 
-from datetime import datetime, timedelta
+from collections.abc import Iterator
+from datetime import date, datetime, timedelta
+from typing import Final
 
 import click
 
@@ -10,7 +12,8 @@ from dayshape.errors import UserError
 from dayshape.records.days import DayReport
 from dayshape.storage.history import read_history
 
-DATE = click.DateTime(["%Y-%m-%d"])
+DATE: Final = click.DateTime(["%Y-%m-%d"])
+ROW: Final = "{:14} {:>6} {:>8} {:>6} {:>7}  {:7}  {}"
 
 
 @click.command()
@@ -48,34 +51,29 @@ def command(
     if as_json:
         print_json_lines(shown)
     else:
-        _print_days(shown, f"Days under model {reports[0].model}")
+        click.echo("\n".join([f"Days under model {reports[0].model}", *_lines(shown)]))
 
 
-def _print_days(reports: list[DayReport], title: str) -> None:
-    from dayshape.cli.terminal import print_table
-
-    rows = []
-    told = None
+def _lines(reports: list[DayReport]) -> Iterator[str]:
+    """Yield the table. Notes get lines of their own, since a sentence fits in no column."""
+    yield ROW.format("Day", "kWh", "Expected", "Base W", "Covered", "Class", "Pattern")
+    told = date.min
     for report in reports:
-        notes = [f"Unusual: {report.reason}"] if report.reason else []
-        # A change stays in the reports for weeks; a reader needs it once.
-        if (change := report.lasting_change) and change.since != told:
-            notes.append(change.text)
-            told = change.since
-        rows.append(
-            [
-                f"{report.date:%a %Y-%m-%d}",
-                _number(report.energy_kwh, ".1f"),
-                _number(report.expected_kwh, ".1f"),
-                _number(report.base_load_w, ".0f"),
-                f"{report.coverage:.0%}",
-                report.demand_class or "-",
-                "-" if report.pattern is None else f"{report.pattern} {report.pattern_name}",
-                ". ".join(notes),
-            ]
+        yield ROW.format(
+            f"{report.date:%a %Y-%m-%d}",
+            _number(report.energy_kwh, ".1f"),
+            _number(report.expected_kwh, ".1f"),
+            _number(report.base_load_w, ".0f"),
+            f"{report.coverage:.0%}",
+            report.demand_class or "-",
+            "-" if report.pattern is None else f"{report.pattern} {report.pattern_name}",
         )
-    headers = ["Day", ">kWh", ">Expected", ">Base W", ">Covered", "Class", "Pattern", "Notes"]
-    print_table(headers, rows, title)
+        if report.reason:
+            yield click.style(f"    Unusual: {report.reason}", fg="yellow")
+        # A change stays in the reports for weeks, and its date may shift. A reader needs it once.
+        if (change := report.lasting_change) and abs(change.since - told).days > 7:
+            yield click.style(f"    {change.text}", fg="cyan")
+            told = change.since
 
 
 def _number(value: float | None, spec: str) -> str:
