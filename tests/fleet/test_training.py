@@ -1,0 +1,127 @@
+"""`fleet train`, on local processes and on a real Dask cluster."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+from array import array
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+from dayshape.analysis.model import read_model
+from dayshape.fleet.home_job import HomeJob, fingerprint, snapshot
+from dayshape.records.readings import DAY_S, HOUSE, SlotDay
+from dayshape.storage.history import HISTORY_FILE, HistoryWriter
+from dayshape.storage.models import ModelStore
+from tests.support.daemon import BERLIN, COMMAND
+from tests.support.dask_cluster import dask_cluster
+from tests.support.fleet import model_ids, server_config, simulated_fleet
+from tests.support.models import (
+    NOW,
+    admit,
+    fails,
+    run,
+    simulated_home,
+    succeeds,
+    trained,
+)
+
+
+def timeless_files(folders):
+    contents = (ModelStore(folder).installed()[0].read_bytes() for folder in folders)
+    return [re.sub(rb'"created_at":"[^"]+"', b"", content) for content in contents]
+
+
+@contextmanager
+def training_under_way(config, *options):
+    """Yield `fleet train` once it has finished its first home."""
+    command = [*COMMAND, "fleet", "train", "-c", config, *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert b"trained" in process.stderr.readline()
+        yield process
+
+
+def children_of(process):
+    return Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+
+
+def test_unchanged_homes_are_skipped_and_broken_ones_stop_nothing(tmp_path):
+    config, (changed, damaged, misdescribed, _) = simulated_fleet(tmp_path, 4, 30)
+    simulated_home(tmp_path / "homes" / "new", 5)
+    assert "4 trained, 0 unchanged, 1 waiting" in succeeds("fleet", "train", "-c", config)
+    with HistoryWriter(changed) as history, history.transaction():
+        history.put_slots(history.span()[1] - 3, HOUSE, SlotDay())
+    (damaged / HISTORY_FILE).write_bytes(b"not a database" * 100)
+    home_config = misdescribed / "dayshape.yaml"
+    home_config.write_text(home_config.read_text().replace("  name", "  country: XX\n  name"))
+
+    result = run("fleet", "train", "-c", config, "--workers", 1, "--starter", tmp_path / "starter")
+
+    assert result.exit_code == 1
+    assert "1 trained, 1 unchanged, 1 waiting, 2 broken" in result.stdout
+    assert f"{damaged.name} broken: file is not a database" in result.stderr
+    assert f"{misdescribed.name} broken: home.country" in result.stderr
+    starter = read_model(tmp_path / "starter")
+    assert admit(simulated_home(tmp_path / "newcomer", 0), starter).outcome == "installed"
+
+
+def test_todays_readings_do_not_count_as_a_change_until_tomorrow(tmp_path):
+    previous = trained(simulated_home(tmp_path, 5))
+
+    def fingerprint_at(now):
+        image = snapshot(tmp_path / "state" / HISTORY_FILE)
+        home = {"name": "home", "timezone": BERLIN.key, "country": None, "least_days": 3}
+        return fingerprint(HomeJob(release="", now=now, history=image, previous=previous, **home))
+
+    before = fingerprint_at(NOW)
+    with HistoryWriter(tmp_path / "state") as history, history.transaction():
+        slots = SlotDay(array("f", [9] * 288), array("f", [300] * 288))
+        history.put_slots(int(NOW.timestamp() // DAY_S), HOUSE, slots)
+
+    assert fingerprint_at(NOW) == before != fingerprint_at(NOW + timedelta(1))
+
+
+def test_a_killed_run_is_resumed_and_a_killed_local_worker_loses_no_home(tmp_path):
+    config, folders = simulated_fleet(tmp_path, 10, 30)
+    with training_under_way(config, "--workers", "1") as first:
+        first.kill()
+        first.communicate(timeout=60)  # its workers hold the pipes until they have ended too
+    with training_under_way(config, "--workers", "1") as second:
+        os.kill(int(children_of(second)[-1]), signal.SIGKILL)
+        summary, _ = second.communicate()
+
+    assert re.search(rb"[2-9] trained, [1-8] unchanged, 0 waiting, 0 broken", summary)
+    assert not any(model_id.startswith("starter") for model_id in model_ids(folders))
+
+
+def test_dask_gives_the_same_bytes_as_local_training_though_a_worker_is_killed(tmp_path):
+    local, folders = simulated_fleet(tmp_path / "local", 8, 40)
+    succeeds("fleet", "train", "-c", local)
+    shutil.copytree(tmp_path / "local", tmp_path / "cluster")
+    shutil.copytree(folders[0], alone := tmp_path / "alone")
+
+    succeeds("fleet", "train", "-c", local, "--all")
+    succeeds("train", "-c", alone / "dayshape.yaml")
+    with (
+        dask_cluster(tmp_path, workers=2) as (address, processes),
+        training_under_way(tmp_path / "cluster/fleet.yaml", "--all", "--scheduler", address) as job,
+    ):
+        processes[-1].kill()
+        summary, _ = job.communicate()
+
+    assert b"8 trained" in summary
+    on_dask = timeless_files(sorted((tmp_path / "cluster/homes").iterdir()))
+    assert on_dask == timeless_files(folders)
+    assert on_dask[:1] == timeless_files([alone])
+    assert len(set(on_dask)) == 8
+
+
+def test_mistakes_are_named_before_any_training(tmp_path):
+    config = server_config(tmp_path)
+    assert "no homes" in fails("fleet", "train", "-c", config)
+    simulated_fleet(tmp_path, 1, 3)
+    assert "needs --key" in fails("fleet", "train", "-c", config, "--publish")
+    assert "private key" in fails("fleet", "train", "-c", config, "--key", config)
+    assert "mqtt" in fails("fleet", "collect", "-c", config)
