@@ -25,7 +25,7 @@ from tests.support.daemon import (
     write_config,
 )
 from tests.support.mosquitto import Observer, wait_for
-from tests.support.results import retained
+from tests.support.results import install_other_patterns, retained
 
 HOME = "sensor.dayshape_home"
 AWAY = "switch.dayshape_home_away"
@@ -180,16 +180,16 @@ def test_new_patterns_become_the_sensors_options(ha, config, clock, observer, wh
     def shows_the_new_pattern():
         day = observer.latest("day", lambda day: not day["model"].startswith("starter"))
         state = ha.wait(f"{HOME}_yesterday_pattern", day["pattern_name"])
-        assert state.attributes["options"] != before.attributes["options"]
+        assert state.attributes["options"] == ["one, {{ odd }}", "another"]
 
     with ha:
         with daemon_thread(config, clock):
-            before = ha.wait(f"{HOME}_yesterday_pattern")
+            ha.wait(f"{HOME}_yesterday_pattern")
             if while_running:
-                dayshape("train", "-c", config, "--patterns", 2)
+                install_other_patterns(config)
                 shows_the_new_pattern()
         if not while_running:
-            dayshape("train", "-c", config, "--patterns", 2)
+            install_other_patterns(config)
             with daemon_thread(config, clock):
                 shows_the_new_pattern()
 

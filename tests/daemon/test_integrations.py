@@ -3,11 +3,13 @@
 import json
 import re
 from datetime import date, datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from dayshape.daemon.latest import FIRST_RESULT_PATIENCE_S
 from dayshape.demo.clock import DrivenClock
+from dayshape.records.calendar import midnight_s
 from tests.support.daemon import (
     BERLIN,
     berlin_s,
@@ -18,7 +20,7 @@ from tests.support.daemon import (
     write_config,
 )
 from tests.support.mosquitto import Observer, wait_for
-from tests.support.results import retained
+from tests.support.results import install_other_patterns, retained
 
 CURVE = "dayshape/home/forecast/curve"
 DEVICE = "homeassistant/device/dayshape-home/config"
@@ -52,6 +54,20 @@ def test_the_curve_follows_the_forecast_and_rolls_on(mosquitto, tmp_path, observ
 
     assert watts["2026-06-11T18:30:00+02:00"] == pytest.approx(1000 * evening_kwh)
     assert "" not in observer.payloads(CURVE)
+
+
+@pytest.mark.parametrize("zone", ["Australia/Lord_Howe", "Pacific/Chatham", "America/Santiago"])
+def test_the_curve_keeps_the_total_of_an_odd_clock_change(mosquitto, tmp_path, observer, zone):
+    config = write_config(tmp_path, mosquitto.port, zone=zone)
+    import_simulated(config, date(2026, 4, 4), 10)
+    with daemon_thread(config, DrivenClock(midnight_s(date(2026, 4, 4), ZoneInfo(zone)) + 600)):
+        points = observer.latest(CURVE)["load_power_forecast"]
+        days = [observer.latest(f"forecast/{day}") for day in ("today", "tomorrow")]
+
+    for day in days:
+        watts = [value for time, value in points.items() if time.startswith(day["date"])]
+        assert sum(watts) / 2000 == pytest.approx(day["energy_kwh"], abs=0.02)
+    assert sum(len(day["hourly_kwh"]) for day in days) > 48
 
 
 def test_a_net_home_clears_an_earlier_curve_once(mosquitto, tmp_path, observer, clock):
@@ -89,7 +105,7 @@ def test_a_pattern_is_announced_before_it_is_shown(mosquitto, tmp_path, observer
     config = lived_in(tmp_path, mosquitto.port)
     with daemon_thread(config, clock):
         observer.latest("summary", lambda summary: summary["yesterday_pattern"])
-        dayshape("train", "-c", config, "--patterns", 2)
+        install_other_patterns(config)
         name = observer.latest("day", lambda day: "starter" not in day["model"])["pattern_name"]
         observer.latest("summary", lambda summary: summary["yesterday_pattern"] == name)
 
@@ -100,7 +116,7 @@ def test_a_pattern_is_announced_before_it_is_shown(mosquitto, tmp_path, observer
         elif topic.endswith("/summary"):
             shown = json.loads(payload)["yesterday_pattern"]
         assert shown in [None, *options]
-    assert len(options) == 2
+    assert options == ["one, {{ odd }}", "another"]
 
 
 @pytest.mark.parametrize("birth_topic", ["homeassistant/status", "ha/status"])

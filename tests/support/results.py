@@ -2,11 +2,13 @@
 
 from datetime import datetime, timedelta
 
+from dayshape.analysis.model import decode_model, encode_model, with_id
 from dayshape.records.calendar import midnight_s
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import Forecast, Outlook
 from dayshape.records.health import Health
 from dayshape.records.jobs import AnalysisResult, ModelSummary
+from tests.support.daemon import dayshape
 from tests.support.mosquitto import Observer, wait_for
 
 
@@ -55,6 +57,17 @@ def result(now, basis="load", **day):
 
 def health(now: datetime):
     return Health(time=now, sources=[], unknown_messages=0)
+
+
+def install_other_patterns(config):
+    """Make a model serve whose pattern names no other model has."""
+    path = config.with_name("renamed.json")
+    dayshape("train", "-c", config, "--patterns", 2, "--out", path)
+    model = decode_model(path.read_bytes())
+    for pattern, name in zip(model.patterns.patterns, ["one, {{ odd }}", "another"], strict=True):
+        pattern.name = name
+    path.write_bytes(encode_model(with_id(model)))
+    dayshape("model", "install", "-c", config, "--force", path)
 
 
 def retained(port):

@@ -1,8 +1,7 @@
 """The forecast as optimisers take it: watts by timestamp, and a running total of kWh."""
 
-from collections.abc import Iterator
+from collections import Counter
 from datetime import datetime, timedelta
-from itertools import groupby
 from typing import Final
 from zoneinfo import ZoneInfo
 
@@ -73,11 +72,16 @@ def load_curve(outlook: Outlook | None, zone: ZoneInfo) -> LoadCurve | None:
     )
 
 
-def _quarters_kwh(day: Forecast, zone: ZoneInfo) -> Iterator[float]:
+def _quarters_kwh(day: Forecast, zone: ZoneInfo) -> list[float]:
     """Spread each local hour over the time that it really lasts."""
     first_s, end_s = midnight_s(day.date, zone), midnight_s(day.date + timedelta(days=1), zone)
-    clocks = (datetime.fromtimestamp(s, zone) for s in range(first_s, end_s, _QUARTER_S))
-    counts = [len(list(hour)) for _, hour in groupby(clocks, lambda at: (at.hour, at.fold))]
-    for kwh, count in zip(day.hourly_kwh, counts, strict=True):
-        # Meters that are out of step can leave an hour just below zero, which no load is.
-        yield from [max(kwh, 0) / count] * count
+    seen: Counter[int] = Counter()
+    hours = []  # of each quarter: the hour on the clock, and which time round it is
+    for time_s in range(first_s, end_s, _QUARTER_S):
+        clock_hour = datetime.fromtimestamp(time_s, zone).hour
+        hours.append((clock_hour, seen[clock_hour] * _QUARTER_S // HOUR_S))
+        seen[clock_hour] += 1
+    quarters = Counter(hours)
+    hourly_kwh = dict(zip(sorted(quarters), day.hourly_kwh, strict=True))
+    # Meters that are out of step can leave an hour just below zero, which no load is.
+    return [max(hourly_kwh[hour], 0) / quarters[hour] for hour in hours]
