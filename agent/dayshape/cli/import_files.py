@@ -1,5 +1,6 @@
 """`dayshape import`: load meter or weather history from files."""
 
+import gc
 import io
 import time
 from collections.abc import Iterator
@@ -55,13 +56,16 @@ def _choice(literal: object) -> "click.Choice[str]":
 @config_option
 @click.argument("files", nargs=-1, required=True, type=FILE)
 @click.option("--dry-run", is_flag=True, help="Show what would be stored, and store nothing.")
-@click.option("--role", type=_choice(Role), help="What the meter files measure.  [default: grid]")
+@click.option(
+    "--role", type=_choice(Role), default="grid", show_default=True, help="What the files measure."
+)
 @click.option("--unit", multiple=True, metavar="UNIT", help="Such as kWh, W, F or mph. Repeatable.")
 @click.option(
     "--column", multiple=True, metavar="NAME", help="A column or series to add. Repeatable."
 )
 @click.option("--export-column", multiple=True, metavar="NAME", help="One to subtract. Repeatable.")
 @click.option("--export-file", multiple=True, type=FILE, help="A file to subtract. Repeatable.")
+@click.option("--add", is_flag=True, help="Add the files up, as tariffs or phases of one meter.")
 @click.option("--temperature-column", metavar="NAME", help="The outdoor temperature.")
 @click.option("--humidity-column", metavar="NAME", help="The relative humidity.")
 @click.option("--wind-column", metavar="NAME", help="The wind speed.")
@@ -103,8 +107,11 @@ def command(
     and one that does is refused with a message that names the option. All the files are stored
     or none, and repeating an import changes nothing.
     """
+    # Modules and rows are many small objects, and searching them for cycles is wasted time.
+    gc.set_threshold(100_000)
     from dayshape.importing.load import import_files
 
+    gc.freeze()
     options = ImportOptions(decimal=DECIMAL_MARKS.get(decimal or ""), **given)
     with progress("Reading") as advance:
         summary = import_files(

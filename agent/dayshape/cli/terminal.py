@@ -3,19 +3,25 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
+# rich is slow to load, and a command in a script may never need it.
+if TYPE_CHECKING:
+    from rich.console import Console
 
 
-def console() -> Console:
+def console() -> "Console":
+    from rich.console import Console
+
     # In a pipe there is no width to fit, and a folded row is hard to grep.
     return Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 200)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], title: str = "") -> None:
     """Print a table. A header that starts with `>` aligns its column to the right."""
+    from rich import box
+    from rich.table import Column, Table
+
     columns = (
         Column(header.lstrip(">"), justify="right" if header.startswith(">") else "left")
         for header in headers
@@ -32,6 +38,7 @@ def progress(description: str) -> Iterator[Callable[[float], None]]:
     if not sys.stderr.isatty():
         yield lambda _share: None
         return
+    from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
 

@@ -1,5 +1,6 @@
 """A series of power or energy as slots: running counter or amounts, and are they plausible?"""
 
+from dataclasses import replace
 from typing import Final
 from zoneinfo import ZoneInfo
 
@@ -41,11 +42,11 @@ def kind_of(registers: list[Series], max_w: float) -> Kind:
         return "counter"
     if falls >= rises / 4 or (registers[0].length_s is not None and falls > rises / 100):
         return "interval"
-    if any(says(series.name, "counter") for series in registers) or (not falls and rises >= 100):
+    if any(says(series.name, "counter") for series in registers) or (not falls and rises >= 24):
         return "counter"
     if falls > rises / 100 and any(map(_saws_above_zero, registers)):
         return "interval"
-    if rises < 100 and (registers[0].stamps or says(registers[0].name, "use")):
+    if rises < (100 if falls else 12) and (registers[0].stamps or says(registers[0].name, "use")):
         return "interval"
     raise UserError(
         f"{registers[0].name!r} mostly rises, so it may be a running total or the energy of each "
@@ -59,6 +60,14 @@ def _saws_above_zero(series: Series) -> bool:
     change_wh = np.diff(wh)
     rise_wh, falls = typical(change_wh[change_wh > 0]), change_wh < 0
     return min(-typical(change_wh[falls]), typical(wh[1:][falls])) > 3 * rise_wh
+
+
+def read_at_ends(series: Series) -> Series:
+    """Return a counter whose rows are periods with each reading at the end of its period."""
+    if series.length_s is None or typical(series.length_s) <= 0 or says(series.name, "start"):
+        return series
+    start_s, length_s = spans(series)
+    return replace(series, time_s=start_s + length_s, length_s=None)
 
 
 def series_days(series: Series, kind: Kind, max_w: float, zone: ZoneInfo, account: Account) -> Days:

@@ -13,25 +13,25 @@ from dayshape.config.schema import Config
 from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.errors import UserError
 from dayshape.importing.counters import OFF_TRACK
-from dayshape.importing.energy import kind_of, series_days
+from dayshape.importing.energy import kind_of, read_at_ends, series_days
 from dayshape.importing.merging import add_registers
 from dayshape.importing.options import ImportOptions, Kind
 from dayshape.importing.ordering import clock, in_order
 from dayshape.importing.rows import Block, csv_blocks
+from dayshape.importing.seams import CounterRun, joined
 from dayshape.importing.series import Account, Series
 from dayshape.importing.slots import BRIDGED_WH, MEASURED_WH, Days, energy_wh, known_s
-from dayshape.importing.statistics import SQLITE_MAGIC, read_statistics
 from dayshape.importing.table import read_table
 from dayshape.importing.units import METERED
 from dayshape.importing.vocabulary import says
 from dayshape.importing.weather import weather_hours
-from dayshape.importing.workbook import workbook_blocks
 from dayshape.records.readings import DAY_S, HOUR_S, SLOTS_PER_DAY, WeatherHour
 
 # Past this share, the fault lies in how the file is read and not in a few rows.
 MAX_REJECTED_SHARE: Final = 0.2
 # No home averages less. Such a file is in kW or kWh, whatever it says.
 LEAST_MEAN_W: Final = 2.0
+_SQLITE_MAGIC: Final = b"SQLite format 3\0"
 _OLD_WORKBOOK_MAGIC: Final = b"\xd0\xcf\x11\xe0"
 
 
@@ -52,9 +52,10 @@ def read_file(
     config: Config,
     options: ImportOptions,
     now_s: float | None,
+    runs: set[CounterRun],
     progress: Callable[[float], None],
 ) -> FileContents:
-    """Return what a file holds, or raise UserError. Nothing is stored."""
+    """Return what a file holds, or raise UserError. Its counters join `runs`."""
     contents, zone = FileContents(path), config.home.timezone
     account = contents.account
     try:
@@ -65,9 +66,7 @@ def read_file(
         weather = [series for series in found if series.quantity not in METERED]
         contents.weather = weather_hours(weather, zone, account)
         if registers := [series for series in found if series.quantity in METERED]:
-            role = options.role or "grid"
-            limits_w = [meter.max_power_w for meter in config.meter if meter.role == role]
-            _add_meter(contents, registers, max([DEFAULT_MAX_POWER_W, *limits_w]), zone, options)
+            _add_meter(contents, registers, config, options, runs)
         _refuse_if_mostly_rejected(account, len(found))
         if not contents.days and not contents.weather:
             raise UserError("it holds no readings that can be used. Check --column and --unit.")
@@ -87,12 +86,16 @@ def _read_series(
     if path.exists() and not path.is_file():
         raise UserError("it is not a regular file. Save the data to a file first.")
     with path.open("rb") as file:
-        magic = file.peek(len(SQLITE_MAGIC))
-        if magic.startswith(SQLITE_MAGIC):
+        magic = file.peek(len(_SQLITE_MAGIC))
+        if magic.startswith(_SQLITE_MAGIC):
+            from dayshape.importing.statistics import read_statistics
+
             return read_statistics(path, options, account)
         if magic.startswith(_OLD_WORKBOOK_MAGIC):
             raise UserError("it is an xls or a locked workbook. Save it as xlsx or CSV.")
         if magic.startswith(b"PK\x03\x04"):
+            from dayshape.importing.workbook import workbook_blocks  # slow to load
+
             blocks = workbook_blocks(file, options.sheet)
         else:
             blocks = csv_blocks(file, options.encoding)
@@ -138,16 +141,20 @@ def _refuse_if_mostly_rejected(account: Account, series: int) -> None:
 def _add_meter(
     contents: FileContents,
     registers: list[Series],
-    max_w: float,
-    zone: ZoneInfo,
+    config: Config,
     options: ImportOptions,
+    runs: set[CounterRun],
 ) -> None:
-    account = contents.account
+    account, zone = contents.account, config.home.timezone
+    limits_w = [meter.max_power_w for meter in config.meter if meter.role == options.role]
+    max_w = max([DEFAULT_MAX_POWER_W, *limits_w])
     if len({series.quantity for series in registers}) > 1:
         raise UserError("power and energy are never added. Name only one of them with --column.")
     contents.kind = kind = kind_of(registers, max_w)
     contents.only_export = all(series.sign < 0 for series in registers)
     contents.is_house_load = registers[0].coverage is not None
+    if kind == "counter":
+        registers = [joined(read_at_ends(series), runs, max_w, account) for series in registers]
     contents.days = days = add_registers(
         [(series.sign, series_days(series, kind, max_w, zone, account)) for series in registers],
         all_needed=any(says(series.name, "phase") for series in registers),
@@ -155,7 +162,7 @@ def _add_meter(
     stack = np.array(list(days.values()), np.float32).reshape(-1, 5, SLOTS_PER_DAY)
     wh = energy_wh(stack)
     mean_w = float(np.abs(wh).sum()) * HOUR_S / max(float(known_s(stack).sum()), 1)
-    whole_home = options.role in (None, "grid", "load") and not contents.only_export
+    whole_home = options.role in ("grid", "load") and not contents.only_export
     if whole_home and 0 < mean_w < LEAST_MEAN_W and not (options.unit or options.decimal):
         raise UserError(
             f"its readings average {mean_w:.2g} W, too little for a home. Give the right --unit "

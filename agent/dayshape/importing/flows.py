@@ -9,13 +9,14 @@ from dayshape.importing.vocabulary import says, without, words
 
 # In the order in which a name is tried.
 FLOWS: Final = (
-    "ignored", "charge", "discharge", "export", "import", "net", "solar", "battery", "use", "plain",
+    "ignored", "charge", "discharge", "export", "import", "net", "mains", "solar", "battery",
+    "use", "plain",
 )  # fmt: skip
 # For each role, the flows that are added and subtracted, best first. Each must be in the file.
 Recipe = tuple[str | None, str | None]
 _MAINS: Final[tuple[Recipe, ...]] = (
-    ("import", "export"), ("net", None), ("use", "export"), ("import", None), ("use", None),
-    ("plain", "export"), ("plain", None), (None, "export"),
+    ("import", "export"), ("net", None), ("mains", "export"), ("mains", None), ("use", "export"),
+    ("import", None), ("use", None), ("plain", "export"), ("plain", None), (None, "export"),
 )  # fmt: skip
 RECIPES: Final[dict[Role, tuple[Recipe, ...]]] = {
     "grid": _MAINS,
@@ -44,18 +45,23 @@ def choose_flows(names: Sequence[str], role: Role, *, strict: bool = False) -> d
         other = "solar" if "solar" in by_flow else "battery"
         hint = f"give --role {other}, or " if by_flow.keys() - {None, "ignored"} else ""
         raise _unclear(names, f"nothing in it looks like {role} power or energy", hint)
-    one_way = role == "grid" and recipe[1] is None and recipe[0] != "net"
-    # Generation beside a single flow may be the export, or may be what the panels made.
-    if one_way and "solar" in by_flow:
-        raise _unclear(names, "it has generation but no export", "give --role load or solar, or ")
+    one_way = role == "grid" and recipe[1] is None and recipe[0] not in ("net", "mains")
+    # Generation may be the export or all that the panels made, and use may include some of it.
+    if "solar" in by_flow and (one_way or (role == "grid" and recipe[0] == "use")):
+        why = "it has generation but not both import and export"
+        raise _unclear(names, why, "give --role load or solar, or ")
     unexplained = [n for n in by_flow.get("plain", []) if strict or not says(names[n], "counter")]
     if unexplained and (one_way or strict) and "plain" not in recipe:
         raise _unclear(names, f"it is not clear what {names[unexplained[0]]!r} is")
-    return {
+    signs = {
         position: sign
         for flow, sign in zip(recipe, (1, -1), strict=True)
         for position in _parts(names, by_flow[flow], flow in ("import", "export"))
     }
+    apart = [n for n in by_flow.get("use", []) if n not in signs and says(names[n], "apart")]
+    if apart and role == "grid":
+        raise _unclear(names, f"{names[apart[0]]!r} may be metered apart from the rest")
+    return signs
 
 
 def _parts(names: Sequence[str], positions: list[int], numbered: bool) -> list[int]:
@@ -65,7 +71,7 @@ def _parts(names: Sequence[str], positions: list[int], numbered: bool) -> list[i
 
     def stem(name: str) -> str:
         rest = without(without(name, "phase"), "tariff").split()
-        return " ".join(word for word in rest if not (numbered and word in "1234"))
+        return " ".join(word for word in rest if not (numbered and word in list("1234")))
 
     totals = [position for position in positions if stem(names[position]) == words(names[position])]
     stems = {stem(names[position]) for position in positions if position not in totals}

@@ -81,10 +81,10 @@ def overlay(old: DayColumns, new: DayColumns) -> DayColumns:
 
 def _ends(earlier: Mask, later: Mask) -> Mask:
     """Mark the slots that are the last of one account and the first of the other."""
-    meeting = np.zeros_like(earlier)
+    # Beyond the day's edges, each is taken to run as it would if they met there.
+    earlier, later = np.r_[True, earlier, False], np.r_[False, later, True]
     shared = earlier[1:-1] & later[1:-1]
-    meeting[1:-1] = shared & earlier[:-2] & ~earlier[2:] & ~later[:-2] & later[2:]
-    return meeting
+    return np.asarray(shared & earlier[:-2] & ~earlier[2:] & ~later[:-2] & later[2:])
 
 
 def overlay_days(days: Days, more: Days) -> None:

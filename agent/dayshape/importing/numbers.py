@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from dayshape.errors import UserError
 from dayshape.importing.series import Floats
+from dayshape.importing.steps import typical
 from dayshape.importing.units import convert, quantity_of
 from dayshape.importing.vocabulary import says, unit_named
 
@@ -67,6 +68,9 @@ class NumberReader:
     def add(self, column: int, cells: Sequence[str], unit: str | None) -> Floats:
         """Read more of a column, and return the new values as they stand so far."""
         kept = self._columns.setdefault(column, array("d"))
+        if not self._marks:
+            for cell in cells[:10]:  # the first few usually show the mark
+                self._cell(cell, unit)
         values = self._plain_values(cells)
         if values is None:
             parsed = {cell: self._cell(cell, unit) for cell in dict.fromkeys(cells)}
@@ -101,7 +105,7 @@ class NumberReader:
             return None
         plain = text.replace(",", ".").split("\n") if "," in text else cells
         try:
-            values = np.array([float(cell or "nan") for cell in plain])
+            values = np.array([cell or "nan" for cell in plain] if "" in plain else plain, float)
         except ValueError:
             return None
         return values if len(values) == len(cells) else None
@@ -140,5 +144,5 @@ def _surely_decimal(sizes: Floats, rows: NDArray[np.int32], mark: str, unit: str
     if (np.delete(sizes, rows) > 100 * sizes[rows].min()).sum() > np.isinf(sizes).sum():
         return False
     if unit in ("W", "Wh"):
-        return mark == "." and float(np.median(sizes[rows])) > 100
+        return mark == "." and typical(sizes[rows]) > 100
     return mark == "." or float(sizes[rows].max()) < 10

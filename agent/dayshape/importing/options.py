@@ -16,11 +16,12 @@ DateOrder = Literal["dmy", "mdy", "ymd"]
 class ImportOptions(Struct, frozen=True, kw_only=True):
     """Each field is the option of `dayshape import` with the same name."""
 
-    role: Role | None = None
+    role: Role = "grid"
     unit: tuple[str, ...] = ()
     column: tuple[str, ...] = ()
     export_column: tuple[str, ...] = ()
     export_file: tuple[Path, ...] = ()
+    add: bool = False
     temperature_column: str | None = None
     humidity_column: str | None = None
     wind_column: str | None = None

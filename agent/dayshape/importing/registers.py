@@ -129,7 +129,7 @@ class RegisterReader:
         labels = [register.label for register in found]
         if len(found) < 2 and (value.named or not any(r.quantity in METERED for r in found)):
             return found
-        signs = choose_flows(labels, options.role or "grid", strict=True) if any(labels) else {0: 1}
+        signs = choose_flows(labels, options.role, strict=True) if any(labels) else {0: 1}
         if unused := [label for position, label in enumerate(labels) if position not in signs]:
             account.note(f"Not read: {', '.join(map(repr, unused))}. See --role and --column.")
         return [found[position]._replace(sign=sign) for position, sign in signs.items()]

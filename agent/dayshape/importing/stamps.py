@@ -13,11 +13,12 @@ from typing import Final, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from dayshape.importing.vocabulary import words
-from dayshape.records.readings import DAY_S
+from dayshape.importing.vocabulary import words, zone_offset_min
+from dayshape.records.readings import DAY_S, HOUR_S
 
-Form = Literal["datetime", "date", "clock", "number"]
+Form = Literal["datetime", "date", "clock", "hour", "number"]
 NO_OFFSET: Final = 9999
+HOUR_MS: Final = 1000 * HOUR_S
 DAY_MS: Final = 1000 * DAY_S
 MAX_STAMP_LENGTH: Final = 64
 # A date code is `spelling * 10**8 + a * 10**6 + b * 10**4 + c`, for a date written a/b/c.
@@ -36,7 +37,8 @@ _DATES = (
 )
 _CLOCK = r"(?P<H>00?)(?:[:h.](?P<M>00)(?:[:.](?P<S>00)(?:[.,](?P<f>0{1,3})0*)?)?|(?=\s?[ap]))"
 _HALF = r"(?:\s?(?P<half>[ap])\.?m\.?)?"
-_ZONE = r"\s?(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<oh>00?)(?::?(?P<om>00))?)?(?: utc)?"
+_OFFSET = r"(?P<sign>[-+])(?P<oh>00?)(?::?(?P<om>00))?(?: [a-z]{3,4})?"
+_ZONE = rf"\s?(?P<zone>z|utc|[a-z]{{2,3}}t)?(?:{_OFFSET})?"
 _TIME = _CLOCK + _HALF + _ZONE
 _WEEKDAY = rf"(?:{_NAME}\.?,? )??"
 _SHAPES: Final = (
@@ -65,6 +67,7 @@ def split_period(cell: str) -> tuple[str, str] | None:
     return (found[1], found[2]) if found else None
 
 
+@lru_cache(maxsize=4096)
 def form_of(cell: str) -> Form | None:
     """Say what kind of time a cell holds, or starts with if it is a period."""
     if len(cell) > 2 * MAX_STAMP_LENGTH:
@@ -79,6 +82,12 @@ def form_of(cell: str) -> Form | None:
     return "number" if _number_ms(cell) else None
 
 
+def hour_number_ms(cell: str) -> int:
+    """Return the time of an hour written as a number up to 25, or -1."""
+    found = re.fullmatch(r"\s*([01]?[0-9]|2[0-5])(?:[.,]0+)?\s*", cell)
+    return int(found[1]) * HOUR_MS if found else -1
+
+
 def read_stamps(cells: Sequence[str], form: Form) -> StampColumn:
     count = len(cells)
     stamps = StampColumn(
@@ -86,6 +95,9 @@ def read_stamps(cells: Sequence[str], form: Form) -> StampColumn:
     )
     if form == "number":
         _read_numbers(cells, stamps)
+        return stamps
+    if form == "hour":
+        stamps.clock_ms[:] = list(map(hour_number_ms, cells))
         return stamps
     width = min(max(map(len, cells), default=0), MAX_STAMP_LENGTH) + 1
     characters = np.array(cells, f"U{width}").view(np.uint32).reshape(count, width)
@@ -111,10 +123,13 @@ def _groups(shapes: NDArray[np.uint32]) -> dict[str, NDArray[np.intp] | slice]:
 
 @lru_cache(maxsize=1024)
 def _match(shape: str) -> re.Match[str] | None:
-    if "0" in shape:
-        for pattern in _SHAPES:
-            found = re.fullmatch(rf"[\s']*{pattern}[\s']*", shape, re.IGNORECASE)
-            if found and (not (name := found.groupdict().get("name")) or _month(name)):
+    # Ruling out readings spares compiling every pattern.
+    if "0" not in shape or re.fullmatch(r"-?0*[.,]0*|-?0{1,7}", shape):
+        return None
+    for pattern in _SHAPES:
+        if found := re.fullmatch(rf"[\s']*{pattern}[\s']*", shape, re.IGNORECASE):
+            month, zone = found.groupdict().get("name"), found["zone"] or "UTC"
+            if (not month or _month(month)) and zone_offset_min(zone) is not None:
                 return found
     return None
 
@@ -153,9 +168,10 @@ def _read_shape(
     clock_ms = ((hour * 60 + minute) * 60 + second) * 1000
     clock_ms += number("f") * 10 ** (3 - len(parts.get("f", "")))
     offset_min = (number("oh") * 60 + number("om")) * (-1 if parts.get("sign") == "-" else 1)
+    offset_min += zone_offset_min(parts.get("zone", "")) or 0
     valid &= (clock_ms <= DAY_MS) & (np.abs(offset_min) <= 14 * 60)
     stamps.clock_ms[rows] = np.where(valid, clock_ms, -1)
-    if "utc" in parts or "sign" in parts:
+    if "zone" in parts or "sign" in parts:
         stamps.offset_min[rows] = offset_min
 
 

@@ -17,14 +17,13 @@ from dayshape.importing.units import METERED, known_unit, quantity_of, settle_un
 from dayshape.importing.value_columns import Wanted, wanted_by
 from dayshape.records.readings import HOUR_S
 
-SQLITE_MAGIC: Final = b"SQLite format 3\0"
 _TABLES: Final = """SELECT count(*) FROM sqlite_master
     WHERE type = 'table' AND name IN ('statistics', 'statistics_meta')"""
 _STATISTICS: Final = """SELECT CAST(statistic_id AS TEXT), id, CAST(unit_of_measurement AS TEXT)
     FROM statistics_meta WHERE statistic_id NOT NULL AND unit_of_measurement NOT NULL"""
 _HOURS: Final = """SELECT start_ts, {0} FROM statistics
     WHERE metadata_id = ? AND {0} BETWEEN -1e15 AND 1e15
-    AND start_ts BETWEEN 6.3e8 AND 4.1e9 LIMIT ?"""
+    AND start_ts BETWEEN 6.3e8 AND 4.1e9 ORDER BY start_ts LIMIT ?"""
 # Over a century of hours.
 _MAX_HOURS: Final = limits.MAX_ROWS // 20
 
@@ -65,7 +64,7 @@ def _choose(units: dict[str, str], options: ImportOptions) -> dict[str, Wanted]:
             "name the statistics to read with --column, --export-column or --temperature-column. "
             f"It has:{listed or ' none in a unit of energy, power or weather.'}"
         )
-    return {meters[0]: Wanted(meters[0], choose_flows(meters, options.role or "grid")[0], METERED)}
+    return {meters[0]: Wanted(meters[0], choose_flows(meters, options.role)[0], METERED)}
 
 
 def _series(
@@ -82,8 +81,11 @@ def _series(
         raise limits.too_large(f"{_MAX_HOURS:,} hours in a statistic")
     start_s, values = hours[:, 0].astype(float), to_base(hours[:, 1].astype(float), unit)
     if counts:
-        # `sum` is the total at the end of its hour. Adjusting a statistic can make it negative.
-        values -= values.min(initial=0)
-        return Series(name, "energy", sign, start_s + HOUR_S, values, kind="counter")
+        # `sum` is the total at the end of its hour, and starts from zero unless it was adjusted.
+        end_s = start_s + HOUR_S
+        if len(values) > 1 and 0 < values[0] <= np.diff(values).max():
+            end_s, values = np.append(start_s[0], end_s), np.append(0, values)
+        # Adjusting it can also make it negative.
+        return Series(name, "energy", sign, end_s, values - values.min(initial=0), kind="counter")
     length_s = np.full(len(values), HOUR_S, np.float32)
     return Series(name, quantity_of(unit), sign, start_s, values, length_s, stamps="start")

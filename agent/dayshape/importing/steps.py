@@ -74,11 +74,10 @@ def _local_steps(gap_s: Seconds) -> tuple[Seconds, bool]:
     if counts[runs].sum() >= len(gap_s) / 2:
         firsts = firsts[runs]
         # The first gap of a run may be a day that a clock change made shorter.
-        steps_s = np.median(gap_s[firsts[:, None] + np.arange(RUN_ROWS - 1)], axis=1)
+        steps_s = np.sort(gap_s[firsts[:, None] + np.arange(RUN_ROWS)])[:, RUN_ROWS // 2]
         return np.repeat(steps_s, np.diff(np.append(0, firsts[1:]), append=len(gap_s) + 1)), True
     shortest_s = np.sort(gap_s)[len(gap_s) // 20]
     multiples = gap_s / shortest_s
-    on_grid = shortest_s >= 30 and np.mean(np.abs(multiples - multiples.round()) < JITTER) > 0.9
-    return np.full(len(gap_s) + 1, shortest_s if on_grid else typical(gap_s), np.float32), bool(
-        on_grid
-    )
+    if shortest_s >= 30 and np.mean(np.abs(multiples - multiples.round()) < JITTER) > 0.9:
+        return np.full(len(gap_s) + 1, shortest_s, np.float32), True
+    return np.full(len(gap_s) + 1, typical(gap_s), np.float32), False

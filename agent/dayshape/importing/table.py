@@ -13,7 +13,7 @@ from dayshape.importing import day_rows
 from dayshape.importing.dates import FIRST_YEAR, LAST_YEAR, choose_order
 from dayshape.importing.header import HEAD_ROWS, Header, cell_at, find_header, is_blank
 from dayshape.importing.numbers import NumberReader
-from dayshape.importing.options import ImportOptions
+from dayshape.importing.options import DateOrder, ImportOptions
 from dayshape.importing.registers import RegisterReader
 from dayshape.importing.rows import Block, Row
 from dayshape.importing.series import Account, Floats, Mask, Seconds, Series
@@ -66,7 +66,7 @@ class _TableReader:
         sample = [row for row in rows[: 5 * HEAD_ROWS] if form_of(cell_at(row, header.time_column))]
         sample = sample[:HEAD_ROWS]
         self._format = format_of(header.names)
-        if self._format.columns:
+        if self._format.name:
             account.format = self._format.name
         self._times = find_time_columns(header, sample, options.time_column)
         self._columns = find_value_columns(header, sample, self._times.others, options, account)
@@ -153,9 +153,13 @@ class _TableReader:
     def finish(self, home_zone: ZoneInfo) -> Iterator[Series]:
         options, columns = self._options, self._columns
         zone = options.timezone or stated_zone(self._header, self._times) or home_zone
+        order = options.date_order or choose_order(self._stamps.dates)
         ends_days = self._stamps.ends_days()
-        marks = self._times.marks or ("end" if ends_days else self._format.stamps)
-        time_s, is_wall, length_s = self._finish_times()
+        marks = options.stamps or self._times.marks or ("end" if ends_days else self._format.stamps)
+        if ends_days and self._times.stamp[-1].form == "hour":
+            self._stamps.start_counted_hours(order, zone)
+            marks = "start"
+        time_s, is_wall, length_s = self._finish_times(order)
         values = self._numbers.finish()
         if not values:
             raise UserError("no row is left to read. Check --where.")
@@ -171,7 +175,7 @@ class _TableReader:
                     time_s=time_s,
                     values=values[value.column],
                     length_s=length_s,
-                    stamps="start" if self._times.end else options.stamps or marks,
+                    stamps="start" if self._times.end else marks,
                     kind=options.kind or self._format.kind,
                     held=self._format.held,
                 )
@@ -185,8 +189,7 @@ class _TableReader:
                 told = options.timezone is not None
                 yield in_utc(series, is_wall[rows][timed], zone, self._account, told=told)
 
-    def _finish_times(self) -> tuple[Floats, Mask, Seconds | None]:
-        order = self._options.date_order or choose_order(self._stamps.dates)
+    def _finish_times(self, order: DateOrder) -> tuple[Floats, Mask, Seconds | None]:
         dated = self._stamps.dates != 0
         time_s, is_wall = self._stamps.finish(order)
         if count := int((dated & np.isnan(time_s)).sum()):

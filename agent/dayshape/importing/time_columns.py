@@ -4,6 +4,7 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import tzinfo
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -16,8 +17,18 @@ from dayshape.importing.numbers import is_number
 from dayshape.importing.options import DateOrder, Stamps
 from dayshape.importing.rows import Row
 from dayshape.importing.series import Floats, Mask
-from dayshape.importing.stamps import DAY_MS, NO_OFFSET, Form, form_of, read_stamps, split_period
+from dayshape.importing.stamps import (
+    DAY_MS,
+    HOUR_MS,
+    NO_OFFSET,
+    Form,
+    form_of,
+    hour_number_ms,
+    read_stamps,
+    split_period,
+)
 from dayshape.importing.vocabulary import says
+from dayshape.importing.wall_clock import clock_changes
 from dayshape.records.readings import DAY_S
 
 _SLICE_ROWS: Final = 2**18
@@ -30,6 +41,10 @@ class Part(NamedTuple):
     form: Form
     marks: Stamps | None
     side: int | None = None
+
+    @property
+    def has_date(self) -> bool:
+        return self.form not in ("clock", "hour")
 
 
 @dataclass(frozen=True)
@@ -63,7 +78,8 @@ def find_time_columns(header: Header, sample: list[Row], names: tuple[str, ...])
 
     # A date that never changes is the file's own, unless a time of day stands beside it.
     clocks = [part for part in parts if part.form == "clock" and varies(part)]
-    dates = sorted((part for part in parts if part.form != "clock"), key=lambda p: not varies(p))
+    clocks = clocks or [part for part in parts if part.form == "hour" and varies(part)][:1]
+    dates = sorted((part for part in parts if part.has_date), key=lambda p: not varies(p))
     timed = [part for part in dates if part.form != "date" and varies(part)]
     if not dates:
         raise UserError("the time needs a date too: give --time-column once for each column.")
@@ -74,7 +90,7 @@ def find_time_columns(header: Header, sample: list[Row], names: tuple[str, ...])
     by_mark = {part.marks: part for part in reversed(whole)}
     first = by_mark.get("start") or by_mark.get(None) or by_mark["end"]
     stamp, end = [first], [by_mark["end"]] if "end" in by_mark and first.marks != "end" else []
-    if first.form == "clock":
+    if not first.has_date:
         own = [part for part in dates if (part.marks == "end") == (first.marks == "end")]
         stamp.insert(0, (own or dates)[0])
         end = [*[part for part in dates if part.marks == "end" and end][:1], *end]
@@ -86,7 +102,12 @@ def _parts(header: Header, sample: list[Row], column: int, names: tuple[str, ...
     cells = [cell_at(row, column) for row in sample]
     forms = Counter(map(form_of, cells))
     form = forms.most_common(1)[0][0]
-    if form is None or says(name, "not_time"):
+    marks: Stamps | None = "start" if says(name, "start") else "end" if says(name, "end") else None
+    if form is None:
+        named = says(name, "hour_number") or column in map(header.named, names)
+        is_hour = named and min(map(hour_number_ms, cells)) >= 0
+        return [Part(column, "hour", marks)] if is_hour else []
+    if says(name, "not_time"):
         return []
     cell = next(cell for cell in cells if form_of(cell) == form)
     named = says(name, "time") or column in (header.time_column, *map(header.named, names))
@@ -98,7 +119,6 @@ def _parts(header: Header, sample: list[Row], column: int, names: tuple[str, ...
     if form != "clock":
         times = read_stamps(cells, form).clock_ms
         form = form if form == "number" else "datetime" if (times > 0).any() else "date"
-    marks: Stamps | None = "start" if says(name, "start") else "end" if says(name, "end") else None
     return [Part(column, form, marks)]
 
 
@@ -129,7 +149,7 @@ class TimeReader:
 
     @property
     def has_dates(self) -> bool:
-        return self._parts[0].form != "clock"
+        return self._parts[0].has_date
 
     def add(self, column: Callable[[int], Sequence[str]]) -> Mask:
         """Read more rows, and say which of them have a time."""
@@ -147,6 +167,20 @@ class TimeReader:
         """Say whether days run up to 24:00 and not from 00:00, as only the ends of intervals do."""
         clocks_ms = np.frombuffer(self._clocks_ms, np.int32)
         return bool((clocks_ms == DAY_MS).any() and not (clocks_ms == 0).any())
+
+    def start_counted_hours(self, order: DateOrder, zone: tzinfo) -> None:
+        """Turn hours that are counted from 1 into their starts on the wall clock."""
+        days, clocks_ms = days_of(self.dates, order), np.frombuffer(self._clocks_ms, np.int32)
+        clocks_ms[clocks_ms > 0] -= HOUR_MS
+        dated = days[days != NO_DAY].tolist() or [0]
+        for time_s, before_s, after_s in clock_changes(
+            min(dated) * DAY_S, max(dated) * DAY_S, zone
+        ):
+            day, change_s = divmod(time_s + before_s, DAY_S)
+            shift_ms, rows = 1000 * (after_s - before_s), days == day
+            # Some count on to 23 or 25, and others skip or repeat a number as the clock does.
+            if clocks_ms[rows].max(initial=0) + shift_ms == DAY_MS - HOUR_MS:
+                clocks_ms[rows & (clocks_ms >= 1000 * change_s)] += shift_ms
 
     def finish(self, order: DateOrder) -> tuple[Floats, Mask]:
         """Return seconds, NaN where there is no time, and which of them are wall clock, not UTC."""

@@ -181,7 +181,7 @@ class _Finder:
             energy = []
         candidates = energy or power
         names = [self._header.title(value.column) for value in candidates]
-        signs = choose_flows(names, options.role or "grid")
+        signs = choose_flows(names, options.role)
         if unused := [name for position, name in enumerate(names) if position not in signs]:
             account.note(f"Not read: {', '.join(map(repr, unused))}. See --role and --column.")
         if len(energy) == len(power) == 1:

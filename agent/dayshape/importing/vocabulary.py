@@ -5,7 +5,7 @@ import tomllib
 import unicodedata
 from collections.abc import Iterable
 from functools import cache, lru_cache
-from importlib.resources import files
+from pathlib import Path
 
 import msgspec
 
@@ -15,7 +15,7 @@ from dayshape.importing.options import Kind, Stamps
 class Format(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What a source's files leave unsaid."""
 
-    name: str = "table"
+    name: str = ""
     columns: list[str] = []
     stamps: Stamps | None = None
     kind: Kind | None = None
@@ -25,12 +25,13 @@ class Format(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class _Vocabulary(msgspec.Struct, forbid_unknown_fields=True):
     words: dict[str, str]
     units: dict[str, str]
+    zones: dict[str, float]
     formats: list[Format]
 
 
 @cache
 def _vocabulary() -> _Vocabulary:
-    text = files("dayshape.importing").joinpath("formats.toml").read_text(encoding="utf-8")
+    text = Path(__file__).with_name("formats.toml").read_text(encoding="utf-8")
     return msgspec.convert(tomllib.loads(text), _Vocabulary)
 
 
@@ -38,7 +39,7 @@ def _vocabulary() -> _Vocabulary:
 def words(name: str) -> str:
     """Return a name as plain lower-case words: `Énergie_kWh (T1)` gives `energie kwh t1`."""
     name = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", unicodedata.normalize("NFKD", name[:200]))
-    name = re.sub("[\u0300-\u036f\ufffd]", "", name).casefold().replace("%", " pct ")
+    name = re.sub("[\u0300-\u036f]", "", name).casefold().replace("%", " pct ")
     return " ".join(re.findall(r"[^\W_]+", name))
 
 
@@ -68,6 +69,11 @@ def unit_named(text: str) -> str | None:
     """Return the unit, if the text is nothing but a unit."""
     spellings = _vocabulary().units
     return next((unit for unit in spellings if re.fullmatch(spellings[unit], words(text))), None)
+
+
+def zone_offset_min(abbreviation: str) -> int | None:
+    hours = _vocabulary().zones.get(abbreviation.upper())
+    return None if hours is None else round(hours * 60)
 
 
 def format_of(names: Iterable[str]) -> Format:

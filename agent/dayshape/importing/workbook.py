@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, Final
 
 import numpy as np
+import openpyxl
 
 from dayshape.errors import UserError
 from dayshape.importing import limits
@@ -23,8 +24,6 @@ MAX_SHEETS: Final = 100
 
 
 def workbook_blocks(file: io.BufferedReader, sheet_name: str | None) -> Iterator[Block]:
-    import openpyxl  # slow to load, and most files are CSV
-
     with _readable():
         _check_size(file)
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)

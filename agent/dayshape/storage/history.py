@@ -74,7 +74,7 @@ def unpack(packed: bytes) -> SlotDay:
     return SlotDay(*(array("f", raw[start : start + _COLUMN_BYTES]) for start in starts))
 
 
-def _decode(content: bytes, kind: type[Record]) -> Record:
+def decode(content: bytes, kind: type[Record]) -> Record:
     try:
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
@@ -143,14 +143,14 @@ class History:
         rows = self._db.execute(
             "SELECT record FROM issued WHERE date >= ? ORDER BY date", (since.isoformat(),)
         )
-        return [_decode(record, IssuedForecast) for (record,) in rows]
+        return [decode(record, IssuedForecast) for (record,) in rows]
 
     def state(self, name: str) -> bytes | None:
         row = self._db.execute("SELECT value FROM state WHERE name = ?", (name,)).fetchone()
         return row[0] if row else None
 
     def announcements(self) -> Announcements:
-        return _decode(self.state(ANNOUNCEMENTS_STATE) or b"{}", Announcements)
+        return decode(self.state(ANNOUNCEMENTS_STATE) or b"{}", Announcements)
 
     def verify(self) -> None:
         """Read everything, and raise sqlite3.DatabaseError if any of it is damaged."""
@@ -164,6 +164,14 @@ class History:
 
     def copy_to(self, path: Path) -> None:
         self._db.execute("VACUUM INTO ?", (str(path),))
+
+
+def has_history(state_dir: Path) -> bool:
+    """A writer that was killed as it began leaves a file without tables."""
+    if not (state_dir / HISTORY_FILE).exists():
+        return False
+    with read_history(state_dir) as history:
+        return history._version > 0
 
 
 def read_history(state_dir: Path) -> History:
@@ -230,10 +238,13 @@ class HistoryWriter(History):
         return int(self._db.execute("PRAGMA data_version").fetchone()[0])
 
     def put_slots(self, day: int, channel: str, slots: SlotDay) -> None:
+        self.put_packed(day, channel, pack(slots))
+
+    def put_packed(self, day: int, channel: str, packed: bytes) -> None:
         self._db.execute(
             "INSERT INTO slots VALUES (?, ?, ?)"
             " ON CONFLICT DO UPDATE SET packed = excluded.packed WHERE packed != excluded.packed",
-            (day, channel, pack(slots)),
+            (day, channel, packed),
         )
 
     def put_weather(self, hours: Iterable[WeatherHour]) -> None:
