@@ -57,19 +57,20 @@ def save_picture(folder, path):
     now = datetime(2026, 12, 1, 0, 5, tzinfo=BERLIN)
     options = {"name": "A simulated home", "step_s": 300, "training": {}}
     config = build_home(folder, 365, until=now.date(), **options)
-    picture = Image.new("RGB", (2100, 1464))
+    picture = Image.new("RGB", (2100, 1500))
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for left, width, scheme, top in (
             (0, 1020, "light", "html"),
             (1530, 380, "dark", "#calendar"),
         ):
-            size = {"width": width, "height": 976}
+            size = {"width": width, "height": 1000}
             page = browser.new_page(viewport=size, color_scheme=scheme, device_scale_factor=1.5)
             page.set_content(render_page(config.state_dir, config.home, now))
             page.eval_on_selector(top, "part => part.scrollIntoView()")
             picture.paste(Image.open(io.BytesIO(page.screenshot())), (left, 0))
-    picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2).save(path, optimize=True)
+    palette = picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2)
+    picture.quantize(palette=palette).save(path, optimize=True)
 
 
 def main():

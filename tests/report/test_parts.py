@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from dayshape.analysis.model import starter_model
+from dayshape.config.loading import load_config
+from dayshape.importing.load import import_files
 from dayshape.patterns.model import MAX_PATTERNS
 from dayshape.records.forecasts import Term
 from dayshape.report.chart import draw_chart
@@ -20,7 +22,7 @@ from dayshape.report.plot import day_plot, round_ticks
 from dayshape.report.requests import ChartRequest
 from dayshape.report.words import number, percent
 from dayshape.storage.history import read_history
-from tests.support.daemon import BERLIN
+from tests.support.daemon import BERLIN, write_config
 from tests.support.report_homes import NOW, build_home, without
 
 
@@ -59,7 +61,7 @@ def test_the_reasons_add_up_as_they_are_printed(facts, parts_wh):
     shown = reasons(replace(tomorrow, terms=tomorrow.terms + extra, energy_kwh=total_kwh), 1)
 
     assert sum(kwh for _, kwh in shown) == pytest.approx(round(total_kwh, 1))
-    named_kwh = [abs(kwh) for name, kwh in shown[1:] if name != "Smaller effects"]
+    named_kwh = [abs(kwh) for name, kwh in shown[1:] if name != "Everything else"]
     assert max(named_kwh, default=0) >= max(map(abs, parts_wh), default=0) / 1000 - 0.051
 
 
@@ -109,6 +111,18 @@ def test_gaps_lie_between_readings_and_a_skipped_hour_is_none(tmp_path, dropped,
     assert [(gap.start, gap.minutes) for gap in gaps.longest] == [
         (datetime.fromisoformat(start), minutes) for start, minutes in found
     ]
+
+
+def test_daily_totals_are_not_gaps_but_a_missing_one_is(tmp_path):
+    config, totals = load_config(write_config(tmp_path, 1883)), tmp_path / "totals.csv"
+    rows = [f"2026-10-{day},{8 + day % 3}" for day in range(10, 20) if day != 15]
+    totals.write_text("\n".join(["date,energy_kwh", *rows]))
+    import_files(config, [totals])
+
+    gaps = find_gaps(starter_facts(config).past)
+
+    assert gaps.shares == pytest.approx((0.1, 0.9))
+    assert gaps.longest == [(datetime.fromisoformat("2026-10-15"), 24 * 60)]
 
 
 def test_a_stray_old_day_neither_fills_the_calendar_nor_unbounds_the_work(tmp_path):

@@ -8,11 +8,12 @@ from zoneinfo import ZoneInfo
 
 from dayshape.demand.model import CALENDAR, LEVEL
 from dayshape.records.forecasts import DEMAND_CLASSES, FiredRule, Forecast
-from dayshape.report.hours import clock_steps, forecast_hours
+from dayshape.report.hours import Hour, clock_steps, forecast_hours
 from dayshape.report.plot import Plot, Tick, ticks_from_zero
 from dayshape.report.words import number
 
 BUSY_HOURS: Final = 3
+EVEN_SHARE: Final = 0.1
 # Below this a tenth of a kWh is too coarse to explain a day.
 SMALL_DAY_KWH: Final = 3
 FAINT_RULE: Final = 0.05
@@ -40,7 +41,7 @@ class Coming:
     forecast: Forecast
     digits: int
     plot: Plot
-    busiest: str
+    busiest: str | None
     classes: list[DemandClass]
     start: Reason
     changes: list[Reason]  # as rounded, they lead from `start` to the total
@@ -59,10 +60,6 @@ def coming_day(forecast: Forecast, zone: ZoneInfo) -> Coming:
     for step, hour in enumerate(hours):
         title = f"{hour.clock:02}:00, {number(hour.kwh, 2)} kWh"
         plot.bar("used" if hour.is_over else "expected", step, hour.kwh, title)
-    busy = max(
-        (hours[step : step + BUSY_HOURS] for step in range(len(hours) - BUSY_HOURS + 1)),
-        key=lambda span: sum(hour.kwh for hour in span),
-    )
     digits = 2 if sum(map(abs, forecast.hourly_kwh)) < SMALL_DAY_KWH else 1
     start, *changes = reasons(forecast, digits)
     rules = [rule for rule in forecast.rules if rule.strength >= FAINT_RULE]
@@ -70,7 +67,7 @@ def coming_day(forecast: Forecast, zone: ZoneInfo) -> Coming:
         forecast=forecast,
         digits=digits,
         plot=plot,
-        busiest=f"{busy[0].clock:02}:00 to {busy[-1].clock + 1:02}:00",
+        busiest=_busiest(hours),
         classes=_classes(forecast, digits),
         start=start,
         changes=changes,
@@ -94,8 +91,17 @@ def reasons(forecast: Forecast, digits: int) -> list[Reason]:
         key=lambda reason: -abs(reason.kwh),
     )[:NAMED_CHANGES]
     rest_kwh = round(forecast.energy_kwh, digits) - start.kwh - sum(kwh for _, kwh in changes)
-    changes.append(Reason("Smaller effects", round(rest_kwh, digits)))
+    changes.append(Reason("Everything else", round(rest_kwh, digits)))
     return [start, *(change for change in changes if change.kwh)]
+
+
+def _busiest(hours: list[Hour]) -> str | None:
+    spans = [hours[step : step + BUSY_HOURS] for step in range(len(hours) - BUSY_HOURS + 1)]
+    totals_kwh = [sum(hour.kwh for hour in span) for span in spans]
+    if max(totals_kwh) - min(totals_kwh) <= EVEN_SHARE * abs(max(totals_kwh)):
+        return None
+    busy = spans[totals_kwh.index(max(totals_kwh))]
+    return f"{busy[0].clock:02}:00 to {busy[-1].clock + 1:02}:00"
 
 
 def _classes(forecast: Forecast, digits: int) -> list[DemandClass]:

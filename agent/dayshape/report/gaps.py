@@ -18,41 +18,41 @@ STRIP_CELLS: Final = 72
 class Gap(NamedTuple):
     start: datetime  # on the wall clock
     minutes: int
-    is_bridged: bool  # a counter gave its energy
+
+
+class Shares(NamedTuple):
+    """Parts of some stretch of time."""
+
+    missing: float
+    total_only: float  # a counter or a daily total gave its energy, but not its shape
 
 
 @dataclass(frozen=True)
 class Gaps:
-    measured_share: float
+    shares: Shares
     count: int
     longest: list[Gap]
-    strip: list[float]  # the missing share of equal parts of the history
+    strip: list[Shares]  # of equal parts of the history
 
 
 def find_gaps(past: Past) -> Gaps | None:
-    unmeasured, unknown = past.unmeasured.ravel(), past.unknown.ravel()
+    unknown = past.unknown.ravel()
     if unknown.all():
         return None
     first = int(unknown.argmin())
     # The last day's silence is a gap only if readings went on after it.
     goes_on = past.last_stored > past.reports[-1].date
     end = len(unknown) - (0 if goes_on else int(unknown[::-1].argmin()))
-    unmeasured, unknown = unmeasured[first:end], unknown[first:end]
+    slots = np.stack([unknown, past.unmeasured.ravel() & ~unknown])[:, first:end]
     origin = datetime.combine(past.reports[0].date, time()) + timedelta(seconds=first * SLOT_S)
-    gaps = list(runs(unmeasured))
+    gaps = [
+        Gap(origin + timedelta(seconds=run.start * SLOT_S), (run.stop - run.start) * SLOT_S // 60)
+        for run in runs(slots[0])
+    ]
+    parts = np.array_split(slots, min(STRIP_CELLS, end - first), axis=1)
     return Gaps(
-        measured_share=1 - float(unmeasured.mean()),
+        shares=Shares(*slots.mean(axis=1).tolist()),
         count=len(gaps),
-        longest=[
-            Gap(
-                start=origin + timedelta(seconds=gap.start * SLOT_S),
-                minutes=(gap.stop - gap.start) * SLOT_S // 60,
-                is_bridged=not unknown[gap].any(),
-            )
-            for gap in nlargest(LISTED, gaps, key=lambda gap: gap.stop - gap.start)
-        ],
-        strip=[
-            float(part.mean())
-            for part in np.array_split(unmeasured, min(STRIP_CELLS, len(unmeasured)))
-        ],
+        longest=nlargest(LISTED, gaps, key=lambda gap: (gap.minutes, gap.start)),
+        strip=[Shares(*part.mean(axis=1).tolist()) for part in parts],
     )

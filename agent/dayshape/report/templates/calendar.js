@@ -14,6 +14,7 @@ function pick(day) {
   panel.style.setProperty("--c", getComputedStyle(day).getPropertyValue("--c"));
   for (const button of panel.querySelectorAll("button")) button.disabled = !neighbour(button);
   draw(day.dataset.w.split(",").map(Number));
+  panel.querySelector(".plot").style.visibility = /\d/.test(day.dataset.w) ? "" : "hidden";
   panel.hidden = false;
 }
 
