@@ -17,9 +17,9 @@ meter:
       # Repeats can be suppressed, and there is no last will.
       on_change: true
       timeout_s: 900
-  - detect: '.+'
-    source:
-      topic: "{topic}"
+  - pattern: 'dsmr(/\+)?'
+    source: &json
+      topic: dsmr/json
       power:
         - {field: electricity_currently_delivered, unit: kW, part: in}
         - {field: electricity_currently_returned, unit: kW, part: out, scale: -1}
@@ -31,3 +31,5 @@ meter:
         - {field: electricity_returned_2, unit: kWh, part: "2"}
       time: {field: timestamp}
       partial: true
+  - detect: '.+'
+    source: {<<: *json, topic: "{topic}"}

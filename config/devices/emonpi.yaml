@@ -10,15 +10,20 @@ meter:
     source:
       topic: "{topic}"
       power: {unit: W}
-  # This counter may run backwards during export, so it is read only when the topic names it.
   - pattern: '(?P<node>.+)/E(?P<clamp>\d+)'
     source:
       topic: "{topic}"
       power: [{topic: "{node}/power{clamp}", unit: W}, {topic: "{node}/P{clamp}", unit: W}]
       energy: {unit: Wh}
   # A whole node means its first clamp.
-  - detect: 'emon/[^/]+'
+  - pattern: '(?P<node>.+?)(/\+)?'
+    detect: 'emon/[^/]+'
     source:
-      topic: "{topic}"
-      power: [{field: power1, unit: W}, {topic: "{topic}/power1", unit: W}]
+      topic: "{node}"
+      power:
+        - {field: power1, unit: W}
+        - {field: P1, unit: W}
+        - {topic: "{node}/power1", unit: W}
+        - {topic: "{node}/P1", unit: W}
+      energy: [{field: E1, unit: Wh}, {topic: "{node}/E1", unit: Wh}]
       time: {field: time}

@@ -1,7 +1,7 @@
 about: Hildebrand Glow in-home display, by local MQTT
 topic_example: glow/AABBCC000006/SENSOR/electricitymeter
 meter:
-  - pattern: '(?P<base>glow/[^/]+)(/SENSOR)?'
+  - pattern: '(?P<base>glow/[^/]+)(/SENSOR(/\+)?)?'
     source: &meter
       topic: "{base}/SENSOR/electricitymeter"
       power: {field: electricitymeter.power.value, unit: kW}

@@ -1,7 +1,7 @@
 about: Any Home Assistant sensor through MQTT Statestream, with publish_attributes for its unit
 topic_example: ha/sensor/house_power/state
 meter:
-  - pattern: &entity '(?P<entity>.+?)(/state|/unit_of_measurement)?'
+  - pattern: &entity '(?P<entity>.+?)(/state|/unit_of_measurement|/\+)?'
     detect: '.+/sensor/[^/]+/unit_of_measurement'
     source:
       topic: "{entity}/state"

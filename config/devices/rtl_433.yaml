@@ -1,5 +1,5 @@
 about: A radio weather sensor heard by rtl_433
-topic_example: rtl_433/pi/events with `match`, or rtl_433/pi/devices/Nexus-TH/1/+
+topic_example: rtl_433/pi/events, or rtl_433/pi/devices/Nexus-TH/1/+
 weather:
   - pattern: '(?P<sensor>(?P<host>.+)/devices/.+?)(/temperature_[CF]|/humidity|/wind_avg_\w+)?'
     source:
@@ -16,8 +16,6 @@ weather:
   # Every sensor in range shares this topic, the neighbours' and the freezer's too.
   - pattern: '(?P<host>.+)/events|.+'
     detect: 'rtl_433/.*events'
-    told_apart_by: [model, channel, id]
-    requires: [match]
     source:
       topic: "{topic}"
       temperature: [{field: temperature_C, unit: C}, {field: temperature_F, unit: F}]
@@ -27,5 +25,6 @@ weather:
         - {field: wind_avg_km_h, unit: km/h}
         - {field: wind_avg_mi_h, unit: mph}
       time: {field: time}
+      told_apart_by: [model, channel, id]
       partial: true
       availability: *online

@@ -16,7 +16,7 @@ meter:
       energy_export: {topic: "{base}/emeter/{clamp}/returned_energy", unit: Wmin}
       availability: *online
   # The two clamps of an EM are separate circuits, so they are not summed.
-  - pattern: '(?P<base>.*shellyem-[^/]+)(/online|/emeter(/(?P<clamp>[\d+])(/\w+)?)?)?'
+  - pattern: '(?P<base>.*shellyem-[^/]+)(/online|/emeter(/(?P<clamp>[\d+])(/[\w+]+)?)?)?'
     defaults: {clamp: "0"}
     detect: '.*shellyem-[^/]+/emeter/\d/power'
     source: &totals
@@ -25,7 +25,7 @@ meter:
       energy: {topic: "{base}/emeter/{clamp}/total", unit: Wh}
       energy_export: {topic: "{base}/emeter/{clamp}/total_returned", unit: Wh}
       availability: *online
-  - pattern: '(?P<base>.+)/emeter/(?P<clamp>[\d+])(/\w+)?'
+  - pattern: '(?P<base>.+)/emeter/(?P<clamp>[\d+])(/[\w+]+)?'
     source: *totals
   - pattern: '(?P<base>.+?)(/online|/emeter)?'
     defaults: {clamp: "+"}

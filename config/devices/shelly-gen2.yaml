@@ -26,7 +26,7 @@ meter:
       on_change: true
       availability: {topic: "{base}/online"}
   # The three-phase total, or else the first clamp.
-  - pattern: '(?P<base>.+?)(/events/rpc|/events|/online|/status(/em(data)?:0|/\+)?)?'
+  - pattern: '(?P<base>.+?)(/events/rpc|/events|/online|/\+/\+|/status(/em(data)?:0|/\+)?)?'
     defaults: {clamp: "0"}
     detect: '.+/(events/rpc|status/em:0)'
     source:

@@ -1,7 +1,7 @@
 about: Tasmota reading a smart meter's optical port, with the customary names and units
 topic_example: tele/meter/SENSOR
 meter:
-  - pattern: '(?P<base>.+(?=/(SENSOR|LWT))|tele/[^/]+)(/SENSOR|/LWT)?'
+  - pattern: '(?P<base>.+(?=/(SENSOR|LWT))|tele/[^/]+)(/SENSOR|/LWT|/\+)?'
     detect: '.+/SENSOR'
     source: &sml
       topic: "{base}/SENSOR"

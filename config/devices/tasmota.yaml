@@ -1,7 +1,7 @@
 about: Tasmota with an energy monitor (ENERGY in its SENSOR message)
 topic_example: tele/mains/SENSOR
 meter:
-  - pattern: '(?P<base>.+(?=/(SENSOR|LWT))|tele/[^/]+)(/SENSOR|/LWT)?'
+  - pattern: '(?P<base>.+(?=/(SENSOR|LWT))|tele/[^/]+)(/SENSOR|/LWT|/\+)?'
     detect: '.+/SENSOR'
     source: &energy
       topic: "{base}/SENSOR"

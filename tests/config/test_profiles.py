@@ -48,7 +48,6 @@ def test_a_second_topic_can_join_a_device_that_has_one_value_a_topic():
         ("meter", "esphome", "unit: W"),
         ("meter", "rtlamr2mqtt", "energy: {unit"),
         ("weather", "ecowitt2mqtt", "temperature: {unit"),
-        ("weather", "rtl_433", "match: {"),
         ("weather_forecast", "ha-forecast", "temperature: {unit"),
         ("meter", "weewx", "List it under weather"),
         ("meter", "victron", "N/<portal id>"),
@@ -72,3 +71,28 @@ def test_a_user_can_add_a_profile_beside_the_config(tmp_path):
     profile.write_text(text.replace("role", "rol"))
     with pytest.raises(UserError, match=r"shed\.yaml: line 3.*Did you mean role"):
         config_of("{device: shed, topic: roof}", folder=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("device", "topic", "read"),
+    [
+        ("emonpi", "emon/tx4/#", "emon/tx4/P1"),
+        ("emonpi", "emon/tx4/+", "emon/tx4/power1"),
+        ("zigbee2mqtt", "z/mains/#", "z/mains/availability"),
+        ("dsmr-reader", "dsmr", "dsmr/json"),
+        ("tasmota", "tele/mains/", "tele/mains/SENSOR"),
+        ("ha-statestream", "ha/sensor/mains/+", "ha/sensor/mains/state"),
+        ("shelly-gen1", "shellies/em3/emeter/+/+", "shellies/em3/emeter/+/power"),
+    ],
+)
+def test_a_topic_with_a_loose_end_gives_valid_topics(device, topic, read):
+    (meter,) = config_of(f"{{device: {device}, topic: '{topic}'}}").meter
+
+    topics = [value.topic for value in meter.values("power")] + meter.availability_topics()
+    assert read in topics
+    assert not any("#/" in one for one in topics)
+
+
+def test_one_number_cannot_be_both_power_and_energy():
+    with pytest.raises(UserError, match="same number as `power`"):
+        config_of("{topic: m, power: {unit: W}, energy: {unit: kWh}}")

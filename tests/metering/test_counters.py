@@ -1,10 +1,13 @@
 """Counters, and the ways in which real ones go wrong."""
 
+import random
+from itertools import accumulate
+
 import pytest
 from pytest import approx
 
 from dayshape.metering.ledger import Ledger
-from tests.support.metering import BOTH, COUNTER, T0, Gateway, column, energy_wh
+from tests.support.metering import BOTH, COUNTER, STAMPED, T0, Gateway, column, energy_wh
 
 HOUR = 3600
 
@@ -24,6 +27,7 @@ HOUR = 3600
         pytest.param([95.0, 7000.0, 7000.2, 7000.3], 300, id="swap to a higher total"),
         pytest.param([95.0, 95.1, 9999999, 95.3], 300, id="spike"),
         pytest.param([95.0, 95.1, 98.0, 95.3, 95.4, 95.5], 500, id="spike of a plausible size"),
+        pytest.param([95.0, 95.1, 98.0, 95.3, 95.4], 400, id="such a spike just before the end"),
         pytest.param([95.0, 95.1, 93.0, 93.1, 93.2, 93.3], 400, id="set back by a power cut"),
         pytest.param([17.0, -17.1, -17.2, -17.3], 0, id="sign flipped"),
         pytest.param([64.10, 64130, 64170, 64175], 75, id="kWh became Wh"),
@@ -172,3 +176,53 @@ def test_amounts_per_report_add_up_and_lost_reports_are_a_gap():
     gateway.send_every(60, [600], start_s=HOUR)
 
     assert (gateway.wh(), gateway.covered_s()) == approx((110, 660))
+
+
+@pytest.mark.parametrize("power_error", [None, 1, 1.2])
+@pytest.mark.parametrize("pace_s", [10, 300, HOUR])
+def test_a_net_counter_is_followed_backwards_through_faults_and_restarts(pace_s, power_error):
+    rng = random.Random(pace_s)
+    watts = [700] * 9 + [-1500] * 9 + [rng.uniform(-2500, 1500) for _ in range(150)] + [900]
+    totals_wh = [round(wh, 1) for wh in accumulate((w * pace_s / HOUR for w in watts), initial=8e5)]
+    gateway = Gateway(BOTH)
+
+    for n, (w, wh) in enumerate(zip([*watts, 0], totals_wh, strict=True)):
+        if not 60 < n < 75:
+            power = {"w": w * power_error} if power_error else {}
+            gateway.send_every(pace_s, [{"kwh": 0 if n == 40 else wh / 1000, **power}], n * pace_s)
+        if n % 25 == 0:
+            gateway.restart()
+
+    assert gateway.wh() == approx(totals_wh[-1] - totals_wh[0], rel=1e-4, abs=0.01)
+
+
+def test_a_net_counter_puts_export_in_its_own_slots():
+    readings = [*(70 + n / 20 for n in range(12)), *(70.6 - n / 10 for n in range(25))]
+
+    gateway = Gateway(COUNTER).send_every(300, readings)
+
+    assert gateway.slots("measured_wh", 0, HOUR) == approx([50] * 12, abs=0.01)
+    assert gateway.slots("measured_wh", 2 * HOUR, 3 * HOUR) == approx([-100] * 12, abs=0.01)
+    assert gateway.wh() == approx(-1800)
+
+
+def test_a_reset_of_a_net_counter_is_not_export():
+    readings = [4.0, 3.9, 3.8, 3.7, 3.6, 0.02, 0.07, 0.12]
+
+    assert Gateway(COUNTER).send_every(300, readings).wh() == approx(-300, abs=0.01)
+
+
+def test_power_adds_nothing_after_the_counters_last_reading():
+    readings = [{"t": T0 + 300 * n, "w": 2900, "kwh": 6 + n / 25} for n in range(13)]
+
+    assert Gateway(STAMPED).send_every(0.001, readings, 5 * HOUR).wh() == approx(480)
+
+
+def test_power_that_reports_changes_is_not_held_while_its_counter_is_silent_too():
+    gateway = Gateway(BOTH[:-1] + ", on_change: true}")
+    gateway.send_every(60, [{"w": 600, "kwh": 5.001 + n / 100} for n in range(11)])
+    gateway.drain(2 * HOUR)
+    gateway.send_every(60, [{"w": 600, "kwh": 9.001}], start_s=3 * HOUR)
+
+    assert gateway.wh() == approx(4000)
+    assert gateway.covered_s() < HOUR / 2

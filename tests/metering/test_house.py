@@ -149,3 +149,46 @@ def test_every_meter_gets_a_channel_of_its_own():
     names = live_channels(meters("grid/a", "grid/a", "solar/a", "grid/file"))
 
     assert len({*names, "grid/file"}) == 5
+
+
+def test_an_inverter_that_starts_and_stops_at_once_is_asleep_if_the_grid_takes_over():
+    grid = channel((0, 8.03, 350), (8.03, 15.05, -1450), (15.05, 24, 350))
+
+    day = house({"grid/g": grid, "solar/s": channel((8.03, 15.05, 1800))})
+
+    assert list(day.covered_s) == approx([300] * 288)
+    assert list(day.measured_wh) == approx([350 / 12] * 288, rel=1e-4)
+
+
+@pytest.mark.parametrize(("grid_w", "load_w"), [(450, approx(450)), (50, None)])
+def test_a_battery_that_falls_silent_is_idle_only_if_the_grid_takes_over(grid_w, load_w):
+    grid = channel((0, 5, 50), (5, 24, grid_w))
+
+    assert watts(house({"grid/g": grid, "battery/b": channel((0, 5, 400))}), 9) == load_w
+
+
+def test_a_solar_meter_that_is_silent_for_a_whole_day_leaves_a_gap():
+    assert watts(house({"grid/g": channel((0, 24, 250))}, "solar/s"), 12) is None
+
+
+def test_a_battery_charging_from_nowhere_shows_that_the_solar_meter_is_dead():
+    battery = channel((0, 10, 300), (10, 14, -1200), (14, 24, 300))
+
+    day = house({"grid/g": channel((0, 24, 0)), "battery/b": battery}, "solar/s")
+
+    assert [watts(day, hour) for hour in (2, 12)] == [approx(300), None]
+
+
+def test_a_battery_that_exports_at_night_is_not_the_sun():
+    grid, battery = channel((0, 2, -2000), (2, 6, 300)), channel((0, 2, 2300), (2, 6, 0))
+
+    assert watts(house({"grid/g": grid, "battery/b": battery}, "solar/s"), 1) == approx(300)
+
+
+@pytest.mark.parametrize(("load_w", "first_w"), [(500, 200), (900, 900)])
+def test_an_hourly_load_file_yields_to_a_finer_grid_that_shows_the_same_load(load_w, first_w):
+    grid = channel((0, 0.5, 200), (0.5, 1, 800))
+
+    day = house({"grid/file": grid, "load/file": channel((0, 2, load_w), step_s=HOUR)})
+
+    assert [watts(day, hour) for hour in (0, 1.5)] == approx([first_w, load_w])

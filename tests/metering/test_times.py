@@ -184,3 +184,59 @@ def test_finding_a_source_in_the_wrong_zone_invents_no_outage():
     gateway = Gateway(STAMPED).send_every(300, readings, start_s=HOUR)
 
     assert (gateway.wh(), gateway.covered_s(), gateway.bridged_s()) == approx((1100, 3300, 0))
+
+
+@pytest.mark.parametrize("keys", [("w",), ("kwh",), ("w", "kwh")])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_shuffled_burst_is_exact_although_its_first_readings_trickle_in(seed, keys):
+    rng = random.Random(seed)
+    watts = [rng.choice([120, 310, 2800]) for _ in range(240)] + [0]
+    rows = [
+        {"t": T0 + 60 * n, "w": w, "kwh": 50 + sum(watts[:n]) / 60_000} for n, w in enumerate(watts)
+    ]
+    rng.shuffle(rows)
+    gateway = Gateway(STAMPED)
+
+    for sent, row in enumerate(rows, 1):
+        gateway.send(DAY + sent / 100, {key: row[key] for key in ("t", *keys)})
+        if sent in (2, 3, 5, 9, 30, len(rows)):
+            gateway.drain(DAY + sent / 100)
+
+    by_slot_wh = [sum(watts[n : n + 5]) / 60 for n in range(0, 240, 5)]
+    assert gateway.slots("measured_wh", 0, 4 * HOUR) == approx(by_slot_wh, abs=0.01)
+
+
+@pytest.mark.parametrize("behind_s", [-200, HOUR, 3 * DAY])
+@pytest.mark.parametrize("pace_s", [1, 10, 300, 900])
+def test_readings_from_before_a_clock_was_found_wrong_move_to_their_arrival(pace_s, behind_s):
+    readings = [{"t": T0 + pace_s * n - behind_s, "w": 3600} for n in range(10)]
+
+    gateway = Gateway(STAMPED).send_every(pace_s, readings)
+
+    assert gateway.wh(0, DAY) == approx(9 * pace_s, rel=1e-4)
+    assert gateway.wh(-4 * DAY, 0) == approx(0, abs=0.001)
+
+
+def test_a_replay_at_twice_the_live_pace_keeps_its_stamps():
+    readings = [{"t": T0 + n, "w": 3600} for n in range(100)]
+
+    assert Gateway(STAMPED).send_every(0.5, readings, DAY).wh(0, 300) == approx(100)
+
+
+def test_the_end_of_an_old_burst_is_not_held_for_hours():
+    readings = [{"t": T0 + 15 * n, "w": 480} for n in range(240)]
+
+    gateway = Gateway(STAMPED[:-1] + ", on_change: true}").send_every(0.001, readings, DAY)
+
+    assert gateway.wh() == approx(480, rel=1e-4)
+
+
+def test_a_direction_flag_is_mended_in_late_readings_too():
+    sent = [(150, "producing"), (2400, "producing"), (2400, "consuming"), (150, "consuming")]
+    readings = [
+        {"power_a": w, "energy_flow_a": way, "last_seen": T0 + 10 * n}
+        for n, (w, way) in enumerate(sent)
+    ]
+    gateway = Gateway("{device: zigbee2mqtt, topic: z/clamp}")
+
+    assert gateway.send_every(0.001, readings, DAY, "z/clamp").wh() == approx(4800 / 360)

@@ -87,3 +87,14 @@ def test_an_unusable_forecast_is_refused_with_its_cause(source, payload, cause):
 
     assert gateway.forecast == {}
     assert cause in gateway.health(0).last_rejection
+
+
+def test_a_shared_topic_needs_no_match_until_a_second_sensor_is_heard():
+    gateway = Gateway("{device: rtl_433, topic: r/events}", "weather")
+    garden = {"model": "Nexus-TH", "id": 9, "temperature_C": 7}
+    freezer = {"model": "Nexus-TH", "id": 31, "temperature_C": -19}
+
+    gateway.send_every(60, [garden, {"model": "Doorbell"}, garden, freezer, freezer], 0, "r/events")
+
+    assert gateway.weather[0].temperature_c == 7
+    assert "match: {model: 'Nexus-TH', id: '9'}" in gateway.health(300).last_rejection

@@ -46,6 +46,8 @@ def command(config: Config, seconds: float, as_json: bool) -> None:
     if missing := [name for name in ("mqtt", "meter") if not getattr(config, name)]:
         needs = " and ".join(f"`{name}`" for name in missing)
         click.echo(f"It serves the offline commands. `run` also needs {needs}.", err=as_json)
+    elif not any(meter.role in ("grid", "load") for meter in config.meter):
+        click.echo("No meter has the role grid or load, so there is no house load.", err=as_json)
     if config.mqtt is None or not seconds:
         return
     keep_rejections_off_the_terminal()

@@ -38,8 +38,6 @@ class Form(Section, Generic[S], frozen=True, kw_only=True):
     defaults: dict[str, str] = field(default_factory=dict)
     # Matches the topics on which `init` should try this form.
     detect: str | None = None
-    # The fields by which `init` tells apart the devices that share a topic.
-    told_apart_by: list[str] = field(default_factory=list)
     # The keys that the user must give, because the payload does not tell.
     requires: list[str] = field(default_factory=list)
 
@@ -55,7 +53,7 @@ class Profile(Section, frozen=True, kw_only=True):
         """Return the first form that fits a topic, and the values of its placeholders."""
         form: Form[Any]
         for form in getattr(self, kind.KIND):
-            if match := re.fullmatch(form.pattern, topic.removesuffix("/#")):
+            if match := re.fullmatch(form.pattern, topic.removesuffix("#").removesuffix("/")):
                 groups = {name: text for name, text in match.groupdict().items() if text}
                 return form, {"topic": topic, **form.defaults, **groups}
         return None
@@ -104,7 +102,7 @@ def spell_out(kind: type[Source], given: dict[str, Any], folder: Path) -> dict[s
 
 def _example(kind: type[Source], key: str) -> str:
     if key not in kind.QUANTITIES:
-        return "`match: {model: ..., id: ...}`" if key == "match" else f"`{key}`"
+        return f"`{key}`"
     return f"`{key}: {{unit: ...}}` ({', '.join(UNITS[kind.QUANTITIES[key]])})"
 
 
@@ -112,7 +110,8 @@ def filled(template: S, names: dict[str, str]) -> S:
     """Fill the placeholders, and leave out whatever needs one that has no value."""
 
     def fill(text: str) -> str:
-        return _PLACEHOLDER.sub(lambda match: names.get(match[1], match[0]), text)
+        # Nothing may follow a #, so a level that the profile adds takes its place.
+        return _PLACEHOLDER.sub(lambda match: names.get(match[1], match[0]), text).replace("#/", "")
 
     def fits(text: str | None) -> bool:
         return all(name in names for name in _PLACEHOLDER.findall(text or ""))

@@ -33,6 +33,12 @@ def _read_by(meter: MeterSource) -> set[object]:
     }
 
 
+def _places(source: Source, key: str) -> set[object]:
+    return {
+        (value.topic or source.topic, value.field) for value in source.values(key) if value.unit
+    }
+
+
 def source_mistakes(source: Source, *, is_whole: bool) -> Mistakes:
     """`is_whole` is false when keys with mistakes of their own were left out of the source."""
     for key, quantity in source.QUANTITIES.items():
@@ -48,6 +54,8 @@ def source_mistakes(source: Source, *, is_whole: bool) -> Mistakes:
             yield "", f"{source.device} does not say what it measures. Add that, as in {example}."
         else:
             yield "", f"has nothing to read. Name a `device`, or a value such as {example}."
+    if isinstance(source, MeterSource) and _places(source, "power") & _places(source, "energy"):
+        yield "energy", "reads the same number as `power`. Give it its own `field` or `topic`."
     fields = {f"match.{field}": field for field in source.match}
     if isinstance(source.time, Time):
         fields |= {

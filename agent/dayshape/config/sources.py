@@ -79,6 +79,8 @@ class Source(Section, frozen=True, kw_only=True):
     device: str | None = None
     time: Time | bool | None = None
     match: dict[str, str] = {}
+    # The fields that separate devices on one topic. If several are heard, `match` must choose.
+    told_apart_by: list[Field] = []
     partial: bool = False
     on_change: bool = False
     timeout_s: Seconds | None = None

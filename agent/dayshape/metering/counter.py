@@ -3,6 +3,7 @@
 A reading is on track when it lies at or a plausible way above the last. Any other is a stray,
 and adds nothing until the strays themselves prove to be a counter: after a reset, a meter
 swap or a change of unit. So a dip or a night of zeros costs nothing, however long it lasts.
+Strays that keep falling prove a net counter, whose falls are export from then on.
 """
 
 from typing import Final
@@ -12,7 +13,7 @@ from msgspec import Struct
 from dayshape.records.readings import DAY_S, HOUR_S
 
 # (flat_since_s, start_s, end_s, wh): the counter stood still from the first time to the second,
-# and had risen by the third. Energy is negative when an earlier rise is taken back.
+# and had risen by the third. Energy is negative when a rise is taken back or a net counter falls.
 Rise = tuple[float, float, float, float]
 
 # Readings this soon after a silence are a broker's backlog, or the other phases of one report.
@@ -22,6 +23,7 @@ _JITTER_S: Final = 60.0
 _SUSTAINED_SHARE: Final = 0.25
 _STUCK_SHARE: Final = 0.05
 _RISES_TO_PROVE: Final = 2
+_FALLS_TO_PROVE: Final = 3
 # Redelivered readings also lie a little below the counter and rise, but they pass in moments.
 _SETBACK_PROOF_S: Final = 600.0
 _SWAP_UNDONE_WITHIN_S: Final = 7 * DAY_S
@@ -42,6 +44,7 @@ class Strays(Struct, array_like=True):
     last_s: float
     last_wh: float
     rises: int = 0
+    falls: int = 0  # in a row, up to the last reading
 
 
 class Former(Struct, array_like=True):
@@ -60,6 +63,7 @@ class Counter(Struct, array_like=True):
     moved_s: float = 0.0  # the last one that differed from the one before
     quantum_wh: float = 1000.0  # the largest power of ten that has divided every reading
     scale: float = 1.0
+    is_net: bool = False
     heard_s: float = 0.0  # the last reading of any kind
     silence: tuple[float, float] = (0.0, 0.0)  # the last pause long enough to precede a burst
     last_rise: tuple[float, float] = (0.0, 0.0)  # its start and its energy
@@ -68,7 +72,9 @@ class Counter(Struct, array_like=True):
     refused: int = 0
     note: str = ""  # the latest fault, in words
 
-    def read(self, time_s: float, reading_wh: float, max_w: float) -> tuple[Rise, ...]:
+    def read(
+        self, time_s: float, reading_wh: float, max_w: float, may_be_net: bool
+    ) -> tuple[Rise, ...]:
         """Take the next reading, and return what it proves. Times must not fall."""
         if reading_wh < 0:
             return self._refuse("the counter is negative; if its sign flipped, set scale: -1")
@@ -93,15 +99,37 @@ class Counter(Struct, array_like=True):
         if rise == 0:
             self.seen_s, self.strays = time_s, None
             return ((flat_since_s, start_s, time_s, 0.0),)
-        if rise > 0 and (
-            rise * HOUR_S <= max_w * _JITTER_S
-            or rise <= self._most_wh(flat_since_s, start_s, time_s, max_w)
-        ):
+        if rise > 0:
+            is_on_track = rise * HOUR_S <= max_w * _JITTER_S or rise <= self._most_wh(
+                flat_since_s, start_s, time_s, max_w
+            )
+            falls = 0
+        else:
+            falls = self._falls(since_s, time_s, wh, max_w) if may_be_net else 0
+            self.is_net |= falls >= _FALLS_TO_PROVE
+            is_on_track = self.is_net and self._may_fall(position, wh, time_s - start_s, max_w)
+        if is_on_track:
             self.position_wh, self.strays = wh, None
             self.seen_s = self.moved_s = time_s
             self.last_rise = (start_s, rise)
             return ((flat_since_s, start_s, time_s, rise),)
-        return self._return(start_s, time_s, wh, max_w) or self._stray(since_s, time_s, wh, max_w)
+        rises = self._return(start_s, time_s, wh, max_w) or self._stray(since_s, time_s, wh, max_w)
+        if self.strays:
+            self.strays.falls = falls
+        return rises
+
+    def _may_fall(self, from_wh: float, to_wh: float, seconds: float, max_w: float) -> bool:
+        """Say whether export could explain a fall. One of half the total is a dip or a reset."""
+        most_wh = plausible_wh(seconds, max_w) + self.quantum_wh
+        return 0 < from_wh - to_wh <= min(most_wh, from_wh / 2)
+
+    def _falls(self, since_s: float, time_s: float, wh: float, max_w: float) -> int:
+        """Return how many falls in a row lead to this reading."""
+        strays = self.strays
+        last_wh, falls = (strays.last_wh, strays.falls) if strays else (self.position_wh, 0)
+        if wh == last_wh:
+            return falls
+        return falls + 1 if self._may_fall(last_wh, wh, time_s - since_s, max_w) else 0
 
     def _most_wh(self, flat_since_s: float, start_s: float, end_s: float, max_w: float) -> float:
         if self.position_wh == 0:
@@ -159,11 +187,14 @@ class Counter(Struct, array_like=True):
             strays.first_s = time_s
         fall_wh = self.position_wh - strays.first_wh
         set_back = 0 < fall_wh < max(strays.first_wh, min(plausible_wh(0, max_w), self.position_wh))
-        if strays.rises < _RISES_TO_PROVE or (
+        is_proven = strays.rises >= _RISES_TO_PROVE and not (
             set_back and time_s - strays.first_s < _SETBACK_PROOF_S
-        ):
-            return self._refuse(note)
-        return self._follow(strays, min(strays.first_s, since_s))
+        )
+        # No redelivered reading lies between the last two that were on track.
+        is_below_spike = strays.rises and 0 < fall_wh < self.last_rise[1] - _ROUNDING_WH
+        if is_proven or is_below_spike:
+            return self._follow(strays, min(strays.first_s, since_s))
+        return self._refuse(note)
 
     def _follow(self, strays: Strays, start_s: float) -> tuple[Rise, ...]:
         """Take proven strays as the counter from now on."""

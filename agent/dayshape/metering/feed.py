@@ -21,6 +21,8 @@ Handler = Callable[[bytes, bool, float], None]
 
 # A reading this old belongs to a slot that ended minutes ago.
 LATE_S: Final = 420.0
+# Long enough to outlast a sensor's pause. After it, a new identity was only a new battery.
+_RIVAL_REMEMBERED_S: Final = 3600.0
 _DOWN_WORDS: Final = ("offline", "false", "down", "0", "lost", "disconnected")
 
 
@@ -41,6 +43,9 @@ class Feed(ABC):
         self._latest: dict[tuple[str, str], float] = {}
         self.last_miss: str | None = None
         self.retained_s: float | None = None
+        # On a shared topic: the device last heard, and the one before with the time of the change.
+        self._device: str | None = None
+        self._rival = ("", -inf)
         self._keepalive_s = -inf
         self._awaiting_unit: Callable[[float], None] | None = None
 
@@ -99,6 +104,8 @@ class Feed(ABC):
         if problems:
             self.tally.reject(problems[0], now_s)
         if values:
+            if self.source.told_apart_by and not self.source.match:
+                self._require_one_device(document, now_s)
             if retained:
                 self.retained_s = now_s
             return self.book(values, self._stamp_s(document, retained, now_s), retained, now_s)
@@ -109,6 +116,21 @@ class Feed(ABC):
             if not self.source.partial or type(document) is not dict:
                 raise BadMessageError(self.last_miss)
         return False
+
+    def _require_one_device(self, document: Any, now_s: float) -> None:
+        """Refuse readings while several devices share the topic: one may be in a freezer."""
+        found = document if type(document) is dict else {}
+        keys = [key for key in self.source.told_apart_by if key in found]
+        device = ", ".join(f"{key}: {str(found[key])[:40]!r}" for key in keys)
+        if self._device not in (None, device):
+            self._rival = self._device, now_s
+        self._device = device
+        rival, heard_s = self._rival
+        if now_s - heard_s < _RIVAL_REMEMBERED_S:
+            raise BadMessageError(
+                f"several devices share this topic; add `match: {{{device}}}` "
+                f"or `match: {{{rival}}}`"
+            )
 
     def _stamp_s(self, document: Any, retained: bool, now_s: float) -> float | None:
         try:

@@ -13,6 +13,7 @@ from dayshape.metering.channels import file_channel, live_channels
 from dayshape.metering.silences import with_idle_time
 from dayshape.metering.slot_sums import (
     SLIGHT_WH,
+    WHOLE_S,
     chosen,
     copy_of,
     known_s,
@@ -20,11 +21,13 @@ from dayshape.metering.slot_sums import (
     qualities,
     summed,
 )
-from dayshape.records.readings import SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
+from dayshape.records.readings import SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
 # The rival accounts of a role. On a tie the first wins.
 _LIVE, _FORMER, _FILE = range(3)
 _NOTHING: Final = SlotDay()
+# Meters of one house agree this well. A grid meter that shows less is missing some generation.
+_AGREEING_SHARE: Final = 0.9
 
 
 def house_load(channels: Mapping[str, SlotDay], meters: Sequence[MeterSource]) -> SlotDay:
@@ -39,13 +42,15 @@ def house_load(channels: Mapping[str, SlotDay], meters: Sequence[MeterSource]) -
             return only
     day = _Day(channels, configured)
     grid, grid_is_live = day.main("grid")
-    gross = grid
-    if solar := day.aside("solar", grid):
+    gross, battery = grid, day.aside("battery", grid)
+    # A battery can hide the sun's surplus from the grid, or export without any sun.
+    is_timely = battery and max(battery.step_s) <= SLOT_S
+    if solar := day.aside("solar", summed([grid, battery]) if battery and is_timely else grid):
         gross = summed([grid, solar])
         if not day.has("solar"):
             # A file may be older than the panels, or than their meter.
             gross = chosen([grid, gross], grid_is_live)
-    if battery := day.aside("battery", grid):
+    if battery:
         gross = summed([gross, battery])
     if day.has("load"):
         gross = _loads_first(
@@ -131,14 +136,22 @@ def _in_turn(former: list[SlotDay]) -> SlotDay:
 
 
 def _loads_first(load: SlotDay, by_grid: SlotDay, grid_is_live: list[bool] | None) -> SlotDay:
-    """Use load meters where they know as much. Once they have spoken, their silence is a gap."""
+    """Use load meters where they know as much, unless the grid shows the same load in more detail.
+
+    Once they have spoken, their silence is a gap.
+    """
     if by_grid is _NOTHING:
         return load
+    load_s, grid_s = known_s(load), known_s(by_grid)
+    shared = [slot for slot in range(SLOTS_PER_DAY) if min(load_s[slot], grid_s[slot]) >= WHOLE_S]
+    load_wh, grid_wh = (sum(one.measured_wh[slot] for slot in shared) for one in (load, by_grid))
+    agrees = grid_wh >= _AGREEING_SHARE * load_wh and min(by_grid.measured_wh) > -SLIGHT_WH
     choices, has_spoken = [], False
-    for slot, (load_s, grid_s) in enumerate(zip(known_s(load), known_s(by_grid), strict=True)):
-        has_spoken = has_spoken or load_s > 0
+    for slot, (own, rival) in enumerate(zip(qualities(load), qualities(by_grid), strict=True)):
+        has_spoken = has_spoken or load_s[slot] > 0
         is_needed = has_spoken and grid_is_live is not None and grid_is_live[slot]
-        choices.append(is_needed or load_s >= grid_s - 1)
+        is_enough = own >= rival if agrees else load_s[slot] >= grid_s[slot] - 1
+        choices.append(is_needed or is_enough)
     return chosen([by_grid, load], choices)
 
 

@@ -33,7 +33,8 @@ class Ledger(Settlement):
 
     `on_change` says that the source is silent while its value stays the same, as in Home
     Assistant's history. `stamped` says that times are the source's own, so that power on an exact
-    grid of times is a mean over one step, and a missing step is a gap.
+    grid of times is a mean over one step, and a missing step is a gap. `sign_lags` says that the
+    source may send a new size of power with the old direction, and the new direction next.
     """
 
     def __init__(
@@ -44,9 +45,12 @@ class Ledger(Settlement):
         on_change: bool = False,
         stamped: bool = True,
         timeout_s: float | None = None,
+        sign_lags: bool = False,
     ) -> None:
         super().__init__(state or LedgerState(), max_power_w, on_change, timeout_s)
         self.stamped = stamped
+        self._sign_lags = sign_lags
+        self._earlier_w = 0.0
         self._refused_power = 0
 
     @property
@@ -58,13 +62,18 @@ class Ledger(Settlement):
         """How many readings were implausible. Each counter's `note` names its latest fault."""
         return self._refused_power + sum(counter.refused for counter in self.counters)
 
-    def take(self, now_s: float = inf) -> Days:
-        """Return and forget all that was booked, with the last power held for one usual step."""
+    def take(self, now_s: float = inf, *, is_live: bool = False) -> Days:
+        """Return and forget all that was booked, with the last power held for one usual step.
+
+        Only while a source `is_live` does its silence say that nothing has changed.
+        """
         state = self.state
         if state.held_w is not None:
-            holds_on = self._on_change and now_s < inf
-            tail_s = self.patience_s() if holds_on else self._step_s()
-            self._hold(min(now_s, state.held_since_s + tail_s))
+            if self._on_change and is_live:
+                self._hold(min(now_s, state.held_since_s + self.patience_s()))
+            # A counter that came with the last power has the last word on the total.
+            elif not state.imports or state.imports.counter.seen_s < state.held_since_s:
+                self._hold(min(now_s, state.held_since_s + self._step_s()))
         days, self.days, self.earliest_s = self.days, {}, inf
         return days
 
@@ -78,6 +87,8 @@ class Ledger(Settlement):
             self._refused_power += 1
             return
         if state.held_w is not None:
+            if self._sign_lags:
+                self._mend_sign(state.held_w, watts)
             self._hold_towards(time_s)
         if interval_s > 0.5:  # anything faster is a burst, and says nothing of the pace
             state.pace.note(interval_s)
@@ -122,15 +133,16 @@ class Ledger(Settlement):
             self._hold_towards(time_s)
             self._settle(flow, start_s, start_s, time_s, wh)
 
-    def reverse_held(self) -> None:
-        """The latest power reading proves to have had the wrong sign."""
+    def _mend_sign(self, held_w: float, next_w: float) -> None:
+        """Turn the held power round if the next reading is much the same size the other way."""
         state = self.state
-        if state.held_w:
-            wh = state.held_w * (state.held_booked_s - state.held_since_s) / HOUR_S
-            state.held_w = -state.held_w
+        if held_w * next_w < 0 and abs(held_w + next_w) < 0.2 * abs(held_w - self._earlier_w):
+            wh = held_w * (state.held_booked_s - state.held_since_s) / HOUR_S
+            state.held_w = held_w = -held_w
             # A counter sets right what is already booked.
             if wh and not state.imports:
                 spread(self.days, state.held_since_s, state.held_booked_s, -2 * wh, 0, False, 0)
+        self._earlier_w = held_w
 
     def rewind(self, by_s: float) -> None:
         """Follow a clock that was set back. Time that is already booked is not booked again."""
@@ -147,10 +159,22 @@ class Ledger(Settlement):
         if state.held_lasts_s or self._timeout_s:
             return state.held_lasts_s or self._timeout_s or 0.0
         if self._on_change:
-            return _UNCHANGED_HELD_S if abs(state.held_w or 0) > IDLE_W else DAY_S
+            return self._unchanged_s(state.held_w or 0.0)
         on_grid_s = grid_s(state.pace.recent_s) if self.stamped else 0
         first_s = SLOWEST_S if self.stamped else _FIRST_HELD_S
         return on_grid_s or state.pace.patience_s(_ALWAYS_HELD_S, first_s)
+
+    def _unchanged_s(self, watts: float) -> float:
+        """Power may stay the same for hours, but its counter would then have gone on reporting."""
+        if abs(watts) <= IDLE_W:
+            return DAY_S
+        flow = self.state.imports if watts > 0 else self.state.exports
+        if flow is None:
+            return _UNCHANGED_HELD_S
+        heard_for_s = max(flow.counter.heard_s - self.state.held_since_s, 0)
+        two_ticks_s = 2 * flow.counter.quantum_wh * HOUR_S / abs(watts)
+        silent_s = max(flow.pace.patience_s(_FIRST_HELD_S, _UNCHANGED_HELD_S), two_ticks_s)
+        return min(heard_for_s + silent_s, _UNCHANGED_HELD_S)
 
     def _step_s(self) -> float:
         state = self.state
@@ -182,6 +206,8 @@ class Ledger(Settlement):
             spread(self.days, start_s, end_s, wh, step_s)
             if state.imports:
                 state.imports.shape.add(start_s, end_s, wh if wh > 0 else 0.0)
+                if wh < 0:
+                    state.imports.opposed_wh -= wh
             if state.exports:
                 state.exports.shape.add(start_s, end_s, -wh if wh < 0 else 0.0)
         state.held_booked_s = until_s
@@ -193,7 +219,7 @@ class Ledger(Settlement):
             return
         if state.held_w is not None and state.held_booked_s < time_s:
             self._hold_towards(time_s)
-        for rise in counter.read(time_s, wh, self._max_w):
+        for rise in counter.read(time_s, wh, self._max_w, state.exports is None):
             self._settle(flow, *rise)
         if interval_s > BURST_S or (interval_s > 0.5 and time_s - counter.silence[1] > BURST_S):
             flow.pace.note(interval_s)

@@ -23,6 +23,8 @@ class Flow(Struct, array_like=True):
     counter: Counter = field(default_factory=Counter)
     shape: Shape = field(default_factory=Shape)
     pace: Pace = field(default_factory=Pace)
+    # Export that power has booked since the counter last moved. A net counter includes it.
+    opposed_wh: float = 0.0
     # The same recent energy as the counter and as power tell it.
     counted_wh: float = 0.0
     powered_wh: float = 0.0

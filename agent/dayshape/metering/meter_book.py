@@ -3,11 +3,11 @@
 from bisect import bisect_left, bisect_right, insort
 from copy import deepcopy
 from itertools import pairwise
-from math import gcd, inf
+from math import inf
 from operator import itemgetter
 from typing import Final
 
-from msgspec import Struct, field
+from msgspec import Struct, field, msgpack
 
 from dayshape.config.sources import MeterSource
 from dayshape.metering.ledger import Ledger
@@ -22,11 +22,18 @@ from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
 # A time, and the sums read then by the source's key. None says that the value is unavailable.
 Reading = tuple[float, dict[str, float | None]]
 
+# A reading that is older than this on arrival is late.
+LIVE_S: Final = 120.0
+# A gateway without a clock of its own learns the time within minutes of booting.
+BOOT_S: Final = 900.0
 _MOST_WAITING: Final = 20_000
 # Holes are remembered so that late readings can fill them: many in a replay, few otherwise.
 _HOLES_IN_REPLAY: Final = 6000
 _HOLES_AT_REST: Final = 8
 _ENOUGH_FOR_A_GRID: Final = 12
+_MOST_IN_DRAFT: Final = 3000
+# A slow source needs a few readings to show what is wrong with its clock, however long they take.
+_FEW_IN_DRAFT: Final = 8
 
 _time_of = itemgetter(0)
 
@@ -36,7 +43,21 @@ class BookState(Struct, array_like=True):
     newest_s: float = -inf
     oldest: Reading | None = None  # where a counter's still older readings must end
     replayed_s: float = -inf  # when late readings last came
-    late_times_s: list[float] = []  # some of theirs, to know the step of a burst's next part
+
+
+class Draft(Struct):
+    """The book as it stood at a start or a first late reading, and all that has been added since.
+
+    With it those readings can be booked again once more is known: the rest of their burst, or
+    that a clock was wrong.
+    """
+
+    state: bytes
+    is_from_boot: bool
+    opened_s: float = inf
+    # Each reading, and whether its time is the source's own.
+    entries: list[tuple[Reading, bool]] = []
+    taken: Days = {}
 
 
 class MeterBook:
@@ -45,6 +66,7 @@ class MeterBook:
         self._source = source
         self.ledger = self._ledger(state.ledger)
         self._waiting: list[Reading] = []
+        self._draft: Draft | None = Draft(msgpack.encode(state), is_from_boot=True)
 
     def _ledger(self, state: LedgerState) -> Ledger:
         source = self._source
@@ -53,14 +75,82 @@ class MeterBook:
             max_power_w=source.max_power_w,
             on_change=source.on_change,
             timeout_s=source.timeout_s,
+            sign_lags=any(value.negative_when for value in source.values("power")),
         )
 
-    def add(self, reading: Reading, stamped: bool, late: bool, now_s: float) -> None:
+    def add(self, reading: Reading, stamped: bool, now_s: float) -> None:
         """Book a reading. Late ones wait for `catch_up`, since a burst may be in any order."""
-        if self._waiting or late or (stamped and reading[0] < self.state.newest_s):
+        is_late = now_s - reading[0] > LIVE_S
+        if is_late and not self._waiting:
+            self._reopen()
+        if draft := self._draft:
+            draft.opened_s = min(draft.opened_s, now_s)
+            draft.entries.append((reading, stamped))
+            most = _FEW_IN_DRAFT if now_s - draft.opened_s > BOOT_S else _MOST_IN_DRAFT
+            if len(draft.entries) > most:
+                self._draft = None
+        if is_late:
+            self.state.replayed_s = now_s
+        self._book(reading, stamped, is_late)
+
+    def _reopen(self) -> None:
+        """Let late readings be sorted together with the ones that came just before them."""
+        if self._draft:
+            for reading, stamped in self._undo(self._draft):
+                self._book(reading, stamped, stamped)
+        else:
+            self._draft = Draft(msgpack.encode(self.state), is_from_boot=False)
+            merge(self._draft.taken, self.ledger.days, -1)
+
+    def _undo(self, draft: Draft) -> list[tuple[Reading, bool]]:
+        """Take back the draft's readings, and return them."""
+        before = msgpack.decode(draft.state, type=BookState)
+        state = self.state
+        state.ledger, state.newest_s, state.oldest = before.ledger, before.newest_s, before.oldest
+        self.ledger, self._waiting = self._ledger(state.ledger), []
+        merge(self.ledger.days, draft.taken, -1)
+        return draft.entries
+
+    def is_booting(self, now_s: float) -> bool:
+        draft = self._draft
+        return draft is not None and draft.is_from_boot and now_s - draft.opened_s <= BOOT_S
+
+    def move_arrivals(self, by_s: float) -> None:
+        """The gateway's clock was wrong for the draft's readings that it timed."""
+        self._move(by_s, 0, were_stamped=False)
+
+    def move_stamps(self, by_s: float, count: int) -> None:
+        """The source's clock was wrong for the last `count` readings."""
+        self._move(by_s, -count, were_stamped=True)
+
+    def _move(self, by_s: float, first: int, were_stamped: bool) -> None:
+        draft, self._draft = self._draft, None
+        entries = self._undo(draft) if draft else []
+        for reading, stamped in entries[:first]:
+            self._book(reading, stamped, stamped)
+        self.catch_up()
+        for (time_s, sums), stamped in entries[first:]:
+            if stamped == were_stamped:
+                self._book((time_s + by_s, sums), False, False)
+            else:
+                self._book((time_s, sums), stamped, False)
+
+    def unavailable(self, time_s: float) -> None:
+        self.catch_up()
+        self.ledger.unavailable(time_s)
+        if self._draft and self._draft.entries:
+            self._draft = None
+
+    def rewind(self, by_s: float) -> None:
+        """Follow a clock that was set back."""
+        self.catch_up()
+        self.ledger.rewind(by_s)
+        self.state.newest_s -= by_s
+        self._draft = None
+
+    def _book(self, reading: Reading, stamped: bool, waits: bool) -> None:
+        if self._waiting or waits or (stamped and reading[0] < self.state.newest_s):
             self._waiting.append(reading)
-            if late:
-                self.state.replayed_s = now_s
             if len(self._waiting) >= _MOST_WAITING:
                 self.catch_up()
             return
@@ -93,18 +183,14 @@ class MeterBook:
     def _grid_s(self, readings: list[Reading]) -> int:
         if self._source.on_change:
             return 0
-        state = self.state
-        times_s = {time_s for time_s, sums in readings if "power" in sums}
-        if len(times_s) <= _ENOUGH_FOR_A_GRID:
-            times_s.update(state.late_times_s)
-        in_order = sorted(times_s)
-        state.late_times_s = in_order[-_ENOUGH_FOR_A_GRID:]
-        intervals_s = [b - a for a, b in pairwise(in_order)]
-        if len(intervals_s) < _ENOUGH_FOR_A_GRID:
-            intervals_s += state.ledger.pace.recent_s
+        times_s = sorted({time_s for time_s, sums in readings if "power" in sums})
+        intervals_s = [b - a for a, b in pairwise(times_s)]
+        if len(intervals_s) >= _ENOUGH_FOR_A_GRID:
+            return grid_s(intervals_s)
+        intervals_s += self.state.ledger.pace.recent_s
         step_s = grid_s(intervals_s)
-        # A few scattered stamps can share an odd step by chance.
-        return step_s if intervals_s.count(step_s) > 1 else step_s and gcd(step_s, HOUR_S)
+        # A few scattered stamps can share a divisor by chance.
+        return step_s if step_s in intervals_s else 0
 
     def _fill_in(self, readings: list[Reading], step_s: int) -> None:
         """Book readings from before the newest, in outages and where nothing is known yet."""
@@ -154,15 +240,16 @@ class MeterBook:
             ledger.days = days
             for reading in inside:
                 _enter(ledger, reading, step_s)
-            ledger.take(span[1])
+            ledger.take(span[1], is_live=True)
 
     def take(self, now_s: float) -> Days:
         self.catch_up()
-        days = self.ledger.take(now_s)
-        ledger, since_s = self.state.ledger, now_s - TRUSTED_BACK_S - DAY_S
-        most = _HOLES_IN_REPLAY
-        if abs(now_s - self.state.replayed_s) > HOUR_S:
-            most, self.state.late_times_s = _HOLES_AT_REST, []
+        state = self.state
+        days = self.ledger.take(now_s, is_live=state.replayed_s - state.newest_s <= LIVE_S)
+        if self._draft:
+            merge(self._draft.taken, days)
+        ledger, since_s = state.ledger, now_s - TRUSTED_BACK_S - DAY_S
+        most = _HOLES_AT_REST if abs(now_s - state.replayed_s) > HOUR_S else _HOLES_IN_REPLAY
         ledger.known.tidy(since_s, most)
         ledger.bridges = [outage for outage in ledger.bridges[-most:] if outage[1] > since_s]
         return days

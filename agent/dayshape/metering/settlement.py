@@ -38,7 +38,11 @@ class Settlement:
         bridged = step_s > _NEVER_AN_OUTAGE_S and self._is_outage(flow, start_s, end_s, wh)
         if flat_since_s < self.earliest_s and (wh or bridged):
             self.earliest_s = flat_since_s
-        if wh < 0:
+        has_moved, is_net = wh != 0, flow.counter.is_net
+        if has_moved:
+            wh += flow.opposed_wh * is_net
+            flow.opposed_wh = 0.0
+        if wh < 0 and not is_net:
             if not bridged or not self._load_bridges(start_s, end_s, flow.sign * wh):
                 spread(days, start_s, end_s, flow.sign * wh, 0, False, 0)
             return
@@ -54,7 +58,7 @@ class Settlement:
                 usual_s = step_s if wh else min(step_s, flow.pace.usual_s() or step_s)
                 for hole in new:
                     spread(days, *hole, 0.0, usual_s)
-        if wh:
+        if has_moved:
             self._place(flow, flat_since_s, start_s, end_s, wh, bridged)
 
     def _place(
@@ -76,12 +80,12 @@ class Settlement:
         pieces = flow.shape.take(end_s)
         missing_wh = wh - sum([piece[2] for piece in pieces])
         holes = between(pieces, flat_since_s, end_s)
-        if pieces and (missing_wh < 0 or sum([b - a for a, b in holes]) < 1):
+        if wh >= 0 and pieces and (missing_wh < 0 or sum([b - a for a, b in holes]) < 1):
             if flow.sign > 0:
                 flow.compare(wh, wh - missing_wh)
             self._rescale(flow.sign, pieces, wh, missing_wh)
             return
-        if flat_since_s < start_s:
+        if wh >= 0 and flat_since_s < start_s:
             recent = between(pieces, start_s, end_s)
             # A coarse counter's tick built up while it stood still; so did a stuck one's leap.
             leapt = not recent or missing_wh > plausible_wh(end_s - start_s, self._max_w)
@@ -113,7 +117,8 @@ class Settlement:
         state, length_s = self.state, end_s - start_s
         if start_s <= state.interrupted_s < end_s and length_s > 1.5 * flow.pace.usual_s():
             return True
-        if self._on_change and wh <= max(1.5 * flow.counter.quantum_wh, IDLE_W * length_s / HOUR_S):
+        slight_wh = max(1.5 * flow.counter.quantum_wh, IDLE_W * length_s / HOUR_S)
+        if self._on_change and abs(wh) <= slight_wh:
             return False
         return length_s > flow.pace.patience_s(self._timeout_s or 0.0, SLOWEST_S)
 

@@ -4,7 +4,6 @@ Many such devices stop reporting when they have nothing to report. The evidence 
 were doing when last heard, and what the main meter saw meanwhile.
 """
 
-from collections.abc import Sequence
 from typing import Final
 
 from dayshape.config.sources import Role
@@ -16,9 +15,15 @@ _DUSK_SHARE_OF_PEAK: Final = 0.15
 _EXPORT_W: Final = 50.0
 # How far daylight is taken to reach from a slot that shows the sun to be up.
 _DAYLIGHT_SLOTS: Final = 3 * SLOTS_PER_HOUR
+# A span this long holds some daylight wherever the home is, and an inverter wakes even under cloud.
+_SURELY_DAYLIGHT_SLOTS: Final = 22 * SLOTS_PER_HOUR
+# The share of a source's power by which the main meter must move to show that it has stopped.
+_STEP_SHARE: Final = 0.7
+
+Watts = list[float | None]
 
 
-def _mean_watts(slots: SlotDay) -> list[float | None]:
+def _mean_watts(slots: SlotDay) -> Watts:
     """Return each slot's mean power over its known time, or None where nothing is known."""
     return [
         (wh + bridged_wh) * HOUR_S / (seconds + bridged_s) if seconds + bridged_s > 0.5 else None
@@ -35,9 +40,9 @@ def with_idle_time(role: Role, slots: SlotDay, main: SlotDay) -> SlotDay:
     watts, main_w = _mean_watts(slots), _mean_watts(main)
     missing = [c + b < WHOLE_S for c, b in zip(slots.covered_s, slots.bridged_s, strict=True)]
     if role == "solar":
-        active = _in_daylight(watts, missing, main_w)
+        active = _in_daylight(watts, main_w)
     else:
-        active = _still_running(watts, missing, main_w if role == "exclude" else None)
+        active = _still_running(watts, missing, main_w, role)
     filled = copy_of(slots)
     for slot in range(SLOTS_PER_DAY):
         if missing[slot] and not active[slot]:
@@ -49,39 +54,56 @@ def with_idle_time(role: Role, slots: SlotDay, main: SlotDay) -> SlotDay:
     return filled
 
 
-def _in_daylight(
-    watts: list[float | None], missing: list[bool], main_w: Sequence[float | None]
-) -> list[bool]:
+def _is_off_beside(slot: int, direction: int, watts: Watts, main_w: Watts) -> bool:
+    """Say whether the main meter takes over a source's power in the silence beside a slot."""
+    own_w, off = watts[slot], slot + direction
+    if not own_w or not 0 <= off < SLOTS_PER_DAY or watts[off] is not None:
+        return False
+    off_w = main_w[off]
+    # The source may have run for only part of its outermost slot.
+    on_w = [main_w[on] for on in (slot, slot - direction) if 0 <= on < SLOTS_PER_DAY]
+    return off_w is not None and any(
+        (off_w - w) / own_w > _STEP_SHARE for w in on_w if w is not None
+    )
+
+
+def _in_daylight(watts: Watts, main_w: Watts) -> list[bool]:
     """Mark the silent slots near strong production, or near export that nothing explains."""
     dusk_w = max(_LOW_W, _DUSK_SHARE_OF_PEAK * max(w or 0 for w in watts))
+    exports = [w is not None and w < -_EXPORT_W for w in main_w]
     active = [False] * SLOTS_PER_DAY
     for slot, own_w in enumerate(watts):
-        exporting = own_w is None and (main_w[slot] or 0) < -_EXPORT_W
-        if not exporting and (own_w or 0) <= dusk_w:
-            continue
-        active[slot] = True
-        for direction in (-1, 1):
-            if not 0 <= slot + direction < SLOTS_PER_DAY or not missing[slot + direction]:
+        if own_w is None:
+            # One slot of export may be no more than meters out of step.
+            if not (exports[slot] and sum(exports[max(slot - 1, 0) : slot + 2]) > 1):
                 continue
-            for near in range(slot + direction, slot + direction * _DAYLIGHT_SLOTS, direction):
-                if not 0 <= near < SLOTS_PER_DAY or not missing[near] or watts[near] is not None:
+        elif own_w <= dusk_w:
+            continue
+        open_sides = [way for way in (-1, 1) if not _is_off_beside(slot, way, watts, main_w)]
+        active[slot] |= len(open_sides) == 2
+        for way in open_sides:
+            for near in range(slot + way, slot + way * _DAYLIGHT_SLOTS, way):
+                if not 0 <= near < SLOTS_PER_DAY or watts[near] is not None:
                     break
                 active[near] = True
+    is_unheard = watts.count(None) == SLOTS_PER_DAY and not any(active)
+    if is_unheard and SLOTS_PER_DAY - main_w.count(None) >= _SURELY_DAYLIGHT_SLOTS:
+        return [True] * SLOTS_PER_DAY  # the meter is dead, and nothing shows when the sun was up
     return active
 
 
-def _still_running(
-    watts: list[float | None], missing: list[bool], main_w: Sequence[float | None] | None
-) -> list[bool]:
-    """Mark silences that began under load, until the main meter is too low to contain it."""
+def _still_running(watts: Watts, missing: list[bool], main_w: Watts, role: Role) -> list[bool]:
+    """Mark silences that began under load, until the main meter shows that the load has ended."""
     active, last_w = [], 0.0
     for slot, own_w in enumerate(watts):
         if own_w is not None:
+            if role == "battery" and _is_off_beside(slot, 1, watts, main_w):
+                own_w = 0.0
             # A load that starts within a slot was idle for the rest of it.
             active.append(missing[slot] and min(abs(last_w), abs(own_w)) > _LOW_W)
             last_w = own_w
             continue
-        if main_w and (total_w := main_w[slot]) is not None and total_w < 0.8 * last_w:
+        if role == "exclude" and (total_w := main_w[slot]) is not None and total_w < 0.8 * last_w:
             last_w = 0.0
         active.append(abs(last_w) > _LOW_W)
     return active

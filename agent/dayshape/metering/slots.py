@@ -53,6 +53,6 @@ def merge(days: Days, changes: Days, sign: int = 1) -> None:
     """Add `changes` to `days`, or with `sign=-1` take them back."""
     for day, change in changes.items():
         if sign < 0:
-            *amounts, _ = astuple(change)
-            change = SlotDay(*(array("f", map(neg, column)) for column in amounts))
+            *amounts, step_s = astuple(change)
+            change = SlotDay(*[array("f", map(neg, column)) for column in amounts] + [step_s])
         days.setdefault(day, SlotDay()).add(change)

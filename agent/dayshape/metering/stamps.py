@@ -14,7 +14,7 @@ TRUSTED_BACK_S: Final = 7 * DAY_S
 TRUSTED_AHEAD_S: Final = 300.0
 _ON_TIME_S: Final = 120.0
 _STEADY_WITHIN_S: Final = 5.0
-_STEADY_FOR_S: Final = 30.0
+_STEADY_FOR_S: Final = 3.5
 _STEADY_READINGS: Final = 3
 # No epoch in seconds is this large, and none in milliseconds since 1973 is smaller.
 _MILLISECONDS_FROM: Final = 1e11
@@ -83,8 +83,10 @@ class SourceClock(Struct, array_like=True):
         self.lag_readings += 1
         # A mean is stamped with its start, and so is rightly one step late.
         is_mean = 0 < lag_s <= min(step_s, SLOWEST_S) + _ON_TIME_S
-        steady = self.lag_readings >= _STEADY_READINGS and now_s - self.lag_since_s >= _STEADY_FOR_S
-        if steady and step_s > 0:
+        # Stamps keep step with their arrival only at a live pace. A replay gains on the clock.
+        watched_s = now_s - self.lag_since_s
+        is_live = watched_s >= max(_STEADY_FOR_S, 3 * abs(lag_s - self.lag_s))
+        if is_live and self.lag_readings >= _STEADY_READINGS and step_s > 0:
             # One long silence can make a known fault look like a mean.
             is_known = abs(lag_s - self.wrong_by_s) <= _STEADY_WITHIN_S
             self.wrong_by_s = lag_s if is_known or not is_mean else 0.0

@@ -88,7 +88,7 @@ def _candidates(survey: Survey, profile: Profile) -> Iterator[tuple[str, Source]
                     continue
                 if fitting := profile.form(kind, detected.groupdict().get("topic") or topic):
                     source = filled(fitting[0].source, fitting[1])
-                    for match in _identities(form.told_apart_by, heard):
+                    for match in _identities(source.told_apart_by, heard):
                         yield topic, replace(source, match=match)
 
 
