@@ -10,6 +10,7 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 from datetime import date
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -54,9 +55,12 @@ def test_a_hundred_kills_lose_nothing_of_a_counter_and_a_minute_at_most_of_power
 ):
     rig = Rig(tmp_path, mosquitto.port, observer, [COUNTER, {**STAMPED_POWER, "role": "solar"}])
     chance = random.Random(9)
+    lost_wh = [0]
     for _ in range(100):
-        lost_before_wh = rig.sent * WH_PER_READING - (rig.channel_wh("solar") if rig.sent else 0)
         with rig.daemon() as daemon:
+            rig.clock.wait_for_a_whole_tick()
+            if rig.sent:
+                lost_wh.append(rig.sent * WH_PER_READING - rig.channel_wh("solar"))
             rig.send(chance.randint(7, 20))
             # One more, so that the kill can land in a message, an acknowledgement or a commit.
             rig.publish()
@@ -69,12 +73,11 @@ def test_a_hundred_kills_lose_nothing_of_a_counter_and_a_minute_at_most_of_power
             with suppress(ProcessLookupError):
                 os.kill(job, signal.SIGKILL)
         observer.latest("status", lambda status: status == "offline")
-        lost_wh = rig.sent * WH_PER_READING - rig.channel_wh("solar") - lost_before_wh
-        assert lost_wh <= 6 * WH_PER_READING + 0.01
     with rig.daemon():
         rig.send(3)
 
     assert rig.channel_wh("grid") == readings_wh(rig.sent - 1)
+    assert max(after - before for before, after in pairwise(lost_wh)) <= 6 * WH_PER_READING + 0.01
     assert max(wh for wh, _ in rig.channel_slots("solar")) < 50.01
     for role in ("grid", "solar"):
         assert max(seconds for _, seconds in rig.channel_slots(role)) < 300.01
@@ -223,6 +226,17 @@ def test_an_import_during_a_run_costs_no_reading_and_is_analysed(rig):
         import_simulated(rig.config, TODAY, 10)
         rig.observer.latest("day", lambda day: day["coverage"] == 1)
     assert rig.stored_wh(START_S) == readings_wh(36)
+
+
+def test_a_stop_while_an_import_holds_the_history_loses_nothing(rig):
+    with rig.daemon() as daemon:
+        rig.send(12)
+        with HistoryWriter(rig.state_dir) as slow_import, slow_import.transaction():
+            daemon.terminate()
+            assert daemon.wait(60) == 0
+    with rig.daemon():
+        rig.send(6)
+    assert rig.stored_wh() == readings_wh(18)
 
 
 def test_a_boot_with_the_clock_days_behind_puts_readings_where_they_belong(rig):

@@ -57,7 +57,7 @@ class CountingDaemon(Daemon):
 
     def _received(self, topic, payload, retained):
         super()._received(topic, payload, retained)
-        self._clock.cells[MESSAGES] += 1
+        self._clock.cells[MESSAGES] += topic not in self._extensions.by_topic
 
     def _tick(self):
         super()._tick()

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from dayshape.config.schema import Config
 from dayshape.daemon.clock import Clock
 from dayshape.daemon.outbox import Outbox
-from dayshape.daemon.recorder import Recorder, Unsaved
+from dayshape.daemon.recorder import Recorder
 from dayshape.publishing.topics import Topics
 from dayshape.records.health import Health
 from dayshape.records.jobs import AnalysisResult
+from dayshape.storage.unsaved import Unsaved
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Extension:
         """A message arrived on one of `subscriptions`."""
 
     def on_saved(self, saved: Unsaved) -> None:
-        """Readings were stored; about once a minute."""
+        """Readings were stored; every five minutes, or sooner for late ones."""
 
     def on_results(self, result: AnalysisResult) -> None:
         """The analysis job has finished and its results are published."""

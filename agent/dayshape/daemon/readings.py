@@ -3,9 +3,9 @@
 from functools import cache
 
 from dayshape.daemon.extension import Context, Extension
-from dayshape.daemon.recorder import Unsaved
 from dayshape.publishing.readings import ReadingFeed
 from dayshape.records.readings import HOUR_S, SLOT_S
+from dayshape.storage.unsaved import Unsaved
 
 
 class Readings(Extension):

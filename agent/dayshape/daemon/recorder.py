@@ -1,47 +1,27 @@
 """Write to the history, keeping in memory whatever cannot be written yet."""
 
 import logging
+import os
 import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Final
 
-import msgspec
-
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
 from dayshape.metering.house import house_load
 from dayshape.records.forecasts import IssuedForecast
-from dayshape.records.readings import DAY_S, HOUSE, SLOT_S, Batch, SlotDay, WeatherHour
+from dayshape.records.readings import HOUSE, Batch, SlotDay, WeatherHour
 from dayshape.storage import backup
 from dayshape.storage.history import History, HistoryWriter, read_history, unpack
+from dayshape.storage.unsaved import CrashCopy, Unsaved
 
 log = logging.getLogger(__name__)
 
 LEDGER_STATE: Final = "ledger"
+_COMMIT: Final = "commit"
 _STORAGE_ERRORS: Final = (OSError, sqlite3.Error, UnicodeDecodeError)
-
-
-class Unsaved(msgspec.Struct):
-    """Merged by day and hour, so a long outage of the disk costs a few kilobytes a day."""
-
-    changes: dict[tuple[int, str], SlotDay] = {}
-    weather: dict[int, WeatherHour] = {}
-    weather_forecast: dict[int, WeatherHour] = {}
-    issued: dict[tuple[object, str], IssuedForecast] = {}
-    state: dict[str, bytes] = {}
-
-    def slot_starts_s(self) -> list[int]:
-        """Return the start of every slot that changes, oldest first."""
-        return sorted(
-            {
-                day * DAY_S + slot * SLOT_S
-                for (day, _), change in self.changes.items()
-                for slot, values in enumerate(zip(*msgspec.structs.astuple(change), strict=True))
-                if any(values[:4])
-            }
-        )
 
 
 class Recorder:
@@ -57,6 +37,9 @@ class Recorder:
         self.backup_problem: str | None = None
         self.restored: tuple[float, str] | None = None  # when, and what was done
         self.verify(now_s)
+        self._crash_copy = CrashCopy(config.state_dir)
+        self._commit = self.state(_COMMIT) or b""
+        self._unsaved = self._crash_copy.read(self._commit)
 
     def verify(self, now_s: float) -> None:
         """Read the whole history, and restore the backup if it is damaged."""
@@ -114,15 +97,25 @@ class Recorder:
     def save(self, now_s: float) -> Unsaved | None:
         """Store all that is waiting in one transaction and return it, or None if that failed."""
         with self._guard():
-            writer = self._open(now_s)
+            writer, commit = self._open(now_s), os.urandom(8)
             with writer.transaction():
                 self._write(writer)
+                writer.put_state(_COMMIT, commit)
+            self._commit = commit
             saved, self._unsaved = self._unsaved, Unsaved()
             if self.problem:
                 log.info("The history is being written again; nothing was lost.")
             self.problem = None
             return saved
         return None
+
+    def keep_crash_copy(self) -> bool:
+        """Make all that is waiting outlive a crash, and return whether that worked."""
+        try:
+            self._crash_copy.write(self._unsaved, self._commit)
+        except OSError:
+            return False
+        return True
 
     def changed_outside(self) -> bool:
         """Say whether another process, such as an import, has written since the last call."""

@@ -1,4 +1,4 @@
-"""When readings go to disk: once a minute, and sooner when there is news to analyse."""
+"""When readings go to disk: a crash copy each minute, a commit each slot or when there is news."""
 
 import math
 import time
@@ -6,29 +6,29 @@ from typing import Final
 
 from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.inlet import Inlet
-from dayshape.daemon.recorder import Recorder, Unsaved
+from dayshape.daemon.recorder import Recorder
 from dayshape.errors import UserError
-from dayshape.records.readings import HOUR_S
+from dayshape.records.readings import HOUR_S, SLOT_S
+from dayshape.storage.unsaved import Unsaved
 
-SAVE_EVERY_S: Final = 60
+COPY_EVERY_S: Final = 60
 # A period's last readings are given this long to arrive.
 GRACE_S: Final = 3
-# Early saves are rationed, so that a flood of news cannot wear the card out.
-_EARLY_BURST: Final = 20
-_EARLY_EVERY_S: Final = 300
+# Early commits are rationed, so that a flood of news cannot wear the card out.
+_EARLY_BURST: Final = 30
+_EARLY_EVERY_S: Final = 600
 _EARLY_DELAY_S: Final = 1
-_LAST_SAVE_PATIENCE_S: Final = 60
+_LAST_SAVE_PATIENCE_S: Final = 10
 _SAVED_AT: Final = "saved_at"
 
 
 class Saver:
     def __init__(self, inlet: Inlet, recorder: Recorder, analyst: Analyst) -> None:
         self._inlet, self._recorder, self._analyst = inlet, recorder, analyst
-        self._minute: float | None = None
-        self._early_at_s: float | None = None
+        self._minute = self._slot = self._backup_hour = -1.0
+        self._early_at_s = math.inf
         self._early_allowance = float(_EARLY_BURST)
         self._wants_analysis = self._has_failed = False
-        self._backup_hour: float | None = None
         self.saved_until_s = 0.0
 
     @staticmethod
@@ -39,12 +39,11 @@ class Saver:
     @property
     def is_settled(self) -> bool:
         """Say whether the analysis job may start: no news is about to be saved."""
-        saving_soon = self._early_at_s is not None and self._early_allowance >= 1
+        saving_soon = self._early_at_s < math.inf and self._early_allowance >= 1
         return self.saved_until_s > 0 and (self._has_failed or not saving_soon)
 
     def save_soon(self) -> None:
-        if self._early_at_s is None:
-            self._early_at_s = time.monotonic() + _EARLY_DELAY_S
+        self._early_at_s = min(self._early_at_s, time.monotonic() + _EARLY_DELAY_S)
 
     def hurry(self) -> None:
         """Save soon, and then analyse."""
@@ -52,47 +51,54 @@ class Saver:
         self.save_soon()
 
     def save_if_due(self, now_s: float) -> Unsaved | None:
+        """Return what was committed, if anything was."""
         if self._recorder.changed_outside():
             self._analyst.request()
-            self._backup_hour = None
+            self._backup_hour = -1
         if self._inlet.has_late_readings:
             self.save_soon()
-        minute = (now_s - GRACE_S) // SAVE_EVERY_S
-        is_early = minute == self._minute
-        if not is_early:
-            earned = SAVE_EVERY_S / _EARLY_EVERY_S
+        minute, slot = (now_s - GRACE_S) // COPY_EVERY_S, (now_s - GRACE_S) // SLOT_S
+        saved = None
+        if slot != self._slot:
+            earned = SLOT_S / _EARLY_EVERY_S
             self._early_allowance = min(self._early_allowance + earned, _EARLY_BURST)
-        elif self._early_allowance < 1 or time.monotonic() < (self._early_at_s or math.inf):
-            return None
-        self._minute = minute
-        saved = self._save(now_s)
-        if saved and is_early:
-            self._early_allowance -= 1
+            saved = self._commit(now_s)
+        elif time.monotonic() >= self._early_at_s and self._early_allowance >= 1:
+            saved = self._commit(now_s)
+            self._early_allowance -= saved is not None
+        if minute != self._minute and saved is None:
+            self._collect(now_s)
+            if not self._recorder.keep_crash_copy() or self._wants_analysis:
+                self.save_soon()
+        self._minute, self._slot = minute, slot
         if saved and now_s // HOUR_S != self._backup_hour:
             self._backup_hour = now_s // HOUR_S
             self._recorder.keep_backup(now_s)
         return saved
 
     def save_last(self, now_s: float) -> None:
-        """Save at a stop, waiting for an import to finish if need be."""
+        """Save at a stop. If an import keeps the history busy, the next start commits the copy."""
         if self._inlet.is_holding and self._inlet.clock_is_behind():
             return  # readings with no known time would land on days already recorded
         deadline_s = time.monotonic() + _LAST_SAVE_PATIENCE_S
-        while not self._save(now_s):
-            if self._recorder.problem or time.monotonic() > deadline_s:
-                cause = self._recorder.problem or "Another process is holding the history."
-                raise UserError(f"Stopped without saving the latest readings. {cause}")
+        while not (saved := self._commit(now_s)) and not self._recorder.problem:
+            if time.monotonic() > deadline_s:
+                break
             time.sleep(0.2)
+        if not (saved or self._recorder.keep_crash_copy()):
+            raise UserError(f"Stopped without saving the latest readings. {self._recorder.problem}")
 
-    def _save(self, now_s: float) -> Unsaved | None:
-        self._early_at_s = None
+    def _collect(self, now_s: float) -> None:
         batch = self._inlet.drain()
         if changed_s := Unsaved(batch.changes).slot_starts_s():
             self._wants_analysis |= self._analyst.note_change(changed_s[0], now_s)
         self._wants_analysis |= bool(batch.weather_forecast)
         self._recorder.add(batch)
-        # Rounded down, so that it seldom adds a page to the commit.
-        self._recorder.put_state(_SAVED_AT, b"%d" % (now_s // 600 * 600))
+        self._recorder.put_state(_SAVED_AT, b"%d" % (now_s - COPY_EVERY_S))
+
+    def _commit(self, now_s: float) -> Unsaved | None:
+        self._early_at_s = math.inf
+        self._collect(now_s)
         saved = self._recorder.save(now_s)
         self.saved_until_s, self._has_failed = now_s - GRACE_S, saved is None
         if saved is None:
