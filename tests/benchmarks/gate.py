@@ -45,7 +45,7 @@ def attempts(config, state_dir, stranger):
             disguised = replace(own, patterns=stranger.patterns, demand=stranger.demand)
             content = encode_model(sealed(replace(disguised, created_at=gate.now)))
             yield "another home's, relabelled", gate.admit(content, "install")
-            ModelStore(state_dir).install(encode_model(own))
+    ModelStore(state_dir).install(encode_model(own))
 
 
 def main(folder):

@@ -86,10 +86,8 @@ class FleetTraining:
             room, counted_s, are_alive = 0, float("-inf"), True
             while running or (to_do and are_alive):
                 if time.monotonic() - counted_s > _RECOUNT_S:
-                    room, counted_s = (
-                        HOMES_PER_WORKER * max(workers.capacity(), 1),
-                        time.monotonic(),
-                    )
+                    room = HOMES_PER_WORKER * max(workers.capacity(), 1)
+                    counted_s = time.monotonic()
                 if to_do and are_alive and len(running) < room:
                     folder = to_do.popleft()
                     try:
@@ -125,10 +123,8 @@ class FleetTraining:
                 history=snapshot(state_dir / HISTORY_FILE),
                 previous=previous,
             )
-            pending, record = (
-                _Pending(folder, state_dir, fingerprint(job)),
-                state_dir / _FINGERPRINT_FILE,
-            )
+            pending = _Pending(folder, state_dir, fingerprint(job))
+            record = state_dir / _FINGERPRINT_FILE
             trained_on = record.read_bytes() if record.exists() else None
         except _HOME_FAULTS as error:
             return HomeReport(folder, "broken", str(error))

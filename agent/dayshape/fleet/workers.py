@@ -1,5 +1,6 @@
 """Where homes are trained: on local processes, or on a Dask cluster. Both are executors."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -49,6 +50,9 @@ def dask_workers(scheduler: str) -> Iterator[Workers]:
         import distributed
     except ImportError:
         raise UserError("--scheduler needs Dask: pip install 'dayshape[fleet]'") from None
+    # It logs a traceback for each lost connection, which we report in one line.
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     dask: Any = distributed  # its client is untyped
     try:
         client = dask.Client(scheduler, timeout=CONNECT_TIMEOUT_S)
