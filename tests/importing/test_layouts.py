@@ -146,3 +146,11 @@ def test_a_history_whose_creation_was_cut_short_takes_an_import(home):
     home.load(power_lines(JUNE, WH))
 
     assert home.hourly_wh() == WH
+
+
+def test_a_damaged_hour_number_costs_only_its_row(home):
+    lines = [f"2025-06-20,{'#REF!' if n == 5 else n},{wh}" for n, wh in enumerate(WH[:24], 1)]
+
+    summary = home.load(["Date,Hour,Wh", *lines])
+
+    assert (summary.rejected, home.hourly_wh()) == (1, [*WH[:4], None, *WH[5:24]])

@@ -54,3 +54,12 @@ def test_a_dry_run_leaves_no_reading_to_join(home):
     home.load_paths(middle, dry_run=True)
 
     assert home.load_paths(late).files[0].meter.bridged_hours == 32
+
+
+def test_files_that_are_added_count_the_step_between_them_once(home):
+    paths = thirds(home)
+
+    for _ in range(2):
+        home.load_paths(*paths, add=True)
+
+        assert home.hourly_wh() == AMOUNTS

@@ -18,7 +18,7 @@ from dayshape.importing.merging import add_registers
 from dayshape.importing.options import ImportOptions, Kind
 from dayshape.importing.ordering import clock, in_order
 from dayshape.importing.rows import Block, csv_blocks
-from dayshape.importing.seams import CounterRun, joined
+from dayshape.importing.seams import Seams
 from dayshape.importing.series import Account, Series
 from dayshape.importing.slots import BRIDGED_WH, MEASURED_WH, Days, energy_wh, known_s
 from dayshape.importing.table import read_table
@@ -52,10 +52,10 @@ def read_file(
     config: Config,
     options: ImportOptions,
     now_s: float | None,
-    runs: set[CounterRun],
+    seams: Seams,
     progress: Callable[[float], None],
 ) -> FileContents:
-    """Return what a file holds, or raise UserError. Its counters join `runs`."""
+    """Return what a file holds, or raise UserError. Nothing is stored."""
     contents, zone = FileContents(path), config.home.timezone
     account = contents.account
     try:
@@ -66,7 +66,7 @@ def read_file(
         weather = [series for series in found if series.quantity not in METERED]
         contents.weather = weather_hours(weather, zone, account)
         if registers := [series for series in found if series.quantity in METERED]:
-            _add_meter(contents, registers, config, options, runs)
+            _add_meter(contents, registers, config, options, seams)
         _refuse_if_mostly_rejected(account, len(found))
         if not contents.days and not contents.weather:
             raise UserError("it holds no readings that can be used. Check --column and --unit.")
@@ -143,7 +143,7 @@ def _add_meter(
     registers: list[Series],
     config: Config,
     options: ImportOptions,
-    runs: set[CounterRun],
+    seams: Seams,
 ) -> None:
     account, zone = contents.account, config.home.timezone
     limits_w = [meter.max_power_w for meter in config.meter if meter.role == options.role]
@@ -154,7 +154,7 @@ def _add_meter(
     contents.only_export = all(series.sign < 0 for series in registers)
     contents.is_house_load = registers[0].coverage is not None
     if kind == "counter":
-        registers = [joined(read_at_ends(series), runs, max_w, account) for series in registers]
+        registers = [seams.join(read_at_ends(series), max_w, account) for series in registers]
     contents.days = days = add_registers(
         [(series.sign, series_days(series, kind, max_w, zone, account)) for series in registers],
         all_needed=any(says(series.name, "phase") for series in registers),

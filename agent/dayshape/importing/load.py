@@ -12,7 +12,7 @@ from dayshape.importing.changes import Changes, changed_days, known_hours, new_w
 from dayshape.importing.files import FileContents, negate, read_file
 from dayshape.importing.merging import add_registers, disagree, overlay_days
 from dayshape.importing.options import ImportOptions
-from dayshape.importing.seams import CounterRun, store_runs, stored_runs
+from dayshape.importing.seams import Seams
 from dayshape.importing.slots import Days, energy_wh
 from dayshape.importing.summary import ImportSummary, summarise
 from dayshape.importing.units import known_unit, units_of
@@ -36,11 +36,11 @@ def import_files(
     Readings over a day after `now_s` are rejected. Repeating an import changes nothing.
     """
     options = _with_known_units(options or ImportOptions())
-    role, runs = options.role, set()
+    role, seams = options.role, Seams(options.role)
     if is_stored := has_history(config.state_dir):
         with read_history(config.state_dir) as history:
-            runs = stored_runs(history, role)
-    files = list(_read_all(config, paths, options, now_s, runs, progress))
+            seams.recall(history)
+    files = list(_read_all(config, paths, options, now_s, seams, progress))
     summaries = [summarise(file, role, config.home.timezone) for file in files]
     days = _combine(files, options)
     weather = [hour for file in files for hour in file.weather]
@@ -53,7 +53,7 @@ def import_files(
                 own, house = channels[file_channel(role)], house_load(channels, config.meter)
                 writer.put_packed(day, file_channel(role), packed := pack(own))
                 writer.put_packed(day, HOUSE, packed if house is own else pack(house))
-            store_runs(writer, role, runs)
+            seams.store(writer)
             writer.put_weather(new_weather(writer, weather, changes))
     elif is_stored:
         with read_history(config.state_dir) as history:
@@ -81,7 +81,7 @@ def _read_all(
     paths: Sequence[Path],
     options: ImportOptions,
     now_s: float | None,
-    runs: set[CounterRun],
+    seams: Seams,
     progress: Callable[[float], None],
 ) -> Iterator[FileContents]:
     every = [*(path for path in paths if path not in options.export_file), *options.export_file]
@@ -90,7 +90,7 @@ def _read_all(
         def report(share: float, done: int = done) -> None:
             progress((done + share) / len(every))
 
-        file = read_file(path, config, options, now_s, runs, report)
+        file = read_file(path, config, options, now_s, seams, report)
         if path in options.export_file:
             if sum(energy_wh(columns).sum() for columns in file.days.values()) > 0:
                 negate(file.days)

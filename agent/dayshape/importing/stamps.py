@@ -84,8 +84,11 @@ def form_of(cell: str) -> Form | None:
 
 def hour_number_ms(cell: str) -> int:
     """Return the time of an hour written as a number up to 25, or -1."""
-    found = re.fullmatch(r"\s*([01]?[0-9]|2[0-5])(?:[.,]0+)?\s*", cell)
-    return int(found[1]) * HOUR_MS if found else -1
+    try:
+        hour = float(cell.replace(",", "."))
+    except ValueError:
+        return -1
+    return int(hour) * HOUR_MS if hour in range(26) else -1
 
 
 def read_stamps(cells: Sequence[str], form: Form) -> StampColumn:

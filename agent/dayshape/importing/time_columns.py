@@ -105,7 +105,7 @@ def _parts(header: Header, sample: list[Row], column: int, names: tuple[str, ...
     marks: Stamps | None = "start" if says(name, "start") else "end" if says(name, "end") else None
     if form is None:
         named = says(name, "hour_number") or column in map(header.named, names)
-        is_hour = named and min(map(hour_number_ms, cells)) >= 0
+        is_hour = named and 2 * sum(hour_number_ms(cell) >= 0 for cell in cells) > len(cells)
         return [Part(column, "hour", marks)] if is_hour else []
     if says(name, "not_time"):
         return []
