@@ -154,3 +154,12 @@ def test_a_damaged_hour_number_costs_only_its_row(home):
     summary = home.load(["Date,Hour,Wh", *lines])
 
     assert (summary.rejected, home.hourly_wh()) == (1, [*WH[:4], None, *WH[5:24]])
+
+
+@pytest.mark.parametrize(("other_w", "expected_wh"), [(300, None), (-8200, -9999)])
+def test_minus_9999_is_a_gap_unless_the_home_exports_about_as_much(home, other_w, expected_wh):
+    watts = [*WH[:20], other_w, -9999, *WH[22:]]
+
+    home.load(power_lines(JUNE, watts))
+
+    assert home.hourly_wh()[20:23] == [other_w, expected_wh, WH[22]]

@@ -18,6 +18,7 @@ from dayshape.importing.wall_clock import offset_s
 from dayshape.records.readings import DAY_S, HOUR_S
 
 _SAMPLE_ROWS: Final = 2**18
+_PLACEHOLDERS: Final = (-999.9, -9999, -9999.9, -32768)
 
 
 def kind_of(registers: list[Series], max_w: float) -> Kind:
@@ -81,6 +82,7 @@ def series_days(series: Series, kind: Kind, max_w: float, zone: ZoneInfo, accoun
     check_step(typical(length_s))
     _check_stamps(series, typical(length_s), zone)
     wh = series.values
+    _reject_placeholders(wh, start_s, zone, account)
     if series.quantity == "power":
         wh *= length_s
         wh /= HOUR_S
@@ -92,6 +94,17 @@ def series_days(series: Series, kind: Kind, max_w: float, zone: ZoneInfo, accoun
         wh[bad] = np.nan
     del most_wh
     return dict(spread_all(Intervals(start_s, length_s, wh, _measured(series, length_s))))
+
+
+def _reject_placeholders(values: Floats, start_s: Floats, zone: ZoneInfo, account: Account) -> None:
+    """Loggers write -9999 for no reading. It is export only where other values come near it."""
+    lowest = np.fmin.reduce(values)
+    if lowest in _PLACEHOLDERS:
+        marked = np.flatnonzero(values < lowest / 2)
+        if (values[marked] == lowest).all():
+            first = clock(start_s[marked[0]], zone)
+            account.reject(f"{lowest:g}, which stands for no reading", len(marked), first)
+            values[marked] = np.nan
 
 
 def _measured(series: Series, length_s: Seconds) -> tuple[Floats, Floats] | None:
