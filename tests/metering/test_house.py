@@ -192,3 +192,11 @@ def test_an_hourly_load_file_yields_to_a_finer_grid_that_shows_the_same_load(loa
     day = house({"grid/file": grid, "load/file": channel((0, 2, load_w), step_s=HOUR)})
 
     assert [watts(day, hour) for hour in (0, 1.5)] == approx([first_w, load_w])
+
+
+def test_a_charge_that_ends_within_a_slot_leaves_that_slot_whole():
+    grid = channel((0, 2.04, 7400), (2.04, 24, 400))
+
+    day = house({"grid/g": grid, "exclude/car": channel((0, 2.04, 7000))})
+
+    assert list(day.measured_wh) == approx([400 / 12] * 288, rel=1e-3)

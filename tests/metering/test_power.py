@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from dayshape.records.calendar import midnight_s
-from tests.support.metering import POWER, T0, Gateway
+from tests.support.metering import BOTH, POWER, T0, Gateway
 
 HOUR = 3600
 ON_CHANGE = "{topic: m, power: {unit: W}, on_change: true, availability: {topic: up}}"
@@ -120,3 +120,9 @@ def test_inverting_turns_a_backwards_clamp_round():
     source = "{topic: m, role: solar, invert: true, power: {unit: W}}"
 
     assert Gateway(source).send_every(60, [-600] * 11).wh() == approx(100)
+
+
+def test_an_error_code_is_not_shown_as_the_meters_power():
+    gateway = Gateway(BOTH).send_every(10, [{"w": -8_388_608, "kwh": 12}])
+
+    assert gateway.intake.feeds[0].shown() == {"energy": 12_000}

@@ -82,7 +82,7 @@ class MeterBook:
         """Book a reading. Late ones wait for `catch_up`, since a burst may be in any order."""
         is_late = now_s - reading[0] > LIVE_S
         if is_late and not self._waiting:
-            self._reopen()
+            self._reopen(now_s)
         if draft := self._draft:
             draft.opened_s = min(draft.opened_s, now_s)
             draft.entries.append((reading, stamped))
@@ -93,14 +93,14 @@ class MeterBook:
             self.state.replayed_s = now_s
         self._book(reading, stamped, is_late)
 
-    def _reopen(self) -> None:
-        """Let late readings be sorted together with the ones that came just before them."""
-        if self._draft:
-            for reading, stamped in self._undo(self._draft):
-                self._book(reading, stamped, stamped)
-        else:
+    def _reopen(self, now_s: float) -> None:
+        """Let late readings be sorted together with those of the same burst that were taken."""
+        if not self._draft:
             self._draft = Draft(msgpack.encode(self.state), is_from_boot=False)
             merge(self._draft.taken, self.ledger.days, -1)
+        elif now_s - self.state.replayed_s <= LIVE_S:
+            for reading, stamped in self._undo(self._draft):
+                self._book(reading, stamped, stamped)
 
     def _undo(self, draft: Draft) -> list[tuple[Reading, bool]]:
         """Take back the draft's readings, and return them."""

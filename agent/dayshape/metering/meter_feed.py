@@ -115,6 +115,8 @@ class MeterFeed(Feed):
         parts = self.state.totals.parts
         live = {key: sum(v or 0.0 for v in values.values()) for key, values in parts.items()}
         sums: dict[str, float | None] = {**super().shown(), **live}
+        if abs(sums.get("power") or 0) > self.source.max_power_w:
+            del sums["power"]
         return {k: v or 0.0 for k, v in (_inverted(sums) if self.source.invert else sums).items()}
 
     def interrupt(self, now_s: float) -> None:

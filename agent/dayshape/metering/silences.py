@@ -94,16 +94,19 @@ def _in_daylight(watts: Watts, main_w: Watts) -> list[bool]:
 
 def _still_running(watts: Watts, missing: list[bool], main_w: Watts, role: Role) -> list[bool]:
     """Mark silences that began under load, until the main meter shows that the load has ended."""
+
+    def has_ended(slot: int, running_w: float) -> bool:
+        if role == "battery":
+            return _is_off_beside(slot - 1, 1, watts, main_w)
+        if slot == SLOTS_PER_DAY or watts[slot] is not None:
+            return False
+        return (total_w := main_w[slot]) is not None and total_w < 0.8 * running_w
+
     active, last_w = [], 0.0
     for slot, own_w in enumerate(watts):
-        if own_w is not None:
-            if role == "battery" and _is_off_beside(slot, 1, watts, main_w):
-                own_w = 0.0
-            # A load that starts within a slot was idle for the rest of it.
-            active.append(missing[slot] and min(abs(last_w), abs(own_w)) > _LOW_W)
-            last_w = own_w
-            continue
-        if role == "exclude" and (total_w := main_w[slot]) is not None and total_w < 0.8 * last_w:
-            last_w = 0.0
-        active.append(abs(last_w) > _LOW_W)
+        now_w = last_w if own_w is None else own_w
+        # A load that starts or ends within a slot was idle for the rest of it.
+        is_running = min(abs(last_w), abs(now_w)) > _LOW_W
+        last_w = 0.0 if has_ended(slot + 1, now_w) else now_w
+        active.append(missing[slot] and is_running and (own_w is None or last_w != 0))
     return active

@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping
+from math import inf
 from pathlib import Path
 from typing import Any, Final
 
@@ -136,7 +137,7 @@ def _sent(source: Source, probe: Value, heard_on: str, survey: Survey, home: Hom
         probe = replace(
             probe, field=f"({source.rows})[0].{probe.field}" if source.rows else f"{probe.field}[0]"
         )
-    meter = MeterSource(topic=source.topic, power=probe, match=source.match)
+    meter = MeterSource(topic=source.topic, power=probe, match=source.match, max_power_w=inf)
     return _read(meter, heard_on, survey, home).get("power")
 
 
