@@ -108,6 +108,18 @@ def test_a_day_can_be_picked_and_stepped_from_across_years(html_of, show):
     assert page.is_visible(".picked")
 
 
+def test_on_a_phone_a_picked_day_and_its_panel_are_both_in_view(html_of, show):
+    page = show(html_of("three years"))
+    page.set_viewport_size({"width": 390, "height": 700})
+    day = page.locator("[title^='Monday 2 February 2026']")
+    day.evaluate("day => scrollBy(0, day.getBoundingClientRect().top - 660)")
+
+    day.click()
+
+    panel = page.locator("#picked").bounding_box()
+    assert 0 < day.bounding_box()["y"] < panel["y"] <= 700 - panel["height"]
+
+
 def test_a_day_stands_under_its_weekday(html_of, show):
     page = show(html_of("one day"))
 

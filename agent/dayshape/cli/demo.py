@@ -76,6 +76,8 @@ def _perform(folder: Path, seed: int, exit_early: bool) -> None:
 
 
 def _show(report: DayReport, forecast: Forecast) -> None:
+    from dayshape.report.coming import reasons
+
     click.secho(f"\ndayshape/demo/day  {report.date:%A %Y-%m-%d}", bold=True)
     click.echo(
         f"  {report.energy_kwh:.1f} kWh, class {report.demand_class}, "
@@ -88,5 +90,7 @@ def _show(report: DayReport, forecast: Forecast) -> None:
         f"  {forecast.energy_kwh:.1f} kWh ({forecast.low_kwh:.1f} to {forecast.high_kwh:.1f}), "
         f"class {forecast.demand_class}, likely pattern: {forecast.pattern_name}"
     )
-    for rule in sorted(forecast.rules, key=lambda rule: -abs(rule.kwh))[:2]:
-        click.echo(f"  {rule.kwh:+.1f} kWh  {rule.text}")
+    start, *changes = reasons(forecast, digits=1)
+    click.echo(f"  {start.kwh:5.1f} kWh  {start.name}")
+    for change in changes[:2]:
+        click.echo(f"  {change.kwh:+5.1f} kWh  {change.name}")

@@ -25,6 +25,7 @@ MAX_CONNECTIONS: Final = 16
 MAX_REQUEST_BYTES: Final = 32 * 1024
 READ_TIMEOUT_S: Final = 5
 WRITE_TIMEOUT_S: Final = 30
+_PART_BYTES: Final = 16 * 1024
 _ALWAYS: Final = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -91,7 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.rfile.close()
         head = self._read_head()
         self.rfile, self._is_too_large = io.BytesIO(head), len(head) > MAX_REQUEST_BYTES
-        self.connection.settimeout(WRITE_TIMEOUT_S)
+        self.connection.settimeout(READ_TIMEOUT_S)
         self.handle_one_request()
         # Closing on unread bytes would reset the connection before the reply is read.
         self.connection.shutdown(socket.SHUT_WR)
@@ -115,14 +116,17 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         """Log no request: it may hold a token, and a scrape a minute would wear an SD card."""
 
+    def _allow_until(self, deadline_s: float) -> None:
+        """A timeout for each read or write would let a client dawdle for ever."""
+        if (left_s := deadline_s - time.monotonic()) <= 0:
+            raise TimeoutError
+        self.connection.settimeout(left_s)
+
     def _read_head(self) -> bytes:
-        """Read under one deadline, which a timeout for each read would not give."""
         head, deadline_s = b"", time.monotonic() + READ_TIMEOUT_S
         while len(head) <= MAX_REQUEST_BYTES and b"\n\r\n" not in head and b"\n\n" not in head:
-            if (left_s := deadline_s - time.monotonic()) <= 0:
-                raise TimeoutError
-            self.connection.settimeout(left_s)
-            if not (part := self.connection.recv(4096)):
+            self._allow_until(deadline_s)
+            if not (part := self.connection.recv(_PART_BYTES)):
                 break
             head += part
         return head
@@ -151,14 +155,19 @@ class _Handler(BaseHTTPRequestHandler):
         return plain(HTTPStatus.NOT_FOUND, f"Not found. There is {', '.join(routes)}.")
 
     def _send(self, reply: Reply) -> None:
-        body, headers = reply.body, {**_ALWAYS, **reply.headers, "Content-Type": reply.content_type}
+        headers = {**_ALWAYS, **reply.headers, "Content-Type": reply.content_type}
+        body: io.BufferedIOBase = io.BytesIO(reply.body)
+        length = len(reply.body)
         if reply.is_gzipped and "gzip" in self.headers.get("Accept-Encoding", ""):
             headers["Content-Encoding"] = "gzip"
         elif reply.is_gzipped:
-            body = gzip.decompress(body)
+            # Unpacked bit by bit, to keep the daemon small. gzip ends with the full length.
+            body, length = gzip.GzipFile(fileobj=body), int.from_bytes(reply.body[-4:], "little")
         self.send_response(reply.status)
-        for name, value in {**headers, "Content-Length": str(len(body))}.items():
+        for name, value in {**headers, "Content-Length": str(length)}.items():
             self.send_header(name, value)
         self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)
+        deadline_s = time.monotonic() + WRITE_TIMEOUT_S
+        while self.command != "HEAD" and (part := body.read(_PART_BYTES)):
+            self._allow_until(deadline_s)
+            self.wfile.write(part)

@@ -29,6 +29,7 @@ Result = TypeVar("Result", DayReport, Forecast)
 
 _REAL_S_PER_SLOT: Final = 0.012
 _RESULT_TIMEOUT_S: Final = 120
+_METER: Final = "simulated/meter"
 _CONFIG: Final = """\
 home: {{name: demo, timezone: {zone}}}
 mqtt: {{host: {host}, port: {port}, mqtt5: false}}
@@ -71,7 +72,9 @@ class Stage:
     @contextmanager
     def running(self) -> Iterator[None]:
         assert self._config.mqtt
-        self._devices = connect(self._config.mqtt, [self._topics["#"]], self._hear)
+        # On one connection, TCP would hold each reading back behind an acknowledgement.
+        listener = connect(self._config.mqtt, [self._topics["#"], _METER], self._hear)
+        self._devices = connect(self._config.mqtt, [], self._hear)
         daemon = Daemon(self._config, self._clock)
         thread = threading.Thread(target=daemon.run, name="daemon")
         thread.start()
@@ -83,16 +86,18 @@ class Stage:
             daemon.stop()
             thread.join()
             self._devices.stop()
+            listener.stop()
 
     def play(self, day: date, progress: Callable[[float], None]) -> tuple[DayReport, Forecast]:
         """Let a day pass from its midnight. Return its report and the forecast for tomorrow."""
         times_s, powers_w = self._home.day(day)
         for slot, start_s in enumerate(times_s.tolist()):
+            began_s = time.monotonic()
             self._total_kwh += float(powers_w[slot]) * SLOT_S / HOUR_S / 1000
             self._clock.advance_to(start_s + SLOT_S)
             self._send_readings(start_s + SLOT_S, float(powers_w[min(slot + 1, len(times_s) - 1)]))
             progress(slot / len(times_s))
-            time.sleep(_REAL_S_PER_SLOT)
+            time.sleep(max(began_s + _REAL_S_PER_SLOT - time.monotonic(), 0))
         time.sleep(0.5)  # the broker gets no share of our fast clock
         self._clock.advance_to(self._clock.now_s() + 10)
         return (
@@ -103,6 +108,7 @@ class Stage:
     def _send_readings(self, now_s: int, power_w: float | None) -> None:
         stamp = datetime.fromtimestamp(now_s, self._home.zone).isoformat()
         meter = {"timestamp": stamp, "total_kwh": round(self._total_kwh, 4)}
+        self._heard.pop(_METER, None)
         self._send("meter", meter if power_w is None else {**meter, "power_w": power_w})
         if now_s % HOUR_S == 0:
             names = ("temperature_c", "humidity_pct", "wind_speed_ms")
@@ -110,6 +116,8 @@ class Stage:
             self._send("weather", {"timestamp": stamp, **dict(zip(names, values, strict=True))})
         if power_w is None or now_s % (6 * HOUR_S) == HOUR_S:
             self._send("forecast", self._home.open_meteo_forecast(now_s))
+        # On a busy machine the clock would outrun the broker, and the meter's would seem wrong.
+        self._wait(lambda: _METER in self._heard, _METER)
 
     def _send(self, device: str, payload: object) -> None:
         message = Message(f"simulated/{device}", msgspec.json.encode(payload), retain=False)
@@ -129,5 +137,5 @@ class Stage:
         deadline_s = time.monotonic() + _RESULT_TIMEOUT_S
         while not has_arrived():
             if time.monotonic() > deadline_s:
-                raise UserError(f"The daemon did not publish {self._topics[name]} in time.")
-            time.sleep(0.02)
+                raise UserError(f"The demo waited in vain for a message on {name}.")
+            time.sleep(0.002)

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from dayshape.records.days import DayReport
 from dayshape.report.facts import Past
 from dayshape.report.kinds import Kind
-from dayshape.report.words import long_date, number
+from dayshape.report.words import long_date, number, unbroken
 
 MONTHS_A_SHEET: Final = 12
 
@@ -51,5 +51,5 @@ def _cell(report: DayReport, hourly_kw: list[float], kinds: dict[int, Kind]) -> 
         style, verdict = f"k{report.pattern}", kinds[report.pattern].name
     title = f"{day}\n{number(report.energy_kwh)} kWh · {verdict}"
     if report.reason:
-        style, title = f"{style} unusual", f"{title}\nUnusual: {report.reason}"
+        style, title = f"{style} unusual", f"{title}\nUnusual: {unbroken(report.reason)}"
     return Cell(style, title, ",".join("" if isnan(kw) else f"{kw * 1000:.0f}" for kw in hourly_kw))

@@ -41,9 +41,13 @@ function neighbour(button) {
 document.getElementById("calendar").addEventListener("click", ({ target }) => {
   if (target.matches("[data-w]")) {
     pick(target);
+    // On a phone the panel floats over the calendar, until a tap elsewhere.
     panel.classList.add("following");
+    target.scrollIntoView({ block: "nearest" });
   } else if (target.matches("button")) {
     pick(neighbour(target));
+  } else {
+    panel.classList.remove("following");
   }
 });
 pick(days.at(-1));
