@@ -236,5 +236,13 @@ def test_a_forecast_curve_gets_the_starters_pattern_at_any_scale(size):
     table = table_of(size * simulated_days([8] * 7))
     hourly_kwh = coarsen(size * simulated_days([8])[0], 24) / 1000
 
-    assert "morning" in likely_pattern(starter_model(), table, hourly_kwh)[1]
-    assert likely_pattern(starter_model(), table, hourly_kwh * np.nan) is None
+    assert "morning" in likely_pattern(starter_model().patterns, table, hourly_kwh)[1]
+
+
+def test_the_return_from_a_long_holiday_is_not_unusual(tmp_path):
+    power_w = simulated_days([19] * 72)
+    power_w[50:70] = np.random.default_rng(0).normal(150, 5, (20, 288))
+
+    reports = reports_of(stored_home(tmp_path, power_w), date_of(70), date_of(71))
+
+    assert [report.reason for report in reports] == [None, None]

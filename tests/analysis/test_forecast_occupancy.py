@@ -142,3 +142,13 @@ def test_announced_days_away_do_not_shape_the_classes():
     model = own_model(hourly_table(hours), announcements=away)
 
     assert model.demand.class_edges_kwh[0] > 0.8 * USUAL_KWH
+
+
+@pytest.mark.parametrize("missing_h", [0, 6])
+def test_missing_readings_are_no_sign_that_the_residents_are_back(tmp_path, missing_h):
+    hours = np.vstack([lived_in(40), empty(6)])
+    hours[-1, 24 - missing_h :] = np.nan
+
+    for forecast in StoredHome(tmp_path, hours).outlook(at(46, 8)).days[:2]:
+        assert forecast.seems_empty
+        assert forecast.energy_kwh < 0.5 * USUAL_KWH

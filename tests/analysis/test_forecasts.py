@@ -6,10 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dayshape.analysis.days import report_days
 from dayshape.analysis.forecasts import hindcast
 from dayshape.analysis.model import starter_model
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
+from dayshape.records.readings import DAY_S, SlotDay
+from dayshape.storage.history import HistoryWriter, read_history
 from tests.support.day_tables import date_of
 from tests.support.demand_homes import (
     HOME,
@@ -111,6 +114,53 @@ def test_a_home_that_exports_gets_a_net_forecast_below_zero(tmp_path):
         assert_sound(forecast)
         assert forecast.basis == "net"
         assert forecast.energy_kwh == pytest.approx(USUAL_KWH - 21, abs=1.5)
+
+
+def bases(stored, row):
+    """Return the basis of the day before, and of the forecasts made as the day begins."""
+    with read_history(stored.state_dir) as history:
+        reports = report_days(history, HOME, starter_model(), date_of(row - 1), date_of(row - 1))
+    return {made.basis for made in (*reports, *stored.outlook(at(row)).days)}
+
+
+def test_a_winter_without_export_changes_the_basis_of_neither_days_nor_forecasts(tmp_path):
+    hours = lived_in(400)
+    hours[:20, 9:16] -= 3
+    stored = StoredHome(tmp_path, hours)
+
+    assert bases(stored, 200) == {"net"}
+    assert bases(stored, 400) == {"load"}
+
+
+def test_a_solar_source_ends_the_net_basis_and_the_days_of_export_stop_counting(tmp_path):
+    hours = lived_in(33)
+    hours[:30, 9:16] -= 3
+    stored = StoredHome(tmp_path, hours)
+    with HistoryWriter(stored.state_dir) as history, history.transaction():
+        for row in range(30, 33):
+            history.put_slots(int(at(row).timestamp()) // DAY_S, "solar/roof", SlotDay())
+
+    assert bases(stored, 33) == {"load"}
+    assert stored.outlook(at(33)).days[1].energy_kwh == pytest.approx(USUAL_KWH, rel=0.1)
+
+
+def test_a_lone_spike_among_zeros_is_not_forecast_and_the_edges_still_rise(tmp_path):
+    hours = np.zeros((40, 24))
+    hours[38, 12] = 4.5
+
+    for forecast in StoredHome(tmp_path, hours).outlook(at(40)).days:
+        assert forecast.energy_kwh < 0.01
+        assert np.diff(forecast.class_edges_kwh).min() > 0
+        assert forecast.class_probabilities[forecast.demand_class] > 0.5
+
+
+@pytest.mark.parametrize("hour", [6, 13, 23])
+def test_without_new_readings_the_time_of_asking_changes_nothing(tmp_path, hour):
+    stored = StoredHome(tmp_path, *heated(30))
+
+    early, late = (stored.outlook(at(30, asked)).days for asked in (0, hour))
+
+    assert [made.hourly_kwh for made in late] == [made.hourly_kwh for made in early]
 
 
 def test_one_negative_hour_does_not_make_a_home_an_exporter(tmp_path):

@@ -97,4 +97,21 @@ def test_model_show_prints_every_rule_that_fires(tmp_path, capsys, method):
 
     shown = capsys.readouterr().out
     assert fired
-    assert all(rule.text in shown for rule in fired)
+    assert all(rule.text.partition(", ")[0] in shown for rule in fired)
+
+
+@pytest.mark.parametrize(
+    ("recent_c", "forecast_c", "rule", "text"),
+    [
+        (0, 10, 1, "If temperature is mild (about 10 °C), use is 50% lower than lately"),
+        (0, 0, 0, "If temperature is cold (0 °C or less), use is the same as lately"),
+        (-10, -2, 0, "If temperature is cold (0 °C or less), use is 40% lower than lately"),
+        (19.8, 20, 2, "If temperature is hot (20 °C or more), use is 0.4% higher than lately"),
+    ],
+)
+def test_a_fired_rule_says_what_it_adds(recent_c, forecast_c, rule, text):
+    days = hourly_days(hourly_table(np.ones((11, 24)), np.full(11, recent_c)))
+
+    firing = fire([RULES], situations(days, np.array([10]), 0), np.full((1, 3), forecast_c))
+
+    assert firing.describe(0, rule) == text

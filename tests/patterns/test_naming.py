@@ -45,3 +45,7 @@ def test_weekdays_and_seasons_are_named_only_where_they_matter():
     assert usual_season(winter, months) == "November to February"
     assert usual_weekdays(winter, weekdays) == []
     assert usual_season(weekend, months) is None
+
+
+def test_a_home_that_uses_nothing_is_not_called_high():
+    assert name_pattern(np.zeros(24), 0, []) == "flat and very low"

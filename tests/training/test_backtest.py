@@ -94,6 +94,21 @@ def test_every_day_after_the_first_has_a_sound_forecast_despite_gaps(issued):
     assert [made.actual_kwh is None for made in forecasts[3:5]] == [False, True]
     for made in forecasts:
         assert_sound(made)
+        assert made.pattern_name
+    assert forecasts[20].readings_until == date_of(4)
+
+
+def test_the_likely_pattern_is_the_homes_own_and_comes_from_no_later_day():
+    hours = lived_in(70)
+    hours[np.arange(70) % 7 >= 5] *= 2
+    changed = hours.copy()
+    changed[56:] *= 3
+
+    before, after = (as_issued(replayed(load)) for load in (hours, changed))
+
+    assert before[:56] == after[:56]
+    assert "heavy" in before[60].pattern_name
+    assert "heavy" not in before[58].pattern_name
 
 
 def test_the_stand_in_weather_is_out_by_one_and_a_half_degrees():

@@ -14,6 +14,7 @@ from dayshape.analysis.profiles import Profiles, day_profiles, scale_to_model
 from dayshape.analysis.table import DayTable, load_table, stored_dates
 from dayshape.analysis.unusual import unusual_reasons
 from dayshape.config.schema import Home
+from dayshape.demand.ranks import class_of
 from dayshape.patterns.arrays import Ints, coarsen
 from dayshape.patterns.matching import most_similar, rank_patterns
 from dayshape.patterns.mixture import fit_mixtures
@@ -124,17 +125,19 @@ def _add_expectations(
 ) -> None:
     expected = hindcast(table, home, model)
     expected_w = expected.hourly_kwh * 1000 / np.maximum(coarsen(table.length, 24), 0.5)
-    reasons = unusual_reasons(table, profiles.measured_hourly_w, expected_w, announced)
+    reasons = unusual_reasons(
+        table, profiles.measured_hourly_w, expected_w, expected.empty, announced
+    )
     # The class is that of the whole day, so a gap counts as what was expected in it.
     missing = table.length - table.known
     gap_w = np.where(np.isnan(expected_w), coarsen(profiles.power_w, 24), expected_w)
     whole_kwh = (table.energy_wh.sum(axis=1) + (coarsen(missing, 24) * gap_w).sum(axis=1)) / 1000
+    classes = class_of(whole_kwh.round(3), expected.class_edges_kwh)
     for row, report in reports.items():
         if np.isfinite(expected_kwh := expected.hourly_kwh[row].sum()):
             report.expected_kwh = _kwh(expected_kwh)
         if profiles.totalled[row]:
-            passed_edges = (whole_kwh[row] >= expected.class_edges_kwh[row]).sum()
-            report.demand_class = DEMAND_CLASSES[passed_edges]
+            report.demand_class = DEMAND_CLASSES[classes[row]]
         report.reason = reasons.get(row)
         report.unusual = report.reason is not None
 

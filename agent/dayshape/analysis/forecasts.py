@@ -9,14 +9,21 @@ import numpy as np
 
 from dayshape.analysis.accuracy import SCORED_DAYS, Scores
 from dayshape.analysis.hourly import hourly_days
-from dayshape.analysis.issuing import draft_day, expected_weather, published, unleaned_kwh
+from dayshape.analysis.issuing import (
+    CLEARLY_EMPTY,
+    draft_day,
+    expected_weather,
+    published,
+    readings_until,
+    unleaned_kwh,
+)
 from dayshape.analysis.lately import DAYS_AHEAD, load_lately, so_far
 from dayshape.analysis.likely import likely_pattern
 from dayshape.analysis.model import Model
 from dayshape.analysis.table import DayTable
 from dayshape.config.schema import Home
 from dayshape.demand.blocks import MIN_KNOWN_HOURS
-from dayshape.demand.days import HOURS, Floats, by_quarter
+from dayshape.demand.days import HOURS, Flags, Floats, by_quarter
 from dayshape.demand.draft import Draft
 from dayshape.demand.predict import predict
 from dayshape.demand.rules import KNOWN_WEATHER
@@ -45,6 +52,7 @@ class Hindcast:
     hourly_kwh: Floats  # (days, 24) by wall-clock hour: 0 if skipped, doubled if repeated
     baseline_kwh: Floats  # (days,), the 7-day mean
     class_edges_kwh: Floats  # (days, 3), always known
+    empty: Flags  # (days,), whether the house seemed empty, as judged when the day was over
 
 
 def hindcast(table: DayTable, home: Home, model: Model) -> Hindcast:
@@ -62,6 +70,7 @@ def hindcast(table: DayTable, home: Home, model: Model) -> Hindcast:
         hourly_kwh=prediction.hourly_kwh * length_h,
         baseline_kwh=(seen.baseline_kwh * length_h).sum(axis=1),
         class_edges_kwh=prediction.class_edges_kwh,
+        empty=np.r_[seen.empty_day[1:] >= CLEARLY_EMPTY, False],
     )
 
 
@@ -98,8 +107,10 @@ class _Forecaster:
         )
 
     def _situations(self) -> list[Situations]:
-        """Return today as seen at midnight, and the days after it as seen now."""
-        later = [self._situation(lead, self.now.hour) for lead in range(1, DAYS_AHEAD + 1)]
+        """Return today as seen at midnight, and later days as seen from today's last readings."""
+        read_hours = np.flatnonzero(np.isfinite(self.days.kwh[self.today, : self.now.hour]))
+        hour = int(read_hours[-1]) + 1 if len(read_hours) else 0
+        later = [self._situation(lead, hour) for lead in range(1, DAYS_AHEAD + 1)]
         # Once residents are back, the rest of today is no longer an empty house's.
         seen = [self._situation(0, 0, most_empty=float(later[0].empty_now[0])), *later]
         informed = [each for each in seen if each.known_days[0]]
@@ -118,8 +129,9 @@ class _Forecaster:
         unknown = np.isnan(seen.recent_weather)
         scarce = np.average(unknown[0], axis=0, weights=seen.recent_weights[0]) > 1 - KNOWN_WEATHER
         stand_in = np.where(unknown & scarce, self.weather[self.today], seen.recent_weather)
-        # Export shows in the basis from its first hour, not from the next midnight.
-        exports = seen.exports | self.days.exports[self.today]
+        # The basis changes with today's readings, not at the next midnight.
+        has_readings = self.table.known.any()
+        exports = self.days.exports[[self.today]] if has_readings else seen.exports
         return replace(seen, recent_weather=stand_in, exports=exports)
 
     def _draft(self, seen: Situations) -> Draft:
@@ -158,10 +170,10 @@ class _Forecaster:
             weather=self._weather_source(int(seen.row[0])),
             model_id=self.model.id,
         )
-        read = self.days.ordinal[np.isfinite(self.days.kwh).sum(axis=1) >= MIN_KNOWN_HOURS]
-        forecast.readings_until = date.fromordinal(read[-1]) if len(read) else None
-        if pattern := likely_pattern(self.model, self.newest_table, draft.hourly_kwh):
-            forecast.pattern, forecast.pattern_name = pattern
+        forecast.readings_until = readings_until(self.days, self.today)
+        forecast.pattern, forecast.pattern_name = likely_pattern(
+            self.model.patterns, self.newest_table, draft.hourly_kwh
+        )
         return forecast
 
     def _weather_source(self, row: int) -> WeatherBasis:

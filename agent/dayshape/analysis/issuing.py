@@ -6,6 +6,7 @@ from typing import Final
 import numpy as np
 
 from dayshape.demand.announced import empty_house_kwh
+from dayshape.demand.blocks import MIN_KNOWN_HOURS
 from dayshape.demand.days import Days, Floats, by_quarter, known_mean, row_before
 from dayshape.demand.draft import LEANING, Draft
 from dayshape.demand.model import LEVEL
@@ -48,6 +49,14 @@ def draft_day(days: Days, seen: Situations, prediction: Prediction, n: int, lean
     return draft
 
 
+def readings_until(days: Days, last_row: int) -> date | None:
+    """Return the newest day up to this row that is known well enough to forecast from."""
+    for row in range(last_row, -1, -1):
+        if np.isfinite(days.kwh[row]).sum() >= MIN_KNOWN_HOURS:
+            return date.fromordinal(days.ordinal[row])
+    return None
+
+
 def unleaned_kwh(draft: Draft) -> float:
     return draft.total_kwh - draft.terms_kwh.get(LEANING, 0)
 
@@ -71,7 +80,7 @@ def published(
     parts_wh[np.abs(parts_wh).argmax()] += hourly_wh.sum() - parts_wh.sum()
     terms_kwh, rules_kwh = np.split(parts_wh / 1000, [len(draft.terms_kwh)])
     energy_kwh = int(hourly_wh.sum()) / 1000
-    edges_kwh = draft.class_edges_kwh.round(3)
+    edges_kwh = draft.class_edges_kwh
     low_kwh, high_kwh = draft.range_kwh()
     chances = (_whole_wh(draft.class_probabilities()) / 1000).tolist()
     return Forecast(

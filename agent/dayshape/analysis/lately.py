@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 
 from dayshape.analysis.hourly import by_hour, hourly_days
-from dayshape.analysis.table import DayTable, load_table, stored_dates
+from dayshape.analysis.table import BASIS_DAYS, DayTable, load_table, stored_dates
 from dayshape.config.schema import Home
 from dayshape.demand.announced import spent_extra_kwh
 from dayshape.demand.blocks import MIN_KNOWN_HOURS
@@ -20,7 +20,6 @@ from dayshape.storage.history import History
 
 DAYS_AHEAD: Final = 2
 NEEDED_DAYS: Final = WINDOW_BLOCKS + FILL_DAYS + DAYS_AHEAD + 2
-STRETCH_DAYS: Final = NEEDED_DAYS + 10
 
 
 def load_lately(history: History, home: Home, now: datetime) -> tuple[Days, DayTable, DayTable]:
@@ -30,13 +29,13 @@ def load_lately(history: History, home: Home, now: datetime) -> tuple[Days, DayT
     ends on the same day, and the newest table that holds a usable day.
     """
     zone, announcements = home.timezone, history.announcements()
-    first = now.date() - timedelta(days=STRETCH_DAYS)
+    first = now.date() - timedelta(days=BASIS_DAYS)
     current = _until(load_table(history, zone, first, now.date() + timedelta(days=DAYS_AHEAD)), now)
     parts, newest = [hourly_days(current, home.country, announcements)], current
     oldest, latest = stored_dates(history, zone) or (date.max, date.max)
     while first > oldest and (usable := sum(map(_usable_days, parts))) < NEEDED_DAYS:
         last = min(first - timedelta(days=1), latest)
-        first = max(last - timedelta(days=STRETCH_DAYS), oldest)
+        first = max(last - timedelta(days=BASIS_DAYS), oldest)
         table = load_table(history, zone, first, last)
         if table.known.any():
             parts.insert(0, hourly_days(table, home.country, announcements))

@@ -5,7 +5,7 @@ from typing import Final
 
 import numpy as np
 
-from dayshape.analysis.table import NET_EXPORT_SHARE, DayTable
+from dayshape.analysis.table import DayTable
 from dayshape.patterns.arrays import Flags, Floats, coarsen
 from dayshape.patterns.mixture import FLOOR_W
 from dayshape.patterns.model import PatternModel
@@ -63,17 +63,8 @@ def day_profiles(table: DayTable) -> Profiles:
         judged=judged,
         measured_hourly_w=np.where(measured, coarsen(power_w, 24), np.nan),
         totalled=totalled,
-        net=_has_been_exporting(table),
+        net=table.net,
     )
-
-
-def _has_been_exporting(table: DayTable) -> Flags:
-    """Apply the test of `DayTable.basis` to the year that ends on each day."""
-    exported_wh = -np.minimum(table.energy_wh, 0).sum(axis=1, dtype=np.float64)
-    imported_wh = np.maximum(table.energy_wh, 0).sum(axis=1, dtype=np.float64)
-    running_wh = np.cumsum(exported_wh - NET_EXPORT_SHARE * imported_wh)
-    net: Flags = running_wh > np.pad(running_wh, (365, 0))[: len(table)]
-    return net
 
 
 def _fill_gaps(power_w: Floats, known: Flags) -> None:

@@ -65,8 +65,11 @@ class Surprises:
     floor_rise_w: Floats  # (days,), by which night and day alike stood higher, or else 0
 
 
-def surprises(actual_w: Floats, expected_w: Floats) -> Surprises:
-    """Judge consecutive days of hourly power, (days, 24). NaN is an hour that is not known."""
+def surprises(actual_w: Floats, expected_w: Floats, empty: Flags) -> Surprises:
+    """Judge consecutive days of hourly power, (days, 24). NaN is an hour that is not known.
+
+    `empty` marks the days on which nobody was in, and never the last.
+    """
     actual_w = np.where(np.isfinite(expected_w), actual_w, np.nan)
     known = np.isfinite(actual_w).any(axis=1, keepdims=True)
     filled_w = np.where(np.isnan(actual_w) & known, expected_w, actual_w)
@@ -79,7 +82,9 @@ def surprises(actual_w: Floats, expected_w: Floats) -> Surprises:
     change = expected - _past_quantile(expected, FLOOR_DAYS, 0.5)
     recent = _past_quantile(actual, FLOOR_DAYS, 0.5) + np.maximum(change, change / 2)
     expected = np.where(floors, recent, expected)
-    compared = np.stack([actual, expected, _past_quantile(actual, TYPICAL_DAYS, 0.5)])
+    # However long a holiday lasts, what is typical stays as it was while the house was lived in.
+    typical = _past_quantile(actual[~empty], TYPICAL_DAYS, 0.5)[np.cumsum(~empty) - ~empty]
+    compared = np.stack([actual, expected, typical])
 
     # Excesses are compared in watts, softened above a few times the mean. Shortfalls are ratios.
     excesses = _scaled_misses(

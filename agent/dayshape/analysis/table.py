@@ -1,6 +1,6 @@
 """History as arrays: a row for each local day, on the 288-slot wall-clock grid."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from typing import Final, Self
 from zoneinfo import ZoneInfo
@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dayshape.records.calendar import local_date, midnight_s
-from dayshape.records.forecasts import Basis
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 from dayshape.storage.history import History, WeatherRow, inflate
 
 # Less export than this share of imports is a meter's noise, not generation.
 NET_EXPORT_SHARE: Final = 0.002
+# Panels may export nothing for a whole winter.
+BASIS_DAYS: Final = 365
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class DayTable:
     step_s: NDArray[np.float32]  # (days,), mean spacing of the readings, at least a slot
     weather: NDArray[np.float32]  # (days, 24, 3): °C, %, m/s by wall-clock hour; NaN if unknown
     weather_forecast: NDArray[np.float32]  # (days, 24, 3), the latest received for each hour
+    # Days on which a solar or load source showed the load behind the meter, if the home exports.
+    gross_dates: frozenset[date] = frozenset()
 
     def __len__(self) -> int:
         return len(self.energy_wh)
@@ -46,15 +49,23 @@ class DayTable:
     def rows(self, start: int, stop: int) -> Self:
         """Return a view of the days from row `start` up to row `stop`."""
         start, stop = max(start, 0), max(stop, 0)
-        arrays = {f.name: getattr(self, f.name)[start:stop] for f in fields(self)[2:]}
-        return replace(self, first_date=self.date_of(start), **arrays)
+        arrays = {k: v[start:stop] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, first_date=self.date_of(start), **arrays)  # type: ignore[arg-type]
 
     @property
-    def basis(self) -> Basis:
-        """Say whether these days are house load, or only the net flow of a home that exports."""
-        exported_wh = -np.minimum(self.energy_wh, 0).sum()
-        imported_wh = np.maximum(self.energy_wh, 0).sum()
-        return "net" if exported_wh > NET_EXPORT_SHARE * imported_wh else "load"
+    def net(self) -> NDArray[np.bool_]:
+        """Say for each day whether its basis is `net`: only the flow of a home that exports.
+
+        It is judged on the year up to the day, or on the time since generation was last measured.
+        """
+        exported_wh = -np.minimum(self.energy_wh, 0).sum(axis=1, dtype=np.float64)
+        imported_wh = np.maximum(self.energy_wh, 0).sum(axis=1, dtype=np.float64)
+        running_wh = np.r_[0, np.cumsum(exported_wh - NET_EXPORT_SHARE * imported_wh)]
+        rows = np.arange(len(self))
+        gross = np.isin(rows, [self.row_of(day) for day in self.gross_dates])
+        since = np.maximum(np.maximum.accumulate((rows + 1) * gross), rows + 1 - BASIS_DAYS)
+        net: NDArray[np.bool_] = running_wh[1:] > running_wh[since]
+        return net
 
 
 def stored_dates(history: History, zone: ZoneInfo) -> tuple[date, date] | None:
@@ -90,17 +101,28 @@ def load_table(history: History, zone: ZoneInfo, first: date, last: date) -> Day
         _weather_grid(history.weather(start_s, end_s - 1, forecast=kind), start_s, cells, days)
         for kind in (False, True)
     )
+    energy_wh = on_grid(measured_wh + bridged_wh)
+    exported = (energy_wh < 0).any(axis=1)
     return DayTable(
         first_date=first,
         zone=zone,
-        energy_wh=on_grid(measured_wh + bridged_wh),
+        energy_wh=energy_wh,
         length=on_grid(None),
         known=on_grid(np.clip((covered_s + bridged_s) / SLOT_S, 0, 1)),
         covered=covered,
         step_s=np.maximum(step_sum_s / np.maximum(covered.sum(axis=1), 1e-6), SLOT_S),
         weather=observed,
         weather_forecast=forecast,
+        gross_dates=frozenset(
+            first + timedelta(days=row)
+            for row in np.flatnonzero(np.maximum.accumulate(exported) & ~exported).tolist()
+            if _sees_generation(history, (int(midnights_s[row]) + DAY_S // 2) // DAY_S)
+        ),
     )
+
+
+def _sees_generation(history: History, utc_day: int) -> bool:
+    return any(channel.startswith(("solar/", "load/")) for channel in history.channels(utc_day))
 
 
 def _utc_slots(history: History, first_day: int, last_day: int) -> NDArray[np.float32]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dayshape.analysis.surprise import MEASURES, surprises
 from dayshape.analysis.table import DayTable
-from dayshape.patterns.arrays import Floats
+from dayshape.patterns.arrays import Flags, Floats
 from dayshape.patterns.model import WEEKDAYS
 from dayshape.records.forecasts import Announcements
 
@@ -21,10 +21,10 @@ WHOLE_DAY: Final = "spread over the whole day"
 
 
 def unusual_reasons(
-    table: DayTable, actual_w: Floats, expected_w: Floats, announced: Announcements
+    table: DayTable, actual_w: Floats, expected_w: Floats, empty: Flags, announced: Announcements
 ) -> dict[int, str]:
     """Return a sentence for each unusual row. Power is hourly, (days, 24), and NaN if unknown."""
-    found = surprises(actual_w, expected_w)
+    found = surprises(actual_w, expected_w, empty)
     reasons = {}
     for row in np.flatnonzero(found.unusual).tolist():
         day = table.date_of(row)

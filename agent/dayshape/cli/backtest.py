@@ -108,20 +108,21 @@ def _print_scores(card: "Scorecard | None") -> None:
 
     week = card.by_method[WEEK]
     print_table(
-        ["Forecast", ">Daily MAE", ">Ratio", ">Hourly RMSE", ">Ratio", ">Bias", ">Class right"],
+        ["Forecast", ">Daily MAE", ">Ratio", ">Hourly RMSE", ">Ratio", ">Bias", ">Class"],
         [
             [
                 name,
-                f"{score.daily_mae_kwh:.2f} kWh",
+                f"{score.daily_mae_kwh:.2f}",
                 ratio(score.daily_mae_kwh, week.daily_mae_kwh),
-                f"{score.hourly_rmse_kwh:.3f} kWh",
+                f"{score.hourly_rmse_kwh:.3f}",
                 ratio(score.hourly_rmse_kwh, week.hourly_rmse_kwh),
-                f"{score.bias_kwh:+.2f} kWh",
+                f"{score.bias_kwh:+.2f}",
                 f"{score.class_right:.1%}",
             ]
             for name, score in card.by_method.items()
         ],
-        title=f"{card.days} complete days; ratios are to the 7-day mean, and lower is better",
+        title=f"Complete days: {card.days}. Ratios are to the 7-day mean; lower is better.",
     )
+    click.echo("Errors are in kWh. Class is how often the demand class was right.")
     click.echo(f"The 80% range held {card.in_range:.1%} of days.")
     click.echo(f"Always naming the commonest class would be right on {card.commonest_class:.1%}.")

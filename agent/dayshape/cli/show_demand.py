@@ -27,9 +27,7 @@ def print_demand(model: DemandModel) -> None:
         ],
         "Weather rules",
     )
-    click.echo(
-        "A forecast adds what the rules say of its day, less what they say of recent days.\n"
-    )
+    click.echo("In a forecast, each rule is measured against the weather of recent days.\n")
     weights = model.horizons[0].total_weights
     changes = {name.capitalize(): weights[name] for name in WEEKDAYS}
     changes["Public holiday"] = weights["sunday"] + weights["holiday"]

@@ -36,6 +36,7 @@ class Blocks:
     row: Ints  # (blocks,), the day on which each ends; -1 for the blank
     clock: Ints  # (blocks,), in days, for ageing
     kwh: Floats  # (blocks, 24), oldest hour first, gaps filled and announced extras taken out
+    change_kwh: Floats  # (blocks, 23), from each hour to the next; NaN beside a gap
     known: Floats  # (blocks,), the share of hours that needed no filling
     measured: Flags  # (blocks,), whether enough was measured to tell how lively the house was
     weather: Floats  # (blocks, 3)
@@ -62,6 +63,7 @@ class Blocks:
             row=np.r_[-1, rows],
             clock=np.r_[0, np.cumsum(steps)],
             kwh=np.vstack([np.full(HOURS, BLANK_KWH), filled(kwh[rows])]),
+            change_kwh=np.vstack([np.zeros(HOURS - 1), np.abs(np.diff(kwh[rows]))]),
             known=np.r_[1, known_h[rows] / HOURS],
             measured=np.r_[False, measured_h >= 0.75 * HOURS],
             weather=np.vstack([np.full(3, np.nan), mean_weather(ending_now(days.weather))[rows]]),

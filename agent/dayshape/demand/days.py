@@ -25,7 +25,7 @@ class Days:
     length_h: Floats  # (days, 24): 1, but 0 for a skipped hour and 2 for a repeated one
     measured: Flags  # (days, 24), False where a counter only bridged an outage
     weather: Floats  # (days, 24, 3): °C, %, m/s; NaN if unknown
-    exports: Flags  # (days,), whether the months up to the day's end were a net flow
+    exports: Flags  # (days,), whether the day's basis is `net`
     holiday: Flags  # (days,)
     away: Flags  # (days,), as announced
     extra_kwh: Floats  # (days,), as announced

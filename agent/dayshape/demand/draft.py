@@ -29,11 +29,17 @@ class Draft:
     @classmethod
     def of(cls, prediction: Prediction, n: int, *, exports: bool) -> Self:
         firing = prediction.rules
-        rules = zip(firing.texts, firing.strength[n].tolist(), firing.kwh[n].tolist(), strict=True)
         return cls(
             hourly_kwh=prediction.hourly_kwh[n],
             terms_kwh={name: float(kwh[n]) for name, kwh in prediction.terms_kwh.items()},
-            rules=[rule for rule in rules if rule[1] > 0],
+            rules=[
+                (
+                    firing.describe(n, rule),
+                    float(firing.strength[n, rule]),
+                    float(firing.kwh[n, rule]),
+                )
+                for rule in np.flatnonzero(firing.strength[n]).tolist()
+            ],
             errors_kwh=prediction.errors_kwh[n],
             class_edges_kwh=prediction.class_edges_kwh[n],
             least_kwh=-np.inf if exports else 0,
@@ -69,6 +75,6 @@ class Draft:
         return min(float(low), self.total_kwh), max(float(high), self.total_kwh)
 
     def class_probabilities(self) -> Floats:
-        outcomes = self._outcomes_kwh() + TINY_KWH * np.array(ERROR_SHARES) - TINY_KWH
+        outcomes = self._outcomes_kwh().round(3) + TINY_KWH * np.array(ERROR_SHARES) - TINY_KWH
         below = np.interp(self.class_edges_kwh, outcomes, ERROR_SHARES, left=0, right=1)
         return np.diff(below, prepend=0, append=1)

@@ -1,6 +1,6 @@
 """Learn a starter model across homes, and a home's own model from the starter and its days."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Final
 
 import numpy as np
@@ -51,7 +51,7 @@ NARROWEST_TERM: Final = {"temperature": 2.0, "humidity": 5.0, "wind": 0.5}
 
 def learn_starter(homes: Sequence[Lessons]) -> DemandModel:
     """Pool homes, each scaled to a usual day of `STARTER_KWH`."""
-    firsts = [home.by_horizon[0] for home in homes]
+    firsts = [home.at(0) for home in homes]
     if sum(map(len, firsts)) < MIN_DAYS:
         raise UserError("A starter model needs homes with some complete days in a row.")
     level, scale = np.concatenate([past.seen.usual_kwh for past in firsts]).T
@@ -85,11 +85,20 @@ def learn_starter(homes: Sequence[Lessons]) -> DemandModel:
         ],
         today_gains={name: [0.0] * HOURS for name in TODAY_SIGNALS},
     )
-    return _refitted(blank, [home.by_horizon for home in homes], ACROSS_HOMES)
+    by_horizon = {ahead_h: [home.at(ahead_h) for home in homes] for ahead_h in HORIZONS_H}
+    return _with_today_gains(_refitted(blank, by_horizon, ACROSS_HOMES), firsts)
 
 
 def learn_home(lessons: Lessons, until: int, starter: DemandModel, *, paper: bool) -> DemandModel:
     """Learn from the days before the ordinal `until`."""
+    model = learn_horizons(lessons, until, starter, HORIZONS_H, paper=paper)
+    return _with_today_gains(model, [lessons.at(0).before(until)])
+
+
+def learn_horizons(
+    lessons: Lessons, until: int, starter: DemandModel, horizons_h: Collection[int], *, paper: bool
+) -> DemandModel:
+    """Learn as much of a home's model as whole-day forecasts from these horizons use."""
     days = lessons.days
     rows, hourly_kwh = lessons.ordinary
     count = lessons.days_before(until)
@@ -123,9 +132,9 @@ def learn_home(lessons: Lessons, until: int, starter: DemandModel, *, paper: boo
         mamdani=paper,
         rules=[_placed(rules, demand_map, len(rows) / MAP_DAYS) for rules in starter.rules],
     )
-    by_horizon = [past.before(until) for past in lessons.by_horizon]
-    model = _refitted(prior, [by_horizon], WITHIN_A_HOME)
-    return _with_paper_errors(model, by_horizon[0]) if paper else model
+    by_horizon = {ahead_h: [lessons.at(ahead_h).before(until)] for ahead_h in {0, *horizons_h}}
+    model = _refitted(prior, by_horizon, WITHIN_A_HOME)
+    return _with_paper_errors(model, by_horizon[0][0]) if paper else model
 
 
 def _placed(rules: WeatherRules, demand_map: DemandMap, share: float) -> WeatherRules:
@@ -145,17 +154,16 @@ def _placed(rules: WeatherRules, demand_map: DemandMap, share: float) -> Weather
 
 
 def _refitted(
-    prior: DemandModel, homes: Sequence[Sequence[Examples]], stiffness: Stiffness
+    prior: DemandModel, by_horizon: dict[int, list[Examples]], stiffness: Stiffness
 ) -> DemandModel:
     rules, horizons = prior.rules, []
-    for n, start in enumerate(prior.horizons):
-        horizon, rules = fit_horizon([home[n] for home in homes], start, rules, stiffness)
+    for start in prior.horizons:
+        horizon, rules = fit_horizon(by_horizon.get(start.ahead_h, []), start, rules, stiffness)
         horizons.append(horizon)
-    model = replace(prior, rules=rules, horizons=horizons)
-    return replace(model, today_gains=_today_gains(model, [home[0] for home in homes]))
+    return replace(prior, rules=rules, horizons=horizons)
 
 
-def _today_gains(model: DemandModel, homes: Sequence[Examples]) -> dict[str, list[float]]:
+def _with_today_gains(model: DemandModel, homes: Sequence[Examples]) -> DemandModel:
     gains: Floats = np.array([model.today_gains[name] for name in TODAY_SIGNALS]).T
     sums = [
         today_sums(past, predict(model, past.seen, past.weather).hourly_kwh)
@@ -165,7 +173,7 @@ def _today_gains(model: DemandModel, homes: Sequence[Examples]) -> dict[str, lis
     if sums:
         gram, moment = (np.sum(part, axis=0) for part in zip(*sums, strict=True))
         gains = ridge(gram, moment, gains, TODAY_STIFFNESS * np.eye(len(TODAY_SIGNALS)))
-    return {name: rounded(column) for name, column in zip(TODAY_SIGNALS, gains.T, strict=True)}
+    return replace(model, today_gains=dict(zip(TODAY_SIGNALS, map(rounded, gains.T), strict=True)))
 
 
 def _with_paper_errors(model: DemandModel, past: Examples) -> DemandModel:

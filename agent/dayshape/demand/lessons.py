@@ -7,7 +7,7 @@ import numpy as np
 
 from dayshape.demand.announced import spent_extra_kwh
 from dayshape.demand.days import HOURS, Days, Floats, Ints, filled
-from dayshape.demand.model import HORIZONS_H, TODAY_SIGNALS
+from dayshape.demand.model import TODAY_SIGNALS
 from dayshape.demand.predict import give
 from dayshape.demand.situations import Situations, situations
 from dayshape.demand.today import today_signals
@@ -71,19 +71,17 @@ def examples(days: Days, ahead_h: int) -> Examples:
     )
 
 
-@dataclass(frozen=True)
 class Lessons:
     """A home's days and their examples. None depends on a later day, so a backtest shares them."""
 
-    days: Days
-    ordinary: tuple[Ints, Floats]
-    daily_weather: Floats
-    by_horizon: list[Examples]
+    def __init__(self, days: Days) -> None:
+        self.days, self.ordinary, self.daily_weather = days, ordinary_days(days), days.daily_weather
+        self._examples: dict[int, Examples] = {}
 
-    @classmethod
-    def draw(cls, days: Days) -> Self:
-        by_horizon = [examples(days, ahead_h) for ahead_h in HORIZONS_H]
-        return cls(days, ordinary_days(days), days.daily_weather, by_horizon)
+    def at(self, ahead_h: int) -> Examples:
+        if ahead_h not in self._examples:
+            self._examples[ahead_h] = examples(self.days, ahead_h)
+        return self._examples[ahead_h]
 
     def days_before(self, ordinal: int) -> int:
         """Count the ordinary days before this one."""

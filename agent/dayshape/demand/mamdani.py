@@ -56,7 +56,7 @@ def mamdani_texts(demand_map: DemandMap) -> list[str]:
 def infer(demand_map: DemandMap, weather: Floats) -> Firing:
     """Fire the rules on daily weather (n, 3). Unknown weather restricts no rule.
 
-    The rules' kWh are the centroid, shared out by their strength.
+    Strengths are given as shares of their sum, and the rules' kWh are those shares of the centroid.
     """
     universe, triangles = demand_terms(demand_map)
     strength = np.ones((len(weather), len(triangles)))
@@ -69,4 +69,5 @@ def infer(demand_map: DemandMap, weather: Floats) -> Firing:
     shapes = np.minimum(strength[:, :, None], triangles).max(axis=1)
     total_kwh = shapes @ universe / shapes.sum(axis=1)
     shares = strength / strength.sum(axis=1)[:, None]
-    return Firing(mamdani_texts(demand_map), strength, shares * total_kwh[:, None])
+    texts = mamdani_texts(demand_map)
+    return Firing(lambda _, rule: texts[rule], shares, shares * total_kwh[:, None])

@@ -22,11 +22,13 @@ def edges_between(centres_kwh: list[float]) -> Floats:
 
 def scaled_edges(model: DemandModel, usual_kwh: Floats) -> Floats:
     """Return edges (n, 3) for homes with this level and scale (n, 2)."""
-    edges = np.array(model.class_edges_kwh)
-    if not model.scales_to_home:
-        return np.tile(edges, (len(usual_kwh), 1))
-    scaled: Floats = usual_kwh[:, :1] + usual_kwh[:, 1:] * (edges / model.typical_kwh - 1)
-    return scaled
+    edges = np.tile(model.class_edges_kwh, (len(usual_kwh), 1))
+    if model.scales_to_home:
+        edges = usual_kwh[:, :1] + usual_kwh[:, 1:] * (edges / model.typical_kwh - 1)
+    # As published: in whole Wh, and apart even where every day is the same.
+    apart = np.arange(3) / 1000
+    rising: Floats = (np.maximum.accumulate(edges.round(3) - apart, axis=1) + apart).round(3) + 0.0
+    return rising
 
 
 def class_of(total_kwh: Floats, edges_kwh: Floats) -> Ints:

@@ -11,10 +11,12 @@ import numpy as np
 
 from dayshape.demand.averages import weighted_quantile
 from dayshape.demand.blocks import Blocks
-from dayshape.demand.days import HOURS, TINY_KWH, Flags, Floats, Ints
+from dayshape.demand.days import HOURS, TINY_KWH, Flags, Floats, Ints, known_mean
 
 WINDOW_BLOCKS: Final = 84
 LATE_HOURS: Final = 10
+# An hour's export up to this may be a meter's error.
+NOISE_KWH: Final = 0.1
 # Hour-to-hour change, as a share of a lively day's: fully empty below, fully lived in above.
 EMPTY_ACTIVITY: Final = (0.15, 0.38)
 # The same for the last hours. It takes more to believe in a return than a visitor's kettle.
@@ -56,20 +58,27 @@ class Recent:
         noise_kwh = 0.01 * np.abs(total_kwh) / HOURS + TINY_KWH
 
         def below_lively(values: Floats, ends: tuple[float, float]) -> Floats:
-            lively = weighted_quantile(values, valid.astype(np.float64), 0.75)[:, None]
+            # Not a smoothed quantile, into which one spike would leak.
+            ranked = np.sort(np.where(valid, values, np.inf))
+            lively = np.take_along_axis(ranked, 3 * valid.sum(axis=1)[:, None] // 4, axis=1)
             share = (values + noise_kwh) / (np.abs(lively) + noise_kwh)
             below: Floats = telling * (1 - _ramp(share, ends))
             return below
 
-        change_kwh = np.abs(np.diff(blocks.kwh))
-        empty = below_lively(change_kwh.mean(axis=1)[block], EMPTY_ACTIVITY)
-        late = below_lively(change_kwh[:, 1 - LATE_HOURS :].mean(axis=1)[block], STILL_ACTIVITY)
+        # What fills a gap is a lived-in day's load, and must not pass for a sign of life.
+        activity = np.nan_to_num(known_mean(blocks.change_kwh, axis=1))
+        late_activity = known_mean(blocks.change_kwh[:, 1 - LATE_HOURS :], axis=1)
+        late_activity = np.where(np.isfinite(late_activity), late_activity, activity)
+        empty = below_lively(activity[block], EMPTY_ACTIVITY)
+        late = below_lively(late_activity[block], STILL_ACTIVITY)
         low = below_lively(total_kwh, LOW_TOTAL)
         empty *= low
         travel = np.maximum(empty, _larger_neighbour(empty) * low)
         weights = valid * 0.5 ** (age_days / 30) * (1.01 - travel)
         one_off = one_offs(blocks.kwh, block, weights, age_days)
         relevance = valid * blocks.known[block] ** 2 * (1.001 - one_off)
+        # Once generation is measured, the days of export before it say nothing about the load.
+        relevance *= 1 - 0.999 * ((blocks.kwh.min(axis=1) < -NOISE_KWH)[block] & ~exports[:, None])
         return cls(
             block,
             valid,

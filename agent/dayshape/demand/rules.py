@@ -4,7 +4,7 @@ The recent level already holds recent weather, so a rule that fires adds only th
 between its own effect and the effect that the same rules give to recent days.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Final
@@ -31,7 +31,7 @@ KNOWN_WEATHER: Final = 0.2
 class Firing:
     """How some rules fired in n forecasts."""
 
-    texts: list[str]
+    describe: Callable[[int, int], str]  # takes a forecast and a rule
     strength: Floats  # (n, rules), 0 to 1
     kwh: Floats  # (n, rules)
 
@@ -43,17 +43,27 @@ def memberships(centres: Sequence[float], values: Floats) -> Floats:
     return np.stack([skfuzzy.trimf(held, corners[n : n + 3]) for n in range(len(centres))], axis=1)
 
 
+def _condition(rules: WeatherRules, term: int) -> str:
+    where = {0: "{} or less", len(rules.terms) - 1: "{} or more"}.get(term, "about {}")
+    centre = f"{rules.centres[term]:g} {UNITS[rules.variable]}"
+    return f"If {rules.variable} is {rules.terms[term]} ({where.format(centre)})"
+
+
+def _outcome(change: float) -> str:
+    percent = abs(100 * change)
+    if percent < 0.05:
+        return "use is the same as"
+    return f"use is {percent:.{int(percent < 1)}f}% {'higher' if change > 0 else 'lower'} than"
+
+
 def rule_texts(rules: WeatherRules) -> list[str]:
-    unit, last = UNITS[rules.variable], len(rules.terms) - 1
-    texts = []
-    for n, (term, centre) in enumerate(zip(rules.terms, rules.centres, strict=True)):
-        where = {0: "{} or less", last: "{} or more"}.get(n, "about {}").format(
-            f"{centre:g} {unit}"
-        )
-        effect = round(100 * rules.effects[n])
-        outcome = f"{abs(effect)}% {'higher' if effect > 0 else 'lower'}" if effect else "as usual"
-        texts.append(f"If {rules.variable} is {term} ({where}), use is {outcome}")
-    return texts
+    """Return the rules as a model holds them: against their middle term."""
+    middle = len(rules.terms) // 2
+    return [
+        f"{_condition(rules, term)}, "
+        + (f"{_outcome(effect)} if {rules.terms[middle]}" if term != middle else "use is as usual")
+        for term, effect in enumerate(rules.effects)
+    ]
 
 
 def ramps(centres: Sequence[float], values: Floats) -> Floats:
@@ -80,7 +90,7 @@ def recent_ramps(centres: Sequence[float], seen: Situations, column: int) -> Flo
 
 def fire(all_rules: Sequence[WeatherRules], seen: Situations, weather: Floats) -> Firing:
     """Apply the rules to the weather (n, 3) expected on each day."""
-    texts, strengths, changes = [], [], []
+    strengths, changes = [], []
     for rules in all_rules:
         column, steps = WEATHER.index(rules.variable), np.diff(rules.effects)
         values = weather[:, column]
@@ -88,7 +98,12 @@ def fire(all_rules: Sequence[WeatherRules], seen: Situations, weather: Floats) -
         strength = memberships(rules.centres, values) * np.isfinite(recent)[:, None]
         output = rules.effects[0] + ramps(rules.centres, values) @ steps
         beyond = output - strength @ rules.effects
-        texts += rule_texts(rules)
         strengths.append(strength)
-        changes.append(strength * np.nan_to_num(rules.effects + (beyond - recent)[:, None]))
-    return Firing(texts, np.hstack(strengths), np.hstack(changes) * seen.scale_kwh[:, None])
+        changes.append(np.nan_to_num(rules.effects + (beyond - recent)[:, None]))
+    strength, change = np.hstack(strengths), np.hstack(changes)
+    terms = [(rules, term) for rules in all_rules for term in range(len(rules.terms))]
+
+    def describe(n: int, rule: int) -> str:
+        return f"{_condition(*terms[rule])}, {_outcome(change[n, rule])} lately"
+
+    return Firing(describe, strength, strength * change * seen.scale_kwh[:, None])

@@ -1,6 +1,6 @@
 """Words for a pattern: a name from its shape and size, and when it usually comes."""
 
-from bisect import bisect
+from bisect import bisect, bisect_left
 from collections.abc import Collection
 from typing import Final
 
@@ -30,7 +30,7 @@ OUTGROWN: Final = 0.08
 def name_pattern(hourly_w: Floats, typical_kwh: float, taken: Collection[str]) -> str:
     """Return the shortest fitting name that is not taken, such as "evening peak, heavy"."""
     energy_kwh = float(daily_kwh(hourly_w))
-    size = bisect([edge * typical_kwh for edge in SIZE_EDGES], energy_kwh)
+    size = bisect_left([edge * typical_kwh for edge in SIZE_EDGES], energy_kwh)
     hours = _peak_hours(hourly_w)
     periods = [PERIODS[bisect(PERIOD_ENDS_H, hour)] for hour in sorted(hours)]
     if hours:

@@ -9,21 +9,36 @@ import msgspec
 import numpy as np
 
 from dayshape.analysis.hourly import hourly_days
-from dayshape.analysis.issuing import draft_day, expected_weather, published, unleaned_kwh
+from dayshape.analysis.issuing import (
+    draft_day,
+    expected_weather,
+    published,
+    readings_until,
+    unleaned_kwh,
+)
+from dayshape.analysis.likely import likely_pattern
 from dayshape.analysis.model import Method, Model
+from dayshape.analysis.profiles import day_profiles
 from dayshape.analysis.table import DayTable
 from dayshape.config.schema import Home
-from dayshape.demand.days import Days, Floats
+from dayshape.demand.days import HOURS, Days, Floats
 from dayshape.demand.leaning import JUDGED_DAYS, lean_share
-from dayshape.demand.learning import MIN_DAYS, learn_home
+from dayshape.demand.learning import MIN_DAYS, learn_horizons
 from dayshape.demand.lessons import Lessons
+from dayshape.demand.model import HORIZONS_H
 from dayshape.demand.predict import predict
 from dayshape.demand.situations import situations
 from dayshape.errors import UserError
+from dayshape.patterns.model import PatternModel
 from dayshape.records.forecasts import Issue, ReplayedForecast, WeatherBasis
+from dayshape.training.patterns import LEAST_DAYS, train_patterns
 
 WEATHER_ERROR_C: Final = 1.5
 AHEAD_H: Final[dict[Issue, int]] = {"midnight": 0, "noon": 12}
+# Patterns take longer to learn than all the rest, and change slowly. A replay learns them each
+# time the history has doubled, and then once a year from that year.
+FIRST_PATTERN_DAYS: Final = 28
+PATTERN_DAYS: Final = 365
 
 
 @dataclass(frozen=True)
@@ -47,30 +62,47 @@ def backtest(
     """Forecast every day after the first. Announcements are left out: their time is unknown."""
     if len(table) < 2:
         raise UserError("A backtest needs readings from two days or more. Import more history.")
-    days = hourly_days(_as_measured(table), home.country)
+    table = _as_measured(table)
+    days, lead = hourly_days(table, home.country), int(issued == "noon")
     forecasts, curves = [], []
+    patterns, due = starter.patterns, FIRST_PATTERN_DAYS
     for forecast, curve in _replay(days, home, starter, issued, method, retrain_days):
+        finished = table.row_of(forecast.date) - lead
+        past = table.rows(finished - PATTERN_DAYS, finished)
+        if finished >= due:
+            patterns, due = _relearned(patterns, past, method), due + min(due, PATTERN_DAYS)
+        forecast.pattern, forecast.pattern_name = likely_pattern(patterns, past, curve)
+        forecast.readings_until = readings_until(days, finished - 1)
         forecasts.append(forecast)
         curves.append(curve)
         progress(len(forecasts) / (len(days) - 1))
     return Replay(days, issued, forecasts, np.array(curves))
 
 
+def _relearned(patterns: PatternModel, past: DayTable, method: Method) -> PatternModel:
+    if day_profiles(past).judged.sum() < LEAST_DAYS:
+        return patterns
+    return train_patterns(past, patterns, None, method, lambda _share: None)
+
+
 def _replay(
     days: Days, home: Home, starter: Model, issued: Issue, method: Method, retrain_days: int
 ) -> Iterator[tuple[ReplayedForecast, Floats]]:
-    lessons, actual_kwh = Lessons.draw(days), days.totals_kwh
+    lessons, actual_kwh = Lessons(days), days.totals_kwh
     lead = int(AHEAD_H[issued] > 0)
     weather, sources = stand_in_weather(days)
     seen = situations(days, np.arange(len(days)), AHEAD_H[issued])
     baseline_kwh = (seen.baseline_kwh * days.length_h).sum(axis=1)
     model_kwh = np.full(len(days), np.nan)
     for trained in range(0, len(days) - lead, retrain_days):
+        batch = seen[max(trained + lead, 1) : trained + lead + retrain_days]
         model, model_id, until = starter.demand, starter.id, int(days.ordinal[trained])
         if lessons.days_before(until) >= MIN_DAYS:
-            model = learn_home(lessons, until, starter.demand, paper=method == "paper")
+            # After an outage, a forecast is made from further ahead.
+            after_gap = (batch.ahead_h > AHEAD_H[issued]).any()
+            horizons_h = [AHEAD_H[issued], *(h for h in HORIZONS_H if after_gap and h >= HOURS)]
+            model = learn_horizons(lessons, until, model, horizons_h, paper=method == "paper")
             model_id = f"backtest-{date.fromordinal(until)}"
-        batch = seen[max(trained + lead, 1) : trained + lead + retrain_days]
         prediction = predict(model, batch, weather[batch.row])
         for n, row in enumerate(batch.row):
             judged = slice(max(row - lead - JUDGED_DAYS, 0), row - lead)

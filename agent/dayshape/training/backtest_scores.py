@@ -56,7 +56,7 @@ def score(replay: Replay) -> Scorecard | None:
             daily_mae_kwh=float(np.abs(missed.sum(axis=1)).mean()),
             hourly_rmse_kwh=float(np.sqrt((missed**2).mean())),
             bias_kwh=float(missed.sum(axis=1).mean()),
-            class_right=float((class_of(curve.sum(axis=1), edges) == classes).mean()),
+            class_right=float((class_of(curve.sum(axis=1).round(3), edges) == classes).mean()),
         )
 
     return Scorecard(

@@ -25,11 +25,11 @@ def train_demand(
 ) -> DemandModel:
     days = hourly_days(_relevant(table), home.country, announcements)
     until = table.date_of(len(table)).toordinal()
-    return learn_home(Lessons.draw(days), until, starter, paper=method == "paper")
+    return learn_home(Lessons(days), until, starter, paper=method == "paper")
 
 
 def train_starter_demand(tables: Sequence[DayTable]) -> DemandModel:
-    return learn_starter([Lessons.draw(hourly_days(_relevant(table))) for table in tables])
+    return learn_starter([Lessons(hourly_days(_relevant(table))) for table in tables])
 
 
 def _relevant(table: DayTable) -> DayTable:
