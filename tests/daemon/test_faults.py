@@ -83,6 +83,21 @@ def test_a_hundred_kills_lose_nothing_of_a_counter_and_a_minute_at_most_of_power
         assert max(seconds for _, seconds in rig.channel_slots(role)) < 300.01
 
 
+def test_a_kill_just_after_a_counters_first_reading_loses_nothing(mosquitto, observer, tmp_path):
+    rig = Rig(tmp_path, mosquitto.port, observer, [COUNTER])
+    rig.clock.advance(20)
+    with rig.daemon() as daemon:
+        rig.clock.wait_for_a_whole_tick()
+        for _ in range(2):
+            rig.send(1)
+            rig.clock.wait_for_a_whole_tick()
+        daemon.kill()
+    observer.latest("status", lambda status: status == "offline")
+    with rig.daemon():
+        rig.send(3)
+    assert rig.stored_wh() == readings_wh(4)
+
+
 def test_a_clean_stop_loses_nothing(rig):
     for readings in (8, 15, 4):
         with rig.daemon() as daemon:

@@ -70,6 +70,7 @@ def _known_times_s(history: History, day: int) -> list[int]:
 def _rows(history: History, zone: ZoneInfo, times_s: range) -> list[ExportRow]:
     slots = _slots(history, times_s.start, len(times_s) * times_s.step // SLOT_S)
     measured_wh, covered_s, bridged_wh, bridged_s, _ = slots.reshape(5, len(times_s), -1).sum(2)
+    energy_wh = measured_wh + bridged_wh
     power_w = measured_wh * HOUR_S / np.maximum(covered_s, 1e-9)
     weather = {
         start_s: [None if value is None else round(value, 2) for value in values]
@@ -82,7 +83,7 @@ def _rows(history: History, zone: ZoneInfo, times_s: range) -> list[ExportRow]:
         for time_s, stamp, energy, power, coverage in zip(
             times_s,
             _stamps(times_s, zone),
-            _rounded(measured_wh + bridged_wh, 3, covered_s + bridged_s > 0.01),
+            _rounded(energy_wh, 3, (covered_s + bridged_s > 0.01) | (np.abs(energy_wh) > 0.01)),
             _rounded(power_w, 2, covered_s > 0.01),
             np.clip(covered_s / times_s.step, 0, 1).round(4).tolist(),
             strict=True,

@@ -40,6 +40,10 @@ class Inlet:
         with self._lock:
             return self._intake.has_late_readings
 
+    @property
+    def sources_heard(self) -> int:
+        return sum(feed.tally.accepted > 0 for feed in self._intake.feeds)
+
     def handle(self, topic: str, payload: bytes, retained: bool) -> None:
         with self._lock:
             if self.is_holding:

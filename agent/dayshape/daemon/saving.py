@@ -26,6 +26,7 @@ class Saver:
     def __init__(self, inlet: Inlet, recorder: Recorder, analyst: Analyst) -> None:
         self._inlet, self._recorder, self._analyst = inlet, recorder, analyst
         self._minute = self._slot = self._backup_hour = -1.0
+        self._sources_heard = 0
         self._early_at_s = math.inf
         self._early_allowance = float(_EARLY_BURST)
         self._wants_analysis = self._has_failed = False
@@ -58,7 +59,8 @@ class Saver:
         if self._inlet.has_late_readings:
             self.save_soon()
         minute, slot = (now_s - GRACE_S) // COPY_EVERY_S, (now_s - GRACE_S) // SLOT_S
-        saved = None
+        # A counter's first reading is what its next is measured from, so it is copied at once.
+        heard, saved = self._inlet.sources_heard, None
         if slot != self._slot:
             earned = SLOT_S / _EARLY_EVERY_S
             self._early_allowance = min(self._early_allowance + earned, _EARLY_BURST)
@@ -66,11 +68,11 @@ class Saver:
         elif time.monotonic() >= self._early_at_s and self._early_allowance >= 1:
             saved = self._commit(now_s)
             self._early_allowance -= saved is not None
-        if minute != self._minute and saved is None:
+        if (minute, heard) != (self._minute, self._sources_heard) and saved is None:
             self._collect(now_s)
             if not self._recorder.keep_crash_copy() or self._wants_analysis:
                 self.save_soon()
-        self._minute, self._slot = minute, slot
+        self._minute, self._slot, self._sources_heard = minute, slot, heard
         if saved and now_s // HOUR_S != self._backup_hour:
             self._backup_hour = now_s // HOUR_S
             self._recorder.keep_backup(now_s)
