@@ -1,5 +1,6 @@
 PYTHON ?= python3
-HASS_PYTHON ?= python3.14
+CONDA_PYTHON := .venv-python3.14/bin/python
+HASS_PYTHON ?= $(or $(shell command -v python3.14),$(CONDA_PYTHON))
 VENV := .venv
 BIN := $(VENV)/bin
 
@@ -31,6 +32,11 @@ test-node-red: $(VENV)/.dev .venv-node-red/.ready
 	NODE_RED=$(CURDIR)/.venv-node-red/node_modules/.bin/node-red \
 		$(BIN)/pytest -q tests/consumers/test_node_red.py
 
+$(CONDA_PYTHON):
+	$(if $(shell command -v micromamba),,$(error Install python3.14 or micromamba, or set HASS_PYTHON))
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-python3.14" --channel conda-forge python=3.14
+
+.venv-home-assistant/.ready: | $(filter $(CONDA_PYTHON),$(HASS_PYTHON))
 .venv-home-assistant/.ready: override PYTHON = $(HASS_PYTHON)
 .venv-home-assistant/.ready .venv-emhass/.ready: .venv-%/.ready: pyproject.toml tests/consumers/%.txt
 	$(PYTHON) -m venv $(@D)

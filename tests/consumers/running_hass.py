@@ -39,6 +39,8 @@ class RunningHass:
         return self
 
     def __exit__(self, *_):
+        # It warns of any task that a stop cuts short, such as a write of its own registries.
+        self.run(self.hass.async_block_till_done())
         self.run(self.hass.async_stop())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -65,6 +67,10 @@ class RunningHass:
             return wait_for(found, entity_id, timeout_s=30)
         except AssertionError as error:
             raise AssertionError(f"{error}; last: {self.hass.states.get(entity_id)}") from None
+
+    def attribute(self, entity_id, name):
+        """Wait for an attribute. They come on a topic of their own, so may follow the state."""
+        return wait_for(lambda: self.hass.states.get(entity_id).attributes.get(name), name)
 
     async def _start(self):
         hass = self.hass = core.HomeAssistant(str(self._folder))

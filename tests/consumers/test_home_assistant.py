@@ -81,7 +81,7 @@ def lived_in(config):
 
 def test_every_entity_has_the_published_value_and_its_unit(ha, config, clock, observer):
     with ha, daemon_thread(config, clock):
-        pattern = ha.wait(f"{HOME}_yesterday_pattern")
+        ha.wait(f"{HOME}_yesterday_pattern")
         day, curve = observer.latest("day"), observer.latest("forecast/curve")
         today, tomorrow = observer.latest("forecast/today"), observer.latest("forecast/tomorrow")
         for key, value, unit in [
@@ -107,8 +107,8 @@ def test_every_entity_has_the_published_value_and_its_unit(ha, config, clock, ob
         ha.wait(CHART)
 
         assert ha.run(image.async_get_image(ha.hass, CHART)).content.startswith(b"\x89PNG")
-        assert pattern.attributes["date"] == day["date"]
-        assert ha.wait(f"{HOME}_tomorrow_energy").attributes["hourly_kwh"] == tomorrow["hourly_kwh"]
+        assert ha.attribute(f"{HOME}_yesterday_pattern", "date") == day["date"]
+        assert ha.attribute(f"{HOME}_tomorrow_energy", "hourly_kwh") == tomorrow["hourly_kwh"]
         assert len(ha.states()) == ENTITIES
         assert len(device_registry.async_get(ha.hass).devices) == 1
 
@@ -124,9 +124,9 @@ def test_the_forecast_error_shows_once_a_forecast_is_scored(ha, mosquitto, tmp_p
         import_simulated(config, began.date() + timedelta(days=1), 1)
         error = observer.latest("health", lambda health: health["forecast_error"])["forecast_error"]
 
-        state = ha.wait(f"{HOME}_forecast_error", str(error["midnight"]["mae_kwh"]))
+        ha.wait(f"{HOME}_forecast_error", str(error["midnight"]["mae_kwh"]))
 
-        assert state.attributes["midnight"] == error["midnight"]
+        assert ha.attribute(f"{HOME}_forecast_error", "midnight") == error["midnight"]
 
 
 def test_the_away_switch_changes_the_forecast(ha, config, clock):
@@ -145,13 +145,13 @@ def test_the_away_switch_changes_the_forecast(ha, config, clock):
 
 def test_a_new_home_shows_no_numbers(ha, mosquitto, tmp_path, clock):
     with ha, daemon_thread(write_config(tmp_path / "home", mosquitto.port), clock):
-        health = ha.wait(f"{HOME}_health")
+        ha.wait(f"{HOME}_health")
         ha.wait(AWAY, "off")
         for entity_id in (UNUSUAL, f"{HOME}_yesterday_pattern", f"{HOME}_base_load"):
             ha.wait(entity_id, "unknown")
 
         assert {ha.states()[entity_id] for entity_id in [*FORECASTS, CHART]} == {"unavailable"}
-        assert "No forecast yet" in health.attributes["notes"][0]
+        assert "No forecast yet" in ha.attribute(f"{HOME}_health", "notes")[0]
 
 
 def test_homes_with_awkward_and_similar_names_stay_apart(ha, mosquitto, tmp_path, clock):
