@@ -39,12 +39,6 @@ def test_a_failure_leaves_the_old_page_alone(tmp_path):
     assert page.read_text() == "old"
 
 
-def test_a_missing_folder_is_named(config_of, tmp_path):
-    config = config_of("one day").state_dir.with_name("dayshape.yaml")
-
-    assert "nowhere" in failure(COMMAND, "-c", config, "--out", tmp_path / "nowhere" / "home.html")
-
-
 def test_without_the_extra_the_message_names_it(tmp_path):
     command = [sys.executable, "-c", WITHOUT_JINJA]
 

@@ -15,6 +15,30 @@ from tests.support.report_homes import NOW
 
 LAYOUT_FAULTS = Path(__file__).with_name("layout_faults.js").read_text()
 MARKUP = "\"'><img id=x src=x><b>{{7*7}}"
+# For each home, what some parts of its page must say.
+PARTICULARS = {
+    "one day": {
+        "main": "borrowed from other homes",
+        "#accuracy": "too few complete days",
+        "#today": "estimated where readings are missing, and",
+    },
+    "a few hours": {
+        "#tomorrow": "too few readings for a forecast",
+        "#yesterday": "21% of the day was measured",
+    },
+    "today only": {"#yesterday": "Today so far"},
+    "no weather": {"#why": "No recent weather is known"},
+    "net export": {"main": "This home exports power", "#today": "kWh net"},
+    "paper": {"#rules": "one for each group"},
+    "one pattern": {"#tree": "no tree to draw"},
+    "large": {},
+    "always zero": {"#tomorrow": "Even all day"},
+    "ended": {
+        "main": "The readings end on Thursday 28 February 2019",
+        "#yesterday": "The last full day",
+    },
+    "three years": {"#gaps": "3 Aug 2026, 10:00\t3 days", "#accuracy": "these are replayed"},
+}
 
 
 def facts_of(config):
@@ -22,9 +46,11 @@ def facts_of(config):
         return gather(history, config.home, current_model(config.state_dir), NOW)
 
 
-def test_nothing_overlaps_or_lacks_a_label_from_phone_to_desktop(any_home, html_of, show):
+def test_each_home_is_described_and_laid_out_from_phone_to_desktop(any_home, html_of, show):
     page = show(html_of(any_home))
 
+    for part, text in PARTICULARS[any_home].items():
+        assert text in page.inner_text(part)
     for width in (320, 390, 820, 1280):
         page.set_viewport_size({"width": width, "height": 800})
         assert (width, page.evaluate(LAYOUT_FAULTS)) == (width, [])
@@ -58,28 +84,6 @@ def test_tomorrow_shows_the_forecast_with_its_repeated_hour(config_of, html_of, 
     assert (card.locator(".bar").count(), card.locator(".bar[title^='02:00']").count()) == (25, 2)
 
 
-@pytest.mark.parametrize(
-    ("home", "part", "text"),
-    [
-        ("one day", "main", "borrowed from other homes"),
-        ("one day", "#accuracy", "too few complete days"),
-        ("a few hours", "#tomorrow", "too few readings for a forecast"),
-        ("a few hours", "#yesterday", "21% of the day was measured"),
-        ("today only", "#yesterday", "Today so far"),
-        ("no weather", "#why", "No recent weather is known"),
-        ("net export", "main", "This home exports power"),
-        ("paper", "#rules", "one for each group"),
-        ("always zero", "#tomorrow", "Even all day"),
-        ("ended", "main", "The readings end on Thursday 28 February 2019"),
-        ("ended", "#yesterday", "The last full day"),
-        ("three years", "#gaps", "3 Aug 2026, 10:00\t3 days"),
-        ("three years", "#accuracy", "these are replayed"),
-    ],
-)
-def test_the_page_says_what_is_particular_to_a_home(home, part, text, html_of, show):
-    assert text in show(html_of(home)).inner_text(part)
-
-
 def test_stored_forecasts_are_scored_in_preference_to_a_replay(config_of, show):
     facts = facts_of(config_of("no weather"))
     issued = [
@@ -91,7 +95,29 @@ def test_stored_forecasts_are_scored_in_preference_to_a_replay(config_of, show):
 
     assert page.locator(".race b").all_inner_texts() == ["2.00 kWh", "1.00 kWh"]
     assert "Over 5 days, it missed by 100% more" in page.inner_text("#accuracy")
+    assert "much of that is luck" in page.inner_text("#accuracy")
     assert "as they were made" in page.inner_text("#accuracy")
+
+
+@pytest.mark.parametrize(("demand_class", "is_explained"), [("high", True), ("highest", False)])
+def test_a_class_that_is_not_the_likeliest_is_explained(config_of, demand_class, is_explained):
+    facts = facts_of(config_of("one day"))
+    tomorrow = facts.outlook.days[1]
+    tomorrow.demand_class = demand_class
+    tomorrow.class_probabilities = {"lowest": 0.01, "low": 0.1, "high": 0.39, "highest": 0.5}
+
+    assert ("the likeliest level is highest" in render_facts(facts)) == is_explained
+
+
+def test_a_class_has_one_colour_all_over_the_page(html_of, show):
+    page = show(html_of("no weather"))
+
+    def colours(selector):
+        return page.eval_on_selector_all(
+            selector, "all => all.map(one => getComputedStyle(one).backgroundColor)"
+        )
+
+    assert colours(".averages .swatch") == colours(".classes .meter i") != []
 
 
 def test_a_day_can_be_picked_and_stepped_from_across_years(html_of, show):

@@ -12,7 +12,7 @@ from dayshape.importing.load import import_files
 from dayshape.patterns.model import MAX_PATTERNS
 from dayshape.records.forecasts import Term
 from dayshape.report.chart import draw_chart
-from dayshape.report.coming import reasons
+from dayshape.report.coming import progress, reasons
 from dayshape.report.facts import MAX_YEARS, gather
 from dayshape.report.gaps import find_gaps
 from dayshape.report.hours import clock_steps, forecast_hours
@@ -20,7 +20,7 @@ from dayshape.report.kinds import colours, kinds_of_day
 from dayshape.report.months import sheets
 from dayshape.report.plot import day_plot, round_ticks
 from dayshape.report.requests import ChartRequest
-from dayshape.report.words import number, percent
+from dayshape.report.words import duration, listed, number, percent
 from dayshape.storage.history import read_history
 from tests.support.daemon import BERLIN, write_config
 from tests.support.report_homes import NOW, build_home, without
@@ -63,6 +63,23 @@ def test_the_reasons_add_up_as_they_are_printed(facts, parts_wh):
     assert sum(kwh for _, kwh in shown) == pytest.approx(round(total_kwh, 1))
     named_kwh = [abs(kwh) for name, kwh in shown[1:] if name != "Everything else"]
     assert max(named_kwh, default=0) >= max(map(abs, parts_wh), default=0) / 1000 - 0.051
+
+
+@given(parts_wh=st.tuples(*[st.integers(-9000, 9000)] * 3))
+def test_todays_parts_add_up_as_they_are_printed(facts, parts_wh):
+    used, unmeasured, remaining = (wh / 1000 for wh in parts_wh)
+    total = used + unmeasured + remaining
+    today = replace(facts.outlook.days[0], energy_kwh=total, used_kwh=used, remaining_kwh=remaining)
+
+    shown = progress(today, 1)
+
+    assert sum(shown) == pytest.approx(round(total, 1))
+    assert shown == pytest.approx((used, unmeasured, remaining), abs=0.151)
+
+
+def test_lists_and_spans_read_as_they_are_spoken():
+    assert [listed(list("abc"[:count])) for count in (1, 2, 3)] == ["a", "a and b", "a, b and c"]
+    assert [duration(minutes) for minutes in (60, 90, 180)] == ["1 hour", "90 minutes", "3 hours"]
 
 
 @pytest.mark.parametrize(
@@ -140,6 +157,8 @@ def test_the_chart_draws_each_hour_and_keeps_its_words_apart(facts):
 
     figure = draw_chart(ChartRequest(timezone=BERLIN.key, today=today, tomorrow=tomorrow))
 
+    drawn = figure.get_tightbbox()
+    assert all(figure.bbox_inches.contains(*corner) for corner in drawn.corners())
     for axes, forecast in zip(figure.axes, (today, tomorrow), strict=True):
         assert [bar.get_height() for bar in axes.patches] == forecast.hourly_kwh
         assert f"{number(forecast.energy_kwh)} kWh net" in [text.get_text() for text in axes.texts]

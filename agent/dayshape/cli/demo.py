@@ -90,7 +90,7 @@ def _show(report: DayReport, forecast: Forecast) -> None:
         f"  {forecast.energy_kwh:.1f} kWh ({forecast.low_kwh:.1f} to {forecast.high_kwh:.1f}), "
         f"class {forecast.demand_class}, likely pattern: {forecast.pattern_name}"
     )
-    start, *changes = reasons(forecast, digits=1)
+    start, *changes = reasons(forecast, digits=1, named=2)
     click.echo(f"  {start.kwh:5.1f} kWh  {start.name}")
-    for change in changes[:2]:
+    for change in changes:
         click.echo(f"  {change.kwh:+5.1f} kWh  {change.name}")

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from dayshape.records.forecasts import Forecast
 from dayshape.report.hours import clock_steps, forecast_hours
@@ -25,12 +26,15 @@ EXPECTED: Final = "#4cc9c4"
 
 def draw_chart(request: ChartRequest) -> Figure:
     figure = Figure(figsize=(7.2, 3.6), dpi=100, facecolor=CARD)
-    margins = {"left": 0.09, "right": 0.98, "top": 0.64, "bottom": 0.11, "wspace": 0.06}
+    margins = {"left": 0.09, "right": 0.98, "top": 0.66, "bottom": 0.19, "wspace": 0.06}
     left, right = figure.subplots(1, 2, sharey=True, gridspec_kw=margins)
     zone = ZoneInfo(request.timezone)
     _draw_day(left, "Today", request.today, zone)
     _draw_day(right, "Tomorrow", request.tomorrow, zone)
-    left.set_ylabel("kWh an hour", color=QUIET, size=12)
+    figure.text(margins["left"], 0.035, "kWh an hour", color=QUIET, size=12)
+    key = [Patch(color=USED, label="Hours gone by"), Patch(color=EXPECTED, label="Expected")]
+    style = {"frameon": False, "labelcolor": QUIET, "fontsize": 12, "handlelength": 0.7}
+    figure.legend(handles=key, loc="lower right", ncols=2, borderaxespad=0.25, **style)
     return figure
 
 
@@ -50,9 +54,9 @@ def _draw_day(axes: Axes, name: str, forecast: Forecast, zone: ZoneInfo) -> None
     unit = "kWh net" if forecast.basis == "net" else "kWh"
     span = f"{number(forecast.low_kwh)} to {number(forecast.high_kwh)}"
     for height, text, size, colour in (
-        (1.50, f"{name}, {forecast.date:%a} {forecast.date.day} {forecast.date:%b}", 14, QUIET),
-        (1.27, f"{number(forecast.energy_kwh)} {unit}", 24, INK),
-        (1.11, f"{forecast.demand_class.capitalize()} use, likely {span}", 12, QUIET),
+        (1.55, f"{name}, {forecast.date:%a} {forecast.date.day} {forecast.date:%b}", 14, QUIET),
+        (1.30, f"{number(forecast.energy_kwh)} {unit}", 24, INK),
+        (1.12, f"{forecast.demand_class.capitalize()} use, likely {span}", 12, QUIET),
     ):
         axes.text(0, height, text, size=size, color=colour, transform=axes.transAxes)
 

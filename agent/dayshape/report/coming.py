@@ -21,7 +21,7 @@ NAMED_CHANGES: Final = 4
 PLAINER_NAMES: Final = {
     "Last few days": "How the last few days went",
     "Latest hours": "Use in the latest hours",
-    "Base load": "What is always on",
+    "Base load": "A change in what is always on",
 }
 
 
@@ -36,6 +36,14 @@ class Reason(NamedTuple):
     kwh: float
 
 
+class Progress(NamedTuple):
+    """As rounded, these add up to the day's total."""
+
+    measured_kwh: float
+    estimated_kwh: float  # for time gone by without readings
+    remaining_kwh: float
+
+
 @dataclass(frozen=True)
 class Coming:
     forecast: Forecast
@@ -43,6 +51,7 @@ class Coming:
     plot: Plot
     busiest: str | None
     classes: list[DemandClass]
+    progress: Progress
     start: Reason
     changes: list[Reason]  # as rounded, they lead from `start` to the total
     rules: list[FiredRule]
@@ -69,17 +78,24 @@ def coming_day(forecast: Forecast, zone: ZoneInfo) -> Coming:
         plot=plot,
         busiest=_busiest(hours),
         classes=_classes(forecast, digits),
+        progress=progress(forecast, digits),
         start=start,
         changes=changes,
-        rules=sorted(rules, key=lambda rule: -rule.strength),
+        rules=sorted(rules, key=lambda rule: -abs(rule.kwh)),
     )
 
 
-def reasons(forecast: Forecast, digits: int) -> list[Reason]:
+def progress(forecast: Forecast, digits: int) -> Progress:
+    measured_kwh = round(forecast.used_kwh, digits)
+    estimated_kwh = round(forecast.energy_kwh - forecast.used_kwh - forecast.remaining_kwh, digits)
+    remaining_kwh = round(forecast.energy_kwh, digits) - measured_kwh - estimated_kwh
+    return Progress(measured_kwh, estimated_kwh, round(remaining_kwh, digits))
+
+
+def reasons(forecast: Forecast, digits: int, named: int = NAMED_CHANGES) -> list[Reason]:
     """Return the starting point and then the changes, largest first, rounded so as to add up."""
     names = {**PLAINER_NAMES, CALENDAR: f"It is a {forecast.date:%A}"}
     parts = {names.get(term.name, term.name): term.kwh for term in forecast.terms}
-    # A rule's own kWh is relative to recent days, and would seem to contradict its text.
     weather_kwh = sum(rule.kwh for rule in forecast.rules)
     if LEVEL in parts:
         start = Reason("What the home has used lately", round(parts.pop(LEVEL), digits))
@@ -89,7 +105,7 @@ def reasons(forecast: Forecast, digits: int) -> list[Reason]:
     changes = sorted(
         (Reason(name, round(kwh, digits)) for name, kwh in parts.items()),
         key=lambda reason: -abs(reason.kwh),
-    )[:NAMED_CHANGES]
+    )[:named]
     rest_kwh = round(forecast.energy_kwh, digits) - start.kwh - sum(kwh for _, kwh in changes)
     changes.append(Reason("Everything else", round(rest_kwh, digits)))
     return [start, *(change for change in changes if change.kwh)]

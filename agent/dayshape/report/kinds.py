@@ -11,7 +11,7 @@ from dayshape.patterns.arrays import Floats
 from dayshape.patterns.model import WEEKDAYS, Pattern, PatternModel
 from dayshape.report.facts import Past
 from dayshape.report.plot import SIDE, Plot, day_centres_h, day_plot, ticks_from_zero
-from dayshape.report.words import sentence
+from dayshape.report.words import listed, sentence
 
 # Cool to warm, for the lightest day to the heaviest. Neighbours differ in lightness too.
 PALETTE: Final = (
@@ -112,7 +112,7 @@ def _habit(pattern: Pattern) -> str | None:
     elif len(days) >= 3 and days <= set(WEEKDAYS[:5]):
         when.append("on weekdays")
     elif days:
-        when.append("on " + " and ".join(f"{day}s" for day in pattern.weekdays))
+        when.append("on " + listed([f"{day}s" for day in pattern.weekdays]))
     if pattern.season:
         when.append(f"{'from' if ' to ' in pattern.season else 'in'} {pattern.season}")
     return f"Most often {', '.join(when)}" if when else None

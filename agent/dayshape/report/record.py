@@ -15,6 +15,7 @@ from dayshape.report.plot import Plot, Tick, ticks_from_zero
 from dayshape.report.words import day_month, number
 
 LEAST_DAYS: Final = 3
+TELLING_DAYS: Final = 14
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class Record:
     accuracy: Accuracy
     is_replay: bool  # worked out now, for want of forecasts that were stored at the time
     plot: Plot
+
+    @property
+    def is_short(self) -> bool:
+        return self.accuracy.days < TELLING_DAYS
 
 
 def track_record(facts: Facts, past: Past) -> Record | None:

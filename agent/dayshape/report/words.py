@@ -25,8 +25,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
 def duration(minutes: int) -> str:
-    if minutes < 120:
+    if minutes < 120 and minutes != 60:
         return counted(minutes, "minute")
     if minutes < 48 * 60:
         return counted(round(minutes / 60), "hour")

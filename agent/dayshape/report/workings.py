@@ -74,7 +74,7 @@ def workings(model: DemandModel) -> Workings:
     return Workings(
         planes=[_plane(demand_map, name) for name in demand_map.planes],
         clusters=demand_map.clusters,
-        cluster_key=_key(_rank_names(centres_kwh)),
+        cluster_key=_class_key(centres_kwh),
         terms=terms,
         rules=rules,
         is_mamdani=model.mamdani,
@@ -95,7 +95,8 @@ def _weather_terms(rules: WeatherRules) -> Terms:
     low, high = rules.centres[0], rules.centres[-1]
     margin = (high - low) / 5
     corners = np.array([low - margin, *rules.centres, high + margin])
-    return _terms(rules.variable, corners, memberships(rules.centres, corners).T, rules.terms)
+    key = list(zip(rules.terms, colours(len(rules.terms)), strict=True))
+    return _terms(rules.variable, corners, memberships(rules.centres, corners).T, key)
 
 
 def _cluster_terms(demand_map: DemandMap, name: str) -> Terms:
@@ -106,23 +107,21 @@ def _cluster_terms(demand_map: DemandMap, name: str) -> Terms:
         width = term_width(demand_map, name)
         values = np.linspace(averages.min() - 2 * width, averages.max() + 2 * width, CURVE_POINTS)
         curves = skfuzzy.gaussmf(values, averages[:, None], width)
-    return _terms(name, values, curves[averages.argsort()], _rank_names(sorted(averages)))
+    return _terms(name, values, curves[averages.argsort()], _class_key(sorted(averages)))
 
 
-def _terms(variable: str, values: Floats, curves: Floats, names: list[str]) -> Terms:
+def _terms(variable: str, values: Floats, curves: Floats, key: list[tuple[str, str]]) -> Terms:
     low, high = float(values[0]), float(values[-1])
     x_ticks = [tick for tick in round_ticks(low, high, 6) if low <= tick.position <= high]
-    plot = Plot(f"How well each word fits the {variable}", "fit", (low, high), x_ticks, FIT_TICKS)
-    key = _key(names)
+    description = f"How well each word fits the {variable}"
+    plot = Plot(description, "how well the word fits", (low, high), x_ticks, FIT_TICKS)
     for curve, (_, colour) in zip(curves, key, strict=True):
         plot.band("spread", values, curve, colour=colour)
         plot.line("mean", values, curve, colour)
     return Terms(f"{variable}, {UNITS[variable]}", plot, key)
 
 
-def _rank_names(averages: list[float]) -> list[str]:
-    return [DEMAND_CLASSES[rank] for rank in ranks(averages)]
-
-
-def _key(names: list[str]) -> list[tuple[str, str]]:
-    return list(zip(names, colours(len(names)), strict=True))
+def _class_key(averages: list[float]) -> list[tuple[str, str]]:
+    """Name each average by its rank, in the colour that the class has all over the page."""
+    names = (DEMAND_CLASSES[rank] for rank in ranks(averages))
+    return [(name, f"var(--{name})") for name in names]
