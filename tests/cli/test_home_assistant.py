@@ -1,6 +1,10 @@
+import pytest
 from click.testing import CliRunner
 
+from dayshape.cli.home_assistant import clear_discovery
 from dayshape.cli.main import dayshape
+from dayshape.config.loading import load_config
+from dayshape.errors import UserError
 from tests.support.daemon import write_config
 from tests.support.mosquitto import Mosquitto, Observer, require_mosquitto
 from tests.support.results import retained
@@ -29,10 +33,10 @@ def test_a_removal_that_the_broker_drops_is_reported(tmp_path):
     require_mosquitto()
     (tmp_path / "acl").write_text("topic read #\n")
     with Mosquitto(tmp_path, f"allow_anonymous true\nacl_file {tmp_path / 'acl'}") as broker:
-        done = remove(write_config(tmp_path, broker.port))
+        config = load_config(write_config(tmp_path, broker.port))
 
-    assert done.exit_code == 1
-    assert f"read and write {OURS}" in done.output
+        with pytest.raises(UserError, match=f"read and write {OURS}"):
+            clear_discovery(config, timeout_s=0.3)
 
 
 def test_a_config_without_a_broker_is_explained(tmp_path):

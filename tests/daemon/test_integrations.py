@@ -119,17 +119,17 @@ def test_a_pattern_is_announced_before_it_is_shown(mosquitto, tmp_path, observer
     assert options == ["one, {{ odd }}", "another"]
 
 
-@pytest.mark.parametrize("birth_topic", ["homeassistant/status", "ha/status"])
-def test_a_birth_message_is_answered(mosquitto, tmp_path, observer, clock, birth_topic):
+def test_a_birth_message_is_answered_under_either_prefix(mosquitto, tmp_path, observer, clock):
     topic = "ha/device/dayshape-home/config"
     config = write_config(tmp_path, mosquitto.port, home_assistant={"prefix": "ha"})
     with daemon_thread(config, clock):
         announced = observer.latest(topic, lambda found: "peak" in str(found))
-        observer.messages.clear()
+        for birth_topic in ("homeassistant/status", "ha/status"):
+            observer.messages.clear()
 
-        observer.publish(birth_topic, "online")
+            observer.publish(birth_topic, "online")
 
-        assert observer.latest(topic) == announced
+            assert observer.latest(topic) == announced
 
 
 def test_homie_describes_every_value_that_it_publishes(mosquitto, tmp_path, observer, clock):

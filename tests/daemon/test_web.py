@@ -61,6 +61,7 @@ def test_what_is_served_and_drawn_follows_what_is_published(home, mosquitto):
         wait_for(lambda: len(set(charts(observer))) == 2, "the chart to change")
 
     assert page.headers["Content-Type"] == "text/html; charset=utf-8"
+    assert int(page.headers["Refresh"]) <= 3600
     assert "As of Wednesday 10 June 2026, 00:00" in page.body.decode()
     assert f"<b>{tomorrow['energy_kwh']:.1f}</b> kWh" in page.body.decode()
     assert (health.status, json.loads(health.body)["model"]["id"]) == (200, tomorrow["model"])

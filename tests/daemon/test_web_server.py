@@ -21,7 +21,7 @@ ROUTES = {"/": lambda: Reply(HTTPStatus.OK, gzip.compress(b"private"), is_gzippe
 
 def serving(**settings):
     port = free_port()
-    server = Server(Web(port=port, **settings), ROUTES)
+    server = Server(Web(port=port, **settings), ROUTES, read_timeout_s=2)
     yield port
     server.stop()
 

@@ -37,7 +37,8 @@ class Web(Extension):
         self._day: DayReport | None = None
         routes = {"/": self._page.reply, "/health": self._check, "/metrics": self._metrics}
         self._server = Server(settings, routes)
-        log.info("Serving %s on %s port %d.", ", ".join(routes), settings.host, settings.port)
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        log.info("Serving http://%s:%d/ with /health and /metrics.", host, settings.port)
 
     def on_results(self, result: AnalysisResult) -> None:
         self._outlook, self._day = result.outlook, result.days[-1] if result.days else None

@@ -23,6 +23,8 @@ MAX_WAITING: Final = 8
 RETRY_S: Final = 10
 # Results come hourly. Should they stop, the page must not go on calling an old day tomorrow.
 MAX_AGE_S: Final = 3700
+# A page left open, as on a wall tablet, reloads itself.
+_RELOAD: Final = {"Refresh": "1800"}
 _FAILED: Final = "The page could not be drawn"
 
 
@@ -98,4 +100,6 @@ def _reply(outcome: Outcome | None) -> Reply:
         )
     if outcome.failure:
         return plain(HTTPStatus.INTERNAL_SERVER_ERROR, f"{_FAILED}: {outcome.failure}")
-    return Reply(HTTPStatus.OK, outcome.output, "text/html; charset=utf-8", is_gzipped=True)
+    return Reply(
+        HTTPStatus.OK, outcome.output, "text/html; charset=utf-8", _RELOAD, is_gzipped=True
+    )

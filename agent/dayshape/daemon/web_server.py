@@ -50,7 +50,13 @@ class Server(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 4 * MAX_CONNECTIONS
 
-    def __init__(self, settings: Web, routes: Mapping[str, Callable[[], Reply]]) -> None:
+    def __init__(
+        self,
+        settings: Web,
+        routes: Mapping[str, Callable[[], Reply]],
+        read_timeout_s: float = READ_TIMEOUT_S,
+    ) -> None:
+        self.read_timeout_s = read_timeout_s
         self.routes, self.token = routes, required_token(settings)
         self._places = threading.BoundedSemaphore(MAX_CONNECTIONS)
         self.address_family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
@@ -92,7 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.rfile.close()
         head = self._read_head()
         self.rfile, self._is_too_large = io.BytesIO(head), len(head) > MAX_REQUEST_BYTES
-        self.connection.settimeout(READ_TIMEOUT_S)
+        self.connection.settimeout(self.server.read_timeout_s)
         self.handle_one_request()
         # Closing on unread bytes would reset the connection before the reply is read.
         self.connection.shutdown(socket.SHUT_WR)
@@ -123,7 +129,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.connection.settimeout(left_s)
 
     def _read_head(self) -> bytes:
-        head, deadline_s = b"", time.monotonic() + READ_TIMEOUT_S
+        head, deadline_s = b"", time.monotonic() + self.server.read_timeout_s
         while len(head) <= MAX_REQUEST_BYTES and b"\n\r\n" not in head and b"\n\n" not in head:
             self._allow_until(deadline_s)
             if not (part := self.connection.recv(_PART_BYTES)):
