@@ -43,7 +43,9 @@ def timed_run(config, homes, address, cluster):
     driver = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     memory_mib, done = [], 0
     for line in driver.stderr:
-        if b" trained: " in line and (done := done + 1) in (homes // 4, homes * 19 // 20):
+        if b" trained: " not in line:
+            sys.stderr.buffer.write(line)
+        elif (done := done + 1) in (homes // 4, homes * 19 // 20):
             memory_mib.append(sum(map(resident_mib, [driver, *cluster])))
     _, status, usage = os.wait4(driver.pid, 0)
     assert (status, done) == (0, homes)

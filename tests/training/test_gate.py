@@ -12,11 +12,12 @@ from msgspec.structs import replace
 
 from dayshape.analysis.model import encode_model, starter_model, with_id
 from dayshape.config.loading import load_config
+from dayshape.records.updates import DAYS_FOR_OWN_MODEL
 from dayshape.storage.history import read_history
 from dayshape.storage.models import KEPT_MODELS, ModelStore
 from dayshape.training.comparison import compare
 from dayshape.training.gate import open_gate
-from dayshape.training.nightly import DAYS_FOR_OWN_MODEL, train_nightly
+from dayshape.training.nightly import train_nightly
 from dayshape.training.self_test import sealed
 from dayshape.training.trainer import table_before
 from tests.support.daemon import COMMAND

@@ -15,6 +15,7 @@ from dayshape.cli.terminal import progress
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
 from dayshape.fleet.homes import FleetHomes, ServerConfig, load_server_config
+from dayshape.records.updates import DAYS_FOR_OWN_MODEL
 from dayshape.storage.files import write_atomically
 from dayshape.storage.gateway_id import gateway_id
 
@@ -72,7 +73,9 @@ def collect(config: ServerConfig) -> None:
 @click.option(
     "--least-days",
     type=click.IntRange(3),
-    help="Usable days that a home's first model needs; by default as for nightly training.",
+    default=DAYS_FOR_OWN_MODEL,
+    show_default=True,
+    help="Usable days that a home's first model needs.",
 )
 @click.option("--starter", type=FILE, help="Also rebuild the starter model, into this file.")
 def train(
@@ -82,17 +85,15 @@ def train(
     key: Path | None,
     publish: bool,
     everything: bool,
-    least_days: int | None,
+    least_days: int,
     starter: Path | None,
 ) -> None:
     """Train every home that has changed. Exits with 1, after all the rest, if any is broken."""
     from dayshape.analysis.model import encode_model
     from dayshape.fleet.shipping import publisher
-    from dayshape.fleet.starter import fleet_starter
     from dayshape.fleet.training import FleetTraining
     from dayshape.fleet.workers import dask_workers, local_workers
     from dayshape.storage.signing import read_key, sign
-    from dayshape.training.nightly import DAYS_FOR_OWN_MODEL
 
     if publish and not key:
         raise UserError("--publish needs --key, since gateways take only signed models.")
@@ -103,9 +104,7 @@ def train(
         raise UserError(f"There are no homes in {homes.root}. Gather some with `fleet collect`.")
     private_key, now = key and read_key(key, "private"), datetime.now(UTC)
     where = partial(dask_workers, scheduler) if scheduler else partial(local_workers, workers)
-    training = FleetTraining(
-        where, now, skip_unchanged=not everything, least_days=least_days or DAYS_FOR_OWN_MODEL
-    )
+    training = FleetTraining(where, now, skip_unchanged=not everything, least_days=least_days)
     counts, with_models = Counter[str](), []
     with ExitStack() as stack:
         send = stack.enter_context(publisher(config.mqtt)) if publish else None
@@ -129,6 +128,8 @@ def train(
     tally = ", ".join(f"{counts[outcome]} {outcome}" for outcome in outcomes)
     click.echo(f"{len(folders)} homes: {tally}{f', {len(with_models)} published' * publish}.")
     if starter:
+        from dayshape.fleet.starter import fleet_starter
+
         model = fleet_starter(with_models, now)
         write_atomically(starter, encode_model(model))
         click.echo(f"Model {model.id} is in {starter}.")

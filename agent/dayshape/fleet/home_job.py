@@ -17,7 +17,6 @@ from dayshape.errors import UserError
 from dayshape.records.calendar import midnight_s
 from dayshape.records.readings import DAY_S, SLOT_S
 from dayshape.storage.history import History, unpack
-from dayshape.training.nightly import TooFewDaysError, retrain
 
 
 class HomeJob(msgspec.Struct, kw_only=True):
@@ -44,6 +43,9 @@ def release() -> str:
 
 def run_home_job(parcel: bytes) -> bytes:
     """This is what runs on a worker, local or not. No fault of one home's escapes it."""
+    # The command and Dask's scheduler import this module too, and need no numerical library.
+    from dayshape.training.nightly import TooFewDaysError, retrain
+
     job = msgspec.msgpack.decode(parcel, type=HomeJob)
     try:
         if job.release != (own := release()):

@@ -24,15 +24,14 @@ from dayshape.fleet.home_job import (
     HomeResult,
     fingerprint,
     release,
-    run_home_job,
     snapshot,
 )
 from dayshape.fleet.homes import HOME_CONFIG
 from dayshape.fleet.workers import Workers
+from dayshape.records.updates import DAYS_FOR_OWN_MODEL
 from dayshape.storage.files import write_atomically
 from dayshape.storage.history import HISTORY_FILE
 from dayshape.storage.models import ModelStore
-from dayshape.training.nightly import DAYS_FOR_OWN_MODEL
 
 # A worker that finishes a home finds the next one waiting.
 HOMES_PER_WORKER: Final = 3
@@ -130,7 +129,7 @@ class FleetTraining:
             return HomeReport(folder, "broken", str(error))
         if self._skip_unchanged and trained_on == _record(pending, previous):
             return HomeReport(folder, "unchanged", model=previous)
-        running[workers.executor.submit(run_home_job, msgspec.msgpack.encode(job))] = pending
+        running[workers.submit(msgspec.msgpack.encode(job))] = pending
         return None
 
 

@@ -1,4 +1,4 @@
-"""Where homes are trained: on local processes, or on a Dask cluster. Both are executors."""
+"""Where homes are trained: on local processes, or on a Dask cluster."""
 
 import logging
 import multiprocessing
@@ -6,18 +6,20 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Final, NamedTuple
 
 from dayshape.errors import UserError
+from dayshape.fleet.home_job import run_home_job
 
 CONNECT_TIMEOUT_S: Final = 10
 WORKER_TIMEOUT_S: Final = 60
 
 
 class Workers(NamedTuple):
-    executor: Executor
+    submit: Callable[[bytes], Future[bytes]]  # raises BrokenExecutor when a worker has died
     capacity: Callable[[], int]  # how many homes can be trained at once just now
 
 
@@ -27,7 +29,7 @@ def local_workers(count: int | None) -> Iterator[Workers]:
     # Not forked, since the MQTT connection and the progress bar have threads.
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
     try:
-        yield Workers(pool, lambda: count)
+        yield Workers(lambda parcel: pool.submit(run_home_job, parcel), lambda: count)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -68,4 +70,14 @@ def dask_workers(scheduler: str) -> Iterator[Workers]:
             raise UserError(
                 f"--scheduler {scheduler}: it has no workers. Start some with `dask worker`."
             ) from None
-        yield Workers(client.get_executor(pure=False), lambda: sum(client.nthreads().values()))
+        submit = partial(_submit_to_dask, client, client.get_executor(pure=False))
+        yield Workers(submit, lambda: sum(client.nthreads().values()))
+
+
+def _submit_to_dask(client: Any, executor: Executor, parcel: bytes) -> Future[bytes]:
+    """As a task's argument, a parcel would stay in Dask's logs of its last thousand messages."""
+    try:
+        on_cluster = client.scatter(parcel, hash=False, direct=False, timeout=WORKER_TIMEOUT_S)
+        return executor.submit(run_home_job, on_cluster)
+    except (OSError, CancelledError) as error:
+        raise BrokenExecutor(str(error)) from error

@@ -6,6 +6,8 @@ from typing import Final, Literal
 import msgspec
 
 KEPT_ATTEMPTS: Final = 12
+# With fewer usable days, the starter's patterns fit the days that follow better.
+DAYS_FOR_OWN_MODEL: Final = 28
 
 Source = Literal["train", "nightly", "install", "mqtt", "rollback"]
 # `waiting` is a home with too few days for a model of its own.

@@ -1,20 +1,16 @@
 """Unattended training: when a home is ready for it, and on the choices that its user made."""
 
 from datetime import date, datetime
-from typing import Final
 
 from dayshape.analysis.model import Model, encode_model
 from dayshape.analysis.profiles import day_profiles
 from dayshape.analysis.table import stored_dates
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
-from dayshape.records.updates import Attempt
+from dayshape.records.updates import DAYS_FOR_OWN_MODEL, Attempt
 from dayshape.storage.history import HISTORY_FILE, History, read_history
 from dayshape.training.gate import Gate
 from dayshape.training.trainer import table_before, train_model
-
-# With fewer usable days, the starter's patterns fit the days that follow better.
-DAYS_FOR_OWN_MODEL: Final = 28
 
 
 class TooFewDaysError(UserError):
