@@ -14,6 +14,7 @@ from sklearn.cluster import KMeans
 from dayshape.analysis.profiles import day_profiles
 from dayshape.cli.terminal import print_table
 from dayshape.patterns.arrays import coarsen
+from dayshape.patterns.learning import DAYS_FOR_PATTERNS
 from dayshape.patterns.matching import rank_patterns
 from dayshape.patterns.mixture import fit_mixtures
 from tests.benchmarks.homes import home_names
@@ -71,13 +72,26 @@ def kept_after_retraining(table):
     return kept
 
 
+def kept_as_a_pattern_is_added(table):
+    """Return the share of days that keep their id over each week that earns one more pattern."""
+    rows, kept = np.flatnonzero(day_profiles(table).judged), {}
+    for days in DAYS_FOR_PATTERNS[1:]:
+        if days + 3 < len(rows):
+            old_table = table.rows(0, rows[days - 4])
+            old = trained_patterns(old_table)
+            new = trained_patterns(table.rows(0, rows[days + 3]), old)
+            kept[days] = np.mean(pattern_ids(old, old_table) == pattern_ids(new, old_table))
+    return kept
+
+
 def main(folder, *patterns):
-    names, figures, days = home_names(*patterns), [], []
+    names, figures, days, growing = home_names(*patterns), [], [], []
     for name in names:
         _, table = public_home(name, folder)
         kept = kept_after_retraining(table)
         noise = kept_under_noise(trained_patterns(table), table)
         figures.append([*explained_shares(table), noise, np.mean(kept), min(kept)])
+        growing.append(kept_as_a_pattern_is_added(table))
         days.append(day_profiles(table).judged.sum())
     figures += [np.mean(figures, axis=0), np.average(figures, axis=0, weights=days)]
     headers = ["Home", ">Ours", ">Paper", ">k-means", ">Ours / k-means"]
@@ -92,6 +106,16 @@ def main(folder, *patterns):
             for name, row in zip([*names, "mean of homes", "mean of days"], figures, strict=True)
         ),
         "Held-out hourly variance explained, and days that keep their pattern",
+    )
+    by_day = {day: [kept[day] for kept in growing if day in kept] for day in DAYS_FOR_PATTERNS}
+    print_table(
+        [">Day", ">Id kept", ">Worst home"],
+        (
+            [str(day), f"{np.mean(kept):.1%}", f"{min(kept):.1%}"]
+            for day, kept in by_day.items()
+            if kept
+        ),
+        "Weeks that add a pattern",
     )
 
 

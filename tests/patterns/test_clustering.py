@@ -60,6 +60,17 @@ def test_carrying_on_moves_only_a_few_days_at_a_time():
     assert moved(settle(days, before, 2, 8)) > MOST_MOVED_SHARE
 
 
+def test_one_more_group_starts_small():
+    days = curves_of(np.linspace(5, 21, 300))
+    before = settle(days, ward_groups(days, 3, 8), 3, 8)
+
+    labels = carry_on(days, days.centres(before), 4, 8)
+
+    after = days.to(days.centres(labels)).argmin(axis=1)
+    assert np.bincount(after)[3] >= 8
+    assert np.mean(after != before) <= MOST_MOVED_SHARE
+
+
 def test_the_dendrogram_over_single_days_is_scipys():
     days = curves_of([3, 7, 8, 12, 18, 19.5])
     expected = linkage(np.sqrt(squareform(days.to(days), checks=False)), "ward")

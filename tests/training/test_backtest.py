@@ -131,6 +131,14 @@ def test_a_heated_home_is_forecast_far_better_than_by_its_weekly_mean():
     assert card.by_method[OURS].daily_mae_kwh < 0.6 * np.mean(week_missed)
 
 
+def test_the_range_of_a_heated_home_allows_for_a_wrong_weather_forecast():
+    hours, daily_c = heated(400)
+
+    card = score(replayed(hours + 0.15 * (15 - daily_c[:, None]).clip(min=0), daily_c))
+
+    assert 0.75 < card.in_range < 0.9
+
+
 def test_a_real_home_that_the_starter_never_saw_beats_its_weekly_mean(shared, tmp_path):
     home, table = public_home("london-mac000021", tmp_path)
 

@@ -45,7 +45,7 @@ def _explain_floor(excess_kwh: float, rise_w: float, than: str) -> str | None:
     rise_kwh = rise_w * 24 / 1000
     if rise_kwh <= max(excess_kwh / 3, 0):
         return None
-    if excess_kwh < rise_kwh / 2:
+    if excess_kwh < rise_kwh / 10:
         return f"{rise_w:.0f} W more base load {than}, {WHOLE_DAY}"
     return f"{excess_kwh:.1f} kWh more {than}, {WHOLE_DAY}, with base load up {rise_w:.0f} W"
 

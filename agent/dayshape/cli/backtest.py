@@ -56,8 +56,9 @@ def command(
     """Replay the history with no look-ahead, and score the forecasts beside simple baselines."""
     from dayshape.analysis.model import read_model, starter_model
     from dayshape.cli.terminal import progress
+    from dayshape.demand.model import WEATHER_ERROR_C
     from dayshape.storage.history import read_history
-    from dayshape.training.backtest import WEATHER_ERROR_C, backtest
+    from dayshape.training.backtest import backtest
     from dayshape.training.backtest_scores import score
     from dayshape.training.trainer import table_before
 

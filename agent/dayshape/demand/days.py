@@ -87,7 +87,9 @@ def trailing_mean(values: Floats, count: int) -> Floats:
 
 def filled(kwh: Floats) -> Floats:
     """Fill gaps in (days, 24) with that hour's recent mean, or else with the day's own."""
-    usual = trailing_mean(kwh, FILL_DAYS)
+    # The last few days come first: they know of an empty house or a cold spell.
+    usual = trailing_mean(kwh, 4)
+    usual = np.where(np.isfinite(usual), usual, trailing_mean(kwh, FILL_DAYS))
     usual = np.where(np.isfinite(usual), usual, known_mean(kwh, axis=1)[:, None])
     return np.where(np.isfinite(kwh), kwh, usual)
 

@@ -6,11 +6,10 @@ from typing import Final, Self
 import numpy as np
 
 from dayshape.demand.days import TINY_KWH, Floats
-from dayshape.demand.model import ERROR_SHARES
+from dayshape.demand.model import ERROR_SHARES, RANGE_SHARES
 from dayshape.demand.predict import Prediction
 
 LEANING: Final = "Leaning on the 7-day mean"
-RANGE_SHARES: Final = (0.1, 0.9)
 # An announced extra is taken to be right within about this share of itself.
 EXTRA_DOUBT: Final = 0.2
 # An extra that has not shown up by late evening cannot all be used in the minutes left.

@@ -9,8 +9,9 @@ from dayshape.demand.days import TINY_KWH, Floats
 JUDGED_DAYS: Final = 14
 FEWEST_DAYS: Final = 5
 # The model's error over the baseline's, from which leaning starts and at which it is complete.
-# Two weeks of bad luck alone often reach the first.
 LOSING: Final = (1.1, 1.5)
+# The same for the mean loss in standard errors, since one unlucky day can decide two weeks.
+STEADILY: Final = (1.0, 2.5)
 
 
 def lean_share(model_kwh: Floats, baseline_kwh: Floats, actual_kwh: Floats) -> float:
@@ -20,4 +21,7 @@ def lean_share(model_kwh: Floats, baseline_kwh: Floats, actual_kwh: Floats) -> f
     if errors.shape[1] < FEWEST_DAYS:
         return 0.0
     model_error, baseline_error = errors.mean(axis=1) + TINY_KWH
-    return float(np.interp(model_error / baseline_error, LOSING, (0, 1)))
+    losses = errors[0] - errors[1]
+    steadiness = losses.mean() / (losses.std() + TINY_KWH) * np.sqrt(len(losses))
+    share = np.interp(model_error / baseline_error, LOSING, (0, 1))
+    return float(share * np.interp(steadiness, STEADILY, (0, 1)))

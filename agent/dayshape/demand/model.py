@@ -15,6 +15,9 @@ WEEKDAYS: Final = ("monday", "tuesday", "wednesday", "thursday", "friday", "satu
 HORIZONS_H: Final = (0, 6, 12, 24, 48)
 # The shares of days below each of a horizon's `errors`.
 ERROR_SHARES: Final = (0.005, 0.02, *(twentieth / 20 for twentieth in range(1, 20)), 0.98, 0.995)
+RANGE_SHARES: Final = (0.1, 0.9)
+# The standard deviation of a forecast's error in a day's mean temperature.
+WEATHER_ERROR_C: Final = 1.5
 
 LEVEL: Final = "Recent level"
 CALENDAR: Final = "Day of the week"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -9,10 +10,13 @@ from dayshape.demand.days import HOURS, TINY_KWH, Flags, Floats
 from dayshape.demand.mamdani import infer
 from dayshape.demand.model import (
     CALENDAR,
+    ERROR_SHARES,
     HORIZONS_H,
     LEVEL,
+    RANGE_SHARES,
     SHAPE_SIGNALS,
     TOTAL_SIGNALS,
+    WEATHER_ERROR_C,
     DemandModel,
 )
 from dayshape.demand.ranks import scaled_edges
@@ -57,14 +61,34 @@ def predict(model: DemandModel, seen: Situations, weather: Floats) -> Prediction
     terms["Held to a plausible range"] = total_kwh - unlimited
     weights = at_horizon([[h.shape_weights[s] for s in SHAPE_SIGNALS] for h in model.horizons])
     shape_kwh = seen.profile_kwh + (seen.shapes_kwh @ weights[:, :, None])[:, :, 0]
-    width_kwh = error_width_kwh(seen, total_kwh)
+    errors_kwh = (
+        at_horizon([h.errors for h in model.horizons]) * error_width_kwh(seen, total_kwh)[:, None]
+    )
     return Prediction(
         terms_kwh=terms,
         rules=rules,
         hourly_kwh=with_total(shape_kwh, total_kwh, give(seen), seen.exports),
-        errors_kwh=at_horizon([h.errors for h in model.horizons]) * width_kwh[:, None],
+        errors_kwh=errors_kwh
+        if model.mamdani
+        else _with_weather_doubt(errors_kwh, model, seen, weather),
         class_edges_kwh=scaled_edges(model, seen.usual_kwh),
     )
+
+
+def _with_weather_doubt(
+    errors_kwh: Floats, model: DemandModel, seen: Situations, weather: Floats
+) -> Floats:
+    """Widen errors, which were learned from observed weather, by what a wrong forecast costs."""
+    colder, warmer = (
+        fire(model.rules[:1], seen, weather + shift_c).kwh.sum(axis=1)
+        for shift_c in (-WEATHER_ERROR_C, WEATHER_ERROR_C)
+    )
+    low, high = (errors_kwh[:, ERROR_SHARES.index(share)] for share in RANGE_SHARES)
+    weather_range_kwh = NormalDist().inv_cdf(RANGE_SHARES[1]) * (colder - warmer)
+    stretch = np.hypot(1, weather_range_kwh / (high - low + TINY_KWH))
+    middle = (low + high)[:, None] / 2
+    widened: Floats = middle + (errors_kwh - middle) * stretch[:, None]
+    return widened
 
 
 def give(seen: Situations) -> Floats:

@@ -22,6 +22,7 @@ MAX_ROUNDS: Final = 100
 # A day this many times further from every group than nine days in ten are is a freak.
 FREAK_RATIO: Final = 10
 MOST_MOVED_SHARE: Final = 0.07
+MAX_SEEDS: Final = 300
 # Groups closer than this, in √kWh, differ only by rounding.
 LEAST_HEIGHT: Final = 0.01
 
@@ -112,12 +113,15 @@ def carry_on(days: Curves, old_centres: Curves, count: int, least_days: int) -> 
     """Like `settle`, from an earlier model's groups.
 
     A few new days can start an avalanche of moves. While the old groups are all still sound,
-    it is stopped early, and the next training takes it further.
+    it is stopped early, and the next training takes it further. One more group starts small
+    for the same reason.
     """
     labels = old_labels = _assign(days, old_centres)
-    if len(old_centres) == count == np.count_nonzero(_sizes(labels) >= least_days):
+    if count - 1 <= len(old_centres) == np.count_nonzero(_sizes(labels) >= least_days):
+        if len(old_centres) < count:
+            labels = _with_a_small_group(days, labels, least_days)
         accepted = labels
-        for _ in range(MAX_ROUNDS):
+        for _ in range(MAX_ROUNDS if labels.max() + 1 == count else 0):
             moved = _assign(days, days.centres(labels))
             if np.mean(moved != old_labels) > MOST_MOVED_SHARE:
                 return accepted
@@ -128,6 +132,27 @@ def carry_on(days: Curves, old_centres: Curves, count: int, least_days: int) -> 
                 return labels
             accepted, labels = labels, moved
     return settle(days, labels, count, least_days)
+
+
+def _with_a_small_group(days: Curves, labels: Ints, least_days: int) -> Ints:
+    """Add the group that fits best of those that move few days, or else the one that moves fewest.
+
+    A day and its nearest neighbours make each candidate.
+    """
+    kept = np.flatnonzero(labels != ASIDE)
+    seeds = kept[np.linspace(0, len(kept) - 1, min(len(kept), MAX_SEEDS)).astype(np.intp)]
+    best, best_cost = labels, (np.inf, np.inf)
+    for neighbours in days.take(seeds).to(days.take(kept)).argsort(axis=1)[:, :least_days]:
+        trial = labels.copy()
+        trial[kept[neighbours]] = labels.max() + 1
+        distances = days.to(days.centres(trial))[kept]
+        nearest = distances.argmin(axis=1)
+        sizes = np.bincount(nearest, minlength=labels.max() + 2)
+        moved_share = max(np.mean(nearest != labels[kept]), MOST_MOVED_SHARE)
+        cost = (moved_share, distances.min(axis=1).sum())
+        if cost < best_cost and sizes.min() >= least_days:
+            best, best_cost = trial, cost
+    return best
 
 
 def scatter_kwh(days: Curves, labels: Ints) -> float:

@@ -25,7 +25,7 @@ from dayshape.demand.days import HOURS, Days, Floats
 from dayshape.demand.leaning import JUDGED_DAYS, lean_share
 from dayshape.demand.learning import MIN_DAYS, learn_horizons
 from dayshape.demand.lessons import Lessons
-from dayshape.demand.model import HORIZONS_H
+from dayshape.demand.model import HORIZONS_H, WEATHER_ERROR_C
 from dayshape.demand.predict import predict
 from dayshape.demand.situations import situations
 from dayshape.errors import UserError
@@ -33,7 +33,6 @@ from dayshape.patterns.model import PatternModel
 from dayshape.records.forecasts import Issue, ReplayedForecast, WeatherBasis
 from dayshape.training.patterns import LEAST_DAYS, train_patterns
 
-WEATHER_ERROR_C: Final = 1.5
 AHEAD_H: Final[dict[Issue, int]] = {"midnight": 0, "noon": 12}
 # Patterns take longer to learn than all the rest, and change slowly. A replay learns them each
 # time the history has doubled, and then once a year from that year.
