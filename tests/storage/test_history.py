@@ -6,7 +6,7 @@ import pytest
 from dayshape.errors import UserError
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay, WeatherHour
 from dayshape.storage import backup
-from dayshape.storage.history import HISTORY_FILE, HistoryWriter, read_history
+from dayshape.storage.history import HISTORY_FILE, LEDGER_STATE, HistoryWriter, read_history, unpack
 
 
 def flat_day(wh):
@@ -82,3 +82,26 @@ def test_a_backup_is_due_daily_and_after_a_large_import(tmp_path):
     assert backup.backup_is_due(tmp_path, 2 * DAY_S)
     filled(tmp_path, days=700)
     assert backup.backup_is_due(tmp_path, 1.1 * DAY_S)
+
+
+@pytest.mark.parametrize("has_backup", [True, False])
+def test_one_bad_day_costs_no_other(tmp_path, has_backup):
+    filled(tmp_path, days=40)
+    with HistoryWriter(tmp_path) as writer:
+        if has_backup:
+            backup.back_up(writer, now_s=0)
+        with writer.transaction():
+            writer.put_state(LEDGER_STATE, b"newer")
+            writer.put_weather([WeatherHour(0, temperature_c=5)])
+    path = filled(tmp_path, days=50)
+    with closing(sqlite3.connect(path)) as vandal, vandal:
+        vandal.execute("UPDATE slots SET packed = x'00' WHERE day = 7")
+
+    backup.restore(tmp_path, now_s=DAY_S)
+
+    with read_history(tmp_path) as history:
+        history.verify()
+        days = {day: unpack(packed) for day, packed in history.packed_house_days()}
+        assert days == {day: flat_day(day) for day in range(50) if has_backup or day != 7}
+        assert history.state(LEDGER_STATE) == b"newer"
+        assert history.weather() == [(0, 5, None, None, 3600)]

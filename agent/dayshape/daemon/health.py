@@ -70,7 +70,8 @@ class HealthReporter:
         if result := self._result:
             model = result.model
             age_days = round(max(now_s - model.created_at.timestamp(), 0) / DAY_S, 2)
-            health.model = ModelHealth(id=model.id, created_at=model.created_at, age_days=age_days)
+            created_at = model.created_at.astimezone(zone)
+            health.model = ModelHealth(id=model.id, created_at=created_at, age_days=age_days)
             health.problems += [f"A model was refused: {refusal}." for refusal in model.refusals]
             if result.outlook:
                 health.forecast_error = result.outlook.accuracy

@@ -14,12 +14,11 @@ from dayshape.metering.house import house_load
 from dayshape.records.forecasts import IssuedForecast
 from dayshape.records.readings import HOUSE, Batch, SlotDay, WeatherHour
 from dayshape.storage import backup
-from dayshape.storage.history import History, HistoryWriter, read_history, unpack
+from dayshape.storage.history import LEDGER_STATE, History, HistoryWriter, read_history, unpack
 from dayshape.storage.unsaved import CrashCopy, Unsaved
 
 log = logging.getLogger(__name__)
 
-LEDGER_STATE: Final = "ledger"
 _COMMIT: Final = "commit"
 _STORAGE_ERRORS: Final = (OSError, sqlite3.Error, UnicodeDecodeError)
 

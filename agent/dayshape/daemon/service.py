@@ -24,7 +24,7 @@ from dayshape.daemon.extensions import Extensions, configured
 from dayshape.daemon.health import HealthReporter
 from dayshape.daemon.inlet import Inlet
 from dayshape.daemon.outbox import Outbox
-from dayshape.daemon.recorder import LEDGER_STATE, Recorder
+from dayshape.daemon.recorder import Recorder
 from dayshape.daemon.saving import Saver
 from dayshape.daemon.systemd import Notifier
 from dayshape.errors import UserError
@@ -32,6 +32,7 @@ from dayshape.metering.intake import Intake
 from dayshape.publishing.topics import Topics
 from dayshape.records.jobs import AnalysisResult
 from dayshape.records.messages import Message
+from dayshape.storage.history import LEDGER_STATE
 
 log = logging.getLogger(__name__)
 

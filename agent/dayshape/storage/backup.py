@@ -4,13 +4,15 @@ import math
 import os
 import shutil
 import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Final
 
 from dayshape.records.readings import DAY_S
 from dayshape.storage.files import move_into_place
-from dayshape.storage.history import HISTORY_FILE, History, history_lock
+from dayshape.storage.history import HISTORY_FILE, SCHEMA, History, history_lock
+from dayshape.storage.salvage import salvage
 
 BACKUP_FILE: Final = "history.backup.sqlite"
 # A long history is copied less often than daily, to spare the SD card.
@@ -69,11 +71,22 @@ def restore(state_dir: Path, now_s: float) -> str:
             path.replace(aside / path.name)
         if backup.exists() and not _is_sound(backup):
             backup.replace(aside / backup.name)
-        if not backup.exists():
-            return f"it is kept in {aside}, and with no sound backup a new one was begun"
-        move_into_place(Path(shutil.copy(backup, history.with_suffix(".partial"))), history)
-    made = datetime.fromtimestamp(backup.stat().st_mtime, UTC)
-    return f"it is kept in {aside}, and the backup of {made:%Y-%m-%d %H:%M} UTC was restored"
+        partial = history.with_suffix(".partial")
+        partial.unlink(missing_ok=True)
+        if backup.exists():
+            shutil.copy(backup, partial)
+        with closing(sqlite3.connect(partial)) as fresh:
+            if not backup.exists():
+                fresh.executescript(SCHEMA)
+            recovered = salvage(aside / HISTORY_FILE, fresh)
+        move_into_place(partial, history)
+    outcome = "with no sound backup a new one was begun"
+    if backup.exists():
+        made = datetime.fromtimestamp(backup.stat().st_mtime, UTC)
+        outcome = f"the backup of {made:%Y-%m-%d %H:%M} UTC was restored"
+    return f"it is kept in {aside}, and {outcome}" + (
+        ", with the days that could still be read" if recovered else ""
+    )
 
 
 def _is_sound(path: Path) -> bool:

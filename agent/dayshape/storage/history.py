@@ -9,7 +9,7 @@ import sqlite3
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -25,13 +25,19 @@ from dayshape.records.readings import HOUSE, SLOTS_PER_DAY, SlotDay, WeatherHour
 HISTORY_FILE: Final = "history.sqlite"
 FORMAT_VERSION: Final = 1
 ANNOUNCEMENTS_STATE: Final = "announcements"
+LEDGER_STATE: Final = "ledger"
 ALL_TIME: Final = 2**62
 _COLUMN_BYTES: Final = 4 * SLOTS_PER_DAY
 _DAY_BYTES: Final = _COLUMN_BYTES * len(SlotDay.__struct_fields__)
 _WEATHER_FIELDS: Final = ("temperature_c", "humidity_pct", "wind_speed_ms")
 _WEATHER_COLUMNS: Final = """(start_s INTEGER PRIMARY KEY, temperature_c REAL, humidity_pct REAL,
     wind_speed_ms REAL, step_s INTEGER NOT NULL)"""
-_SCHEMA: Final = f"""
+# Weather has no checksum, so only its form can show damage.
+SOUND_WEATHER: Final = "typeof(step_s) = 'integer'" + "".join(
+    f" AND coalesce({name}, 0) BETWEEN -1000 AND 1000" for name in _WEATHER_FIELDS
+)
+SCHEMA: Final = f"""
+PRAGMA page_size = 1024; -- each commit rewrites a few short rows
 BEGIN;
 CREATE TABLE slots (day INTEGER NOT NULL, channel TEXT NOT NULL, packed BLOB NOT NULL,
     UNIQUE (day, channel));
@@ -79,6 +85,11 @@ def decode(content: bytes, kind: type[Record]) -> Record:
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
         raise DamagedHistoryError(f"a stored record is unreadable: {error}") from error
+
+
+def _tables(connection: sqlite3.Connection) -> list[list[tuple[object, ...]]]:
+    names = ("slots", "weather", "weather_forecast", "issued", "state")
+    return [connection.execute(f"PRAGMA table_info({name})").fetchall() for name in names]
 
 
 class History:
@@ -157,8 +168,15 @@ class History:
         (verdict,) = self._db.execute("PRAGMA integrity_check(1)").fetchone()
         if verdict != "ok":
             raise DamagedHistoryError(" ".join(verdict.split()))
+        with closing(sqlite3.connect(":memory:")) as empty:
+            empty.executescript(SCHEMA)
+            if _tables(self._db) != _tables(empty):
+                raise DamagedHistoryError("its tables are not dayshape's")
         for (packed,) in self._db.execute("SELECT packed FROM slots"):
             inflate(packed)
+        for table in ("weather", "weather_forecast"):
+            if self._db.execute(f"SELECT 1 FROM {table} WHERE NOT ({SOUND_WEATHER})").fetchone():
+                raise DamagedHistoryError("an hour's weather is unreadable")
         self.issued_forecasts()
         self.announcements()
 
@@ -206,14 +224,12 @@ class HistoryWriter(History):
         with self._locked():
             super().__init__(sqlite3.connect(path, isolation_level=None), path)
             try:
-                # Small pages: each commit rewrites a few short rows.
-                self._db.execute("PRAGMA page_size = 1024")
+                if self._version == 0:
+                    self._db.executescript(SCHEMA)
                 self._db.execute("PRAGMA journal_mode = WAL")
                 self._db.execute("PRAGMA synchronous = FULL")
                 self._db.execute("PRAGMA journal_size_limit = 2000000")
                 self._db.execute("PRAGMA cache_size = -256")  # KiB; the daemon keeps it for years
-                if self._version == 0:
-                    self._db.executescript(_SCHEMA)
             except BaseException:
                 self._db.close()
                 raise
