@@ -21,7 +21,10 @@ COMMANDS: Final = {
     "days": ("days", "Show every stored day with its pattern."),
     "forecast": ("forecast", "Show the forecast for today and tomorrow."),
     "backtest": ("backtest", "Replay the history and score the forecasts."),
+    "report": ("report", "Write one self-contained HTML page about the home."),
     "model": ("model", "Show and manage models."),
+    "fleet": ("fleet", "Collect and train many homes."),
+    "home-assistant": ("home_assistant", "Remove the device from Home Assistant."),
 }
 
 

@@ -5,14 +5,34 @@ from collections import deque
 from collections.abc import Callable
 
 from dayshape.daemon.announcements import Announcer
+from dayshape.daemon.chart import Chart
+from dayshape.daemon.curve import Curve
 from dayshape.daemon.extension import Context, Extension
+from dayshape.daemon.home_assistant import HomeAssistant
+from dayshape.daemon.homie import Homie
+from dayshape.daemon.nightly import Nightly
 from dayshape.daemon.readings import Readings
+from dayshape.daemon.sharing import Sharing
+from dayshape.daemon.updates import Updates
 
 log = logging.getLogger(__name__)
 
 
 def configured(context: Context) -> list[Extension]:
-    return [Readings(context), Announcer(context)]
+    config = context.config
+    kinds: list[type[Extension]] = [Readings, Announcer, Curve, Updates, Nightly]
+    if config.home_assistant.discovery:
+        kinds += [HomeAssistant, Chart]
+    if config.homie.enabled:
+        kinds.append(Homie)
+    if config.fleet.share:
+        kinds.append(Sharing)
+    if config.web:
+        # An HTTP server's imports cost memory that most daemons can do without.
+        from dayshape.daemon.web import Web
+
+        kinds.append(Web)
+    return [kind(context) for kind in kinds]
 
 
 class Extensions:
