@@ -33,7 +33,7 @@ def home(tmp_path, mosquitto):
     config = write_config(tmp_path, mosquitto.port, web={"port": port})
     import_simulated(config, date(2026, 6, 10), 10)
     driven_daemon.SharedClock(config, START_S)
-    with Observer(mosquitto.port) as observer:
+    with Observer(mosquitto.port, "#") as observer:
         yield config, port, observer
 
 
@@ -45,7 +45,7 @@ def with_modules(folder, **sources):
 
 
 def charts(observer):
-    return [payload for topic, payload in list(observer.messages) if topic.endswith("/chart")]
+    return [payload for topic, payload in list(observer.messages) if topic == "dayshape-chart/home"]
 
 
 def test_what_is_served_and_drawn_follows_what_is_published(home, mosquitto):
@@ -69,7 +69,7 @@ def test_what_is_served_and_drawn_follows_what_is_published(home, mosquitto):
         f'dayshape_forecast_energy_kwh{{home="home",day="tomorrow"}} {tomorrow["energy_kwh"]:g}'
     )
     assert sample in metrics.body.decode().splitlines()
-    with Observer(mosquitto.port) as latecomer:
+    with Observer(mosquitto.port, "#") as latecomer:
         (chart,) = wait_for(lambda: charts(latecomer), "the retained chart")
     assert chart.startswith(b"\x89PNG")
     assert len(chart) < 50_000

@@ -178,7 +178,8 @@ class Connection:
         answers = zip(self._subscriptions, codes, strict=False)
         self.refused_topics = [topic for topic, code in answers if code.is_failure]
         version = "5" if client.protocol == MQTTv5 else "3.1.1"
-        log.info("Connected to %s with MQTT %s.", self.endpoint, version)
+        name = self._session_id or "a guest"
+        log.info("Connected to %s with MQTT %s, as %s.", self.endpoint, version, name)
         self.problem = None
         self.ready.set()
         self._on_ready()

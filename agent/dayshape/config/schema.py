@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Annotated
 from zoneinfo import ZoneInfo
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 
-from dayshape.config.sources import ForecastSource, MeterSource, WeatherSource
+from dayshape.config.sources import ForecastSource, MeterSource, Section, WeatherSource
 
 # A description is the remedy shown when a value is missing or wrong.
 Port = Annotated[int, Meta(ge=1, le=65535, description="a port number from 1 to 65535")]
@@ -25,10 +25,6 @@ Country = Annotated[
         description="a country code such as DE, or with its region such as DE-BY",
     ),
 ]
-
-
-class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
 
 
 class Home(Section, frozen=True, kw_only=True):

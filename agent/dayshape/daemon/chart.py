@@ -59,8 +59,8 @@ class Chart(Extension):
     def _finish(self, outcome: Outcome) -> None:
         if outcome.failure is None:
             self._problem = None
-            topic = self.context.topics["forecast/chart"]
-            self.context.outbox.publish_if_changed(Message(topic, outcome.output))
+            picture = Message(self.context.topics.chart, outcome.output)
+            self.context.outbox.publish_if_changed(picture)
             return
         self._problem = f"The chart could not be drawn: {outcome.failure}"
         log.error("%s", self._problem)

@@ -66,7 +66,7 @@ def discovery(
         components["chart"] = {
             "platform": "image",
             "name": "Today and tomorrow",
-            "image_topic": topics["forecast/chart"],
+            "image_topic": topics.chart,
             "content_type": "image/png",
             **_while_fresh("tomorrow_energy", topics),
         }

@@ -9,6 +9,8 @@ from dayshape.records.messages import Message
 class Topics:
     def __init__(self, home_name: str) -> None:
         self.root = f"dayshape/{home_name}"
+        # Outside the root, so that whoever subscribes to all of that gets only text.
+        self.chart = f"dayshape-chart/{home_name}"
         self.online = Message(self["status"], b"online")
         self.offline = Message(self["status"], b"offline")
 
