@@ -246,3 +246,12 @@ def test_the_return_from_a_long_holiday_is_not_unusual(tmp_path):
     reports = reports_of(stored_home(tmp_path, power_w), date_of(70), date_of(71))
 
     assert [report.reason for report in reports] == [None, None]
+
+
+def test_a_night_load_is_caught_in_a_tiny_flat_too(tmp_path):
+    power_w = 0.12 * simulated_days([19] * 30)
+    power_w[29, :72] += 2 * power_w[29].mean()
+
+    (report,) = reports_of(stored_home(tmp_path, power_w), date_of(29), date_of(29))
+
+    assert report.reason.endswith("00:00-06:00")

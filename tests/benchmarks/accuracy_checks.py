@@ -28,7 +28,7 @@ def geometric_mean(values):
 
 
 def later_years(homes):
-    """Score days that played no part in designing the forecast."""
+    """Score days on which the signals and their constants were not chosen."""
     rows = {}
     for name, subject in homes.items():
         if len(subject.table) > LATER_THAN_DAY + 100:
