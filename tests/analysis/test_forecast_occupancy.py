@@ -135,6 +135,15 @@ def test_an_extra_that_never_came_is_not_squeezed_into_the_last_minutes(tmp_path
     assert stored.outlook(at(10, 23, 50)).days[0].remaining_kwh < 2.5
 
 
+def test_the_day_of_leaving_does_not_pass_for_an_empty_one(tmp_path):
+    stored = StoredHome(tmp_path, lived_in(31))
+    stored.announce(away=[date_of(row) for row in range(30, 40)])
+
+    leaving, next_day, _ = stored.outlook(at(30, 14)).days
+
+    assert max(next_day.hourly_kwh) <= 1.2 * max(leaving.hourly_kwh[:5])
+
+
 def test_announced_days_away_do_not_shape_the_classes():
     hours = np.vstack([lived_in(30), empty(30)])
     away = Announcements(away=[date_of(row) for row in range(30, 60)])

@@ -36,8 +36,8 @@ def empty_house_kwh(days: Days, today: int) -> Floats:
     # Panels go on generating in an empty house, so their hours say nothing about its base load.
     dark = kwh[:, (kwh >= 0).all(axis=0)]
     quiet = np.median(np.sort(dark)[:, :QUIET_HOURS].mean(axis=1)) if dark.size else np.inf
-    away = kwh[days.away[rows]][-3:]
-    # The first and last day of a trip are often partly at home: the median leaves them out.
+    away = days.kwh[rows[days.away[rows]][-3:]]
     estimate = np.minimum(np.median(kwh, axis=0), EMPTY_OVER_QUIET * quiet)
-    curve: Floats = np.median(np.vstack([away, estimate]), axis=0)
+    # The first and last day of a trip are often partly at home: the lower median leaves them out.
+    curve: Floats = np.nanquantile(np.vstack([away, estimate]), 0.5, axis=0, method="lower")
     return curve

@@ -8,7 +8,8 @@ from msgspec import field
 
 from dayshape.config.loading import parse_config
 from dayshape.config.reading import read_file
-from dayshape.config.schema import Fleet, Home, Mqtt, Section
+from dayshape.config.schema import Fleet, Home, Mqtt
+from dayshape.config.sources import Section
 from dayshape.errors import UserError
 from dayshape.storage.files import write_atomically
 from dayshape.storage.gateway_id import is_gateway_id
