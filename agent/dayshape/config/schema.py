@@ -84,9 +84,9 @@ class Config(Section, frozen=True, kw_only=True):
     home: Home
     state_dir: Path
     mqtt: Mqtt | None = None
-    meter: list[MeterSource] = []
-    weather: list[WeatherSource] = []
-    weather_forecast: list[ForecastSource] = []
+    meter: list[MeterSource] = field(default_factory=list)
+    weather: list[WeatherSource] = field(default_factory=list)
+    weather_forecast: list[ForecastSource] = field(default_factory=list)
     updates: Updates = field(default_factory=Updates)
     home_assistant: HomeAssistant = field(default_factory=HomeAssistant)
     homie: Homie = field(default_factory=Homie)
