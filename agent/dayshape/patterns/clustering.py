@@ -149,7 +149,7 @@ def _with_a_small_group(days: Curves, labels: Ints, least_days: int) -> Ints:
         nearest = distances.argmin(axis=1)
         sizes = np.bincount(nearest, minlength=labels.max() + 2)
         moved_share = max(np.mean(nearest != labels[kept]), MOST_MOVED_SHARE)
-        cost = (moved_share, distances.min(axis=1).sum())
+        cost = (float(moved_share), float(distances.min(axis=1).sum()))
         if cost < best_cost and sizes.min() >= least_days:
             best, best_cost = trial, cost
     return best
