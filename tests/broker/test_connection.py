@@ -11,6 +11,7 @@ from dayshape.broker.connection import Connection, connect
 from dayshape.config.schema import Mqtt, Tls
 from dayshape.demo.broker import embedded_broker
 from dayshape.errors import UserError
+from dayshape.records.messages import Message
 from tests.support.mosquitto import (
     Mosquitto,
     Observer,
@@ -105,6 +106,19 @@ def test_a_handler_that_raises_does_not_end_the_connection(mosquitto):
     connection = connect(local(mosquitto.port), ["meter"], lambda _t, p, _r: heard.append(int(p)))
     say(mosquitto.port, b"not a number", b"7")
     wait_for(lambda: heard == [7])
+    connection.stop()
+
+
+def test_a_delivery_is_confirmed_or_says_why_not(tmp_path):
+    require_mosquitto()
+    (rules := tmp_path / "acl").write_text("topic readwrite open\n")
+    with Mosquitto(tmp_path, f"allow_anonymous true\nacl_file {rules}") as broker:
+        connection = connect(local(broker.port), [], print)
+        connection.deliver(Message("open", b"1"))
+        with pytest.raises(UserError, match=r"refused closed.*access rules"):
+            connection.deliver(Message("closed", b"1"))
+    with pytest.raises(UserError, match="did not confirm open"):
+        connection.deliver(Message("open", b"1"), timeout_s=0.1)
     connection.stop()
 
 

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any, Final
 
 from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo, MQTTv5, MQTTv311
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 OnMessage = Callable[[str, bytes, bool], None]  # topic, payload, retained
 MAX_RETRY_S: Final = 15
 ANSWER_TIMEOUT_S: Final = 10
+DELIVERY_TIMEOUT_S: Final = 30
 _HUNG_UP: Final = "it closed the connection without answering; check mqtt.port and mqtt.tls"
 _SILENCE: Final = "it does not answer"
 # Some 3.1.1 brokers meet MQTT 5 with silence, so the first try gives up sooner.
@@ -77,6 +79,26 @@ class Connection:
         if client is None or not self.ready.is_set():
             return None
         return client.publish(message.topic, message.payload, qos=1, retain=message.retain)
+
+    def deliver(self, message: Message, timeout_s: float = DELIVERY_TIMEOUT_S) -> None:
+        """Return once the broker has the message. Nothing else may publish meanwhile."""
+        answers = SimpleQueue[ReasonCode]()
+        if is_ready := self.ready.wait(timeout_s):
+            if client := self._client:
+                # Only this callback hears that the broker's access rules refused a message.
+                client.on_publish = lambda _client, _data, _id, code, _: answers.put(code)
+            self.publish(message)
+        try:
+            answer = answers.get(is_ready, timeout_s)
+        except Empty:
+            raise UserError(
+                f"Broker {self.endpoint} did not confirm {message.topic}. Check that it is up and "
+                f"takes messages of {len(message.payload):,} bytes, then publish again."
+            ) from None
+        if answer.is_failure:
+            raise UserError(
+                f"Broker {self.endpoint} refused {message.topic}: {answer}. Check its access rules."
+            )
 
     def stop(self, farewell: Message | None = None) -> None:
         """Disconnect. No message is handled after this returns."""
