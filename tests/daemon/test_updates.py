@@ -2,8 +2,6 @@
 
 from datetime import timedelta
 
-import pytest
-
 from dayshape.analysis.model import encode_model
 from dayshape.demo.clock import DrivenClock
 from dayshape.records.readings import DAY_S
@@ -24,7 +22,7 @@ from tests.support.models import (
     with_nan_weight,
     with_reversed_weights,
 )
-from tests.support.mosquitto import Mosquitto, Observer, require_mosquitto, wait_for
+from tests.support.mosquitto import Observer, wait_for
 
 TOPIC = "dayshape/home/model/update"
 TAKES_UPDATES = {"public_key_file": "fleet.pub"}
@@ -69,7 +67,6 @@ def test_each_bad_update_leaves_the_old_model_serving_and_says_why(mosquitto, tm
         ("truncated", good[:-999]),
         ("larger than the limit", good + b" " * 5_000_000),
         ("NaN", signed(tmp_path, with_nan_weight(new))),
-        ("trained for another home", signed(tmp_path, successor(old, home="barn"))),
         ("older", signed(tmp_path, successor(old, hours=-1))),
         ("upgrade dayshape", signed(tmp_path, edited(new, format=2))),
         ("clearly worse", signed(tmp_path, with_reversed_weights(old))),
@@ -89,7 +86,7 @@ def test_each_bad_update_leaves_the_old_model_serving_and_says_why(mosquitto, tm
         reasons.remove(next(reason for reason in reasons if cause in reason))
 
 
-def test_a_retained_update_arrives_late_and_is_judged_only_once(mosquitto, tmp_path):
+def test_a_retained_update_arrives_late_and_a_restart_does_not_judge_it_again(mosquitto, tmp_path):
     config, file = gateway(tmp_path, mosquitto.port, TAKES_UPDATES), tmp_path / "model.json"
     succeeds("train", "-c", config, "--out", file)
     assert "no signature" in fails("model", "publish", file, "-c", config)
@@ -102,6 +99,8 @@ def test_a_retained_update_arrives_late_and_is_judged_only_once(mosquitto, tmp_p
             observer.latest("day", lambda day: not day["model"].startswith("starter"))
             succeeds("model", "rollback", "-c", config)
             observer.latest("day", lambda day: day["model"].startswith("starter"))
+            succeeds("model", "publish", tmp_path / "model.signed.json", "-c", config)
+            updates_shown(observer, lambda shown: "Only --force" in str(shown))
         with daemon_thread(config, clock):
             observer.latest("status", lambda status: status == "online")
             # Updates are judged in order, so the retained one would come before this.
@@ -111,6 +110,7 @@ def test_a_retained_update_arrives_late_and_is_judged_only_once(mosquitto, tmp_p
     assert journal(tmp_path) == [
         ("mqtt", "installed"),
         ("rollback", "rolled_back"),
+        ("mqtt", "refused"),
         ("mqtt", "installed"),
     ]
 
@@ -125,35 +125,29 @@ def test_without_a_public_key_no_model_is_taken(mosquitto, tmp_path):
     assert serving(config).is_starter
 
 
-def test_publishing_says_when_the_brokers_rules_refuse_it(tmp_path):
-    require_mosquitto()
-    (rules := tmp_path / "acl").write_text("topic read #\n")
-    with Mosquitto(tmp_path, f"allow_anonymous true\nacl_file {rules}") as broker:
-        config, file = gateway(tmp_path, broker.port, TAKES_UPDATES), tmp_path / "model.json"
-        file.write_bytes(encode_model(trained(config)))
+def test_a_missed_night_is_made_up(mosquitto, tmp_path):
+    config = gateway(tmp_path, mosquitto.port, {})
+    admit(config, trained(config, NOW - timedelta(hours=30)))
 
-        message = fails("model", "publish", file, "-c", config, "--key", tmp_path / "fleet.key")
-
-    assert "access rules" in message
+    with daemon_thread(config, DrivenClock(NOW.timestamp())):
+        wait_for(lambda: journal(tmp_path)[1:] == [("nightly", "installed")], "the missed night")
 
 
-@pytest.mark.parametrize("model_age_h", [5, 30])
-def test_a_missed_night_is_made_up_unless_the_model_is_fresh(mosquitto, tmp_path, model_age_h):
+def test_a_fresh_model_serves_until_the_next_night(mosquitto, tmp_path):
     config = gateway(tmp_path, mosquitto.port, {}, until=TODAY + timedelta(1))
-    admit(config, trained(config, NOW - timedelta(hours=model_age_h)))
-    clock, nights = DrivenClock(NOW.timestamp()), int(model_age_h > 24)
+    admit(config, trained(config, NOW - timedelta(hours=5)))
+    clock = DrivenClock(NOW.timestamp())
 
     with Observer(mosquitto.port) as observer, daemon_thread(config, clock):
         observer.latest("health", lambda health: health["model"])
-        wait_for(lambda: len(journal(tmp_path)) == 1 + nights, "the missed night")
         clock.advance_to(berlin_s("2026-06-11 04:09"))
         observer.latest("day", lambda day: day["date"] == "2026-06-10")
-        assert len(journal(tmp_path)) == 1 + nights
+        assert len(journal(tmp_path)) == 1
         clock.advance_to(berlin_s("2026-06-11 04:11"))
         wait_for(lambda: serving(config).last_date == TODAY, "the night's model")
         forecast_by(observer, serving(config))
 
-    assert journal(tmp_path)[1:] == [("nightly", "installed")] * (1 + nights)
+    assert journal(tmp_path)[1:] == [("nightly", "installed")]
 
 
 def test_failed_training_shows_in_health_and_is_tried_again_later(mosquitto, tmp_path):

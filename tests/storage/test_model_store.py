@@ -67,6 +67,15 @@ def test_one_whole_model_serves_wherever_a_swap_is_killed(tmp_path, is_rollback)
     assert sorted(store.folder.iterdir(), reverse=True) == store.installed()
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can write in another user's folder")
+def test_a_first_install_under_sudo_leaves_the_folder_to_the_daemons_user(tmp_path):
+    os.chown(tmp_path, 1234, 4321)
+
+    (store := ModelStore(tmp_path)).install(b"{}")
+
+    assert (store.folder.stat().st_uid, store.folder.stat().st_gid) == (1234, 4321)
+
+
 def test_a_damaged_file_or_journal_blocks_nothing(tmp_path):
     config = simulated_home(tmp_path, 5)
     old, new = trained(config), successor(trained(config))

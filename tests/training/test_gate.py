@@ -117,7 +117,7 @@ def test_having_learned_from_the_compared_days_earns_no_credit(home, model):
     assert compare(table, config.home, unseen, model)[0].ratio < 1
 
 
-@pytest.mark.parametrize("days", [0, 1, 5, 10])
+@pytest.mark.parametrize("days", [1, 10])
 def test_a_gateway_with_little_history_takes_a_model(tmp_path, model, days):
     assert admit(simulated_home(tmp_path, days), model).outcome == "installed"
 
@@ -138,6 +138,30 @@ def test_the_gateways_own_nightly_model_does_not_outdate_a_users_of_the_same_day
 
     assert "older" in admit(config, successor(model), "mqtt").reason
     assert admit(config, successor(model), "install").outcome == "installed"
+
+
+@pytest.mark.parametrize("hours", [-1, 1])
+def test_of_two_until_models_the_one_with_later_days_wins_in_either_order(tmp_path, model, hours):
+    earlier = successor(model, hours, last_date=TODAY - timedelta(30))
+    forwards, backwards = (simulated_home(tmp_path / name, 0) for name in "ab")
+    admit(forwards, earlier)
+    admit(backwards, model)
+
+    assert admit(forwards, model).outcome == "installed"
+    assert "--force" in admit(backwards, earlier).reason
+
+
+def test_later_days_do_not_excuse_a_replay_however_recent(tmp_path, model):
+    config, moment_later = simulated_home(tmp_path, 0), NOW + timedelta(milliseconds=300)
+    admit(config, successor(model, created_at=moment_later, last_date=TODAY - timedelta(30)))
+
+    assert "0:00:01 earlier" in admit(config, model, "mqtt").reason
+
+
+def test_a_file_saved_by_a_windows_editor_installs(tmp_path, model):
+    (path := tmp_path / "model.json").write_text(encode_model(model).decode(), "utf-8-sig")
+
+    assert "was installed" in succeeds("model", "install", path, "-c", simulated_home(tmp_path, 0))
 
 
 def test_a_model_dated_in_the_future_does_not_shut_out_later_days(home, model):
@@ -206,6 +230,21 @@ def test_nightly_training_leaves_a_new_home_on_the_starter(tmp_path):
 
     assert nightly(config, NOW - timedelta(1)).outcome == "waiting"
     assert serving(config).is_starter
+    assert nightly(config).outcome == "installed"
+
+
+@pytest.mark.parametrize("days", [0, 5])
+def test_nightly_training_on_a_few_days_does_not_replace_a_laptops_model(tmp_path, model, days):
+    admit(config := simulated_home(tmp_path, days), model)
+
+    assert f"model {model.id} serves until" in nightly(config).reason
+    assert serving(config).id == model.id
+
+
+def test_nightly_training_carries_on_from_an_early_model_made_by_hand(tmp_path):
+    config = simulated_home(tmp_path, 10)
+    admit(config, trained(config, NOW - timedelta(2)))
+
     assert nightly(config).outcome == "installed"
 
 

@@ -87,9 +87,10 @@ def command(
             with open_gate(config.state_dir, config.home, now) as gate:
                 model = train(gate.serving)
                 _unless_refused(gate.admit(encode_model(model), "train", forced=is_explicit))
+    count = len(model.patterns.patterns)
     click.echo(
         f"Model {model.id}, trained on {model.first_date} to {model.last_date} with "
-        f"{len(model.patterns.patterns)} patterns, is {f'in {out}' if out else 'installed'}."
+        f"{count} pattern{'s' * (count != 1)}, is {f'in {out}' if out else 'installed'}."
     )
 
 

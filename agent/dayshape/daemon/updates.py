@@ -62,17 +62,19 @@ class Updates(Extension):
         self._logged_s: deque[float] = deque([float("-inf")] * KEPT_ATTEMPTS, maxlen=KEPT_ATTEMPTS)
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
-        digest = hashlib.sha256(self._circumstances + payload).digest()
-        # An empty message clears the topic, and a retained one comes again at each reconnect.
-        if not payload or digest == self._last_heard.get(topic):
+        if not payload:  # it clears the topic
             return
-        self._last_heard[topic] = digest
+        digest = hashlib.sha256(self._circumstances + payload).digest()
         try:
             model = self._verified_model(payload)
         except UserError as error:
-            self._refuse(str(error))
+            if self._is_news(topic, digest):
+                self._refuse(str(error))
             return
-        if digest != self.context.recorder.state(_judged(topic)):
+        # Whoever sends a file again after its rollback is owed the reason that it stays out.
+        if any(f'"{each}"'.encode() in model for each in self._store.journal().withdrawn):
+            digest += b" rolled back"
+        if self._is_news(topic, digest) and digest != self.context.recorder.state(_judged(topic)):
             self._waiting.append(_Update(topic, digest, model))
 
     def tick(self, now_s: float) -> None:
@@ -96,6 +98,11 @@ class Updates(Extension):
 
     def stop(self) -> None:
         self._job.stop()
+
+    def _is_news(self, topic: str, digest: bytes) -> bool:
+        """A retained message comes again at each reconnect."""
+        last, self._last_heard[topic] = self._last_heard.get(topic), digest
+        return digest != last
 
     def _refuse(self, reason: str) -> None:
         self._refusals.appendleft(self._job.attempt("refused", reason))

@@ -3,11 +3,12 @@
 Installing is one rename, so there is no moment without a whole model.
 """
 
+import codecs
 import fcntl
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
@@ -24,9 +25,9 @@ MAX_SIGNED_BYTES: Final = MAX_MODEL_BYTES + 1000
 
 
 def read_limited(path: Path) -> bytes:
-    """Read a model, signed or not, or just enough of it to see that it is too large."""
+    """Read a model, signed or not, or enough of it to see that it is too large."""
     with path.open("rb") as file:
-        return file.read(MAX_SIGNED_BYTES + 1)
+        return file.read(2 * MAX_SIGNED_BYTES).removeprefix(codecs.BOM_UTF8)
 
 
 @contextmanager
@@ -45,8 +46,11 @@ def parsing(content: bytes, limit: int = MAX_MODEL_BYTES) -> Iterator[None]:
     try:
         yield
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        has_nan = re.search(rb"[:,\[\s]-?(NaN|Infinity)\b", content)
-        cause = "it holds NaN or infinite numbers" if has_nan else repr(str(error)[:200])[1:-1]
+        cause = repr(str(error)[:200])[1:-1]
+        if re.search(rb"[:,\[\s]-?(NaN|Infinity)\b", content):
+            cause = "it holds NaN or infinite numbers"
+        elif cause == "Input data was truncated":
+            cause = "it is truncated. Copy or send it again"
         raise UserError(f"not a valid model file: {cause}") from error
 
 
@@ -69,8 +73,13 @@ class ModelStore:
             yield
             return
         self.folder.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
-        self.folder.mkdir(exist_ok=True)
-        descriptor = os.open(self.folder, os.O_RDONLY)
+        with suppress(FileExistsError):
+            self.folder.mkdir()
+            # After `sudo dayshape train`, the daemon must still be able to install models.
+            if os.geteuid() == 0:
+                owner = self.folder.parent.stat()
+                os.chown(self.folder, owner.st_uid, owner.st_gid, follow_symlinks=False)
+        descriptor = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             self._is_locked = True

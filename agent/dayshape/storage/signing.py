@@ -108,7 +108,10 @@ def verified_model(content: bytes, public_key: bytes, home: str) -> bytes:
             "key than that of updates.public_key_file"
         ) from None
     if signed.signed_for != home:
-        raise UserError(f"it was signed for another home: {signed.signed_for!r}, not {home!r}")
+        raise UserError(
+            f"it was signed for another home: {signed.signed_for!r}, not {home!r}. If it is this "
+            "home's, sign it with that as --home"
+        )
     return model
 
 

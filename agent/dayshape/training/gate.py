@@ -1,5 +1,6 @@
 """The one way in for a model, however it arrives, and the way back to an earlier one."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -20,6 +21,7 @@ from dayshape.training.self_test import run_self_test
 # A copy of the history may be a weekend old by the time its model comes back.
 MAX_DATA_LAG: Final = timedelta(days=3)
 CLOCK_SLACK: Final = timedelta(days=1)
+_BY_FORCE: Final = "use `model install --force`"
 
 
 class Gate:
@@ -102,27 +104,37 @@ class Gate:
     def _require_not_older(self, model: Model, source: Source) -> None:
         serving = self.serving
         if model.is_starter and not serving.is_starter:
-            raise UserError("it is a starter, and this home has a model of its own")
+            raise UserError(
+                f"it is a starter, and this home has a model of its own. To go back, {_BY_FORCE}"
+            )
         if serving.is_starter and not (model.is_starter and self._store.installed()):
             return
-        # One night of a trainer's wrong clock must not shut out every model after it.
-        is_misdated = serving.created_at > self.now + CLOCK_SLACK
-        has_later_days = model.last_date > serving.last_date
-        # Nor does the gateway's own nightly work outdate what a user made from the same days.
-        is_users = source == "install" and model.last_date >= serving.last_date
-        is_excused = (is_misdated and has_later_days) or (is_users and self._serves_nightly_model())
-        if model.created_at < serving.created_at and not is_excused:
+        if model.created_at < serving.created_at and not self._is_newer_all_the_same(model, source):
+            earlier_s = math.ceil((serving.created_at - model.created_at).total_seconds())
             raise UserError(
                 f"it is older than the serving model {serving.id}: created at "
-                f"{model.created_at.isoformat(timespec='seconds')}, against "
-                f"{serving.created_at.isoformat(timespec='seconds')}"
+                f"{model.created_at.astimezone(self.home.timezone):%Y-%m-%d %H:%M:%S %Z}, which is "
+                f"{timedelta(seconds=earlier_s)} earlier. Train it again, or {_BY_FORCE}"
             )
         is_stale = model.last_date < min(serving.last_date, self.now.date()) - MAX_DATA_LAG
         if is_stale and not model.is_starter:
             raise UserError(
                 f"it is older than the serving model {serving.id}: its days end on "
-                f"{model.last_date}, against {serving.last_date}"
+                f"{model.last_date}, against {serving.last_date}. Train it on the days since, or "
+                f"{_BY_FORCE}"
             )
+
+    def _is_newer_all_the_same(self, model: Model, source: Source) -> bool:
+        """Say whether a model's days outweigh its having been created before the serving one."""
+        lead = model.last_date - self.serving.last_date
+        # One night of a trainer's wrong clock must not shut out every model after it.
+        if self.serving.created_at > self.now + CLOCK_SLACK and lead.days > 0:
+            return True
+        # Over MQTT it could be a replay. By hand, two `--until` models must not each shut out
+        # the other, nor the gateway's nightly work outdate what a user made from the same days.
+        return source == "install" and (
+            lead > MAX_DATA_LAG or (lead.days >= 0 and self._serves_nightly_model())
+        )
 
     def _serves_nightly_model(self) -> bool:
         return any(

@@ -1,6 +1,6 @@
 """Unattended training: when a home is ready for it, and on the choices that its user made."""
 
-from datetime import date, datetime
+from datetime import datetime
 
 from dayshape.analysis.model import Model, encode_model
 from dayshape.analysis.profiles import day_profiles
@@ -14,9 +14,10 @@ from dayshape.training.trainer import table_before, train_model
 
 
 class TooFewDaysError(UserError):
-    def __init__(self, days: int, least_days: int = DAYS_FOR_OWN_MODEL) -> None:
+    def __init__(self, serving: Model, days: int, least_days: int = DAYS_FOR_OWN_MODEL) -> None:
+        name = "the starter" if serving.is_starter else f"model {serving.id}"
         super().__init__(
-            f"the starter serves until the home has {least_days} usable days, and it has {days}"
+            f"{name} serves until the home has {least_days} usable days, and it has {days}"
         )
 
 
@@ -28,10 +29,14 @@ def retrain(
     least_days: int = DAYS_FOR_OWN_MODEL,
 ) -> Model:
     """Train the successor of `previous`, with its method and any chosen number of patterns."""
-    if previous.is_starter:
-        days = _usable_days(history, home, now.astimezone(home.timezone).date())
+    today, stored = now.astimezone(home.timezone).date(), stored_dates(history, home.timezone)
+    if stored is None or stored[0] >= today:
+        raise TooFewDaysError(previous, 0, least_days)
+    # A model that knows days from elsewhere must not give way to one of the few that are here.
+    if previous.is_starter or previous.first_date < stored[0]:
+        days = int(day_profiles(table_before(history, home, today)).judged.sum())
         if days < least_days:
-            raise TooFewDaysError(days, least_days)
+            raise TooFewDaysError(previous, days, least_days)
     return train_model(
         history, home, previous, now, pattern_count=previous.chosen_patterns, method=previous.method
     )
@@ -40,16 +45,9 @@ def retrain(
 def train_nightly(gate: Gate) -> Attempt:
     try:
         if not (gate.state_dir / HISTORY_FILE).exists():
-            raise TooFewDaysError(0)
+            raise TooFewDaysError(gate.serving, 0)
         with read_history(gate.state_dir) as history:
             model = retrain(history, gate.home, gate.serving, gate.now)
     except TooFewDaysError as error:
         return gate.note("nightly", "waiting", None, str(error))
     return gate.admit(encode_model(model), "nightly")
-
-
-def _usable_days(history: History, home: Home, today: date) -> int:
-    stored = stored_dates(history, home.timezone)
-    if stored is None or stored[0] >= today:
-        return 0
-    return int(day_profiles(table_before(history, home, today)).judged.sum())
