@@ -13,7 +13,7 @@ from dayshape.fleet.homes import FleetHomes
 from dayshape.fleet.weeks import held_digests
 from dayshape.records.readings import SlotDay
 from dayshape.records.sharing import WEEK_S, Readings, SharedWeek, Summary
-from dayshape.storage.history import pack
+from dayshape.storage.history import HISTORY_FILE, pack
 from tests.support.models import NOW
 
 ID = "ab" * 16
@@ -53,6 +53,20 @@ def test_only_new_and_changed_weeks_are_asked_for_also_after_a_restart(tmp_path)
     changed.offer([WEEK - 1], digest=2)
 
     assert (same.asked(), changed.asked()) == ([[WEEK]], [[WEEK - 1]])
+
+
+def test_a_damaged_history_is_named_and_fetched_again_once_moved_away(tmp_path, caplog):
+    server = Server(tmp_path)
+    server.offer()
+    server.answer()
+    (history := server.homes.folder_of(ID) / HISTORY_FILE).write_bytes(b"not a database" * 100)
+
+    server.offer()
+    history.unlink()
+    server.offer()
+
+    assert f"Move {HISTORY_FILE}" in caplog.text
+    assert server.asked() == [[WEEK], [WEEK]]
 
 
 @pytest.mark.parametrize(

@@ -50,18 +50,19 @@ def children_of(process):
 def test_unchanged_homes_are_skipped_and_broken_ones_stop_nothing(tmp_path):
     config, (changed, damaged, misdescribed, _) = simulated_fleet(tmp_path, 4, 30)
     simulated_home(tmp_path / "homes" / "new", 5)
-    assert "4 trained, 0 unchanged, 1 waiting" in succeeds("fleet", "train", "-c", config)
+    train = ("fleet", "train", "-c", config, "--workers", 1)
+    assert "4 trained, 0 unchanged, 1 waiting" in succeeds(*train)
     with HistoryWriter(changed) as history, history.transaction():
         history.put_slots(history.span()[1] - 3, HOUSE, SlotDay())
     (damaged / HISTORY_FILE).write_bytes(b"not a database" * 100)
     home_config = misdescribed / "dayshape.yaml"
     home_config.write_text(home_config.read_text().replace("  name", "  country: XX\n  name"))
 
-    result = run("fleet", "train", "-c", config, "--workers", 1, "--starter", tmp_path / "starter")
+    result = run(*train, "--starter", tmp_path / "starter")
 
     assert result.exit_code == 1
     assert "1 trained, 1 unchanged, 1 waiting, 2 broken" in result.stdout
-    assert f"{damaged.name} broken: file is not a database" in result.stderr
+    assert f"{damaged.name} broken: its history is damaged" in result.stderr
     assert f"{misdescribed.name} broken: home.country" in result.stderr
     starter = read_model(tmp_path / "starter")
     assert admit(simulated_home(tmp_path / "newcomer", 0), starter).outcome == "installed"
@@ -97,12 +98,12 @@ def test_a_killed_run_is_resumed_and_a_killed_local_worker_loses_no_home(tmp_pat
 
 
 def test_dask_gives_the_same_bytes_as_local_training_though_a_worker_is_killed(tmp_path):
-    local, folders = simulated_fleet(tmp_path / "local", 8, 40)
-    succeeds("fleet", "train", "-c", local)
+    local, folders = simulated_fleet(tmp_path / "local", 8, 30)
+    succeeds("fleet", "train", "-c", local, "--workers", 1)
     shutil.copytree(tmp_path / "local", tmp_path / "cluster")
     shutil.copytree(folders[0], alone := tmp_path / "alone")
 
-    succeeds("fleet", "train", "-c", local, "--all")
+    succeeds("fleet", "train", "-c", local, "--all", "--workers", 1)
     succeeds("train", "-c", alone / "dayshape.yaml")
     with (
         dask_cluster(tmp_path, workers=2) as (address, processes),

@@ -88,7 +88,10 @@ def train(
     least_days: int,
     starter: Path | None,
 ) -> None:
-    """Train every home that has changed. Exits with 1, after all the rest, if any is broken."""
+    """Train every home that has changed. Exits with 1, after all the rest, if any is broken.
+
+    An interrupted run keeps the homes that it finished: start it again to do the rest.
+    """
     from dayshape.analysis.model import encode_model
     from dayshape.fleet.shipping import publisher
     from dayshape.fleet.training import FleetTraining

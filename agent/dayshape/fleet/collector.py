@@ -14,7 +14,7 @@ import msgspec
 from dayshape.broker.connection import Connection
 from dayshape.config.schema import Mqtt
 from dayshape.errors import UserError
-from dayshape.fleet.homes import FleetHomes
+from dayshape.fleet.homes import FleetHomes, explained
 from dayshape.fleet.weeks import held_digests, store_weeks
 from dayshape.records.messages import Message
 from dayshape.records.sharing import (
@@ -128,7 +128,7 @@ class Collector:
         try:
             take(gateway, payload, now_s)
         except (UserError, ValueError, RecursionError, OSError, sqlite3.Error) as error:
-            self._warn(gateway, error)
+            self._warn(gateway, explained(error))
 
     def _warn(self, gateway: str, problem: object) -> None:
         if time.monotonic() - self._warned_s[0] > 60:
@@ -151,7 +151,10 @@ def collect(mqtt: Mqtt, homes: FleetHomes, max_homes: int, stopping: Callable[[]
         while not stopping():
             arrived.clear()
             if connection.refused_topics:
-                raise UserError(f"The broker does not let us read {connection.refused_topics[0]}.")
+                raise UserError(
+                    f"Broker {connection.endpoint} does not let us read "
+                    f"{connection.refused_topics[0]}. Check mqtt.username and its access rules."
+                )
             if not (connection.ready.is_set() and collector.work(time.time())):
                 arrived.wait(0.2)
     finally:

@@ -14,6 +14,7 @@ import msgspec
 from dayshape.analysis.model import Model, encode_model, starter_model
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
+from dayshape.fleet.homes import explained
 from dayshape.records.calendar import midnight_s
 from dayshape.records.readings import DAY_S, SLOT_S
 from dayshape.storage.history import History, unpack
@@ -49,7 +50,10 @@ def run_home_job(parcel: bytes) -> bytes:
     job = msgspec.msgpack.decode(parcel, type=HomeJob)
     try:
         if job.release != (own := release()):
-            raise UserError(f"the worker has dayshape {own}, not {job.release}: install the same")
+            raise UserError(
+                f"the worker has dayshape {own}, not {job.release}. Install the same on it, and "
+                "restart it"
+            )
         home = Home(name=job.name, timezone=ZoneInfo(job.timezone), country=job.country)
         with open_snapshot(job.history) as history:
             model = retrain(history, home, job.previous, job.now, job.least_days)
@@ -57,7 +61,7 @@ def run_home_job(parcel: bytes) -> bytes:
     except TooFewDaysError as error:
         result = HomeResult("waiting", str(error))
     except Exception as error:
-        result = HomeResult("broken", str(error) if isinstance(error, UserError) else repr(error))
+        result = HomeResult("broken", explained(error))
     return msgspec.msgpack.encode(result)
 
 

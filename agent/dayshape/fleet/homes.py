@@ -1,5 +1,6 @@
 """The fleet server's config, and its homes: a folder each, on which every command works."""
 
+import sqlite3
 from pathlib import Path
 from typing import Final
 
@@ -13,6 +14,7 @@ from dayshape.config.sources import Section
 from dayshape.errors import UserError
 from dayshape.storage.files import write_atomically
 from dayshape.storage.gateway_id import is_gateway_id
+from dayshape.storage.history import HISTORY_FILE, DamagedHistoryError
 
 HOME_CONFIG: Final = "dayshape.yaml"
 
@@ -31,6 +33,17 @@ def load_server_config(path: Path) -> ServerConfig:
             "only `state_dir` and `mqtt`."
         )
     return read_file(path, ServerConfig)
+
+
+def explained(fault: BaseException) -> str:
+    """Word a home's fault for whoever runs the fleet."""
+    # SQLite's subclasses are for a full disk, a lock and the like, which deleting would not mend.
+    if type(fault) in (sqlite3.DatabaseError, DamagedHistoryError):
+        return (
+            f"its history is damaged ({fault}). Move {HISTORY_FILE}* out of its folder, and "
+            "`fleet collect` fetches it again"
+        )
+    return str(fault) if isinstance(fault, UserError | OSError | ValueError) else repr(fault)
 
 
 class FleetHomes:

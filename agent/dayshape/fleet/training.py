@@ -19,14 +19,8 @@ import msgspec
 from dayshape.analysis.model import Model, decode_model, find_model
 from dayshape.config.loading import load_config
 from dayshape.errors import UserError
-from dayshape.fleet.home_job import (
-    HomeJob,
-    HomeResult,
-    fingerprint,
-    release,
-    snapshot,
-)
-from dayshape.fleet.homes import HOME_CONFIG
+from dayshape.fleet.home_job import HomeJob, HomeResult, fingerprint, release, snapshot
+from dayshape.fleet.homes import HOME_CONFIG, explained
 from dayshape.fleet.workers import Workers
 from dayshape.records.updates import DAYS_FOR_OWN_MODEL
 from dayshape.storage.files import write_atomically
@@ -107,6 +101,8 @@ class FleetTraining:
     ) -> HomeReport | None:
         """Hand a home to the workers, or else return why there is no need or no way."""
         try:
+            if not (folder / HOME_CONFIG).exists():
+                raise UserError(f"{folder} has no {HOME_CONFIG}. If it is no home, move it away")
             config = load_config(folder / HOME_CONFIG)
             state_dir, home = config.state_dir, config.home
             if not (state_dir / HISTORY_FILE).exists():
@@ -126,7 +122,7 @@ class FleetTraining:
             record = state_dir / _FINGERPRINT_FILE
             trained_on = record.read_bytes() if record.exists() else None
         except _HOME_FAULTS as error:
-            return HomeReport(folder, "broken", str(error))
+            return HomeReport(folder, "broken", explained(error))
         if self._skip_unchanged and trained_on == _record(pending, previous):
             return HomeReport(folder, "unchanged", model=previous)
         running[workers.submit(msgspec.msgpack.encode(job))] = pending
