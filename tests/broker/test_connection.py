@@ -1,3 +1,4 @@
+import gc
 import logging
 import shutil
 import signal
@@ -90,6 +91,19 @@ def test_a_session_receives_what_was_sent_while_it_was_away(mosquitto):
     say(mosquitto.port, b"1", b"2")
     with subscriber(local(mosquitto.port), session_id="kept") as (_, heard):
         wait_for(lambda: heard == [b"1", b"2"])
+
+
+def test_messages_leave_nothing_for_the_garbage_collector(mosquitto):
+    with subscriber(local(mosquitto.port)) as (connection, heard):
+        wait_for(connection.ready.is_set)
+        gc.collect()
+        gc.disable()
+        try:
+            say(mosquitto.port, *[b"1"] * 900)
+            wait_for(lambda: len(heard) == 900)
+            assert gc.collect() < 900
+        finally:
+            gc.enable()
 
 
 def test_a_huge_message_is_cut_short_and_the_next_one_arrives(mosquitto):

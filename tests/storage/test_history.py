@@ -105,3 +105,31 @@ def test_one_bad_day_costs_no_other(tmp_path, has_backup):
         assert days == {day: flat_day(day) for day in range(50) if has_backup or day != 7}
         assert history.state(LEDGER_STATE) == b"newer"
         assert history.weather() == [(0, 5, None, None, 3600)]
+
+
+@pytest.mark.parametrize("open_history", [read_history, HistoryWriter])
+def test_no_new_history_is_begun_beside_a_backup(tmp_path, open_history):
+    path = filled(tmp_path)
+    with HistoryWriter(tmp_path) as writer:
+        backup.back_up(writer, now_s=0)
+    path.unlink()
+
+    with pytest.raises(sqlite3.DatabaseError, match="missing or empty"):
+        open_history(tmp_path)
+
+    assert not path.exists()
+
+
+def test_a_restore_that_fails_can_be_repeated_at_no_loss(tmp_path):
+    path = filled(tmp_path)
+    obstacle = path.with_suffix(".partial")
+    obstacle.mkdir()
+    for attempt in range(5):
+        with pytest.raises(OSError, match="partial"):
+            backup.restore(tmp_path, now_s=attempt)
+    obstacle.rmdir()
+
+    backup.restore(tmp_path, now_s=9)
+
+    with read_history(tmp_path) as history:
+        assert history.span() == (0, 39)

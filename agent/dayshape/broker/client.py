@@ -3,7 +3,7 @@
 import ssl
 from typing import Final
 
-from paho.mqtt.client import Client, MQTTv5
+from paho.mqtt.client import Client, MQTTMessage, MQTTv5
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
@@ -11,7 +11,8 @@ from paho.mqtt.properties import Properties
 from dayshape.config.schema import Mqtt, Tls
 from dayshape.errors import UserError
 
-MAX_PACKET_BYTES: Final = 4_000_000
+# Just over the largest message that anything reads. paho holds three copies of it at once.
+MAX_PACKET_BYTES: Final = 2_100_000
 KEEPALIVE_S: Final = 20
 SESSION_EXPIRY_S: Final = 7 * 86_400
 MAX_UNSENT_MESSAGES: Final = 2000
@@ -30,6 +31,13 @@ class _BoundedClient(Client):
             del self._in_packet["packet"][MAX_PACKET_BYTES:]
             bufsize = _READ_BYTES
         return super()._sock_recv(bufsize)
+
+    def _handle_on_message(self, message: MQTTMessage) -> None:
+        # paho's search for per-topic callbacks, which we never add, leaves each topic in a
+        # reference cycle: a flood of long ones held 8 MB until the collector ran.
+        if on_message := self.on_message:
+            with self._in_callback_mutex:
+                on_message(self, self._userdata, message)
 
 
 class Endpoint:

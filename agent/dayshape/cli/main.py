@@ -53,10 +53,15 @@ class Commands(click.Group):
             where = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(f"{where}{error.strerror or error}") from error
         except sqlite3.Error as error:
-            raise click.ClickException(
-                f"The history cannot be used: {error}. Check that state_dir is writable and has "
-                "room. If the file is damaged, `dayshape run` restores its backup."
-            ) from error
+            from dayshape.storage.backup import is_damage
+
+            remedy = "Check that state_dir has room, and that this user may write to it."
+            if is_damage(error):
+                remedy = (
+                    "It is damaged: start or restart `dayshape run`, which restores the backup "
+                    "and every day that can still be read."
+                )
+            raise click.ClickException(f"The history cannot be used: {error}. {remedy}") from error
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -23,4 +23,7 @@ def command(config: Config) -> None:
     daemon = Daemon(config, Clock())
     for stop_signal in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop_signal, lambda *_: daemon.stop())
+    # A closed terminal would otherwise kill it unsaved. Under nohup it carries on.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: daemon.stop())
     daemon.run()

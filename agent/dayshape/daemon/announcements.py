@@ -21,6 +21,8 @@ _LOG_EVERY_S: Final = 60
 
 
 class Announcer(Extension):
+    max_waiting_messages = 400  # a script may send a year of dates at once
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._commands = {

@@ -21,6 +21,7 @@ class Child:
         self, arguments: list[str], request: bytes, timeout_s: float, *, niceness: int = 5
     ) -> None:
         self.outcome: Outcome | None = None
+        self._has_hung = False
         self._process: subprocess.Popen[bytes] | None = None
         environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
         environment.pop("NOTIFY_SOCKET", None)
@@ -47,16 +48,21 @@ class Child:
         if self._process:
             self._process.kill()
 
+    def _end_hang(self) -> None:
+        self._has_hung = True
+        self.kill()
+
     def _watch(self, process: "subprocess.Popen[bytes]", request: bytes, timeout_s: float) -> None:
+        deadline = threading.Timer(timeout_s, self._end_hang)
+        deadline.start()
         try:
-            output, errors = process.communicate(request, timeout_s)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.communicate()
-            self.outcome = Outcome(process.returncode, b"", f"it hung for {timeout_s:.0f} s")
-            return
+            output, errors = process.communicate(request)
+        finally:
+            deadline.cancel()
         code, failure = process.returncode, None
-        if code < 0:
+        if code < 0 and self._has_hung:
+            failure = f"it hung for {timeout_s:.0f} s"
+        elif code < 0:
             failure = f"it was killed by signal {-code}"
         elif code > 0:
             last_lines = errors.decode(errors="replace").strip().splitlines()[-1:]

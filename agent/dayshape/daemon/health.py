@@ -63,8 +63,16 @@ class HealthReporter:
             for source in sources
             if source.state in ("stale", "offline")
         ]
-        if recorder.restored and abs(now_s - recorder.restored[0]) < _RESTORE_SHOWN_S:
-            health.notes.append(recorder.restored[1])
+        unheard = self._inlet.unheard_topics()
+        health.problems += [
+            f"The {source.kind.replace('_', ' ')} source {source.topic} has given no reading since "
+            "the daemon started; `dayshape check` says why."
+            for source in sources
+            if source.state == "waiting" and source.topic in unheard
+        ]
+        for event, shown_s in (recorder.restored, _RESTORE_SHOWN_S), (self._inlet.stepped, DAY_S):
+            if event and abs(now_s - event[0]) < shown_s:
+                health.notes.append(event[1])
         if self._analyst.analysed_s:
             health.analysed_at = datetime.fromtimestamp(int(self._analyst.analysed_s), zone)
         if result := self._result:

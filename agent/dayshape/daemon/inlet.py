@@ -31,6 +31,7 @@ class Inlet:
         self._offset_s = clock.now_s() - self._started_s
         self._held: list[tuple[float, Callable[[float], None]]] = []
         self._held_bytes = 0
+        self.stepped: tuple[float, str] | None = None  # when, and by how much
         self.is_holding = self._clock_is_doubtful()
         if self.is_holding:
             log.warning("The clock is not set yet. Holding readings until it is.")
@@ -79,6 +80,16 @@ class Inlet:
         with self._lock:
             return self._intake.health(self._clock.now_s()), self._intake.unknown_messages
 
+    def unheard_topics(self) -> list[str]:
+        """Return the sources that have given nothing since the start, for longer than is usual."""
+        with self._lock:
+            waited_s = 0 if self.is_holding else self._clock.steady_s() - self._started_s
+            return [
+                feed.source.topic
+                for feed in self._intake.feeds
+                if not feed.tally.accepted and waited_s > feed.patience_s()
+            ]
+
     def clock_is_behind(self) -> bool:
         return self._clock.now_s() < self._last_saved_s
 
@@ -86,11 +97,14 @@ class Inlet:
         return self.clock_is_behind() or self._clock.is_about_to_be_set()
 
     def _now_s(self) -> float:
-        now_s = self._clock.now_s()
-        offset_s = now_s - self._clock.steady_s()
+        before_s, now_s = self._clock.steady_s(), self._clock.now_s()
+        if self._clock.steady_s() - before_s > 1:
+            return now_s  # the process was paused between the clocks, which would pass for a step
+        offset_s = now_s - before_s
         step_s, self._offset_s = offset_s - self._offset_s, offset_s
         if abs(step_s) > CLOCK_STEP_S:
-            log.warning("The clock was stepped by %+.0f s.", step_s)
+            self.stepped = now_s, f"The clock was stepped by {step_s:+.0f} s."
+            log.warning(self.stepped[1])
             self._intake.clock_stepped(step_s, now_s)
         return now_s
 

@@ -14,6 +14,7 @@ from dayshape.metering.house import house_load
 from dayshape.records.forecasts import IssuedForecast
 from dayshape.records.readings import HOUSE, Batch, SlotDay, WeatherHour
 from dayshape.storage import backup
+from dayshape.storage.files import ownership_problem
 from dayshape.storage.history import LEDGER_STATE, History, HistoryWriter, read_history, unpack
 from dayshape.storage.unsaved import CrashCopy, Unsaved
 
@@ -43,10 +44,9 @@ class Recorder:
     def verify(self, now_s: float) -> None:
         """Read the whole history, and restore the backup if it is damaged."""
         with self._guard():
-            if backup.has_vanished(self._config.state_dir):
-                self._damage = "the file is missing or empty"
-            else:
-                self._open(now_s).verify()
+            self._open(now_s)
+            self.close()  # a connection's cache would hide damage to the file
+            self._open(now_s).verify()
         with self._guard():
             self._open(now_s)
 
@@ -65,6 +65,12 @@ class Recorder:
         with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
             return history.state(name)
         return None
+
+    def last_day(self) -> int:
+        with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
+            if span := history.span():
+                return span[1]
+        return 0
 
     def house_day(self, day: int) -> SlotDay:
         with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
@@ -154,14 +160,23 @@ class Recorder:
             writer.put_state(name, value)
 
     def _open(self, now_s: float) -> HistoryWriter:
+        if self._writer and self._writer.is_detached():
+            # All of it can still be read through the open connection.
+            self._config.state_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
+            backup.back_up(self._writer, now_s)
+            self.close()
+            self._restore("it was deleted or replaced while in use", now_s, salvaging=False)
         if self._damage:
-            outcome = backup.restore(self._config.state_dir, now_s)
-            self.restored = now_s, f"The history was damaged ({self._damage}): {outcome}."
-            log.error(self.restored[1])
-            self._damage = self.problem = None
+            self._restore(self._damage, now_s, salvaging=True)
         if self._writer is None:
             self._writer = HistoryWriter(self._config.state_dir, wait=False)
         return self._writer
+
+    def _restore(self, damage: str, now_s: float, *, salvaging: bool) -> None:
+        outcome = backup.restore(self._config.state_dir, now_s, salvaging=salvaging)
+        self.restored = now_s, f"The history was damaged ({damage}): {outcome}."
+        log.error(self.restored[1])
+        self._damage = self.problem = None
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
@@ -172,7 +187,9 @@ class Recorder:
         except _STORAGE_ERRORS as error:
             # A connection opened on a read-only disk stays read-only, so begin afresh.
             self.close()
-            cause = "the disk is full" if self._disk_is_full() else error
+            cause = ownership_problem(self._config.state_dir) or error
+            if self._disk_is_full():
+                cause = "the disk is full"
             problem = f"The history cannot be written ({cause}). Readings are kept in memory."
             if backup.is_damage(error):
                 self._damage = str(error)

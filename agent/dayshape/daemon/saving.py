@@ -1,5 +1,6 @@
 """When readings go to disk: a crash copy each minute, a commit each slot or when there is news."""
 
+import logging
 import math
 import time
 from typing import Final
@@ -8,14 +9,18 @@ from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.inlet import Inlet
 from dayshape.daemon.recorder import Recorder
 from dayshape.errors import UserError
-from dayshape.records.readings import HOUR_S, SLOT_S
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
 from dayshape.storage.unsaved import Unsaved
+
+log = logging.getLogger(__name__)
 
 COPY_EVERY_S: Final = 60
 # A period's last readings are given this long to arrive.
 GRACE_S: Final = 3
 # Early commits are rationed, so that a flood of news cannot wear the card out.
-_EARLY_BURST: Final = 30
+_EARLY_BURST: Final = 100
+# A source that is always late must not make a resident's announcement wait.
+_KEPT_FOR_HURRY: Final = 10
 _EARLY_EVERY_S: Final = 600
 _EARLY_DELAY_S: Final = 1
 _LAST_SAVE_PATIENCE_S: Final = 10
@@ -29,26 +34,33 @@ class Saver:
         self._sources_heard = 0
         self._early_at_s = math.inf
         self._early_allowance = float(_EARLY_BURST)
-        self._wants_analysis = self._has_failed = False
+        self._wants_analysis = self._is_hurried = self._has_failed = False
         self.saved_until_s = 0.0
 
     @staticmethod
     def last_saved_s(recorder: Recorder) -> int:
-        saved_at = recorder.state(_SAVED_AT) or b""
-        return int(saved_at) if saved_at.isdigit() else 0
+        """Return a time that is known to have passed."""
+        if (saved_at := recorder.state(_SAVED_AT) or b"").isdigit():
+            return int(saved_at)
+        # An import accepts readings up to a day ahead.
+        return (recorder.last_day() - 1) * DAY_S
 
     @property
     def is_settled(self) -> bool:
         """Say whether the analysis job may start: no news is about to be saved."""
-        saving_soon = self._early_at_s < math.inf and self._early_allowance >= 1
+        saving_soon = self._early_at_s < math.inf and self._may_save_early
         return self.saved_until_s > 0 and (self._has_failed or not saving_soon)
+
+    @property
+    def _may_save_early(self) -> bool:
+        return self._early_allowance >= 1 + (0 if self._is_hurried else _KEPT_FOR_HURRY)
 
     def save_soon(self) -> None:
         self._early_at_s = min(self._early_at_s, time.monotonic() + _EARLY_DELAY_S)
 
     def hurry(self) -> None:
         """Save soon, and then analyse."""
-        self._wants_analysis = True
+        self._wants_analysis = self._is_hurried = True
         self.save_soon()
 
     def save_if_due(self, now_s: float) -> Unsaved | None:
@@ -65,7 +77,7 @@ class Saver:
             earned = SLOT_S / _EARLY_EVERY_S
             self._early_allowance = min(self._early_allowance + earned, _EARLY_BURST)
             saved = self._commit(now_s)
-        elif time.monotonic() >= self._early_at_s and self._early_allowance >= 1:
+        elif time.monotonic() >= self._early_at_s and self._may_save_early:
             saved = self._commit(now_s)
             self._early_allowance -= saved is not None
         if (minute, heard) != (self._minute, self._sources_heard) and saved is None:
@@ -81,7 +93,9 @@ class Saver:
     def save_last(self, now_s: float) -> None:
         """Save at a stop. If an import keeps the history busy, the next start commits the copy."""
         if self._inlet.is_holding and self._inlet.clock_is_behind():
-            return  # readings with no known time would land on days already recorded
+            # They would land on days that are already recorded.
+            log.warning("Stopped before the clock was set, so the held readings are dropped.")
+            return
         deadline_s = time.monotonic() + _LAST_SAVE_PATIENCE_S
         while not (saved := self._commit(now_s)) and not self._recorder.problem:
             if time.monotonic() > deadline_s:
@@ -89,6 +103,7 @@ class Saver:
             time.sleep(0.2)
         if not (saved or self._recorder.keep_crash_copy()):
             raise UserError(f"Stopped without saving the latest readings. {self._recorder.problem}")
+        log.info("Stopped with everything saved.")
 
     def _collect(self, now_s: float) -> None:
         batch = self._inlet.drain()
@@ -101,11 +116,13 @@ class Saver:
     def _commit(self, now_s: float) -> Unsaved | None:
         self._early_at_s = math.inf
         self._collect(now_s)
+        # While commits failed, the analysis went without them, or without an import's readings.
+        self._wants_analysis |= self._has_failed
         saved = self._recorder.save(now_s)
         self.saved_until_s, self._has_failed = now_s - GRACE_S, saved is None
         if saved is None:
             self.save_soon()
         elif self._wants_analysis:
-            self._wants_analysis = False
+            self._wants_analysis = self._is_hurried = False
             self._analyst.request()
         return saved

@@ -6,10 +6,9 @@ import os
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from datetime import UTC
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from typing import Final
 
 from apscheduler.executors.debug import DebugExecutor
@@ -19,6 +18,7 @@ from dayshape.broker.connection import Connection
 from dayshape.config.schema import Config
 from dayshape.daemon.analyst import JOB_TIMEOUT_S, Analyst
 from dayshape.daemon.clock import Clock
+from dayshape.daemon.doorbell import Doorbell
 from dayshape.daemon.extension import Context, Extension
 from dayshape.daemon.extensions import Extensions, configured
 from dayshape.daemon.health import HealthReporter
@@ -32,6 +32,7 @@ from dayshape.metering.intake import Intake
 from dayshape.publishing.topics import Topics
 from dayshape.records.jobs import AnalysisResult
 from dayshape.records.messages import Message
+from dayshape.storage.files import ownership_problem
 from dayshape.storage.history import LEDGER_STATE
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,10 @@ _FAULT_LOG_EVERY_S: Final = 600
 def sole_daemon(state_dir: Path) -> Iterator[None]:
     """Lock the folder itself, which works on a read-only disk too."""
     state_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
-    folder = os.open(state_dir, os.O_RDONLY)
+    try:
+        folder = os.open(state_dir, os.O_RDONLY)
+    except PermissionError as error:
+        raise UserError(f"state_dir: {ownership_problem(state_dir) or error}.") from error
     try:
         try:
             fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -60,8 +64,7 @@ def sole_daemon(state_dir: Path) -> Iterator[None]:
 class Daemon:
     def __init__(self, config: Config, clock: Clock, job_timeout_s: float = JOB_TIMEOUT_S) -> None:
         self._config, self._clock, self._job_timeout_s = config, clock, job_timeout_s
-        # A SimpleQueue, unlike an Event, may be used from a signal handler.
-        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        self._doorbell = Doorbell()
         self._is_stopping = self._has_reconnected = False
         self._topics, self._outbox, self._notifier = Topics(config.home.name), Outbox(), Notifier()
         self._forecast_topics = {source.topic for source in config.weather_forecast}
@@ -70,14 +73,16 @@ class Daemon:
     def stop(self) -> None:
         """Make `run` save everything and return. Safe from any thread or a signal handler."""
         self._is_stopping = True
-        self._wake()
+        self._doorbell.ring()
 
     def run(self) -> None:
-        with sole_daemon(self._config.state_dir):
+        with closing(self._doorbell), sole_daemon(self._config.state_dir):
             self._assemble()
             scheduler = BackgroundScheduler(timezone=UTC, executors={"default": DebugExecutor()})
             tick_s = self._clock.tick_s
-            scheduler.add_job(self._wake, "interval", seconds=tick_s, misfire_grace_time=None)
+            scheduler.add_job(
+                self._doorbell.ring, "interval", seconds=tick_s, misfire_grace_time=None
+            )
             scheduler.start()
             self._connection.start()
             self._notifier.send("READY=1")
@@ -85,8 +90,7 @@ class Daemon:
                 while not self._is_stopping:
                     self._guarded_tick()
                     # APScheduler sleeps through a step back of the clock; we must not.
-                    with suppress(Empty):
-                        self._wakeups.get(timeout=2 * tick_s)
+                    self._doorbell.wait(2 * tick_s)
             finally:
                 scheduler.shutdown(wait=False)
                 self._shut_down()
@@ -121,13 +125,9 @@ class Daemon:
             context, self._connection, inlet, self._analyst, self._extensions
         )
 
-    def _wake(self) -> None:
-        if self._wakeups.empty():
-            self._wakeups.put(None)
-
     def _ready(self) -> None:
         self._has_reconnected = True
-        self._wake()
+        self._doorbell.ring()
 
     def _received(self, topic: str, payload: bytes, retained: bool) -> None:
         if topic in self._extensions.by_topic:
@@ -194,4 +194,3 @@ class Daemon:
             self._saver.save_last(self._clock.now_s())
         finally:
             self._recorder.close()
-        log.info("Stopped with everything saved.")

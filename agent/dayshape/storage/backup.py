@@ -1,5 +1,6 @@
 """Keep a verified copy of the history, and fall back on it when the history is damaged."""
 
+import errno
 import math
 import os
 import shutil
@@ -11,10 +12,9 @@ from typing import Final
 
 from dayshape.records.readings import DAY_S
 from dayshape.storage.files import move_into_place
-from dayshape.storage.history import HISTORY_FILE, SCHEMA, History, history_lock
+from dayshape.storage.history import BACKUP_FILE, HISTORY_FILE, SCHEMA, History, history_lock
 from dayshape.storage.salvage import salvage
 
-BACKUP_FILE: Final = "history.backup.sqlite"
 # A long history is copied less often than daily, to spare the SD card.
 BACKUP_BYTES_PER_DAY: Final = 5_000_000
 KEPT_DAMAGED_FILES: Final = 3
@@ -26,12 +26,6 @@ def is_damage(error: Exception) -> bool:
         # Our statements are fixed, so a plain SQL error means that the schema has changed.
         return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) == sqlite3.SQLITE_ERROR
     return isinstance(error, sqlite3.DatabaseError | UnicodeDecodeError)
-
-
-def has_vanished(state_dir: Path) -> bool:
-    """Say whether only the backup is left. SQLite would take an empty file for a new one."""
-    history = state_dir / HISTORY_FILE
-    return (state_dir / BACKUP_FILE).exists() and not (history.exists() and history.stat().st_size)
 
 
 def backup_is_due(state_dir: Path, now_s: float) -> bool:
@@ -57,11 +51,24 @@ def back_up(history: History, now_s: float) -> None:
         partial.unlink(missing_ok=True)
 
 
-def restore(state_dir: Path, now_s: float) -> str:
-    """Set the damaged history aside and put the backup in its place. Return what was done."""
+def restore(state_dir: Path, now_s: float, *, salvaging: bool = True) -> str:
+    """Set the damaged history aside and put the backup in its place. Return what was done.
+
+    The replacement is finished first, so an attempt that fails can be repeated at no loss.
+    """
     history, backup = state_dir / HISTORY_FILE, state_dir / BACKUP_FILE
+    partial = history.with_suffix(".partial")
     aside = state_dir / "damaged" / f"{datetime.fromtimestamp(now_s, UTC):%Y%m%dT%H%M%SZ}"
     with history_lock(state_dir, wait=False):
+        partial.unlink(missing_ok=True)
+        _require_room(state_dir)
+        has_backup = backup.exists() and _is_sound(backup)
+        if has_backup:
+            shutil.copy(backup, partial)
+        with closing(sqlite3.connect(partial)) as fresh:
+            if not has_backup:
+                fresh.executescript(SCHEMA)
+            recovered = salvaging and salvage(history, fresh)
         aside.mkdir(parents=True, exist_ok=True)
         for old in sorted(aside.parent.iterdir())[:-KEPT_DAMAGED_FILES]:
             if old != aside:
@@ -69,24 +76,23 @@ def restore(state_dir: Path, now_s: float) -> str:
         # The log goes first: left behind, it would be replayed into the backup.
         for path in sorted(state_dir.glob(f"{HISTORY_FILE}*"), reverse=True):
             path.replace(aside / path.name)
-        if backup.exists() and not _is_sound(backup):
+        if backup.exists() and not has_backup:
             backup.replace(aside / backup.name)
-        partial = history.with_suffix(".partial")
-        partial.unlink(missing_ok=True)
-        if backup.exists():
-            shutil.copy(backup, partial)
-        with closing(sqlite3.connect(partial)) as fresh:
-            if not backup.exists():
-                fresh.executescript(SCHEMA)
-            recovered = salvage(aside / HISTORY_FILE, fresh)
         move_into_place(partial, history)
     outcome = "with no sound backup a new one was begun"
-    if backup.exists():
+    if has_backup:
         made = datetime.fromtimestamp(backup.stat().st_mtime, UTC)
         outcome = f"the backup of {made:%Y-%m-%d %H:%M} UTC was restored"
     return f"it is kept in {aside}, and {outcome}" + (
         ", with the days that could still be read" if recovered else ""
     )
+
+
+def _require_room(state_dir: Path) -> None:
+    """Salvage takes any error for damage, so a full disk would silently cost it days."""
+    needed_bytes = sum(path.stat().st_size for path in state_dir.glob("history.*"))
+    if shutil.disk_usage(state_dir).free < needed_bytes:
+        raise OSError(errno.ENOSPC, f"restoring it needs {needed_bytes / 1e6:.1f} MB of free space")
 
 
 def _is_sound(path: Path) -> bool:

@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 
@@ -24,6 +26,18 @@ def move_into_place(finished: Path, path: Path) -> None:
     _sync(finished)
     finished.replace(path)
     _sync(path.parent)
+
+
+def ownership_problem(folder: Path) -> str | None:
+    """Say so if another user's files, as left by a command under sudo, keep us from writing."""
+    with suppress(OSError):
+        for path in chain([folder], folder.glob("*")):
+            if path.stat().st_uid != os.geteuid() and not os.access(path, os.W_OK):
+                return (
+                    f"{path} belongs to another user; hand it over with "
+                    f"`sudo chown -R {os.geteuid()} {folder}`"
+                )
+    return None
 
 
 def _sync(path: Path) -> None:

@@ -5,6 +5,7 @@ few pages of an SD card. Every write, checkpoints included, happens under one fi
 """
 
 import fcntl
+import os
 import sqlite3
 import zlib
 from array import array
@@ -23,6 +24,7 @@ from dayshape.records.forecasts import Announcements, IssuedForecast
 from dayshape.records.readings import HOUSE, SLOTS_PER_DAY, SlotDay, WeatherHour
 
 HISTORY_FILE: Final = "history.sqlite"
+BACKUP_FILE: Final = "history.backup.sqlite"
 FORMAT_VERSION: Final = 1
 ANNOUNCEMENTS_STATE: Final = "announcements"
 LEDGER_STATE: Final = "ledger"
@@ -192,8 +194,16 @@ def has_history(state_dir: Path) -> bool:
         return history._version > 0
 
 
-def read_history(state_dir: Path) -> History:
+def _history_path(state_dir: Path) -> Path:
+    """Refuse where only the backup is left: a new history would soon be copied over it."""
     path = state_dir / HISTORY_FILE
+    if (state_dir / BACKUP_FILE).exists() and not (path.exists() and path.stat().st_size):
+        raise DamagedHistoryError("the file is missing or empty")
+    return path
+
+
+def read_history(state_dir: Path) -> History:
+    path = _history_path(state_dir)
     if not path.exists():
         raise UserError(
             f"There is no history in {state_dir} yet. Load some with `dayshape import`, "
@@ -220,8 +230,8 @@ class HistoryWriter(History):
         # The history shows when a house is empty, so other users may not read it.
         state_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
         self._locked = partial(history_lock, state_dir, wait=wait)
-        path = state_dir / HISTORY_FILE
         with self._locked():
+            path = _history_path(state_dir)
             super().__init__(sqlite3.connect(path, isolation_level=None), path)
             try:
                 if self._version == 0:
@@ -230,6 +240,7 @@ class HistoryWriter(History):
                 self._db.execute("PRAGMA synchronous = FULL")
                 self._db.execute("PRAGMA journal_size_limit = 2000000")
                 self._db.execute("PRAGMA cache_size = -256")  # KiB; the daemon keeps it for years
+                self._opened = path.stat()
             except BaseException:
                 self._db.close()
                 raise
@@ -248,6 +259,10 @@ class HistoryWriter(History):
         with self._locked(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             yield
+
+    def is_detached(self) -> bool:
+        """Say whether the file was deleted or replaced. SQLite would go on writing to nowhere."""
+        return not (self.path.exists() and os.path.samestat(self._opened, self.path.stat()))
 
     def outside_changes(self) -> int:
         """Return a number that changes whenever another process has written."""
