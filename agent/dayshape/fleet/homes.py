@@ -12,9 +12,10 @@ from dayshape.config.reading import read_file
 from dayshape.config.schema import Fleet, Home, Mqtt
 from dayshape.config.sources import Section
 from dayshape.errors import UserError
+from dayshape.storage.backup import is_damage
 from dayshape.storage.files import write_atomically
 from dayshape.storage.gateway_id import is_gateway_id
-from dayshape.storage.history import HISTORY_FILE, DamagedHistoryError
+from dayshape.storage.history import HISTORY_FILE
 
 HOME_CONFIG: Final = "dayshape.yaml"
 
@@ -35,15 +36,15 @@ def load_server_config(path: Path) -> ServerConfig:
     return read_file(path, ServerConfig)
 
 
-def explained(fault: BaseException) -> str:
+def explained(fault: Exception) -> str:
     """Word a home's fault for whoever runs the fleet."""
-    # SQLite's subclasses are for a full disk, a lock and the like, which deleting would not mend.
-    if type(fault) in (sqlite3.DatabaseError, DamagedHistoryError):
+    if isinstance(fault, sqlite3.Error) and is_damage(fault):
         return (
             f"its history is damaged ({fault}). Move {HISTORY_FILE}* out of its folder, and "
             "`fleet collect` fetches it again"
         )
-    return str(fault) if isinstance(fault, UserError | OSError | ValueError) else repr(fault)
+    is_worded = isinstance(fault, UserError | OSError | ValueError | sqlite3.Error)
+    return str(fault) if is_worded else repr(fault)
 
 
 class FleetHomes:
