@@ -48,7 +48,7 @@ def measure(folder, port, seed, days):
     def timed(line, *paths, runs=3):
         return cost("-m", "dayshape", *line.split(), *paths, "-c", config, runs=runs).seconds
 
-    yield "--help", "click", timed("--help")
+    yield "--help", "click", cost("-m", "dayshape", "--help").seconds
     yield "check", "paho", timed("check --seconds 0")
     yield "import", "numpy", timed("import", *files, runs=1)
     yield "export --step 5min", "numpy", timed("export --step 5min")

@@ -1,6 +1,6 @@
 """The stored house load and weather as rows of equal steps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Final
 from zoneinfo import ZoneInfo
@@ -14,7 +14,6 @@ from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY
 from dayshape.storage.history import History, inflate
 
 BLOCK_DAYS: Final = 32
-NO_WEATHER: Final = (None, None, None)
 
 
 class ExportRow(Struct, gc=False):
@@ -72,23 +71,24 @@ def _rows(history: History, zone: ZoneInfo, times_s: range) -> list[ExportRow]:
     measured_wh, covered_s, bridged_wh, bridged_s, _ = slots.reshape(5, len(times_s), -1).sum(2)
     energy_wh = measured_wh + bridged_wh
     power_w = measured_wh * HOUR_S / np.maximum(covered_s, 1e-9)
-    weather = {
-        start_s: [None if value is None else round(value, 2) for value in values]
-        for start_s, *values, _ in history.weather(times_s.start - HOUR_S, times_s.stop)
-    }
-    return [
-        ExportRow(
-            stamp, energy, power, coverage, *weather.get(time_s - time_s % HOUR_S, NO_WEATHER)
-        )
-        for time_s, stamp, energy, power, coverage in zip(
-            times_s,
-            _stamps(times_s, zone),
-            _rounded(energy_wh, 3, (covered_s + bridged_s > 0.01) | (np.abs(energy_wh) > 0.01)),
-            _rounded(power_w, 2, covered_s > 0.01),
-            np.clip(covered_s / times_s.step, 0, 1).round(4).tolist(),
-            strict=True,
-        )
-    ]
+    columns: tuple[Iterable[object], ...] = (
+        _stamps(times_s, zone),
+        _rounded(energy_wh, 3, (covered_s + bridged_s > 0.01) | (np.abs(energy_wh) > 0.01)),
+        _rounded(power_w, 2, covered_s > 0.01),
+        np.clip(covered_s / times_s.step, 0, 1).round(4).tolist(),
+        *(_rounded(values, 2, np.isfinite(values)) for values in _weather(history, times_s)),
+    )
+    return list(map(ExportRow, *columns))
+
+
+def _weather(history: History, times_s: range) -> NDArray[np.float64]:
+    """Return the weather of the hour in which each time lies, shape (3, times); NaN if unknown."""
+    hours = np.arange(times_s.start, times_s.stop, times_s.step) // HOUR_S
+    by_hour = np.full((hours[-1] - hours[0] + 1, 3), np.nan)
+    if rows := history.weather(int(hours[0]) * HOUR_S, int(hours[-1]) * HOUR_S):
+        stored = np.array(rows, np.float64)
+        by_hour[stored[:, 0].astype(np.int64) // HOUR_S - hours[0]] = stored[:, 1:4]
+    return np.transpose(by_hour[hours - hours[0]])
 
 
 def _rounded(
@@ -96,7 +96,8 @@ def _rounded(
 ) -> list[float | None]:
     cells = (values.round(digits) + 0.0).astype(object)  # adding zero turns -0.0 into 0.0
     cells[~known] = None
-    return list(cells)
+    rounded: list[float | None] = cells.tolist()
+    return rounded
 
 
 def _stamps(times_s: range, zone: ZoneInfo) -> list[str]:

@@ -1,10 +1,11 @@
 """`dayshape export`: the stored house load as CSV."""
 
-import csv
 import sys
+from collections.abc import Iterable
 from typing import Final
 
 import click
+import msgspec
 from msgspec.structs import astuple
 
 from dayshape.cli.options import config_option, json_option, print_json_lines
@@ -33,11 +34,16 @@ def command(config: Config, step: str, as_json: bool) -> None:
     from dayshape.analysis.export import ExportRow, export_rows
 
     with read_history(config.state_dir) as history:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
         if not as_json:
-            writer.writerow(ExportRow.__struct_fields__)
+            _print_csv([ExportRow.__struct_fields__])
         for rows in export_rows(history, config.home.timezone, STEPS_S[step]):
             if as_json:
                 print_json_lines(rows)
             else:
-                writer.writerows(map(astuple, rows))
+                _print_csv(map(astuple, rows))
+
+
+def _print_csv(rows: Iterable[tuple[object, ...]]) -> None:
+    # No cell needs quoting, and msgspec writes numbers several times faster than the csv module.
+    arrays = msgspec.json.Encoder().encode_lines(rows)
+    sys.stdout.buffer.write(arrays.translate(None, b'[]"').replace(b"null", b""))
