@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -39,15 +40,20 @@ from tests.support.models import (
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return trained(simulated_home(tmp_path_factory.mktemp("laptop"), 90))
+def original(tmp_path_factory):
+    config = simulated_home(tmp_path_factory.mktemp("original"), 90)
+    assert admit(config, trained(config)).outcome == "installed"
+    return config
 
 
 @pytest.fixture
-def home(tmp_path, model):
-    config = simulated_home(tmp_path, 90)
-    assert admit(config, model).outcome == "installed"
-    return config
+def model(original):
+    return serving(original)
+
+
+@pytest.fixture
+def home(tmp_path, original):
+    return shutil.copytree(original.parent, tmp_path, dirs_exist_ok=True) / original.name
 
 
 def nightly(config_path, now=NOW):
