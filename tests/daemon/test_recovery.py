@@ -22,7 +22,7 @@ from dayshape.records.readings import DAY_S, HOUR_S, HOUSE
 from dayshape.storage.backup import BACKUP_FILE
 from dayshape.storage.history import HISTORY_FILE, HistoryWriter
 from tests.support.daemon import daemon_process, daemon_thread, import_simulated, write_config
-from tests.support.mosquitto import Observer
+from tests.support.mosquitto import Observer, require
 from tests.support.rig import START_S, WH_PER_READING, Rig
 
 TODAY = date(2026, 6, 10)
@@ -144,8 +144,7 @@ def test_a_closed_terminal_stops_it_with_everything_saved(rig):
 
 def test_the_loop_ticks_under_libfaketime(rig):
     library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
-    if library is None:
-        pytest.skip("libfaketime is not installed")
+    require(library, "libfaketime")
     faked = {**os.environ, "LD_PRELOAD": str(library), "FAKETIME": "+30d"}
     with daemon_process(rig.config, env=faked):
         rig.health(lambda health: health["analysed_at"])

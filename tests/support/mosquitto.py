@@ -17,7 +17,9 @@ BINARY = shutil.which("mosquitto", path=f"{os.environ['PATH']}{os.pathsep}/usr/s
 def require(present, what):
     """Skip where a real part is missing, except in CI, which installs them all."""
     if not present:
-        (pytest.fail if "DAYSHAPE_NO_SKIPS" in os.environ else pytest.skip)(f"{what} is not installed")
+        (pytest.fail if "DAYSHAPE_NO_SKIPS" in os.environ else pytest.skip)(
+            f"{what} is not installed"
+        )
 
 
 def require_mosquitto():

@@ -5,6 +5,7 @@ Asking what is overdue makes midnight, a restart and a late reading the same cas
 
 import logging
 import time
+from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from typing import Final
 
@@ -27,7 +28,10 @@ _OWED_FROM: Final = "first_unreported_day"
 
 
 class Analyst:
-    def __init__(self, config: Config, recorder: Recorder, timeout_s: float) -> None:
+    def __init__(
+        self, config: Config, recorder: Recorder, timeout_s: float, on_end: Callable[[], None]
+    ) -> None:
+        self._on_end = on_end
         self._config, self._recorder, self._timeout_s = config, recorder, timeout_s
         self._zone = config.home.timezone
         self._models = ModelStore(config.state_dir)
@@ -76,7 +80,10 @@ class Analyst:
         )
         self._is_wanted, self._reporting_until = False, yesterday
         self._child = Child(
-            ["dayshape.analysis.job"], msgspec.json.encode(request), self._timeout_s
+            ["dayshape.analysis.job"],
+            msgspec.json.encode(request),
+            self._timeout_s,
+            on_end=self._on_end,
         )
 
     def collect(self, now_s: float) -> AnalysisResult | None:

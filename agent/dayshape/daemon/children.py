@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,8 +19,15 @@ class Child:
     """Starts `python -m ARGUMENTS` at once. `outcome` is None until it has ended."""
 
     def __init__(
-        self, arguments: list[str], request: bytes, timeout_s: float, *, niceness: int = 5
+        self,
+        arguments: list[str],
+        request: bytes,
+        timeout_s: float,
+        *,
+        niceness: int = 5,
+        on_end: Callable[[], None] = lambda: None,
     ) -> None:
+        self._on_end = on_end
         self.outcome: Outcome | None = None
         self._has_hung = False
         self._process: subprocess.Popen[bytes] | None = None
@@ -68,3 +76,4 @@ class Child:
             last_lines = errors.decode(errors="replace").strip().splitlines()[-1:]
             failure = last_lines[0][:300] if last_lines else f"it exited with {code}"
         self.outcome = Outcome(code, output, failure)
+        self._on_end()

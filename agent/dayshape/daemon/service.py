@@ -103,7 +103,7 @@ class Daemon:
         recorder = self._recorder = Recorder(config, clock.now_s())
         intake = Intake(config, recorder.state(LEDGER_STATE))
         inlet = self._inlet = Inlet(intake, clock, Saver.last_saved_s(recorder))
-        self._analyst = Analyst(config, recorder, self._job_timeout_s)
+        self._analyst = Analyst(config, recorder, self._job_timeout_s, self._doorbell.ring)
         self._saver = Saver(inlet, recorder, self._analyst)
         context = Context(config, clock, self._topics, self._outbox, recorder, self._saver.hurry)
         self._extensions = Extensions(configured(context))

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 FIRST_RETRY_S: Final = 5
 _LOG_BURST_S: Final = 60
+_STOP_PATIENCE_S: Final = 3
 
 
 class _Update(NamedTuple):
@@ -78,12 +79,7 @@ class Updates(Extension):
             self._waiting.append(_Update(topic, digest, model))
 
     def tick(self, now_s: float) -> None:
-        if self._running and (attempt := self._job.collect()):
-            update, self._running = self._running, None
-            if attempt.outcome != "failed":
-                self.context.recorder.put_state(_judged(update.topic), update.digest)
-            elif not self._waiting:
-                self._waiting.append(update)
+        self._collect()
         if self._waiting and self._job.may_start:
             self._running = self._waiting.popleft()
             self._job.start(now_s, self._running.model, niceness=5)
@@ -97,7 +93,20 @@ class Updates(Extension):
         self._job.describe(health)
 
     def stop(self) -> None:
+        # A verdict that is nearly in is worth waiting for, or the next start would repeat it.
+        deadline_s = time.monotonic() + _STOP_PATIENCE_S
+        while self._running and time.monotonic() < deadline_s:
+            time.sleep(0.02)
+            self._collect()
         self._job.stop()
+
+    def _collect(self) -> None:
+        if self._running and (attempt := self._job.collect()):
+            update, self._running = self._running, None
+            if attempt.outcome != "failed":
+                self.context.recorder.put_state(_judged(update.topic), update.digest)
+            elif not self._waiting:
+                self._waiting.append(update)
 
     def _is_news(self, topic: str, digest: bytes) -> bool:
         """A retained message comes again at each reconnect."""
