@@ -107,7 +107,7 @@ def test_late_readings_cannot_use_up_the_commit_that_an_announcement_needs(tmp_p
     config = load_config(write_config(tmp_path, 1))
     recorder = Recorder(config, START_S)
     inlet = Inlet(Intake(config, None), DrivenClock(START_S), 0)
-    saver = Saver(inlet, recorder, Analyst(config, recorder, 1))
+    saver = Saver(inlet, recorder, Analyst(config, recorder, 1, lambda: None))
 
     def saves_early():
         saver._early_at_s = 0  # the second that it waits for more news has passed
