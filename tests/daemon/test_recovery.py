@@ -22,7 +22,7 @@ from dayshape.records.readings import DAY_S, HOUR_S, HOUSE
 from dayshape.storage.backup import BACKUP_FILE
 from dayshape.storage.history import HISTORY_FILE, HistoryWriter
 from tests.support.daemon import daemon_process, daemon_thread, import_simulated, write_config
-from tests.support.mosquitto import Observer, require
+from tests.support.mosquitto import Observer, require, wait_for
 from tests.support.rig import START_S, WH_PER_READING, Rig
 
 TODAY = date(2026, 6, 10)
@@ -178,3 +178,24 @@ def test_a_pause_between_reading_the_two_clocks_is_no_step(tmp_path):
     for clock.pause_s in (30, 0):
         inlet.tick()
     assert inlet.stepped is None
+
+
+def test_a_late_reading_during_a_job_leaves_only_its_own_day_owed(tmp_path):
+    config_path = write_config(tmp_path, 1)
+    import_simulated(config_path, TODAY, 10)
+    config = load_config(config_path)
+    recorder = Recorder(config, START_S)
+    analyst = Analyst(config, recorder, 60, lambda: None)
+
+    def reported_days(changed_meanwhile_s):
+        analyst.request()
+        analyst.start_if_due(START_S, START_S)
+        analyst.note_change(changed_meanwhile_s, START_S)
+        result = wait_for(lambda: analyst.collect(START_S))
+        analyst.mark_published()
+        return [report.date.day for report in result.days]
+
+    analyst.note_change(START_S - 5 * DAY_S, START_S)
+    assert reported_days(START_S - 2 * DAY_S) == [5, 6, 7, 8, 9]
+    assert reported_days(START_S) == [8, 9]
+    recorder.close()

@@ -42,7 +42,7 @@ class Analyst:
         self._retry_s = 0.0
         self._not_before_s = 0.0
         self._owed_from = _stored_date(recorder.state(_OWED_FROM))
-        self._reporting_until: date | None = None
+        self._owed_after_job = date.max  # the first day that the latest job does not settle
         self.problem: str | None = None
         self.analysed_s: float | None = None
 
@@ -54,7 +54,7 @@ class Analyst:
         day = local_date(changed_s, self._zone)
         if day < local_date(now_s, self._zone):
             self._owe_from(min(day, self._owed_from or day))
-            self._reporting_until = None  # a job under way has not seen this change
+            self._owed_after_job = min(day, self._owed_after_job)
             return True
         return changed_s < now_s - HOUR_S  # newer readings wait for the hourly job
 
@@ -78,7 +78,7 @@ class Analyst:
             first_day=max(min(self._owed_from or yesterday, yesterday), oldest),
             last_day=yesterday,
         )
-        self._is_wanted, self._reporting_until = False, yesterday
+        self._is_wanted, self._owed_after_job = False, clock.date()
         self._child = Child(
             ["dayshape.analysis.job"],
             msgspec.json.encode(request),
@@ -103,8 +103,7 @@ class Analyst:
         return None
 
     def mark_published(self) -> None:
-        if self._reporting_until:
-            self._owe_from(self._reporting_until + timedelta(days=1))
+        self._owe_from(self._owed_after_job)
 
     def stop(self) -> None:
         if self._child:
