@@ -9,9 +9,10 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from dayshape.analysis.slots import house_slots, known_span_s
 from dayshape.importing.wall_clock import clock_changes, offset_s
-from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY
-from dayshape.storage.history import History, inflate
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
+from dayshape.storage.history import History
 
 BLOCK_DAYS: Final = 32
 
@@ -44,30 +45,14 @@ def export_rows(history: History, zone: ZoneInfo, step_s: int) -> Iterator[list[
 
 def _span_s(history: History) -> tuple[int, int] | None:
     """Return the first and last slot of house load or, while there is none, of weather."""
-    if days := history.span():
-        return _known_times_s(history, days[0])[0], _known_times_s(history, days[1])[-1]
+    if span_s := known_span_s(history):
+        return span_s
     hours = history.weather()
     return (hours[0][0], hours[-1][0] + HOUR_S - SLOT_S) if hours else None
 
 
-def _slots(history: History, start_s: int, count: int) -> NDArray[np.float64]:
-    """Return `SlotDay`'s columns for `count` slots from `start_s`, shape (5, count)."""
-    first, last = start_s // DAY_S, (start_s + count * SLOT_S) // DAY_S
-    days = np.zeros((5, last - first + 1, SLOTS_PER_DAY))
-    for day, packed in history.packed_house_days(first, last):
-        days[:, day - first] = np.frombuffer(inflate(packed), np.float32).reshape(5, -1)
-    skipped = start_s % DAY_S // SLOT_S
-    return days.reshape(5, -1)[:, skipped : skipped + count]
-
-
-def _known_times_s(history: History, day: int) -> list[int]:
-    _, covered_s, _, bridged_s, _ = _slots(history, day * DAY_S, SLOTS_PER_DAY)
-    known: list[int] = np.flatnonzero(covered_s + bridged_s).tolist()
-    return [day * DAY_S + slot * SLOT_S for slot in known or [0]]
-
-
 def _rows(history: History, zone: ZoneInfo, times_s: range) -> list[ExportRow]:
-    slots = _slots(history, times_s.start, len(times_s) * times_s.step // SLOT_S)
+    slots = house_slots(history, times_s.start, len(times_s) * times_s.step // SLOT_S).astype(float)
     measured_wh, covered_s, bridged_wh, bridged_s, _ = slots.reshape(5, len(times_s), -1).sum(2)
     energy_wh = measured_wh + bridged_wh
     power_w = measured_wh * HOUR_S / np.maximum(covered_s, 1e-9)

@@ -8,9 +8,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
+from dayshape.analysis.slots import house_slots, known_span_s
 from dayshape.records.calendar import local_date, midnight_s
-from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay
-from dayshape.storage.history import History, WeatherRow, inflate
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY
+from dayshape.storage.history import History, WeatherRow
 
 # Less export than this share of imports is a meter's noise, not generation.
 NET_EXPORT_SHARE: Final = 0.002
@@ -70,14 +71,8 @@ class DayTable:
 
 def stored_dates(history: History, zone: ZoneInfo) -> tuple[date, date] | None:
     """Return the first and last local day that hold any house load."""
-    if (span := history.span()) is None:
-        return None
-    dates = []
-    for day, end in zip(span, (0, -1), strict=True):
-        _, covered_s, _, bridged_s, _ = _utc_slots(history, day, day)
-        slots = np.flatnonzero(covered_s + bridged_s)
-        dates.append(local_date(day * DAY_S + int(slots[end] if len(slots) else 0) * SLOT_S, zone))
-    return dates[0], dates[1]
+    span_s = known_span_s(history)
+    return span_s and (local_date(span_s[0], zone), local_date(span_s[1], zone))
 
 
 def load_table(history: History, zone: ZoneInfo, first: date, last: date) -> DayTable:
@@ -85,11 +80,10 @@ def load_table(history: History, zone: ZoneInfo, first: date, last: date) -> Day
     days = max((last - first).days + 1, 0)
     midnights_s = np.array([midnight_s(first + timedelta(days=n), zone) for n in range(days + 1)])
     start_s, end_s = int(midnights_s[0]), int(midnights_s[-1])
-    skipped = start_s % DAY_S // SLOT_S
     cells = _wall_clock_cells(midnights_s, zone)
-    measured_wh, covered_s, bridged_wh, bridged_s, step_s = _utc_slots(
-        history, start_s // DAY_S, end_s // DAY_S
-    )[:, skipped : skipped + len(cells)]
+    measured_wh, covered_s, bridged_wh, bridged_s, step_s = house_slots(
+        history, start_s, len(cells)
+    )
 
     def on_grid(values: NDArray[np.float32] | None) -> NDArray[np.float32]:
         summed = np.bincount(cells, values, days * SLOTS_PER_DAY)
@@ -123,15 +117,6 @@ def load_table(history: History, zone: ZoneInfo, first: date, last: date) -> Day
 
 def _sees_generation(history: History, utc_day: int) -> bool:
     return any(channel.startswith(("solar/", "load/")) for channel in history.channels(utc_day))
-
-
-def _utc_slots(history: History, first_day: int, last_day: int) -> NDArray[np.float32]:
-    """Return `SlotDay`'s columns for consecutive UTC days, shape (5, days * 288)."""
-    columns = len(SlotDay.__struct_fields__)
-    slots = np.zeros((columns, last_day - first_day + 1, SLOTS_PER_DAY), np.float32)
-    for day, packed in history.packed_house_days(first_day, last_day):
-        slots[:, day - first_day] = np.frombuffer(inflate(packed), np.float32).reshape(columns, -1)
-    return slots.reshape(columns, -1)
 
 
 def _wall_clock_cells(midnights_s: NDArray[np.int64], zone: ZoneInfo) -> NDArray[np.int64]:
