@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from dayshape.config.loading import load_config
+from dayshape.config.requests import request_for
 from dayshape.records.calendar import local_date
 from dayshape.records.jobs import AnalysisRequest
 from dayshape.records.readings import DAY_S
@@ -50,15 +51,7 @@ def job_cost(config_path, now_s=None):
     """Return the cost of the analysis job at its heaviest: a day's report and the forecasts."""
     config, now_s = load_config(config_path), now_s or time.time()
     yesterday = local_date(now_s - DAY_S, config.home.timezone)
-    request = AnalysisRequest(
-        state_dir=str(config.state_dir),
-        home_name=config.home.name,
-        timezone=config.home.timezone.key,
-        country=config.home.country,
-        now_s=now_s,
-        first_day=yesterday,
-        last_day=yesterday,
-    )
+    request = request_for(AnalysisRequest, config, now_s, first_day=yesterday, last_day=yesterday)
     return cost("-m", "dayshape.analysis.job", request=msgspec.json.encode(request))
 
 

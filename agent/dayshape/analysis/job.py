@@ -4,7 +4,6 @@ import sqlite3
 import sys
 from datetime import datetime
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -12,7 +11,7 @@ from dayshape.analysis.days import report_days
 from dayshape.analysis.forecasts import outlook
 from dayshape.analysis.model import find_model
 from dayshape.analysis.table import stored_dates
-from dayshape.config.schema import Home
+from dayshape.config.requests import home_of
 from dayshape.errors import UserError
 from dayshape.records.jobs import (
     EXIT_DAMAGED_HISTORY,
@@ -25,8 +24,8 @@ from dayshape.storage.history import read_history
 
 
 def analyse(request: AnalysisRequest) -> AnalysisResult:
-    state_dir, zone = Path(request.state_dir), ZoneInfo(request.timezone)
-    home = Home(name=request.home_name, timezone=zone, country=request.country)
+    state_dir, home = Path(request.state_dir), home_of(request)
+    zone = home.timezone
     model, refusals = find_model(state_dir)
     names = [pattern.name for pattern in model.patterns.patterns]
     result = AnalysisResult(

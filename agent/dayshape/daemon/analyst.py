@@ -11,6 +11,7 @@ from typing import Final
 
 import msgspec
 
+from dayshape.config.requests import request_for
 from dayshape.config.schema import Config
 from dayshape.daemon.children import Child
 from dayshape.daemon.recorder import Recorder
@@ -68,13 +69,10 @@ class Analyst:
             return
         yesterday = clock.date() - timedelta(days=1)
         oldest = yesterday - timedelta(days=MAX_OVERDUE_DAYS)
-        home = self._config.home
-        request = AnalysisRequest(
-            state_dir=str(self._config.state_dir),
-            home_name=home.name,
-            timezone=self._zone.key,
-            country=home.country,
-            now_s=now_s,
+        request = request_for(
+            AnalysisRequest,
+            self._config,
+            now_s,
             first_day=max(min(self._owed_from or yesterday, yesterday), oldest),
             last_day=yesterday,
         )

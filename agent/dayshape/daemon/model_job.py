@@ -6,6 +6,7 @@ from typing import Final
 
 import msgspec
 
+from dayshape.config.requests import request_for
 from dayshape.daemon.children import Child
 from dayshape.daemon.extension import Context
 from dayshape.records.health import Health
@@ -34,15 +35,7 @@ class ModelJob:
         return self._child is None and self._context.clock.steady_s() >= self._not_before_s
 
     def start(self, now_s: float, model: bytes | None, *, niceness: int) -> None:
-        config = self._context.config
-        request = UpdateRequest(
-            state_dir=str(config.state_dir),
-            home_name=config.home.name,
-            timezone=config.home.timezone.key,
-            country=config.home.country,
-            now_s=now_s,
-            model=model,
-        )
+        request = request_for(UpdateRequest, self._context.config, now_s, model=model)
         self._child = Child(
             ["dayshape.training.job"], msgspec.json.encode(request), TIMEOUT_S, niceness=niceness
         )

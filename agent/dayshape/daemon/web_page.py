@@ -8,11 +8,13 @@ from typing import Final
 
 import msgspec
 
+from dayshape.config.requests import request_for
 from dayshape.config.schema import Config
 from dayshape.daemon.children import Child, Outcome
 from dayshape.daemon.clock import Clock
 from dayshape.daemon.web_server import Reply, plain
-from dayshape.report.requests import NEEDS_EXTRA, PageRequest, can_render_page
+from dayshape.records.jobs import JobRequest
+from dayshape.report.requests import NEEDS_EXTRA, can_render_page
 
 log = logging.getLogger(__name__)
 
@@ -68,14 +70,7 @@ class Page:
         return _reply(kept)
 
     def _start(self) -> None:
-        home = self._config.home
-        request = PageRequest(
-            state_dir=str(self._config.state_dir),
-            home_name=home.name,
-            timezone=home.timezone.key,
-            country=home.country,
-            now_s=self._clock.now_s(),
-        )
+        request = request_for(JobRequest, self._config, self._clock.now_s())
         self._is_outdated, self._expires_s = False, time.monotonic() + MAX_AGE_S
         self._kept = None
         self._child = Child(

@@ -11,12 +11,17 @@ from dayshape.records.forecasts import Outlook
 EXIT_DAMAGED_HISTORY: Final = 3
 
 
-class AnalysisRequest(msgspec.Struct, kw_only=True):
+class JobRequest(msgspec.Struct, kw_only=True):
+    """What every child that works on a home is told."""
+
     state_dir: str
     home_name: str
     timezone: str
     country: str | None
     now_s: float
+
+
+class AnalysisRequest(JobRequest, kw_only=True):
     # The finished days to report on, both included.
     first_day: datetime.date
     last_day: datetime.date

@@ -5,6 +5,8 @@ from typing import Final, Literal
 
 import msgspec
 
+from dayshape.records.jobs import JobRequest
+
 KEPT_ATTEMPTS: Final = 12
 # With fewer usable days, the starter's patterns fit the days that follow better.
 DAYS_FOR_OWN_MODEL: Final = 28
@@ -31,10 +33,5 @@ class Attempt(msgspec.Struct, kw_only=True):
         return f"{subject} {verdict}: {self.reason}."
 
 
-class UpdateRequest(msgspec.Struct, kw_only=True):
-    state_dir: str
-    home_name: str
-    timezone: str
-    country: str | None
-    now_s: float
+class UpdateRequest(JobRequest, kw_only=True):
     model: bytes | None  # None to train one

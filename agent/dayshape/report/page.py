@@ -11,14 +11,15 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Final
-from zoneinfo import ZoneInfo
 
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dayshape.analysis.model import current_model
+from dayshape.config.requests import home_of
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
+from dayshape.records.jobs import JobRequest
 from dayshape.report import words
 from dayshape.report.coming import coming_day
 from dayshape.report.facts import MAX_YEARS, Facts, Past, gather
@@ -28,7 +29,6 @@ from dayshape.report.latest import latest_day
 from dayshape.report.months import sheets
 from dayshape.report.plot import SIDE
 from dayshape.report.record import track_record
-from dayshape.report.requests import PageRequest
 from dayshape.report.workings import workings
 from dayshape.storage.history import read_history
 
@@ -86,10 +86,8 @@ def _looking_back(facts: Facts, past: Past) -> dict[str, object]:
 
 
 def main() -> None:
-    request = msgspec.json.decode(sys.stdin.buffer.read(), type=PageRequest)
-    home = Home(
-        name=request.home_name, timezone=ZoneInfo(request.timezone), country=request.country
-    )
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=JobRequest)
+    home = home_of(request)
     try:
         page = render_page(
             Path(request.state_dir), home, datetime.fromtimestamp(request.now_s, UTC)

@@ -20,14 +20,6 @@ def can_draw_chart() -> bool:
     return find_spec("matplotlib") is not None
 
 
-class PageRequest(msgspec.Struct, kw_only=True):
-    state_dir: str
-    home_name: str
-    timezone: str
-    country: str | None
-    now_s: float
-
-
 class ChartRequest(msgspec.Struct, kw_only=True):
     timezone: str
     today: Forecast

@@ -4,11 +4,10 @@ import sqlite3
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import msgspec
 
-from dayshape.config.schema import Home
+from dayshape.config.requests import home_of
 from dayshape.errors import UserError
 from dayshape.records.updates import Attempt, UpdateRequest
 from dayshape.training.gate import open_gate
@@ -16,8 +15,7 @@ from dayshape.training.nightly import train_nightly
 
 
 def update(request: UpdateRequest) -> Attempt:
-    zone, now = ZoneInfo(request.timezone), datetime.fromtimestamp(request.now_s, UTC)
-    home = Home(name=request.home_name, timezone=zone, country=request.country)
+    home, now = home_of(request), datetime.fromtimestamp(request.now_s, UTC)
     with open_gate(Path(request.state_dir), home, now) as gate:
         return train_nightly(gate) if request.model is None else gate.admit(request.model, "mqtt")
 
