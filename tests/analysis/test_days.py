@@ -8,8 +8,8 @@ import pytest
 from dayshape.analysis.days import report_days
 from dayshape.analysis.likely import likely_pattern
 from dayshape.analysis.model import starter_model
+from dayshape.arrays import coarsen
 from dayshape.config.loading import load_config
-from dayshape.patterns.arrays import coarsen
 from dayshape.records.forecasts import Announcements
 from dayshape.storage.history import HistoryWriter, read_history
 from dayshape.training.trainer import train_model

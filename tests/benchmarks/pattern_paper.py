@@ -8,10 +8,10 @@ import sys
 import numpy as np
 
 from dayshape.analysis.profiles import day_profiles
+from dayshape.arrays import coarsen
 from dayshape.cli.terminal import print_table
-from dayshape.patterns.arrays import coarsen
+from dayshape.patterns.clustering import nearest_groups, paper_groups
 from dayshape.patterns.mixture import fit_mixtures
-from dayshape.patterns.paper import nearest_groups, paper_groups
 from tests.benchmarks.pattern_quality import pattern_ids
 from tests.support.day_tables import public_home, trained_patterns
 

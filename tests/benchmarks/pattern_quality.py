@@ -12,8 +12,8 @@ import numpy as np
 from sklearn.cluster import KMeans
 
 from dayshape.analysis.profiles import day_profiles
+from dayshape.arrays import coarsen
 from dayshape.cli.terminal import print_table
-from dayshape.patterns.arrays import coarsen
 from dayshape.patterns.learning import DAYS_FOR_PATTERNS
 from dayshape.patterns.matching import rank_patterns
 from dayshape.patterns.mixture import fit_mixtures

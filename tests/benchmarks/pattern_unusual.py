@@ -19,8 +19,8 @@ from dayshape.analysis.base_load import base_loads_w, lasting_change
 from dayshape.analysis.days import report_rows
 from dayshape.analysis.model import starter_model
 from dayshape.analysis.profiles import day_profiles
+from dayshape.arrays import SLOT_CENTRES_H
 from dayshape.cli.terminal import print_table
-from dayshape.patterns.arrays import SLOT_CENTRES_H
 from dayshape.records.forecasts import Announcements
 from dayshape.storage.history import read_history
 from dayshape.training.trainer import train_model

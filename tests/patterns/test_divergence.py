@@ -6,10 +6,9 @@ from hypothesis.extra.numpy import arrays
 from scipy.integrate import quad
 from scipy.stats import norm
 
-from dayshape.patterns.arrays import SLOT_CENTRES_H
-from dayshape.patterns.divergence import cross_divergences, divergence
+from dayshape.arrays import SLOT_CENTRES_H
+from dayshape.patterns.divergence import cross_divergences, divergence, variational_divergences
 from dayshape.patterns.mixture import Mixtures
-from dayshape.patterns.variational import variational_divergences
 
 
 def mixture(energy_kwh, *gaussians):

@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from sklearn.mixture import GaussianMixture
 
-from dayshape.patterns.arrays import SLOT_CENTRES_H
+from dayshape.arrays import SLOT_CENTRES_H
 from dayshape.patterns.em import converge, first_gaussian, with_one_more
-from dayshape.patterns.mixture import fit_mixtures
-from dayshape.patterns.peaks import find_peaks
+from dayshape.patterns.mixture import find_peaks, fit_mixtures
 from tests.support.day_tables import bump_w, simulated_days
 
 SLOT_H = np.array([1 / 12])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dayshape.patterns.arrays import coarsen
+from dayshape.arrays import coarsen
 from dayshape.patterns.naming import has_outgrown, name_pattern, usual_season, usual_weekdays
 from tests.support.day_tables import bump_w
 

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from dayshape.analysis.table import DayTable, load_table, stored_dates
+from dayshape.arrays import SLOT_CENTRES_H
 from dayshape.config.loading import load_config
-from dayshape.patterns.arrays import SLOT_CENTRES_H
 from dayshape.records.calendar import midnight_s
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOT_S, SlotDay, WeatherHour
 from dayshape.storage.history import HistoryWriter, read_history

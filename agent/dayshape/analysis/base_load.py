@@ -5,7 +5,7 @@ from typing import Final
 
 import numpy as np
 
-from dayshape.patterns.arrays import Flags, Floats
+from dayshape.arrays import Flags, Floats
 from dayshape.records.days import LastingChange
 
 # Whole hours, so that a fridge's cycles and the meter's resolution make no difference.

@@ -13,13 +13,12 @@ from dayshape.analysis.model import Model
 from dayshape.analysis.profiles import Profiles, day_profiles, scale_to_model
 from dayshape.analysis.table import DayTable, load_table, stored_dates
 from dayshape.analysis.unusual import unusual_reasons
+from dayshape.arrays import Ints, coarsen
 from dayshape.config.schema import Home
 from dayshape.demand.ranks import class_of
-from dayshape.patterns.arrays import Ints, coarsen
 from dayshape.patterns.matching import most_similar, rank_patterns
-from dayshape.patterns.mixture import fit_mixtures
+from dayshape.patterns.mixture import find_peaks, fit_mixtures
 from dayshape.patterns.model import PatternModel
-from dayshape.patterns.peaks import find_peaks
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import DEMAND_CLASSES, Announcements
 from dayshape.storage.history import History

@@ -4,7 +4,7 @@ import numpy as np
 
 from dayshape.analysis.profiles import scale_to_model
 from dayshape.analysis.table import DayTable
-from dayshape.patterns.arrays import Floats
+from dayshape.arrays import Floats
 from dayshape.patterns.matching import nearest_to_forecast
 from dayshape.patterns.model import PatternModel
 

@@ -6,7 +6,7 @@ from typing import Final
 import numpy as np
 
 from dayshape.analysis.table import DayTable
-from dayshape.patterns.arrays import Flags, Floats, coarsen
+from dayshape.arrays import Flags, Floats, coarsen
 from dayshape.patterns.mixture import FLOOR_W
 from dayshape.patterns.model import PatternModel
 from dayshape.records.readings import HOUR_S, SLOTS_PER_DAY, SLOTS_PER_HOUR

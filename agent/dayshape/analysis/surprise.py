@@ -10,7 +10,7 @@ from typing import Final
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from dayshape.patterns.arrays import Flags, Floats, Ints
+from dayshape.arrays import Flags, Floats, Ints
 
 
 @dataclass(frozen=True)

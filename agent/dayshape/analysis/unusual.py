@@ -6,7 +6,7 @@ import numpy as np
 
 from dayshape.analysis.surprise import MEASURES, surprises
 from dayshape.analysis.table import DayTable
-from dayshape.patterns.arrays import Flags, Floats
+from dayshape.arrays import Flags, Floats
 from dayshape.patterns.model import WEEKDAYS
 from dayshape.records.forecasts import Announcements
 

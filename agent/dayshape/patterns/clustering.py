@@ -11,8 +11,9 @@ import numpy as np
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
-from dayshape.patterns.arrays import Floats, Ints
-from dayshape.patterns.divergence import cross_divergences
+from dayshape.arrays import Floats, Ints
+from dayshape.patterns.divergence import cross_divergences, variational_divergences
+from dayshape.patterns.mixture import Mixtures
 from dayshape.patterns.model import Merge
 
 ASIDE: Final = -1
@@ -229,3 +230,25 @@ def merge_groups(centres: Curves, sizes: list[int]) -> list[Merge]:
         nodes[node] = left_days + right_days
         merges.append(Merge(left=left, right=right, height=round(max(squared, 0) ** 0.5, 3)))
     return merges
+
+
+def paper_groups(days: Mixtures, count: int) -> Ints:
+    """Label every day as the paper does: Ward's tree on its divergence, with no reassignment.
+
+    Days beyond the tree's limit join the group nearest to them.
+    """
+    rows = tree_sample(len(days))
+    sample = days.take(rows)
+    labels = np.empty(len(days), np.intp)
+    labels[rows] = cut_ward_tree(variational_divergences(sample, sample), count, least_days=1)
+    if len(others := np.setdiff1d(np.arange(len(days)), rows)):
+        labels[others] = nearest_groups(days.take(others), sample, labels[rows])
+    return labels
+
+
+def nearest_groups(days: Mixtures, members: Mixtures, labels: Ints) -> Ints:
+    """Choose by mean divergence from a group's members, less half the mean among them."""
+    weights = np.eye(labels.max() + 1)[labels] / np.bincount(labels)
+    within = np.diag(weights.T @ variational_divergences(members, members) @ weights)
+    nearest: Ints = (variational_divergences(days, members) @ weights - within / 2).argmin(axis=1)
+    return nearest

@@ -9,7 +9,7 @@ from typing import Final
 
 import numpy as np
 
-from dayshape.patterns.arrays import SLOT_CENTRES_H, Flags, Floats, coarsen
+from dayshape.arrays import SLOT_CENTRES_H, Flags, Floats, coarsen
 from dayshape.records.readings import SLOTS_PER_DAY, SLOTS_PER_HOUR
 
 MAX_ROUNDS: Final = 100

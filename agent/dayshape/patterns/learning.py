@@ -8,22 +8,21 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from dayshape.patterns.arrays import Floats, Ints, coarsen, daily_kwh
+from dayshape.arrays import Floats, Ints, coarsen, daily_kwh
 from dayshape.patterns.clustering import (
     ASIDE,
     Curves,
     carry_on,
     merge_groups,
+    paper_groups,
     scatter_kwh,
     settle,
     ward_groups,
 )
-from dayshape.patterns.identity import surviving_patterns
 from dayshape.patterns.matching import rank_patterns
 from dayshape.patterns.mixture import Mixtures, fit_mixtures
 from dayshape.patterns.model import QUARTERS_PER_DAY, Pattern, PatternMethod, PatternModel
 from dayshape.patterns.naming import has_outgrown, name_pattern, usual_season, usual_weekdays
-from dayshape.patterns.paper import paper_groups
 
 # The days from which there are 1, 2, ... 8 patterns. The last allows for a year with gaps.
 DAYS_FOR_PATTERNS: Final = (0, 14, 35, 70, 120, 170, 230, 300)
@@ -31,6 +30,8 @@ LEAST_PATTERN_DAYS: Final = 8
 LEAST_PATTERN_SHARE: Final = 0.01
 # Automations depend on the old patterns, so new ones must fit the days this much better.
 WORTH_REGROUPING: Final = 0.85
+# Shared days, as a share of the days in either pattern.
+LEAST_OVERLAP: Final = 0.3
 
 
 @dataclass(frozen=True)
@@ -161,3 +162,16 @@ def _describe(
         )
         for label, group_w in enumerate(groups_w)
     ]
+
+
+def surviving_patterns(old_labels: Ints, new_labels: Ints) -> dict[int, int]:
+    """Map new groups to the old ones that hold much the same days, each old one at most once."""
+    # A first training has no use for this slow import.
+    from scipy.optimize import linear_sum_assignment
+
+    shared = np.zeros((new_labels.max() + 1, old_labels.max() + 1))
+    np.add.at(shared, (new_labels, old_labels), 1)
+    either = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
+    shared[shared < LEAST_OVERLAP * either] = 0
+    pairs = zip(*linear_sum_assignment(shared, maximize=True), strict=True)
+    return {int(new): int(old) for new, old in pairs if shared[new, old]}

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from dayshape.patterns.arrays import Flags, Floats, Ints, coarsen, daily_kwh
-from dayshape.patterns.divergence import divergence
+from dayshape.arrays import Flags, Floats, Ints, coarsen, daily_kwh
+from dayshape.patterns.divergence import divergence, variational_divergences
 from dayshape.patterns.mixture import FLOOR_W, Mixtures, fit_mixtures
 from dayshape.patterns.model import PatternModel
-from dayshape.patterns.variational import variational_divergences
 from dayshape.records.readings import SLOTS_PER_HOUR
 
 

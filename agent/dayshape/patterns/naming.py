@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from dayshape.patterns.arrays import Flags, Floats, Ints, daily_kwh
+from dayshape.arrays import Flags, Floats, Ints, daily_kwh
 from dayshape.patterns.divergence import divergence
 from dayshape.patterns.mixture import FLOOR_W
 from dayshape.patterns.model import WEEKDAYS

@@ -10,9 +10,9 @@ from dayshape.analysis.days import report_days
 from dayshape.analysis.forecasts import outlook
 from dayshape.analysis.model import Model
 from dayshape.analysis.table import DayTable, load_table, stored_dates
+from dayshape.arrays import Flags, Floats, coarsen
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
-from dayshape.patterns.arrays import Flags, Floats, coarsen
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import IssuedForecast, Outlook
 from dayshape.records.readings import SLOTS_PER_HOUR

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from dayshape.analysis.profiles import scale_to_model
-from dayshape.patterns.arrays import Floats
+from dayshape.arrays import Floats
 from dayshape.patterns.model import WEEKDAYS, Pattern, PatternModel
 from dayshape.report.facts import Past
 from dayshape.report.plot import SIDE, Plot, day_centres_h, day_plot, ticks_from_zero

@@ -7,7 +7,7 @@ import numpy as np
 
 from dayshape.analysis.profiles import MAX_STEP_H, day_profiles
 from dayshape.analysis.table import DayTable
-from dayshape.patterns.arrays import SLOT_CENTRES_H
+from dayshape.arrays import SLOT_CENTRES_H
 from dayshape.patterns.mixture import fit_mixtures
 from dayshape.patterns.model import QUARTERS_PER_DAY, PatternMethod
 from dayshape.records.days import DayReport

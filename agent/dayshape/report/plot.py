@@ -12,7 +12,7 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dayshape.patterns.arrays import Floats
+from dayshape.arrays import Floats
 from dayshape.report.words import number
 
 SIDE: Final = 1000  # of the square that paths are drawn in

@@ -6,12 +6,12 @@ from typing import Final, NamedTuple
 import numpy as np
 import skfuzzy
 
+from dayshape.arrays import Floats
 from dayshape.demand.mamdani import demand_terms, mamdani_texts, term_width
 from dayshape.demand.model import UNITS, DemandMap, DemandModel, WeatherRules
 from dayshape.demand.ranks import ranks
 from dayshape.demand.rules import memberships, rule_texts
 from dayshape.demand.som import node_positions
-from dayshape.patterns.arrays import Floats
 from dayshape.records.forecasts import DEMAND_CLASSES
 from dayshape.report.kinds import colours
 from dayshape.report.plot import Plot, Tick, round_ticks

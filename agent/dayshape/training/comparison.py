@@ -16,9 +16,9 @@ from dayshape.analysis.hourly import by_hour
 from dayshape.analysis.model import Model
 from dayshape.analysis.profiles import day_profiles, scale_to_model
 from dayshape.analysis.table import DayTable
+from dayshape.arrays import coarsen
 from dayshape.config.schema import Home
 from dayshape.demand.days import HOURS, Flags, Floats, Ints
-from dayshape.patterns.arrays import coarsen
 from dayshape.patterns.divergence import divergence
 from dayshape.patterns.mixture import FLOOR_W
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from dayshape.analysis.profiles import LEAST_COVERAGE, day_profiles, recent_level_w
 from dayshape.analysis.table import DayTable
+from dayshape.arrays import Ints
 from dayshape.errors import UserError
-from dayshape.patterns.arrays import Ints
 from dayshape.patterns.learning import TrainingDays, learn_patterns
 from dayshape.patterns.model import MAX_PATTERNS, PatternMethod, PatternModel
 

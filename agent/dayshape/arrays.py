@@ -1,4 +1,4 @@
-"""Array types and the time-of-day grid that the pattern algorithms share."""
+"""Array types, and the time-of-day grid, for all the code that uses numpy."""
 
 from typing import Any, Final
 
