@@ -185,13 +185,13 @@ def test_a_mangled_config_loads_or_is_a_users_mistake(edits):
 
 def keys_of(kind):
     if isinstance(kind, types.StructType):
-        return {name for field in kind.fields for name in {field.name, *keys_of(field.type)}}
+        return {name for field in kind.fields for name in {field.encode_name, *keys_of(field.type)}}
     inner = getattr(kind, "types", [getattr(kind, "item_type", None)])
     return {name for one in inner if one for name in keys_of(one)}
 
 
 def test_the_manual_names_every_key():
-    manual = (ROOT / "docs" / "configure.md").read_text()
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
 
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
 

@@ -72,8 +72,8 @@ class Checker:
     def _scalar(self, text: str, kind: types.Type) -> object:
         if isinstance(kind, types.BoolType):
             return _BOOLEANS[text.lower()]
-        if isinstance(kind, types.LiteralType) and text.lower() in kind.values:
-            return text.lower()
+        if isinstance(kind, types.LiteralType):
+            return {str(value): value for value in kind.values}[text.lower()]
         if isinstance(kind, types.IntType | types.FloatType):
             number = int if isinstance(kind, types.IntType) else float
             bounds = {name: getattr(kind, name) for name in ("gt", "ge", "lt", "le")}
@@ -104,7 +104,7 @@ class Checker:
         return entries
 
     def _struct(self, node: Node, kind: types.StructType, key: str) -> Any:
-        fields = {field.name: field for field in kind.fields}
+        fields = {field.encode_name: field for field in kind.fields}
         given: dict[str, Any] = {}
         meant = set()
         for name, value in self._entries(node, key, lambda n: n.lower().replace("-", "_")).items():
@@ -112,11 +112,11 @@ class Checker:
                 meant.update(get_close_matches(name[:40], fields, 1))
                 self.note(value.line, _below(key, name), _unknown_key(name, fields))
             elif value.content is not None or fields[name].required:
-                given[name] = self.build(value, fields[name].type, _below(key, name))
+                given[fields[name].name] = self.build(value, fields[name].type, _below(key, name))
         for name, field in fields.items():
-            if field.required and name not in given:
+            if field.required and field.name not in given:
                 text = f"is missing. Add {_wanted(field.type, None)}."
-                given[name] = (
+                given[field.name] = (
                     INVALID if name in meant else self.note(node.line, _below(key, name), text)
                 )
         if self._finish:
@@ -172,7 +172,7 @@ def _wanted(kind: types.Type, content: object) -> str:
         return (kind.extra_json_schema or {}).get("description") or _wanted(kind.type, content)
     if isinstance(kind, types.StructType):
         fields = [field for field in kind.fields if field.required] or kind.fields[:2]
-        return "keys such as {" + ", ".join(f"{field.name}: ..." for field in fields) + "}"
+        return "keys such as {" + ", ".join(f"{field.encode_name}: ..." for field in fields) + "}"
     if isinstance(kind, types.LiteralType):
         return f"one of {', '.join(map(str, kind.values))}"
     if isinstance(kind, types.CustomType) and kind.cls is ZoneInfo:

@@ -9,6 +9,7 @@ from dayshape.config.reading import read_file, read_text
 from dayshape.config.rules import config_mistakes, source_mistakes
 from dayshape.config.schema import Config
 from dayshape.config.sources import Source
+from dayshape.config.tariff import Tariff
 from dayshape.errors import UserError
 
 
@@ -23,6 +24,10 @@ def load_config(path: Path) -> Config:
         ) from None
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}.") from None
+
+
+def load_tariff(path: Path) -> Tariff:
+    return read_file(path, Tariff, _finish)
 
 
 def parse_config(text: str, path: Path) -> Config:

@@ -9,7 +9,8 @@ from jmespath.functions import Functions
 
 from dayshape.config.schema import Config, Mqtt, Tls
 from dayshape.config.sources import ForecastSource, Keepalive, MeterSource, Source, Time, Value
-from dayshape.config.units import UNITS, Quantity, conversion, unit_mistake
+from dayshape.config.tariff import tariff_mistakes
+from dayshape.config.units import UNITS, USUAL_UNITS, Quantity, conversion, unit_mistake
 
 Mistakes = Iterator[tuple[str, str]]
 
@@ -19,7 +20,13 @@ def config_mistakes(kind: type, given: dict[str, Any]) -> Mistakes:
         yield "username", "is missing. A password needs its user name."
     if kind is Tls and "key_file" in given and "cert_file" not in given:
         yield "cert_file", "is missing. A client key needs its certificate."
+    if kind is MeterSource and given.get("role") == "part" and "name" not in given:
+        yield "name", "is missing. A part needs one, such as heat_pump."
+    yield from tariff_mistakes(kind, given)
     if kind is Config:
+        home = given.get("home")
+        if home and given.get("weather_service") and None in (home.latitude, home.longitude):
+            yield "weather_service", "needs the place. Add home.latitude and home.longitude."
         for (first, one), (second, other) in combinations(enumerate(given.get("meter", [])), 2):
             if one.role == other.role and _read_by(one) & _read_by(other):
                 yield f"meter[{second}]", f"would count meter[{first}] twice. Remove one of them."
@@ -74,7 +81,7 @@ def source_mistakes(source: Source, *, is_whole: bool) -> Mistakes:
 def _value_mistakes(value: Value, quantity: Quantity) -> Mistakes:
     if value.unit is not None and not conversion(quantity, value.unit):
         yield "unit", unit_mistake(quantity, value.unit)
-    elif quantity != "humidity" and not has_unit(value):
+    elif quantity not in USUAL_UNITS and not has_unit(value):
         yield "unit", f"is missing. Use one of {', '.join(UNITS[quantity])}."
     if value.scale == 0:
         yield "scale", "of 0 would erase every reading. Leave it out, or give a factor."

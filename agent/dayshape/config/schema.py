@@ -1,12 +1,13 @@
 """Every key of the config file, apart from those of a source."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
 from msgspec import Meta, field
 
 from dayshape.config.sources import ForecastSource, MeterSource, Section, WeatherSource
+from dayshape.config.tariff import Tariff
 
 # A description is the remedy shown when a value is missing or wrong.
 Port = Annotated[int, Meta(ge=1, le=65535, description="a port number from 1 to 65535")]
@@ -25,12 +26,19 @@ Country = Annotated[
         description="a country code such as DE, or with its region such as DE-BY",
     ),
 ]
+Latitude = Annotated[float, Meta(ge=-90, le=90, description="degrees north, from -90 to 90")]
+Longitude = Annotated[float, Meta(ge=-180, le=180, description="degrees east, from -180 to 180")]
+Url = Annotated[
+    str, Meta(pattern=r"^https?://[!-~]{1,500}\Z", description="an address such as https://host/")
+]
 
 
 class Home(Section, frozen=True, kw_only=True):
     name: HomeName = "home"
     timezone: ZoneInfo
     country: Country | None = None
+    latitude: Latitude | None = None
+    longitude: Longitude | None = None
 
 
 class Tls(Section, frozen=True, kw_only=True):
@@ -68,6 +76,16 @@ class Homie(Section, frozen=True, kw_only=True):
     prefix: TopicPrefix = "homie"
 
 
+class WeatherService(Section, frozen=True, kw_only=True):
+    name: Literal["open-meteo"]
+    forecast_url: Url = "https://api.open-meteo.com/v1/forecast"
+    archive_url: Url = "https://archive-api.open-meteo.com/v1/archive"
+
+
+class Curve(Section, frozen=True, kw_only=True):
+    step_minutes: Literal[15, 30, 60] = 30
+
+
 class Web(Section, frozen=True, kw_only=True):
     host: Host = "127.0.0.1"
     port: Port = 8321
@@ -87,6 +105,9 @@ class Config(Section, frozen=True, kw_only=True):
     meter: list[MeterSource] = field(default_factory=list)
     weather: list[WeatherSource] = field(default_factory=list)
     weather_forecast: list[ForecastSource] = field(default_factory=list)
+    weather_service: WeatherService | None = None
+    curve: Curve = field(default_factory=Curve)
+    tariff: Tariff | None = None
     updates: Updates = field(default_factory=Updates)
     home_assistant: HomeAssistant = field(default_factory=HomeAssistant)
     homie: Homie = field(default_factory=Homie)

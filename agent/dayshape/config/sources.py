@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from dayshape.config.units import Quantity
 
-Role = Literal["grid", "solar", "battery", "load", "exclude"]
+Role = Literal["grid", "solar", "battery", "load", "exclude", "part"]
 
 # Three phases of 100 A. Anything above is taken for an error code or a wrong unit.
 DEFAULT_MAX_POWER_W: Final = 70_000.0
@@ -29,6 +29,9 @@ Field = Annotated[
 Seconds = Annotated[float, Meta(ge=1, le=86_400, description="seconds, from 1 to 86400")]
 Watts = Annotated[float, Meta(ge=100, le=1e7, description="watts, from 100 to 10000000")]
 Scale = Annotated[float, Meta(ge=-1e9, le=1e9, description="a factor such as 0.001 or -1")]
+PartName = Annotated[
+    str, Meta(pattern=r"^\w([\w .-]{0,30}\w)?\Z", description="a short name such as heat_pump")
+]
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -106,6 +109,7 @@ class MeterSource(Source, frozen=True, kw_only=True):
     }
 
     role: Role = "grid"
+    name: PartName | None = None  # a named part or excluded load is forecast apart
     power: Values = None
     energy: Values = None
     energy_export: Values = None
@@ -120,11 +124,13 @@ class WeatherSource(Source, frozen=True, kw_only=True):
         "temperature": "temperature",
         "humidity": "humidity",
         "wind": "wind",
+        "irradiance": "irradiance",
     }
 
     temperature: Values = None
     humidity: Values = None
     wind: Values = None
+    irradiance: Values = None
 
 
 class ForecastSource(WeatherSource, frozen=True, kw_only=True):

@@ -2,8 +2,8 @@
 
 from typing import Final, Literal
 
-Quantity = Literal["power", "energy", "temperature", "humidity", "wind"]
-# A value times the first, plus the second, is in W, Wh, °C, % or m/s.
+Quantity = Literal["power", "energy", "temperature", "humidity", "wind", "irradiance"]
+# A value times the first, plus the second, is in W, Wh, °C, %, m/s or W/m².
 Conversion = tuple[float, float]
 
 UNITS: Final[dict[Quantity, dict[str, Conversion]]] = {
@@ -12,7 +12,10 @@ UNITS: Final[dict[Quantity, dict[str, Conversion]]] = {
     "temperature": {"C": (1, 0), "F": (5 / 9, -160 / 9), "K": (1, -273.15)},
     "humidity": {"%": (1, 0)},
     "wind": {"m/s": (1, 0), "km/h": (1 / 3.6, 0), "mph": (0.44704, 0), "kn": (1852 / 3600, 0)},
+    "irradiance": {"W/m2": (1, 0), "kW/m2": (1e3, 0)},
 }
+# Hardly any source uses another unit for these, so a config may leave it out.
+USUAL_UNITS: Final[dict[Quantity, str]] = {"humidity": "%", "irradiance": "W/m2"}
 _OTHER_SPELLINGS: Final = {
     "W": ("watt", "watts"),
     "kW": ("kilowatt", "kilowatts"),
@@ -24,6 +27,8 @@ _OTHER_SPELLINGS: Final = {
     "km/h": ("kmh", "kph"),
     "mph": ("mp/h", "mi/h"),
     "kn": ("kt", "knot", "knots"),
+    "W/m2": ("w/m²", "w/m^2", "wm2", "wm-2"),
+    "kW/m2": ("kw/m²",),
 }
 _BY_SPELLING: Final = {
     (quantity, spelling): found

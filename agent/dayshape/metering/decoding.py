@@ -6,7 +6,7 @@ from typing import Any, Final
 from msgspec import Struct
 
 from dayshape.config.sources import Source, Time, Value
-from dayshape.config.units import UNITS, Conversion, Quantity, conversion, unit_mistake
+from dayshape.config.units import UNITS, USUAL_UNITS, Conversion, Quantity, conversion, unit_mistake
 from dayshape.metering.fields import ABSENT, BadMessageError, Getter, describe, getter, number
 from dayshape.metering.stamps import fixed_zone, instants
 from dayshape.metering.topics import wildcard_levels
@@ -52,7 +52,7 @@ class Decoder:
             levels = wildcard_levels(topic_filter, topic)
             if levels is not None:
                 quantity = self._source.QUANTITIES[key]
-                unit = value.unit or ("%" if quantity == "humidity" else "")
+                unit = value.unit or USUAL_UNITS.get(quantity, "")
                 picks.append(
                     Pick(
                         key,

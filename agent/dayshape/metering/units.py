@@ -9,4 +9,5 @@ WEATHER_RANGES: Final[dict[Quantity, tuple[float, float]]] = {
     "temperature": (-70.0, 60.0),
     "humidity": (0.0, 105.0),
     "wind": (0.0, 75.0),
+    "irradiance": (-20.0, 2000.0),
 }

@@ -10,6 +10,7 @@ DEMAND_CLASSES: Final[tuple[DemandClass, ...]] = ("lowest", "low", "high", "high
 Basis = Literal["load", "net"]
 Issue = Literal["midnight", "noon"]
 ISSUES: Final[tuple[Issue, ...]] = ("midnight", "noon")
+AgainstRecent = Literal["lower", "usual", "higher"]
 WeatherBasis = Literal["forecast", "recent", "none"]
 
 
@@ -26,6 +27,13 @@ class Term(msgspec.Struct, kw_only=True):
     kwh: float
 
 
+class PartForecast(msgspec.Struct, kw_only=True):
+    energy_kwh: float
+    low_kwh: float
+    high_kwh: float
+    hourly_kwh: list[float]
+
+
 class Forecast(msgspec.Struct, kw_only=True):
     date: datetime.date
     issued_at: datetime.datetime
@@ -38,6 +46,10 @@ class Forecast(msgspec.Struct, kw_only=True):
     used_kwh: float  # by `issued_at`; zero for a day that has not begun
     remaining_kwh: float
     hourly_kwh: list[float]  # one for each local hour: 23, 24 or 25
+    hourly_quantiles_kwh: list[list[float]] = []  # nine lists like it, for 10% to 90%
+    against_recent: AgainstRecent = "usual"  # the last four weeks
+    parts: dict[str, PartForecast] = {}
+    cost: float | None = None  # given a tariff, in its currency
     pattern: int | None
     pattern_name: str | None
     rules: list[FiredRule]

@@ -1,7 +1,7 @@
 """What the daemon asks of the analysis job, and what comes back."""
 
 import datetime
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 
@@ -18,6 +18,7 @@ class JobRequest(msgspec.Struct, kw_only=True):
     home_name: str
     timezone: str
     country: str | None
+    tariff: dict[str, Any] | None = None
     now_s: float
 
 
