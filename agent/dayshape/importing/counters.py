@@ -5,9 +5,8 @@ from typing import Final
 
 import numpy as np
 
-from dayshape.importing.series import Account, Floats, Series
+from dayshape.importing.series import Account, Floats, Series, gaps_s, typical
 from dayshape.importing.slots import STEP_S, DayColumns, Days, Intervals, spread_all, to_columns
-from dayshape.importing.steps import gaps_s, typical
 from dayshape.metering.ledger import Ledger
 from dayshape.metering.pace import SLOWEST_S
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S

@@ -1,6 +1,5 @@
 """A series of power or energy as slots: running counter or amounts, and are they plausible?"""
 
-from dataclasses import replace
 from typing import Final
 from zoneinfo import ZoneInfo
 
@@ -9,12 +8,19 @@ import numpy as np
 from dayshape.errors import UserError
 from dayshape.importing.counters import counter_days
 from dayshape.importing.options import Kind
-from dayshape.importing.ordering import clock
-from dayshape.importing.series import Account, Floats, Seconds, Series
+from dayshape.importing.series import (
+    Account,
+    Floats,
+    Seconds,
+    Series,
+    check_step,
+    clock,
+    gaps_s,
+    spans,
+    typical,
+)
 from dayshape.importing.slots import Days, Intervals, spread_all
-from dayshape.importing.steps import check_step, gaps_s, spans, typical
 from dayshape.importing.vocabulary import says
-from dayshape.importing.wall_clock import offset_s
 from dayshape.records.readings import DAY_S, HOUR_S
 
 _SAMPLE_ROWS: Final = 2**18
@@ -63,14 +69,6 @@ def _saws_above_zero(series: Series) -> bool:
     return min(-typical(change_wh[falls]), typical(wh[1:][falls])) > 3 * rise_wh
 
 
-def read_at_ends(series: Series) -> Series:
-    """Return a counter whose rows are periods with each reading at the end of its period."""
-    if series.length_s is None or typical(series.length_s) <= 0 or says(series.name, "start"):
-        return series
-    start_s, length_s = spans(series)
-    return replace(series, time_s=start_s + length_s, length_s=None)
-
-
 def series_days(series: Series, kind: Kind, max_w: float, zone: ZoneInfo, account: Account) -> Days:
     """Return the slots of an ordered series, in which the series' own flow is positive."""
     if series.sign < 0 and not (series.values > 0).any():
@@ -80,7 +78,6 @@ def series_days(series: Series, kind: Kind, max_w: float, zone: ZoneInfo, accoun
         return counter_days(series, max_w, account)
     start_s, length_s = spans(series)
     check_step(typical(length_s))
-    _check_stamps(series, typical(length_s), zone)
     wh = series.values
     _reject_placeholders(wh, start_s, zone, account)
     if series.quantity == "power":
@@ -118,13 +115,3 @@ def _measured(series: Series, length_s: Seconds) -> tuple[Floats, Floats] | None
     rounding_wh = hours * (1e-4 * np.abs(watts) + 0.01) + 1e-3
     whole = (share == 1) | ((np.abs(series.values - wh) <= rounding_wh) & (share > 0))
     return share, np.where(whole, series.values, wh)
-
-
-def _check_stamps(series: Series, step_s: float, zone: ZoneInfo) -> None:
-    first_s, last_s = (time_s + offset_s(time_s, zone) for time_s in series.time_s[[0, -1]])
-    whole_days = first_s % DAY_S == step_s and last_s % DAY_S == 0
-    if whole_days and not series.stamps and not series.held:
-        raise UserError(
-            f"it runs from {clock(series.time_s[0], zone)} to midnight, as if each time ended its "
-            "interval. Give --stamps end, or --stamps start if they do not."
-        )

@@ -13,17 +13,16 @@ from dayshape.config.schema import Config
 from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.errors import UserError
 from dayshape.importing.counters import OFF_TRACK
-from dayshape.importing.energy import kind_of, read_at_ends, series_days
+from dayshape.importing.energy import kind_of, series_days
+from dayshape.importing.evidence import check_stamps, read_at_ends
+from dayshape.importing.filetypes.rows import Block, csv_blocks
 from dayshape.importing.merging import add_registers
 from dayshape.importing.options import ImportOptions, Kind
-from dayshape.importing.ordering import clock, in_order
-from dayshape.importing.rows import Block, csv_blocks
 from dayshape.importing.seams import Seams
-from dayshape.importing.series import Account, Series
+from dayshape.importing.series import Account, Series, clock, in_order
 from dayshape.importing.slots import BRIDGED_WH, MEASURED_WH, Days, energy_wh, known_s
 from dayshape.importing.table import read_table
-from dayshape.importing.units import METERED
-from dayshape.importing.vocabulary import says
+from dayshape.importing.vocabulary import METERED, says
 from dayshape.importing.weather import weather_hours
 from dayshape.records.readings import DAY_S, HOUR_S, SLOTS_PER_DAY, WeatherHour
 
@@ -88,13 +87,13 @@ def _read_series(
     with path.open("rb") as file:
         magic = file.peek(len(_SQLITE_MAGIC))
         if magic.startswith(_SQLITE_MAGIC):
-            from dayshape.importing.statistics import read_statistics
+            from dayshape.importing.filetypes.statistics import read_statistics
 
             return read_statistics(path, options, account)
         if magic.startswith(_OLD_WORKBOOK_MAGIC):
             raise UserError("it is an xls or a locked workbook. Save it as xlsx or CSV.")
         if magic.startswith(b"PK\x03\x04"):
-            from dayshape.importing.workbook import workbook_blocks  # slow to load
+            from dayshape.importing.filetypes.workbook import workbook_blocks  # slow to load
 
             blocks = workbook_blocks(file, options.sheet)
         else:
@@ -155,6 +154,8 @@ def _add_meter(
     contents.is_house_load = registers[0].coverage is not None
     if kind == "counter":
         registers = [seams.join(read_at_ends(series), max_w, account) for series in registers]
+    else:
+        check_stamps(registers[0], zone)
     contents.days = days = add_registers(
         [(series.sign, series_days(series, kind, max_w, zone, account)) for series in registers],
         all_needed=any(says(series.name, "phase") for series in registers),

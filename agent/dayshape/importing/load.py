@@ -15,7 +15,7 @@ from dayshape.importing.options import ImportOptions
 from dayshape.importing.seams import Seams
 from dayshape.importing.slots import Days, energy_wh
 from dayshape.importing.summary import ImportSummary, summarise
-from dayshape.importing.units import known_unit, units_of
+from dayshape.importing.vocabulary import known_unit, units_of
 from dayshape.metering.channels import file_channel
 from dayshape.metering.house import house_load
 from dayshape.records.readings import HOUSE

@@ -1,13 +1,19 @@
-"""What a reader makes of a file: series of values in time, and an account of what was left out."""
+"""What a reader makes of a file: series of values in time, how long each row lasts, and an
+account of what was left out. A missing row is a gap, not a longer row before it.
+"""
 
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Final, Self
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dayshape.config.units import Quantity
+from dayshape.errors import UserError
 from dayshape.importing.options import Kind, Stamps
+from dayshape.records.readings import DAY_S
 
 Floats = NDArray[np.float64]
 Seconds = NDArray[np.float32]
@@ -65,3 +71,136 @@ class Account:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+
+# This many like gaps in a row are the meter's step, which may change within a file.
+RUN_ROWS: Final = 8
+JITTER: Final = 0.1
+IRREGULAR_HELD_S: Final = 900
+_SLICE_ROWS: Final = 2**18
+
+
+def gaps_s(time_s: Floats) -> Seconds:
+    return np.subtract(time_s[1:], time_s[:-1], out=np.empty(max(len(time_s) - 1, 0), np.float32))
+
+
+def typical(values: Floats | Seconds) -> float:
+    """Return the median of a sample spread over the values, or 0 if there are none."""
+    sample = values[:: len(values) // 10_001 + 1]
+    ordered = np.sort(sample[np.isfinite(sample)])
+    return float(ordered[(len(ordered) - 1) // 2]) if len(ordered) else 0.0
+
+
+def check_step(step_s: float) -> None:
+    if step_s > 1.5 * DAY_S:
+        raise UserError(
+            f"its rows are {step_s / DAY_S:.0f} days apart, which shows nothing of single days. "
+            "Download daily or finer data, or check --date-order."
+        )
+
+
+def spans(series: Series) -> tuple[Floats, Seconds]:
+    """Return the start and length of each row of an ordered series. No two rows overlap."""
+    time_s, length_s = series.time_s, series.length_s
+    gap_s = gaps_s(time_s)
+    if length_s is not None and typical(length_s) > 0:
+        # An end may be written as the last minute or second that is included: 0:00 to 0:14.
+        slack_s = typical(gap_s) - typical(length_s)
+        length_s = np.where(length_s > 0, length_s, np.float32(typical(length_s)))
+        length_s += slack_s if 0 < slack_s <= 60 else 0
+        np.minimum(length_s[:-1], gap_s, out=length_s[:-1])
+        return time_s, length_s
+    if not len(gap_s):
+        raise UserError("one row does not show how long a row lasts. Import a longer file.")
+    if series.stamps == "end":
+        length_s = _until_next(gap_s[::-1], held=False)[::-1]
+        return time_s - length_s, length_s
+    return time_s, _until_next(gap_s, held=series.held)
+
+
+def _until_next(gap_s: Seconds, *, held: bool) -> Seconds:
+    if held:
+        return np.minimum(np.append(gap_s, np.float32(min(typical(gap_s), 60))), np.float32(DAY_S))
+    step_s, on_grid = _local_steps(gap_s)
+    for start in range(0, len(gap_s), _SLICE_ROWS):
+        gaps = gap_s[start : start + _SLICE_ROWS]
+        steps = step_s[start : start + len(gaps)]
+        reach_s = 1.5 * steps if on_grid else np.maximum(3 * steps, IRREGULAR_HELD_S)
+        np.copyto(steps, gaps, where=gaps <= reach_s)
+    return step_s
+
+
+def _local_steps(gap_s: Seconds) -> tuple[Seconds, bool]:
+    """Return the step in force at each row, the last too, and whether rows keep to steps at all."""
+    unlike = (gap_s[1:] > (1 + JITTER) * gap_s[:-1]) | (gap_s[:-1] > (1 + JITTER) * gap_s[1:])
+    firsts = np.append(0, np.flatnonzero(unlike) + 1)
+    counts = np.diff(firsts, append=len(gap_s))
+    runs = counts >= RUN_ROWS
+    if counts[runs].sum() >= len(gap_s) / 2:
+        firsts = firsts[runs]
+        # The first gap of a run may be a day that a clock change made shorter.
+        steps_s = np.sort(gap_s[firsts[:, None] + np.arange(RUN_ROWS)])[:, RUN_ROWS // 2]
+        return np.repeat(steps_s, np.diff(np.append(0, firsts[1:]), append=len(gap_s) + 1)), True
+    shortest_s = np.sort(gap_s)[len(gap_s) // 20]
+    multiples = gap_s / shortest_s
+    if shortest_s >= 30 and np.mean(np.abs(multiples - multiples.round()) < JITTER) > 0.9:
+        return np.full(len(gap_s) + 1, shortest_s, np.float32), True
+    return np.full(len(gap_s) + 1, typical(gap_s), np.float32), False
+
+
+# A few corrected rows are usual where downloads overlap. More are a second meter.
+MAX_CONFLICT_SHARE: Final = 0.02
+
+
+def clock(time_s: float, zone: ZoneInfo) -> str:
+    return datetime.fromtimestamp(time_s, zone).strftime("%Y-%m-%d %H:%M")
+
+
+def in_order(series: Series, zone: ZoneInfo, account: Account) -> Series:
+    """Return the series oldest first. Of rows with one time, the last that has a value stands."""
+    time_s = series.time_s
+    if (time_s[1:] > time_s[:-1]).all():
+        return series
+    if (time_s[1:] < time_s[:-1]).all():
+        return series.take(slice(None, None, -1))
+    series = series.take(np.lexsort((~np.isnan(series.values), time_s)))
+    repeated = series.time_s[1:] == series.time_s[:-1]
+    earlier, later = series.values[:-1], series.values[1:]
+    conflicts = np.flatnonzero(repeated & (earlier != later) & ~np.isnan(earlier))
+    last = np.append(~repeated, True)
+    if len(conflicts):
+        if (net := _net_of_blocks(series, int(last.sum()), account)) is not None:
+            series = series.take(last)
+            series.values = net
+            return series
+        first = clock(series.time_s[conflicts[0]], zone)
+        if len(conflicts) > min(max(2, MAX_CONFLICT_SHARE * len(time_s)), len(time_s) / 4):
+            raise UserError(
+                f"{series.name!r} has different values for the same time in {len(conflicts):,} "
+                f"rows, first at {first}. If it holds several meters, keep one with --where "
+                "COLUMN=VALUE. If the time of day stands apart, give --time-column twice."
+            )
+        account.reject("replaced by a later row with the same time", len(conflicts), first)
+    account.duplicates += int(repeated.sum()) - len(conflicts)
+    return series.take(last)
+
+
+def _net_of_blocks(series: Series, times: int, account: Account) -> Floats | None:
+    """Return the net flow of unlabelled blocks of import and export, and perhaps of their net."""
+    blocks = len(series.values) // times
+    if series.quantity != "energy" or blocks not in (2, 3) or blocks * times != len(series.values):
+        return None
+    if np.ptp(series.time_s.reshape(times, blocks), axis=1).any():
+        return None
+    values = series.values.reshape(times, blocks).T
+    for export in (block for block in range(blocks) if (values[block] <= 0).all()):
+        others = np.delete(values, export, axis=0)
+        if blocks == 2 and (others[0] >= 0).all():
+            account.note("Its two blocks, one of import and one of export, were added.")
+            return np.asarray(others[0] + values[export])
+        for imports, net in (others, others[::-1]) if blocks == 3 else ():
+            # Each block is rounded apart from the others.
+            if np.abs(imports + values[export] - net).sum() <= 0.02 * np.abs(net).sum():
+                account.note("Its three blocks are import, export and their net; the net was read.")
+                return np.array(net)
+    return None

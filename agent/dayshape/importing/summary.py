@@ -10,9 +10,8 @@ from dayshape.config.sources import Role
 from dayshape.importing.changes import Changes
 from dayshape.importing.files import FileContents
 from dayshape.importing.options import Kind
-from dayshape.importing.series import Rejection
+from dayshape.importing.series import Rejection, typical
 from dayshape.importing.slots import BRIDGED_S, COVERED_S, STEP_S, Days, energy_wh, known_s
-from dayshape.importing.steps import typical
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, WeatherHour
 
 

@@ -6,10 +6,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from dayshape.errors import UserError
-from dayshape.importing.ordering import clock
-from dayshape.importing.series import Account, Floats, Series
-from dayshape.importing.steps import check_step, spans, typical
-from dayshape.importing.units import WEATHER
+from dayshape.importing.series import Account, Floats, Series, check_step, clock, spans, typical
+from dayshape.importing.vocabulary import WEATHER
 from dayshape.metering.units import WEATHER_RANGES
 from dayshape.records.readings import HOUR_S, WeatherHour
 

@@ -1,4 +1,4 @@
-"""A CSV file, plain or gzipped, as blocks of rows of text."""
+"""Blocks of rows of text, the limits that every file must keep, and CSV."""
 
 import csv
 import gzip
@@ -12,7 +12,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dayshape.errors import UserError
-from dayshape.importing import limits
+
+MIB: Final = 2**20
+MAX_ROWS: Final = 20_000_000
+MAX_TEXT_BYTES: Final = 2048 * MIB
+MAX_LINE_BYTES: Final = 64 * 1024
+MAX_COLUMNS: Final = 2000
+MAX_SERIES: Final = 1000
+MAX_WORKBOOK_BYTES: Final = 512 * MIB
+# Every part of a workbook but its sheets is held in memory.
+MAX_WORKBOOK_PART_BYTES: Final = 64 * MIB
+# Real readings shrink by 5 to 40 times. Small files may shrink by more.
+MAX_EXPANSION: Final = 100
+FREE_EXPANSION_BYTES: Final = 4 * MIB
+
+
+def check_expansion(packed_bytes: int, expanded_bytes: int) -> None:
+    if expanded_bytes > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed_bytes):
+        raise UserError(
+            f"it expands to over {MAX_EXPANSION} times its size, which is the limit. "
+            "If it really holds readings, import them as a plain CSV file."
+        )
+
+
+def too_large(what: str) -> UserError:
+    return UserError(f"it is over the limit of {what}. Split it, or leave out what is not needed.")
+
 
 BLOCK_BYTES: Final = 256 * 1024
 # A comma comes last, since it is also the decimal mark of files with another separator.
@@ -41,8 +66,8 @@ def csv_blocks(file: io.BufferedReader, encoding: str) -> Iterator[Block]:
             if not joined.isspace():
                 yield _split(lines, separator, first_line)
             first_line += len(lines)
-            if first_line > limits.MAX_ROWS:
-                raise limits.too_large(f"{limits.MAX_ROWS:,} rows")
+            if first_line > MAX_ROWS:
+                raise too_large(f"{MAX_ROWS:,} rows")
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"the gzip file is damaged ({error}). Download it again.") from error
     except csv.Error as error:
@@ -62,20 +87,19 @@ class _Limited(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._source.read(min(len(buffer), limits.MAX_LINE_BYTES))
+        data = self._source.read(min(len(buffer), MAX_LINE_BYTES))
         buffer[: len(data)] = data
         self._total_bytes += len(data)
         line_end = max(data.rfind(b"\n"), data.rfind(b"\r"))
         self._line_bytes = len(data) - line_end + (self._line_bytes if line_end < 0 else 0)
-        if self._line_bytes > limits.MAX_LINE_BYTES:
+        if self._line_bytes > MAX_LINE_BYTES:
             raise UserError(
-                f"a line is over the limit of {limits.MAX_LINE_BYTES // 1024} KiB. "
-                "Is this a CSV file?"
+                f"a line is over the limit of {MAX_LINE_BYTES // 1024} KiB. Is this a CSV file?"
             )
-        if self._total_bytes > limits.MAX_TEXT_BYTES:
-            raise limits.too_large(f"{limits.MAX_TEXT_BYTES // limits.MIB} MiB of text")
+        if self._total_bytes > MAX_TEXT_BYTES:
+            raise too_large(f"{MAX_TEXT_BYTES // MIB} MiB of text")
         if self._packed_bytes:
-            limits.check_expansion(self._packed_bytes(), self._total_bytes)
+            check_expansion(self._packed_bytes(), self._total_bytes)
         return len(data)
 
 

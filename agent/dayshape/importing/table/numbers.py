@@ -11,10 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dayshape.errors import UserError
-from dayshape.importing.series import Floats
-from dayshape.importing.steps import typical
-from dayshape.importing.units import convert, quantity_of
-from dayshape.importing.vocabulary import says, unit_named
+from dayshape.importing.series import Floats, typical
+from dayshape.importing.vocabulary import convert, quantity_of, says, unit_named
 
 # A cell is NaN where it says there was no reading, and infinite where it cannot be read.
 UNREADABLE: Final = math.inf

@@ -9,20 +9,25 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from dayshape.errors import UserError
-from dayshape.importing import day_rows
-from dayshape.importing.dates import FIRST_YEAR, LAST_YEAR, choose_order
-from dayshape.importing.header import HEAD_ROWS, Header, cell_at, find_header, is_blank
-from dayshape.importing.numbers import NumberReader
+from dayshape.importing.filetypes.rows import Block, Row
 from dayshape.importing.options import DateOrder, ImportOptions
-from dayshape.importing.registers import RegisterReader
-from dayshape.importing.rows import Block, Row
 from dayshape.importing.series import Account, Floats, Mask, Seconds, Series
-from dayshape.importing.stamps import form_of
-from dayshape.importing.time_columns import TimeReader, find_time_columns
-from dayshape.importing.units import to_base
-from dayshape.importing.value_columns import find_value_columns
-from dayshape.importing.vocabulary import format_of, says, unit_named, words
-from dayshape.importing.zones import in_utc, stated_zone
+from dayshape.importing.table.columns import RegisterReader, find_value_columns
+from dayshape.importing.table.layout import (
+    HEAD_ROWS,
+    Header,
+    cell_at,
+    clock_columns,
+    find_header,
+    is_blank,
+    is_nem12,
+    unfold_days,
+    unfold_nem12,
+)
+from dayshape.importing.table.numbers import NumberReader
+from dayshape.importing.table.stamps import FIRST_YEAR, LAST_YEAR, choose_order, form_of
+from dayshape.importing.table.times import TimeReader, find_time_columns, in_utc, stated_zone
+from dayshape.importing.vocabulary import format_of, says, to_base, unit_named, words
 from dayshape.records.readings import DAY_S, HOUR_S
 
 NO_TIME: Final = f"no date and time from {FIRST_YEAR} to {LAST_YEAR}"
@@ -36,12 +41,12 @@ def read_table(
     head, blocks = _peek(blocks)
     if all(map(is_blank, head.rows)):
         raise UserError("it is empty. Download or save it again.")
-    if day_rows.is_nem12(head.rows):
+    if is_nem12(head.rows):
         account.format = "NEM12"
-        head, blocks = _peek(day_rows.unfold_nem12(chain([head], blocks)))
+        head, blocks = _peek(unfold_nem12(chain([head], blocks)))
     header = find_header(head.rows, options.time_column)
-    if day_rows.clock_columns(header):
-        head, blocks = _peek(day_rows.unfold_days(chain([_body(head, header)], blocks), header))
+    if clock_columns(header):
+        head, blocks = _peek(unfold_days(chain([_body(head, header)], blocks), header))
         header = find_header(head.rows, options.time_column)
     reader = _TableReader(header, _body(head, header).rows, options, account)
     for block in chain([_body(head, header)], blocks):

@@ -13,9 +13,18 @@ import numpy as np
 import openpyxl
 
 from dayshape.errors import UserError
-from dayshape.importing import limits
-from dayshape.importing.header import time_counts
-from dayshape.importing.rows import Block, Row
+from dayshape.importing.filetypes.rows import (
+    MAX_COLUMNS,
+    MAX_LINE_BYTES,
+    MAX_WORKBOOK_BYTES,
+    MAX_WORKBOOK_PART_BYTES,
+    MIB,
+    Block,
+    Row,
+    check_expansion,
+    too_large,
+)
+from dayshape.importing.table.layout import time_counts
 from dayshape.importing.vocabulary import words
 
 BLOCK_ROWS: Final = 1000
@@ -36,7 +45,7 @@ def workbook_blocks(file: io.BufferedReader, sheet_name: str | None) -> Iterator
             if not block:
                 return
             yield Block(np.arange(first, first + len(block), dtype=np.int32), block)
-        raise limits.too_large(f"{SHEET_ROWS:,} rows in a sheet")
+        raise too_large(f"{SHEET_ROWS:,} rows in a sheet")
 
 
 @contextmanager
@@ -59,17 +68,17 @@ def _check_size(file: io.BufferedReader) -> None:
     if not any(part.filename.startswith("xl/") for part in parts):
         raise UserError("it is a zip archive, not an xlsx workbook. Unpack it, or save it as CSV.")
     total_bytes = sum(part.file_size for part in parts)
-    limits.check_expansion(file.seek(0, io.SEEK_END), total_bytes)
-    if total_bytes > limits.MAX_WORKBOOK_BYTES:
-        raise limits.too_large(f"{limits.MAX_WORKBOOK_BYTES // limits.MIB} MiB unpacked")
+    check_expansion(file.seek(0, io.SEEK_END), total_bytes)
+    if total_bytes > MAX_WORKBOOK_BYTES:
+        raise too_large(f"{MAX_WORKBOOK_BYTES // MIB} MiB unpacked")
     held = (part.file_size for part in parts if not part.filename.startswith("xl/worksheets/"))
-    if sum(held) > limits.MAX_WORKBOOK_PART_BYTES:
-        raise limits.too_large(f"{limits.MAX_WORKBOOK_PART_BYTES // limits.MIB} MiB beside sheets")
+    if sum(held) > MAX_WORKBOOK_PART_BYTES:
+        raise too_large(f"{MAX_WORKBOOK_PART_BYTES // MIB} MiB beside sheets")
 
 
 def _choose(sheets: list[Any], name: str | None) -> Any:
     if len(sheets) > MAX_SHEETS:
-        raise limits.too_large(f"{MAX_SHEETS} sheets")
+        raise too_large(f"{MAX_SHEETS} sheets")
     if name is not None:
         found = [sheet for sheet in sheets if words(sheet.title) == words(name)]
     else:
@@ -87,11 +96,11 @@ def _choose(sheets: list[Any], name: str | None) -> Any:
 def _rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # exporters often declare a size of one cell
     for row in sheet.iter_rows(values_only=True):
-        cells = [_text(value) for value in row[: limits.MAX_COLUMNS + 1]]
+        cells = [_text(value) for value in row[: MAX_COLUMNS + 1]]
         while cells and not cells[-1]:
             cells.pop()
-        if sum(map(len, cells)) > limits.MAX_LINE_BYTES:
-            raise limits.too_large(f"{limits.MAX_LINE_BYTES // 1024} KiB in a row")
+        if sum(map(len, cells)) > MAX_LINE_BYTES:
+            raise too_large(f"{MAX_LINE_BYTES // 1024} KiB in a row")
         yield cells
 
 

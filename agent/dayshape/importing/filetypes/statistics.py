@@ -8,13 +8,18 @@ from typing import Final
 import numpy as np
 
 from dayshape.errors import UserError
-from dayshape.importing import limits
-from dayshape.importing.flows import choose_flows
+from dayshape.importing.filetypes.rows import MAX_ROWS, too_large
 from dayshape.importing.options import ImportOptions
-from dayshape.importing.registers import find_wanted
 from dayshape.importing.series import Account, Series
-from dayshape.importing.units import METERED, known_unit, quantity_of, settle_unit, to_base
-from dayshape.importing.value_columns import Wanted, wanted_by
+from dayshape.importing.table.columns import Wanted, find_wanted, wanted_by
+from dayshape.importing.vocabulary import (
+    METERED,
+    choose_flows,
+    known_unit,
+    quantity_of,
+    settle_unit,
+    to_base,
+)
 from dayshape.records.readings import HOUR_S
 
 _TABLES: Final = """SELECT count(*) FROM sqlite_master
@@ -25,7 +30,7 @@ _HOURS: Final = """SELECT start_ts, {0} FROM statistics
     WHERE metadata_id = ? AND {0} BETWEEN -1e15 AND 1e15
     AND start_ts BETWEEN 6.3e8 AND 4.1e9 ORDER BY start_ts LIMIT ?"""
 # Over a century of hours.
-_MAX_HOURS: Final = limits.MAX_ROWS // 20
+_MAX_HOURS: Final = MAX_ROWS // 20
 
 
 def read_statistics(path: Path, options: ImportOptions, account: Account) -> list[Series]:
@@ -78,7 +83,7 @@ def _series(
     query = _HOURS.format("sum" if counts else "mean")
     hours = np.array(database.execute(query, (number, _MAX_HOURS)).fetchall()).reshape(-1, 2)
     if len(hours) == _MAX_HOURS:
-        raise limits.too_large(f"{_MAX_HOURS:,} hours in a statistic")
+        raise too_large(f"{_MAX_HOURS:,} hours in a statistic")
     start_s, values = hours[:, 0].astype(float), to_base(hours[:, 1].astype(float), unit)
     if counts:
         # `sum` is the total at the end of its hour, and starts from zero unless it was adjusted.

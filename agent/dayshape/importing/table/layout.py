@@ -1,0 +1,235 @@
+"""Find a table's header among what surrounds it, and unfold other layouts to a row a reading."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise, zip_longest
+from typing import Final
+
+import numpy as np
+
+from dayshape.errors import UserError
+from dayshape.importing.filetypes.rows import MAX_COLUMNS, MAX_ROWS, Block, Row, too_large
+from dayshape.importing.table.numbers import is_number
+from dayshape.importing.table.stamps import form_of
+from dayshape.importing.vocabulary import says, unit_in, unit_named, words
+
+HEAD_ROWS: Final = 200
+RUN_ROWS: Final = 3
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]  # empty for a column that has none
+    above: list[Row]
+    first_row: int  # of the table's body
+    time_column: int
+
+    def title(self, column: int) -> str:
+        return self.names[column] or f"column {column + 1}"
+
+    def listed(self) -> str:
+        return ", ".join(repr(name[:60]) for name in self.names[:30] if name) or "no header"
+
+    def named(self, name: str) -> int | None:
+        """Return the column with this name or number, counted from 1."""
+        for plain in (str.strip, words):
+            if plain(name) in (names := list(map(plain, self.names))):
+                return names.index(plain(name))
+        known = name in map(str, range(1, len(self.names) + 1))
+        return int(name) - 1 if known else None
+
+    def require(self, name: str, option: str) -> int:
+        if (column := self.named(name)) is None:
+            raise UserError(f"{option} {name!r} is not among its columns: {self.listed()}.")
+        return column
+
+    def saying(self, meaning: str) -> list[int]:
+        return [column for column, name in enumerate(self.names) if says(name, meaning)]
+
+    def facts(self, meaning: str) -> list[str]:
+        """Return the cells under and beside a key above the header."""
+        found = []
+        for row, below in pairwise([*self.above, []]):
+            for column, cell in enumerate(row):
+                key, _, value = cell.partition(":")
+                if says(key, meaning):
+                    found += [value, *below[column : column + 1], *row[column + 1 : column + 2]]
+        return [cell.strip() for cell in found if cell.strip()]
+
+
+def is_blank(row: Row) -> bool:
+    return not "".join(row).strip()
+
+
+def cell_at(row: Row, column: int) -> str:
+    return row[column].strip() if column < len(row) else ""
+
+
+def time_counts(rows: list[Row]) -> list[int]:
+    """Return how many of each column's cells are dates, or numbers under a time's name."""
+    counts = []
+    for cells in zip_longest(*(row[:MAX_COLUMNS] for row in rows), fillvalue=""):
+        forms = [form_of(cell) if cell else None for cell in cells]
+        dates = [
+            cell for cell, form in zip(cells, forms, strict=True) if form not in (None, "clock")
+        ]
+        named = bool(dates) and any(says(cell, "time") for cell in cells if not is_number(cell))
+        counts.append(sum(named or not is_number(cell) for cell in dates))
+    return counts
+
+
+def find_header(rows: list[Row], time_names: tuple[str, ...]) -> Header:
+    """Return the header in a file's first rows: the last row of names before the dates begin."""
+    filled = [index for index, row in enumerate(rows) if not is_blank(row)][:HEAD_ROWS]
+    head = [rows[index] for index in filled]
+    if max(map(len, head), default=0) > MAX_COLUMNS:
+        raise too_large(f"{MAX_COLUMNS} columns")
+    column = _time_column(head, time_names)
+    dated = [form_of(cell_at(row, column)) is not None for row in head]
+    runs = (row for row in range(len(head)) if dated[row : row + RUN_ROWS] == [True] * RUN_ROWS)
+    body = next(runs, len(dated) - 1 - dated[::-1].index(True))
+    undated = [row for row in range(body) if not dated[row] and len(head[row]) > 1]
+    named = [row for row in undated if says(cell_at(head[row], column), "time")]
+    # Under a header may stand a row of units, and above the dates a damaged row.
+    candidates = named or [row for row in undated if not any(map(is_number, head[row]))]
+    width = max(len(row) for row in head[body : body + RUN_ROWS])
+    if not candidates:
+        return Header([""] * width, [], 0, column)
+    top = last = candidates[-1]
+    if _only_units(head[top], column) and top - 1 in candidates:
+        top -= 1
+    elif top + 1 in undated and _only_units(head[top + 1], column):
+        last += 1
+    parts = zip_longest(*head[top : last + 1], fillvalue="")
+    names = [" ".join(" ".join(cells).split()) for cells in parts]
+    names += [""] * (column + 1 - len(names))
+    return Header(names, head[:top], filled[last] + 1, column)
+
+
+def _only_units(row: Row, time_column: int) -> bool:
+    others = [cell for column, cell in enumerate(row) if column != time_column and words(cell)]
+    units = sum(unit_named(cell) is not None for cell in others)
+    return units > 0 and 2 * units >= len(others) and not any(map(is_number, others))
+
+
+def _time_column(head: list[Row], time_names: tuple[str, ...]) -> int:
+    counts = time_counts(head)
+    if not any(counts):
+        # A count of seconds, with no header or under a name that only the user knows.
+        wanted = set(map(words, time_names))
+        for column, cells in enumerate(zip_longest(*head, fillvalue="")):
+            if wanted & {str(column + 1), *map(words, cells)} or (column == 0 and not wanted):
+                counts[column] = sum(form_of(cell) not in (None, "clock") for cell in cells)
+    if not any(counts):
+        sample = ", ".join(head[min(len(head) - 1, 1)])[:80] if head else ""
+        raise UserError(
+            f"no rows with a date were found{f' (one row reads {sample!r})' if sample else ''}. "
+            "It should be a CSV or xlsx table with times such as 2025-01-31 18:30; "
+            "for epoch times, give --time-column."
+        )
+    return next(column for column, count in enumerate(counts) if count >= 0.8 * max(counts))
+
+
+DAY_MINUTES: Final = 1440
+# A suffix's first letter gives the flow. Other letters are reactive power, voltage and the like.
+NEM12_FLOWS: Final = {"E": "import", "B": "export", "N": "net"}
+NEM12_NAMES: Final = ["start date", "start time", "end time", "nmi", "register", "value", "unit"]
+# Australia's electricity market keeps one standard time all year.
+NEM12_OFFSET: Final = "+10:00"
+MIN_TIME_COLUMNS: Final = 23
+
+
+def is_nem12(rows: list[Row]) -> bool:
+    return {"200", "300"} <= {_digits(row, 0) for row in rows[:50]}
+
+
+def unfold_nem12(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Yield a header, and then a row for each interval of each active-energy channel."""
+    channel: Row = []
+    day: list[Row] = []
+    rows, lines = [NEM12_NAMES], [1]
+    total = 0
+    for block in blocks:
+        for line, row in zip(block.lines.tolist(), block.rows, strict=True):
+            record = _digits(row, 0)
+            if record == "200":
+                channel = row
+            elif record == "300":
+                # A day is held back until the quality records that follow it have been seen.
+                if len(rows) > 5000:
+                    yield Block(np.array(lines, np.int32), rows)
+                    rows, lines = [], []
+                day = _nem12_day(channel, row, line)
+                rows += day
+                lines += [line] * len(day)
+                if (total := total + len(day)) > MAX_ROWS:
+                    raise too_large(f"{MAX_ROWS:,} readings")
+            elif record == "400" and cell_at(row, 3).upper().startswith("N"):
+                for reading in day[_whole(row, 1, line) - 1 : _whole(row, 2, line)]:
+                    reading[NEM12_NAMES.index("value")] = ""
+    yield Block(np.array(lines, np.int32), rows)
+
+
+def _digits(row: Row, column: int) -> str:
+    """Return a whole number without the marks that a spreadsheet gave it."""
+    return re.sub(r"[.,]0$|[.,\s](?=\d{3})", "", cell_at(row, column))
+
+
+def _whole(row: Row, column: int, line: int) -> int:
+    digits = _digits(row, column)
+    if not (digits.isdecimal() and len(digits) < 5 and 0 < int(digits) <= DAY_MINUTES):
+        raise UserError(
+            f"line {line}: its NEM12 {cell_at(row, 0) or 200} record has {digits[:20]!r} where "
+            "minutes or an interval's number belong. Download the file again."
+        )
+    return int(digits)
+
+
+def _nem12_day(channel: Row, row: Row, line: int) -> list[Row]:
+    suffix = cell_at(channel, 4).upper()
+    minutes = _whole(channel, 8, line)
+    if suffix[:1] not in NEM12_FLOWS:
+        return []
+    count = DAY_MINUTES // minutes
+    quality = cell_at(row, count + 2)
+    if not quality[:1].isalpha():
+        raise UserError(
+            f"line {line}: a NEM12 day of {minutes}-minute intervals needs {count} values and "
+            "then a quality flag. Download the file again."
+        )
+    values = [""] * count if quality.upper().startswith("N") else row[2 : count + 2]
+    clocks = [f"{at // 60:02}:{at % 60:02}{NEM12_OFFSET}" for at in range(0, 1441, minutes)]
+    date, meter, unit = _digits(row, 1), cell_at(channel, 1), cell_at(channel, 7)
+    register = f"{NEM12_FLOWS[suffix[0]]} T{suffix[1:]}"
+    return [
+        [date, start, end, meter, register, value, unit]
+        for start, end, value in zip(clocks, clocks[1:], values, strict=False)
+    ]
+
+
+def clock_columns(header: Header) -> list[int]:
+    """Return the columns named by a time of day, if the table has a day's worth of them."""
+    columns = [column for column, name in enumerate(header.names) if form_of(name) == "clock"]
+    return columns if len(columns) >= MIN_TIME_COLUMNS else []
+
+
+def unfold_days(blocks: Iterable[Block], header: Header) -> Iterator[Block]:
+    """Yield a header, and then a row for each time column of each row of the body."""
+    clocks = clock_columns(header)
+    others = [column for column in range(len(header.names)) if column not in clocks]
+    # A daily total is no reading, but its name may be the only one to give the unit.
+    unit = next(filter(None, map(unit_in, header.names)), "")
+    kept = [c for c in others if not (unit_in(header.names[c]) or says(header.names[c], "plain"))]
+    rows = [*header.above, [*(header.names[column] for column in kept), "time", f"value {unit}"]]
+    lines = [1] * len(rows)
+    for block in blocks:
+        for line, row in zip(block.lines.tolist(), block.rows, strict=True):
+            if not is_blank(row):
+                shared = [cell_at(row, column) for column in kept]
+                rows += ([*shared, header.names[clock], cell_at(row, clock)] for clock in clocks)
+                lines += [line] * len(clocks)
+            if len(rows) > 5000:
+                yield Block(np.array(lines, np.int32), rows)
+                rows, lines = [], []
+    yield Block(np.array(lines, np.int32), rows)
