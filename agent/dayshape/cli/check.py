@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from dayshape.cli.options import config_option, json_option, print_json_lines
-from dayshape.cli.source_values import in_words, keep_rejections_off_the_terminal
+from dayshape.cli.readout import in_words, keep_rejections_off_the_terminal
 from dayshape.config.countries import public_holidays
 from dayshape.config.schema import Config, Mqtt
 from dayshape.metering.diagnosis import diagnose

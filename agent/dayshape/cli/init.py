@@ -10,10 +10,10 @@ from typing import Any, Final
 import click
 
 from dayshape.broker.connection import connect
+from dayshape.cli.config_text import Entry, settings_text, sources_text
 from dayshape.cli.init_choices import by_flags, by_questions, name_of, reads
-from dayshape.cli.init_text import Entry, settings_text, sources_text
 from dayshape.cli.options import DEFAULT_CONFIG
-from dayshape.cli.source_values import keep_rejections_off_the_terminal
+from dayshape.cli.readout import keep_rejections_off_the_terminal
 from dayshape.cli.terminal import print_table
 from dayshape.config.countries import public_holidays
 from dayshape.config.loading import parse_config

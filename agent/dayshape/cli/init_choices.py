@@ -5,8 +5,8 @@ from typing import Final, get_args
 
 import click
 
-from dayshape.cli.init_text import Entry
-from dayshape.cli.source_values import in_words
+from dayshape.cli.config_text import Entry
+from dayshape.cli.readout import in_words
 from dayshape.config.sources import MeterSource, Role
 from dayshape.config.units import UNITS
 from dayshape.errors import UserError

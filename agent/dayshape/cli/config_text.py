@@ -7,7 +7,7 @@ from typing import Final
 from msgspec import Struct
 
 _HEADINGS: Final = {
-    "meter": "Roles: grid, solar, battery, load (the house itself), exclude (such as a car).",
+    "meter": "Roles: grid, solar, battery, load (the house), part (within it), exclude (a car).",
     "weather": "Optional: outdoor weather.",
     "weather_forecast": "Optional: a weather forecast that something republishes on the broker.",
 }
@@ -27,7 +27,13 @@ class Entry(Struct):
     in_use: bool
 
 
-def settings_text(home: Mapping[str, object], state_dir: str, mqtt: Mapping[str, object]) -> str:
+def settings_text(
+    home: Mapping[str, object],
+    state_dir: str,
+    mqtt: Mapping[str, object],
+    **sections: Mapping[str, object] | None,
+) -> str:
+    """Return the config's text up to its sources. Empty `sections` are left out."""
     lines = [
         "# dayshape's config. `dayshape check` validates it and shows what is being read.",
         "",
@@ -38,6 +44,7 @@ def settings_text(home: Mapping[str, object], state_dir: str, mqtt: Mapping[str,
         f"state_dir: {_flow(state_dir)}",
         "",
         f"mqtt: {_flow(mqtt)}" if mqtt else "# mqtt: {host: 127.0.0.1, port: 1883}",
+        *(f"{name}: {_flow(keys)}" for name, keys in sections.items() if keys),
     ]
     return "\n".join(lines) + "\n"
 
@@ -60,8 +67,10 @@ def sources_text(entries: Sequence[Entry]) -> str:
 def _flow(value: object) -> str:
     """Write a value as one line of YAML. Anyone on the broker can choose a topic's text."""
     if isinstance(value, Mapping):
-        pairs = (f"{key}: {_flow(one)}" for key, one in value.items() if one not in (None, False))
-        return "{" + ", ".join(pairs) + "}"
+        given = [(key, one) for key, one in value.items() if one is not None and one is not False]
+        return "{" + ", ".join(f"{key}: {_flow(one)}" for key, one in given) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_flow, value)) + "]"
     is_plain = isinstance(value, str) and value.isascii() and value[:1].isalnum()
     if (
         is_plain
