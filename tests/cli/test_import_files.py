@@ -69,7 +69,7 @@ def test_options_reach_the_reader(shell):
 
     shell.load(lines, *options.split(), "--where", "Nr=1", "--kind", "interval", "--invert")
 
-    assert shell.run("export").splitlines()[1] == "2025-02-01T01:00:00+01:00,1500.0,1500.0,1.0,,,"
+    assert shell.run("export").split()[1] == "2025-02-01T01:00:00+01:00,1500.0,1500.0,1.0,,,,"
 
 
 @pytest.mark.parametrize("option", ["--timezone", "--encoding", "--where", "--unit", "--column"])
@@ -87,10 +87,11 @@ def test_export_shows_a_gap_as_unknown_and_power_over_the_covered_time(shell):
     shell.load(lines[:31] + lines[121:])
 
     assert shell.run("export", "--step", "1h").splitlines() == [
-        "timestamp,energy_wh,power_w,coverage,temperature_c,humidity_pct,wind_speed_ms",
-        "2025-06-20T00:00:00+02:00,400.0,800.0,0.5,,,",
-        "2025-06-20T01:00:00+02:00,,,0.0,,,",
-        "2025-06-20T02:00:00+02:00,800.0,800.0,1.0,,,",
+        "timestamp,energy_wh,power_w,coverage,temperature_c,humidity_pct,wind_speed_ms,"
+        "irradiance_wm2",
+        "2025-06-20T00:00:00+02:00,400.0,800.0,0.5,,,,",
+        "2025-06-20T01:00:00+02:00,,,0.0,,,,",
+        "2025-06-20T02:00:00+02:00,800.0,800.0,1.0,,,,",
     ]
 
 

@@ -44,7 +44,7 @@ def test_coarser_weather_only_fills_what_is_missing(tmp_path):
     with HistoryWriter(tmp_path) as writer, writer.transaction():
         writer.put_weather([WeatherHour(0, temperature_c=5)])
         writer.put_weather([WeatherHour(0, temperature_c=9, humidity_pct=80, step_s=DAY_S)])
-        assert writer.weather() == [(0, 5, 80, None, 3600)]
+        assert writer.weather() == [(0, 5, 80, None, 3600, None)]
 
 
 @pytest.mark.parametrize("open_history", [read_history, HistoryWriter])
@@ -104,7 +104,7 @@ def test_one_bad_day_costs_no_other(tmp_path, has_backup):
         days = {day: unpack(packed) for day, packed in history.packed_house_days()}
         assert days == {day: flat_day(day) for day in range(50) if has_backup or day != 7}
         assert history.state(LEDGER_STATE) == b"newer"
-        assert history.weather() == [(0, 5, None, None, 3600)]
+        assert history.weather() == [(0, 5, None, None, 3600, None)]
 
 
 @pytest.mark.parametrize("open_history", [read_history, HistoryWriter])

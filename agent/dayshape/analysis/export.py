@@ -27,6 +27,7 @@ class ExportRow(Struct, gc=False):
     temperature_c: float | None
     humidity_pct: float | None
     wind_speed_ms: float | None
+    irradiance_wm2: float | None
 
 
 def export_rows(history: History, zone: ZoneInfo, step_s: int) -> Iterator[list[ExportRow]]:
@@ -67,12 +68,12 @@ def _rows(history: History, zone: ZoneInfo, times_s: range) -> list[ExportRow]:
 
 
 def _weather(history: History, times_s: range) -> NDArray[np.float64]:
-    """Return the weather of the hour in which each time lies, shape (3, times); NaN if unknown."""
+    """Return the weather of the hour in which each time lies, shape (4, times); NaN if unknown."""
     hours = np.arange(times_s.start, times_s.stop, times_s.step) // HOUR_S
-    by_hour = np.full((hours[-1] - hours[0] + 1, 3), np.nan)
+    by_hour = np.full((hours[-1] - hours[0] + 1, 4), np.nan)
     if rows := history.weather(int(hours[0]) * HOUR_S, int(hours[-1]) * HOUR_S):
         stored = np.array(rows, np.float64)
-        by_hour[stored[:, 0].astype(np.int64) // HOUR_S - hours[0]] = stored[:, 1:4]
+        by_hour[stored[:, 0].astype(np.int64) // HOUR_S - hours[0]] = stored[:, [1, 2, 3, 5]]
     return np.transpose(by_hour[hours - hours[0]])
 
 

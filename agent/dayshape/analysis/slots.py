@@ -3,16 +3,21 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, SlotDay
+from dayshape.records.readings import DAY_S, HOUSE, SLOT_S, SLOTS_PER_DAY, SlotDay
 from dayshape.storage.history import History, inflate
 
 
-def house_slots(history: History, start_s: int, count: int) -> NDArray[np.float32]:
-    """Return `SlotDay`'s columns for `count` slots from `start_s`, shape (5, count)."""
+def house_slots(
+    history: History, start_s: int, count: int, series: str = HOUSE
+) -> NDArray[np.float32]:
+    """Return `SlotDay`'s columns for `count` slots from `start_s`, shape (5, count).
+
+    `series` may also be GRID, SOLAR, BATTERY or one of `history.parts()`.
+    """
     columns = len(SlotDay.__struct_fields__)
     first, last = start_s // DAY_S, (start_s + max(count - 1, 0) * SLOT_S) // DAY_S
     days = np.zeros((columns, last - first + 1, SLOTS_PER_DAY), np.float32)
-    for day, packed in history.packed_house_days(first, last):
+    for day, packed in history.packed_days(series, first, last):
         days[:, day - first] = np.frombuffer(inflate(packed), np.float32).reshape(columns, -1)
     skipped = start_s % DAY_S // SLOT_S
     return days.reshape(columns, -1)[:, skipped : skipped + count]

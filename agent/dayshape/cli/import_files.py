@@ -59,6 +59,8 @@ def _choice(literal: object) -> "click.Choice[str]":
 @click.option(
     "--role", type=_choice(Role), default="grid", show_default=True, help="What the files measure."
 )
+@click.option("--name", metavar="NAME", help="Of a part or an excluded load, such as heat_pump.")
+@click.option("--replace", is_flag=True, help="Use the files even where finer readings are stored.")
 @click.option("--unit", multiple=True, metavar="UNIT", help="Such as kWh, W, F or mph. Repeatable.")
 @click.option(
     "--column", multiple=True, metavar="NAME", help="A column or series to add. Repeatable."

@@ -34,8 +34,8 @@ def read_week(history: History, week: int) -> SharedWeek:
     shared = SharedWeek(
         digest=0,
         days=dict(history.packed_house_days(week * WEEK_DAYS, (week + 1) * WEEK_DAYS - 1)),
-        weather=history.weather(first_s, last_s),
-        weather_forecast=history.weather(first_s, last_s, forecast=True),
+        weather=[row[:5] for row in history.weather(first_s, last_s)],
+        weather_forecast=[row[:5] for row in history.weather(first_s, last_s, forecast=True)],
     )
     shared.digest = zlib.crc32(msgspec.msgpack.encode(shared))
     return shared

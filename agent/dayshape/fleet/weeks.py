@@ -13,7 +13,6 @@ from dayshape.storage.history import (
     DamagedHistoryError,
     History,
     HistoryWriter,
-    WeatherRow,
     unpack,
 )
 
@@ -59,7 +58,9 @@ def _checked_day(week: int, day: int, packed: bytes) -> SlotDay:
     return slots
 
 
-def _checked_hours(week: int, rows: list[WeatherRow]) -> list[WeatherHour]:
+def _checked_hours(
+    week: int, rows: list[tuple[int, float | None, float | None, float | None, int]]
+) -> list[WeatherHour]:
     if any(start_s // WEEK_S != week or start_s % HOUR_S for start_s, *_ in rows):
         raise UserError("an hour of weather lies outside its week, or does not start on the hour")
     return [WeatherHour(*row) for row in rows]

@@ -94,8 +94,9 @@ def new_weather(history: History, hours: list[WeatherHour], changes: Changes) ->
     stored = {row[0]: row[1:] for row in history.weather(min(starts_s), max(starts_s))}
 
     def is_new(hour: WeatherHour) -> bool:
-        *old, step_s = stored[hour.start_s]
-        values = (hour.temperature_c, hour.humidity_pct, hour.wind_speed_ms)
+        old = list(stored[hour.start_s])
+        step_s = old.pop(3)
+        values = (hour.temperature_c, hour.humidity_pct, hour.wind_speed_ms, hour.irradiance_wm2)
         return any(
             new is not None
             and (was is None or (hour.step_s <= (step_s or 0) and abs(new - was) > 0.006))

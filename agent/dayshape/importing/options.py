@@ -17,6 +17,8 @@ class ImportOptions(Struct, frozen=True, kw_only=True):
     """Each field is the option of `dayshape import` with the same name."""
 
     role: Role = "grid"
+    name: str | None = None
+    replace: bool = False
     unit: tuple[str, ...] = ()
     column: tuple[str, ...] = ()
     export_column: tuple[str, ...] = ()

@@ -14,8 +14,14 @@ DAY_S: Final = 86_400
 SLOTS_PER_DAY: Final = DAY_S // SLOT_S
 SLOTS_PER_HOUR: Final = HOUR_S // SLOT_S
 
-# The channel that holds the whole house's load, derived from all the others.
+# The series that are derived from the sources' readings. Import, generation and discharge are
+# positive.
 HOUSE: Final = "house"
+GRID: Final = "grid"
+SOLAR: Final = "solar"
+BATTERY: Final = "battery"
+PART: Final = "part:"  # followed by the name of a part of house load
+EXCLUDED: Final = "exclude:"  # followed by the name of a load that is left out of it
 
 
 def _zeros() -> "array[float]":
@@ -55,6 +61,7 @@ class WeatherHour(msgspec.Struct, frozen=True):
     wind_speed_ms: float | None = None
     # Above an hour when a coarser value, such as a daily mean, was spread over its hours.
     step_s: int = HOUR_S
+    irradiance_wm2: float | None = None
 
 
 class Batch(msgspec.Struct):

@@ -12,7 +12,15 @@ from typing import Final
 
 from dayshape.records.readings import DAY_S
 from dayshape.storage.files import move_into_place
-from dayshape.storage.history import BACKUP_FILE, HISTORY_FILE, SCHEMA, History, history_lock
+from dayshape.storage.history import (
+    BACKUP_FILE,
+    HISTORY_FILE,
+    SCHEMA,
+    History,
+    history_lock,
+    open_read_only,
+    upgrade,
+)
 from dayshape.storage.salvage import salvage
 
 # A long history is copied less often than daily, to spare the SD card.
@@ -68,6 +76,7 @@ def restore(state_dir: Path, now_s: float, *, salvaging: bool = True) -> str:
         with closing(sqlite3.connect(partial)) as fresh:
             if not has_backup:
                 fresh.executescript(SCHEMA)
+            upgrade(fresh)
             recovered = salvaging and salvage(history, fresh)
         aside.mkdir(parents=True, exist_ok=True)
         for old in sorted(aside.parent.iterdir())[:-KEPT_DAMAGED_FILES]:
@@ -97,7 +106,7 @@ def _require_room(state_dir: Path) -> None:
 
 def _is_sound(path: Path) -> bool:
     try:
-        with History(sqlite3.connect(path), path) as history:
+        with open_read_only(path) as history:
             history.verify()
     except (sqlite3.Error, UnicodeDecodeError) as error:
         if not is_damage(error):

@@ -21,22 +21,22 @@ from msgspec.structs import astuple
 
 from dayshape.errors import UserError
 from dayshape.records.forecasts import Announcements, IssuedForecast
-from dayshape.records.readings import HOUSE, SLOTS_PER_DAY, SlotDay, WeatherHour
+from dayshape.records.readings import EXCLUDED, HOUSE, PART, SLOTS_PER_DAY, SlotDay, WeatherHour
 
 HISTORY_FILE: Final = "history.sqlite"
 BACKUP_FILE: Final = "history.backup.sqlite"
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 ANNOUNCEMENTS_STATE: Final = "announcements"
 LEDGER_STATE: Final = "ledger"
 ALL_TIME: Final = 2**62
 _COLUMN_BYTES: Final = 4 * SLOTS_PER_DAY
 _DAY_BYTES: Final = _COLUMN_BYTES * len(SlotDay.__struct_fields__)
-_WEATHER_FIELDS: Final = ("temperature_c", "humidity_pct", "wind_speed_ms")
+_WEATHER_FIELDS: Final = ("temperature_c", "humidity_pct", "wind_speed_ms", "irradiance_wm2")
 _WEATHER_COLUMNS: Final = """(start_s INTEGER PRIMARY KEY, temperature_c REAL, humidity_pct REAL,
-    wind_speed_ms REAL, step_s INTEGER NOT NULL)"""
+    wind_speed_ms REAL, step_s INTEGER NOT NULL, irradiance_wm2 REAL)"""
 # Weather has no checksum, so only its form can show damage.
 SOUND_WEATHER: Final = "typeof(step_s) = 'integer'" + "".join(
-    f" AND coalesce({name}, 0) BETWEEN -1000 AND 1000" for name in _WEATHER_FIELDS
+    f" AND coalesce({name}, 0) BETWEEN -1000 AND 3000" for name in _WEATHER_FIELDS
 )
 SCHEMA: Final = f"""
 PRAGMA page_size = 1024; -- each commit rewrites a few short rows
@@ -53,7 +53,7 @@ COMMIT;
 """
 
 Record = TypeVar("Record")
-WeatherRow = tuple[int, float | None, float | None, float | None, int]
+WeatherRow = tuple[int, float | None, float | None, float | None, int, float | None]
 
 
 class DamagedHistoryError(sqlite3.DatabaseError):
@@ -131,7 +131,7 @@ class History:
     def channels(self, day: int) -> dict[str, SlotDay]:
         """Return one UTC day of every source, without the house load derived from them."""
         rows = self._db.execute(
-            "SELECT channel, packed FROM slots WHERE day = ? AND channel != ?", (day, HOUSE)
+            "SELECT channel, packed FROM slots WHERE day = ? AND channel LIKE '%/%'", (day,)
         )
         return {channel: unpack(packed) for channel, packed in rows}
 
@@ -139,10 +139,27 @@ class History:
         self, first: int = -ALL_TIME, last: int = ALL_TIME
     ) -> Iterator[tuple[int, bytes]]:
         """Yield house load by UTC day, oldest first, for `unpack` or `inflate`."""
+        return self.packed_days(HOUSE, first, last)
+
+    def packed_days(
+        self, series: str, first: int = -ALL_TIME, last: int = ALL_TIME
+    ) -> Iterator[tuple[int, bytes]]:
+        """Yield a derived series by UTC day, oldest first, for `unpack` or `inflate`."""
         return self._db.execute(
             "SELECT day, packed FROM slots WHERE day BETWEEN ? AND ? AND channel = ? ORDER BY day",
-            (first, last, HOUSE),
+            (first, last, series),
         )
+
+    def parts(self, first: int = -ALL_TIME) -> dict[str, str]:
+        """Return the series of each part and named excluded load since a UTC day, by its name."""
+        rows = self._db.execute(
+            "SELECT channel FROM slots WHERE day >= ? AND channel NOT LIKE '%/%'"
+            " GROUP BY channel ORDER BY max(day)",
+            (first,),
+        )
+        return {
+            name.partition(":")[2]: name for (name,) in rows if name.startswith((PART, EXCLUDED))
+        }
 
     def weather(
         self, first_s: int = -ALL_TIME, last_s: int = ALL_TIME, *, forecast: bool = False
@@ -209,7 +226,27 @@ def read_history(state_dir: Path) -> History:
             f"There is no history in {state_dir} yet. Load some with `dayshape import`, "
             "or collect it with `dayshape run`."
         )
-    return History(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True), path)
+    return open_read_only(path)
+
+
+def open_read_only(path: Path) -> History:
+    history = History(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True), path)
+    if history._version != 1:
+        return history
+    with history:
+        copy = sqlite3.connect(":memory:")
+        history._db.backup(copy)
+    upgrade(copy)
+    return History(copy, path)
+
+
+def upgrade(db: sqlite3.Connection) -> None:
+    if db.execute("PRAGMA user_version").fetchone()[0] == 1:
+        db.executescript(
+            "BEGIN; ALTER TABLE weather ADD irradiance_wm2 REAL;"
+            " ALTER TABLE weather_forecast ADD irradiance_wm2 REAL;"
+            " PRAGMA user_version = 2; COMMIT;"
+        )
 
 
 @contextmanager
@@ -236,6 +273,7 @@ class HistoryWriter(History):
             try:
                 if self._version == 0:
                     self._db.executescript(SCHEMA)
+                upgrade(self._db)
                 self._db.execute("PRAGMA journal_mode = WAL")
                 self._db.execute("PRAGMA synchronous = FULL")
                 self._db.execute("PRAGMA journal_size_limit = 2000000")
@@ -286,7 +324,7 @@ class HistoryWriter(History):
             for name in _WEATHER_FIELDS
         )
         self._db.executemany(
-            "INSERT INTO weather VALUES (?, ?, ?, ?, ?)"
+            "INSERT INTO weather VALUES (?, ?, ?, ?, ?, ?)"
             f" ON CONFLICT DO UPDATE SET {merged}, step_s = min(step_s, excluded.step_s)",
             map(astuple, hours),
         )
@@ -297,7 +335,7 @@ class HistoryWriter(History):
             f"{name} = coalesce(excluded.{name}, {name})" for name in _WEATHER_FIELDS
         )
         self._db.executemany(
-            "INSERT INTO weather_forecast VALUES (?, ?, ?, ?, ?)"
+            "INSERT INTO weather_forecast VALUES (?, ?, ?, ?, ?, ?)"
             f" ON CONFLICT DO UPDATE SET {merged}",
             map(astuple, hours),
         )

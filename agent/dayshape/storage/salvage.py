@@ -32,7 +32,10 @@ def salvage(damaged_path: Path, fresh: sqlite3.Connection) -> int:
             ).rowcount
         for table in ("weather", "weather_forecast"):
             hours = _from_both_ends(damaged, f"SELECT * FROM {table} WHERE {SOUND_WEATHER}", "1")
-            fresh.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?, ?, ?, ?, ?)", hours)
+            fresh.executemany(
+                f"INSERT OR IGNORE INTO {table} VALUES (?, ?, ?, ?, ?, ?)",
+                ((*h, None)[:6] for h in hours),
+            )
         if recovered:
             # The backup's counter positions would count the recovered days a second time.
             fresh.execute("DELETE FROM state WHERE name = ?", (LEDGER_STATE,))
