@@ -26,9 +26,12 @@ _BOOLEANS: Final = {
 _CURLY_QUOTES: Final = tuple("“”„\u2018\u2019")
 _REMEDIES: Final = {
     "password": "Put the password in a file of its own, and name that in password_file.",
+    "token": "Put the token in a file of its own, and name that in token_file.",
     "user": "Did you mean username?",
     "tz": "Did you mean timezone?",
 }
+# A required key may be left out where this other one is given.
+_STAND_INS: Final = {"topic": "entity"}
 
 # Is handed each struct's fields, line and key, and may replace the fields or note mistakes.
 Finish = Callable[["Checker", type, dict[str, Any], int, str], dict[str, Any]]
@@ -114,7 +117,7 @@ class Checker:
             elif value.content is not None or fields[name].required:
                 given[fields[name].name] = self.build(value, fields[name].type, _below(key, name))
         for name, field in fields.items():
-            if field.required and field.name not in given:
+            if field.required and not {field.name, _STAND_INS.get(name)} & given.keys():
                 text = f"is missing. Add {_wanted(field.type, None)}."
                 given[field.name] = (
                     INVALID if name in meant else self.note(node.line, _below(key, name), text)

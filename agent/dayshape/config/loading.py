@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from dayshape.config.checking import INVALID, Checker
+from dayshape.config.entities import spell_out_entity
 from dayshape.config.profiles import spell_out
 from dayshape.config.reading import read_file, read_text
 from dayshape.config.rules import config_mistakes, source_mistakes
@@ -40,11 +41,17 @@ def _finish(
 ) -> dict[str, Any]:
     valid = {name: value for name, value in given.items() if value is not INVALID}
     mistakes = list(config_mistakes(kind, valid))
-    if issubclass(kind, Source) and "topic" in valid and given.get("device") is not INVALID:
+    is_placed = issubclass(kind, Source) and ("topic" in valid or "entity" in valid)
+    if is_placed and given.get("device") is not INVALID:
         try:
-            spelled = spell_out(kind, valid, checker.folder) if "device" in valid else valid
+            spelled = valid
+            if "entity" in valid:
+                spelled = spell_out_entity(kind, valid)
+            elif "device" in valid:
+                spelled = spell_out(kind, valid, checker.folder)
         except UserError as error:
             mistakes.append(("", str(error)))
+            given = {**given, "topic": INVALID}
         else:
             mistakes += source_mistakes(kind(**spelled), is_whole=valid == given)
             given = {**spelled, **{name: INVALID for name in given if name not in valid}}

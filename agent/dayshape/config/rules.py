@@ -27,6 +27,12 @@ def config_mistakes(kind: type, given: dict[str, Any]) -> Mistakes:
         home = given.get("home")
         if home and given.get("weather_service") and None in (home.latitude, home.longitude):
             yield "weather_service", "needs the place. Add home.latitude and home.longitude."
+        lists = ("meter", "weather", "weather_forecast")
+        link = given.get("home_assistant")
+        if any(source.entity for name in lists for source in given.get(name, [])) and not (
+            link and link.url and link.token_file
+        ):
+            yield "home_assistant", "needs `url` and `token_file`, since a source names an entity."
         for (first, one), (second, other) in combinations(enumerate(given.get("meter", [])), 2):
             if one.role == other.role and _read_by(one) & _read_by(other):
                 yield f"meter[{second}]", f"would count meter[{first}] twice. Remove one of them."
@@ -52,6 +58,8 @@ def source_mistakes(source: Source, *, is_whole: bool) -> Mistakes:
         if getattr(source, key) is True:
             yield key, "takes keys such as `field` and `unit`, or false."
         for value in source.values(key):
+            if value.entity and not source.entity:
+                yield f"{key}.entity", "needs a source that has `entity` in place of `topic`."
             for name, text in _value_mistakes(value, quantity):
                 yield f"{key}.{name}", text
     if is_whole and not any(getattr(source, key) for key in source.QUANTITIES):

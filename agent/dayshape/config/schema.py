@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Meta, field
 
-from dayshape.config.sources import ForecastSource, MeterSource, Section, WeatherSource
+from dayshape.config.sources import ForecastSource, MeterSource, Section, Source, WeatherSource
 from dayshape.config.tariff import Tariff
 
 # A description is the remedy shown when a value is missing or wrong.
@@ -30,6 +30,13 @@ Latitude = Annotated[float, Meta(ge=-90, le=90, description="degrees north, from
 Longitude = Annotated[float, Meta(ge=-180, le=180, description="degrees east, from -180 to 180")]
 Url = Annotated[
     str, Meta(pattern=r"^https?://[!-~]{1,500}\Z", description="an address such as https://host/")
+]
+HomeAssistantUrl = Annotated[
+    str,
+    Meta(
+        pattern=r"^(?!.*[@?#])(http|ws)s?://[!-~]{1,500}\Z",
+        description="an address such as http://homeassistant.local:8123",
+    ),
 ]
 
 
@@ -69,6 +76,8 @@ class Updates(Section, frozen=True, kw_only=True):
 class HomeAssistant(Section, frozen=True, kw_only=True):
     discovery: bool = True
     prefix: TopicPrefix = "homeassistant"
+    url: HomeAssistantUrl | None = None  # for sources that name an entity
+    token_file: Path | None = None
 
 
 class Homie(Section, frozen=True, kw_only=True):
@@ -113,3 +122,6 @@ class Config(Section, frozen=True, kw_only=True):
     homie: Homie = field(default_factory=Homie)
     web: Web | None = None
     fleet: Fleet = field(default_factory=Fleet)
+
+    def entity_sources(self) -> list[Source]:
+        return [one for one in (*self.meter, *self.weather, *self.weather_forecast) if one.entity]

@@ -6,7 +6,7 @@ In a loaded config every `device` has been spelled out from its profile.
 from typing import Annotated, ClassVar, Final, Literal
 from zoneinfo import ZoneInfo
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from dayshape.config.units import Quantity
 
@@ -21,6 +21,14 @@ Topic = Annotated[
     Meta(
         pattern=r"^(?=[^\x00-\x1f\x7f]{1,256}\Z)((\+|[^/+#]*)/)*(\+|#|[^/+#]*)\Z",
         description="an MQTT topic, where + stands for a whole level and # for the last",
+    ),
+]
+# An id with a colon is an external statistic, which has no live state.
+Entity = Annotated[
+    str,
+    Meta(
+        pattern=r"^[a-z0-9_]{1,64}[.:][a-z0-9_]{1,190}\Z",
+        description="an entity's id in lower case, such as sensor.grid_power",
     ),
 ]
 Field = Annotated[
@@ -44,6 +52,8 @@ class Value(Section, frozen=True, kw_only=True):
     field: Field | None = None  # the whole payload if left out
     unit: str | None = None
     topic: Topic | None = None  # the source's if left out
+    # Likewise. Unset, it stays out of the checksum that is stored with a counter's position.
+    entity: Entity | UnsetType = UNSET
     scale: Scale = 1.0
     # Values of different parts are summed. Those of one part are alternatives.
     part: str = ""
@@ -79,6 +89,7 @@ class Source(Section, frozen=True, kw_only=True):
     QUANTITIES: ClassVar[dict[str, Quantity]]
 
     topic: Topic
+    entity: Entity | None = None  # in place of `topic`, for a source in Home Assistant
     device: str | None = None
     time: Time | bool | None = None
     match: dict[str, str] = {}
