@@ -9,4 +9,5 @@ weather:
       temperature: [{field: temp}, {field: tempf, unit: F}]
       humidity: {field: humidity}
       wind: [{field: windspeed}, {field: windspeedmph, unit: mph}]
+      irradiance: {field: solarradiation}
       time: {field: dateutc, timezone: UTC}

@@ -15,4 +15,5 @@ weather:
       temperature: [{field: temperature_c, unit: C}, {field: temperature_f, unit: F}]
       humidity: {field: humidity_pct}
       wind: {field: wind_speed_ms, unit: m/s}
+      irradiance: {field: irradiance_wm2}
       time: {field: timestamp}

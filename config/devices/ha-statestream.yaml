@@ -9,12 +9,16 @@ meter:
       power: &state {unit_topic: "{entity}/unit_of_measurement"}
       energy: *state
       on_change: true
+      # Without this, the silence of a stopped Home Assistant would read as no change.
+      availability: &online {topic: homeassistant/status}
 weather:
   - pattern: *entity
-    detect: '.+/sensor/[^/]*out[^/]*/unit_of_measurement'
+    detect: '.+/sensor/[^/]*(out(?!let|put)|garden|aussen|buiten|weather)[^/]*/unit_of_measurement'
     source:
       topic: "{entity}/state"
       temperature: *state
       humidity: *state
       wind: *state
+      irradiance: *state
       on_change: true
+      availability: *online

@@ -1,4 +1,4 @@
-about: Shelly Pro 3EM, Pro EM, 3EM Gen3 and EM Gen3, by status or by events
+about: Shelly Pro 3EM, Pro EM, and the 3EM and EM of Gen3 and Gen4, by status or by events
 topic_example: shellypro3em-aabbcc000003, or that with /status/em1:1 for one clamp
 meter:
   # Single clamps are separate circuits. List each one that counts as a meter of its own.

@@ -9,6 +9,8 @@ meter:
       power: {field: ENERGY.Power, unit: W}
       energy: {field: ENERGY.Total, unit: kWh}
       energy_export: {field: ENERGY.ExportActive, unit: kWh}
+      # Where the firmware counts for itself, as on a Shelly EM, `Total` is net and this is above 0.
+      net_when: ENERGY.TodaySumImport
       energy_interval: {field: ENERGY.Period, unit: Wh}
       time: {field: Time}
       partial: true  # other sensors share the topic

@@ -6,7 +6,9 @@ meter:
     source:
       topic: "{topic}"
       power:
-        - {field: power, unit: W}
+        # Beside this, `power` is only the first phase.
+        - {field: total_power, unit: W}
+        - {field: power, unit: W, negative_when: "energy_flow == 'producing'"}
         - {field: power_a, unit: W, negative_when: "energy_flow_a == 'producing'"}
       energy: [{field: energy, unit: kWh}, {field: energy_a, unit: kWh}]
       energy_export:

@@ -52,7 +52,8 @@ class Decoder:
             levels = wildcard_levels(topic_filter, topic)
             if levels is not None:
                 quantity = self._source.QUANTITIES[key]
-                unit = value.unit or USUAL_UNITS.get(quantity, "")
+                is_stated = value.unit_topic or value.unit_field
+                unit = value.unit or ("" if is_stated else USUAL_UNITS.get(quantity, ""))
                 picks.append(
                     Pick(
                         key,

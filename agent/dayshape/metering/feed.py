@@ -23,7 +23,7 @@ Handler = Callable[[bytes, bool, float], None]
 LATE_S: Final = 420.0
 # Long enough to outlast a sensor's pause. After it, a new identity was only a new battery.
 _RIVAL_REMEMBERED_S: Final = 3600.0
-_DOWN_WORDS: Final = ("offline", "false", "down", "0", "lost", "disconnected")
+_DOWN_WORDS: Final = ("offline", "false", "down", "0", "lost", "disconnected", "not connected")
 
 
 class Feed(ABC):
@@ -167,7 +167,7 @@ class Feed(ABC):
             self.tally.reject(f"availability: {error}", now_s)
             return
         word = said.get("state") if type(said) is dict else said
-        if type(word) in (str, bool, int) and str(word).lower() in _DOWN_WORDS:
+        if type(word) in (str, bool, int) and str(word).lower().replace("_", " ") in _DOWN_WORDS:
             self.offline_by = topic
             self.interrupt(now_s)
         elif self.offline_by == topic:

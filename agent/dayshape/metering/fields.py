@@ -36,7 +36,7 @@ def getter(field: str | None) -> Getter:
 
     def interpret(document: Any) -> Any:
         try:
-            found = expression.search(document)
+            found = expression.search(list(document) if type(document) is tuple else document)
         except (ValueError, TypeError, OverflowError, RecursionError):
             return ABSENT
         return ABSENT if found is None or found is False or found == [] else found

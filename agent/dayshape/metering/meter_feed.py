@@ -3,20 +3,21 @@
 import zlib
 from datetime import tzinfo
 from math import inf
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from dayshape.config.sources import MeterSource
-from dayshape.metering.decoding import Decoded
+from dayshape.metering.decoding import Decoded, Pick
 from dayshape.metering.feed import LATE_S, Feed
+from dayshape.metering.fields import ABSENT, getter
 from dayshape.metering.meter_book import BOOT_S, LIVE_S, BookState, MeterBook
 from dayshape.metering.pace import SLOWEST_S
 from dayshape.metering.slots import Days
 from dayshape.metering.stamps import TRUSTED_AHEAD_S, SourceClock
-from dayshape.metering.totals import Totals
+from dayshape.metering.totals import ImportCounter, Totals
 from dayshape.records.readings import DAY_S
 
 _PART_EXPIRY_S: Final = 960.0
@@ -31,6 +32,7 @@ class MeterState(Struct, array_like=True):
     book: BookState = field(default_factory=BookState)
     totals: Totals = field(default_factory=Totals)
     clock: SourceClock = field(default_factory=SourceClock)
+    imports: ImportCounter = field(default_factory=ImportCounter)
 
 
 class MeterFeed(Feed):
@@ -43,7 +45,7 @@ class MeterFeed(Feed):
         settings = zlib.crc32(msgspec.json.encode(counters))
         self.state = state = state or MeterState(settings)
         if state.settings != settings:
-            state.settings, state.totals = settings, Totals()
+            state.settings, state.totals, state.imports = settings, Totals(), ImportCounter()
             state.book.ledger.imports = state.book.ledger.exports = None
         state.totals.forget_power()
         state.book.ledger.interrupted_s = state.book.newest_s
@@ -53,12 +55,18 @@ class MeterFeed(Feed):
         self._book = MeterBook(source, state.book)
         self._part_expiry_s = inf if source.on_change else source.timeout_s or _PART_EXPIRY_S
         self._by_arrival = True
+        self._says_net = getter(source.net_when) if source.net_when else None
 
     def patience_s(self) -> float:
         ledger, state = self._book.ledger, self.state.book.ledger
         if state.held_since_s > -inf or self.source.timeout_s:
             return max(ledger.patience_s(), 2.5 * state.pace.usual_s(), LIVE_S)
         return state.imports.pace.patience_s(LIVE_S, SLOWEST_S) if state.imports else BOOT_S
+
+    def read(self, picks: list[Pick], document: Any, retained: bool, now_s: float) -> bool:
+        if self._says_net and (said := self._says_net(document)) and said is not ABSENT:
+            self.state.imports.is_net = True
+        return super().read(picks, document, retained, now_s)
 
     def book(
         self, values: list[Decoded], stamp_s: float | None, retained: bool, now_s: float
@@ -69,6 +77,7 @@ class MeterFeed(Feed):
             return False
         time_s = now_s if stamp_s is None else stamp_s
         sums = self.state.totals.update(values, time_s, self._part_expiry_s)
+        self._keep_import_apart(sums)
         if self.source.invert:
             sums = _inverted(sums)
         accepted = self._vet(sums, now_s)
@@ -86,6 +95,20 @@ class MeterFeed(Feed):
             if counter.note:
                 self._report_faults(now_s)
         return accepted
+
+    def _keep_import_apart(self, sums: dict[str, float | None]) -> None:
+        wh, export_wh = sums.get("energy"), sums.get("energy_export")
+        if wh is None:
+            return
+        counter, counts_both = self.state.imports, self.source.counts_both_ways
+        if export_wh is not None:
+            wh = counter.read(wh, export_wh, counts_both=counts_both)
+        elif "energy_export" in self.state.totals.parts and (counts_both or counter.is_net):
+            wh = None  # the two only mean something when read together
+        if wh is None:
+            del sums["energy"]
+        else:
+            sums["energy"] = wh
 
     def _vet(self, sums: dict[str, float | None], now_s: float) -> bool:
         """Drop implausible power, and say whether any value is left."""

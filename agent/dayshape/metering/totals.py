@@ -1,4 +1,4 @@
-"""Sums over phases and tariffs whose parts may arrive in separate messages."""
+"""A message's values to the meter's own: sums over phases and tariffs, and import apart."""
 
 from typing import Final
 
@@ -8,6 +8,10 @@ from dayshape.metering.decoding import Decoded
 from dayshape.metering.fields import BadMessageError
 
 MOST_PARTS: Final = 32
+# Two counters that are rounded apart, on each of three phases, differ by this much.
+_ROUNDING_WH: Final = 6.0
+# A single fall is what a device does when it restarts from an older total.
+_FALLS_TO_PROVE_NET: Final = 2
 
 
 class Totals(Struct, array_like=True):
@@ -54,3 +58,45 @@ class Totals(Struct, array_like=True):
     def forget_power(self) -> None:
         self.parts.pop("power", None)
         self.power_heard_s.clear()
+
+
+class ImportCounter(Struct, array_like=True):
+    """Import alone, from a counter that export moves too, and the export counter beside it.
+
+    A net counter falls with export. Nothing in a message need say so, but it shows when the two
+    counters move against each other.
+    """
+
+    is_net: bool = False
+    falls: int = 0
+    last_wh: float | None = None
+    last_export_wh: float = 0.0
+    # The export until the counter proved net, which stays out so that the result does not jump.
+    earlier_export_wh: float = 0.0
+    imported_wh: float = 0.0
+
+    def read(self, wh: float, export_wh: float, *, counts_both: bool) -> float | None:
+        """Return the total imported, or None while a fall may yet prove the counter net."""
+        if counts_both:
+            wh -= export_wh
+        elif self.is_net or self._proves_net(wh, export_wh):
+            since_wh = export_wh - self.earlier_export_wh
+            wh += since_wh if since_wh >= 0 else export_wh  # below it only after a reset
+        else:
+            return None if self.falls else wh
+        if not 0 < self.imported_wh - wh <= _ROUNDING_WH:
+            self.imported_wh = max(wh, 0.0)
+        return self.imported_wh
+
+    def _proves_net(self, wh: float, export_wh: float) -> bool:
+        fall_wh = 0.0 if self.last_wh is None else self.last_wh - wh
+        rise_wh = export_wh - self.last_export_wh
+        if rise_wh > 0 and 0 < fall_wh <= rise_wh + _ROUNDING_WH:
+            self.falls += 1
+        elif fall_wh or rise_wh:
+            self.falls = 0
+        self.is_net = self.falls >= _FALLS_TO_PROVE_NET
+        if not self.falls:
+            self.earlier_export_wh = export_wh if wh >= 0 else 0.0
+        self.last_wh, self.last_export_wh = wh, export_wh
+        return self.is_net

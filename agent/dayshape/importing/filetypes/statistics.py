@@ -64,7 +64,9 @@ def _choose(units: dict[str, str], options: ImportOptions) -> dict[str, Wanted]:
     meters = [name for name, unit in units.items() if quantity_of(unit) in METERED]
     # A database holds every plug in the house, and no name says which meter is the main one.
     if len(meters) != 1:
-        listed = "".join(f"\n  {name!r} ({units[name]})" for name in (meters or list(units))[:200])
+        temperatures = [name for name, unit in units.items() if quantity_of(unit) == "temperature"]
+        offered = meters[:200] + temperatures[:200] or list(units)[:200]
+        listed = "".join(f"\n  {name!r} ({units[name]})" for name in offered)
         raise UserError(
             "name the statistics to read with --column, --export-column or --temperature-column. "
             f"It has:{listed or ' none in a unit of energy, power or weather.'}"

@@ -1,0 +1,1 @@
+shelly-gen2.yaml
