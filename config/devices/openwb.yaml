@@ -7,9 +7,6 @@ meter:
       topic: "{base}/counter/set/home_consumption"
       role: load
       power: {unit: W}
-      # A value may be left out while it stays the same, and there is no last will.
-      on_change: true
-      timeout_s: 300
   - pattern: '(?P<get>.+/counter/\d+/get)(/power)?'
     source:
       <<: *home

@@ -10,7 +10,7 @@ from tests.support.metering import T0, Gateway
 STEP_S = 60
 HOUR_S = 3600
 RESTART_S = 9 * HOUR_S
-OUTAGE_S = (17 * HOUR_S, 19 * HOUR_S)
+OUTAGE_S = (15 * HOUR_S, 17 * HOUR_S)
 
 
 def house_w(at_s):
@@ -311,7 +311,7 @@ def test_a_day_adds_up_hour_by_hour_and_its_outage_is_no_reading(name):
     def true_wh(start_s, end_s):
         return sum(map(flow_w, range(start_s, end_s, STEP_S))) * STEP_S / HOUR_S
 
-    for start_s in [hour * HOUR_S for hour in range(24) if hour not in (17, 18)]:
+    for start_s in [hour * HOUR_S for hour in range(24) if hour not in (15, 16)]:
         span = (start_s, start_s + HOUR_S)
         assert gateway.wh(*span) == approx(true_wh(*span), abs=100), start_s / HOUR_S
         assert gateway.covered_s(*span) >= HOUR_S - 2 * STEP_S

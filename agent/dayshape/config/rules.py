@@ -79,6 +79,8 @@ def source_mistakes(source: Source, *, is_whole: bool) -> Mistakes:
         }
     elif source.time is True or (is_whole and isinstance(source, ForecastSource)):
         yield "time", "needs the field that holds the time, as in `time: {field: timestamp}`."
+    if isinstance(source, MeterSource) and source.net_when:
+        fields["net_when"] = source.net_when
     if isinstance(source, ForecastSource) and source.rows:
         fields["rows"] = source.rows
     yield from _field_mistakes(fields)

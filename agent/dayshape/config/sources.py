@@ -125,6 +125,8 @@ class MeterSource(Source, frozen=True, kw_only=True):
     energy: Values = None
     energy_export: Values = None
     energy_interval: Values = None
+    counts_both_ways: bool = False  # `energy` rises with export too
+    net_when: Field | None = None  # once this is true or not 0, `energy` falls with export
     invert: bool = False
     max_power_w: Watts = DEFAULT_MAX_POWER_W
 
