@@ -1,0 +1,152 @@
+"""Weigh a day's sources against each other: a house cannot use less than nothing."""
+
+from bisect import bisect
+from collections.abc import Mapping
+from datetime import datetime, tzinfo
+from operator import add
+from typing import Final
+
+from dayshape.config.sources import Role
+from dayshape.metering.plausibility import Doubt, Watts, doubt, mean_watts, without
+from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
+
+# Meters that agree within a few percent still leave a difference of this much.
+_SLACK_W: Final = 50.0
+_SLACK_SHARE: Final = 0.05
+_EXPORT_W: Final = 24.0
+_SUN_HOURS: Final = range(5, 21)
+_HOUSE: Final = "House load"
+_SIGNS: Final[dict[Role, int]] = {"exclude": -1, "battery": 1, "solar": 1, "grid": 1}
+# For each suspect: its role, the factor that would put it right, and the remedy.
+_SUSPECTS: Final[tuple[tuple[Role, int, str], ...]] = (
+    (
+        "exclude",
+        0,
+        "The excluded load is likely not behind the main meter: remove it, or check its unit",
+    ),
+    ("battery", -1, "The battery's sign is likely swapped: set `invert: true` on it"),
+    ("solar", -1, "The solar meter's sign is likely swapped: set `invert: true` on it"),
+    ("grid", -1, "The grid meter is likely backwards: set `invert: true` on it"),
+)
+_UNEXPLAINED: Final = (
+    "Some generation is likely unmetered or reads too low: check the solar and battery meters"
+)
+
+
+def believed_house(
+    day: int, house: SlotDay, flows: Mapping[Role, SlotDay], zone: tzinfo
+) -> tuple[SlotDay, list[Doubt]]:
+    """Return a UTC day's house load without what its flows contradict, and why.
+
+    `flows` has the sum of each role that went into it. Where no meter sees the sun, house load
+    is net of it and may be negative by day.
+    """
+    if (excluded := flows.get("exclude")) and any(excluded.bridged_s):
+        house = _with_edges_placed(house, excluded)
+    if flows.keys() <= {"grid"} or min(map(add, house.measured_wh, house.bridged_wh)) >= 0:
+        return house, []
+    watts = mean_watts(house)
+    flows_w = {role: [w or 0.0 for w in mean_watts(slots)] for role, slots in flows.items()}
+    sizes_w = [max(map(abs, slot)) for slot in zip(*flows_w.values(), strict=True)]
+    slack_w = [_SLACK_W + _SLACK_SHARE * size_w for size_w in sizes_w]
+    # Meters report at different moments, so only a deficit that outlasts a report is a fault.
+    span = max(SLOTS_PER_HOUR // 2, int(min(max(house.step_s), HOUR_S) / SLOT_S) + 1)
+    short = _deficits(watts, slack_w, span)
+    sees_sun = "solar" in flows or "load" in flows
+    suspect = _suspect(watts, flows_w, slack_w, span, sees_sun) if short else None
+    is_net = not sees_sun and not suspect
+    if is_net:
+        first = day * SLOTS_PER_DAY
+        hours = {n: datetime.fromtimestamp((first + n) * SLOT_S, zone).hour for n in short}
+        exports = [n for n, w in enumerate(flows_w.get("grid", ())) if w < -_EXPORT_W]
+        # A grid meter alone is judged by its own nights.
+        by_night = [n for n in short if hours[n] not in _SUN_HOURS and n not in exports]
+        is_net = bool(exports) or len(by_night) < len(short)
+        short = by_night
+    doubts = []
+    if short:
+        gaps, remedy = suspect or (short, _UNEXPLAINED)
+        slots = range(day * SLOTS_PER_DAY + gaps[0], day * SLOTS_PER_DAY + gaps[-1] + 1)
+        doubts = [doubt("negative", _HOUSE, slots, zone, "comes out below zero", remedy)]
+        house = without(house, gaps)
+    return (house if is_net else _without_negatives(house)), doubts
+
+
+def _deficits(watts: Watts, slack_w: list[float], span: int) -> list[int]:
+    """Return the slots of each run of at least `span` that lies clearly below zero."""
+    found: list[int] = []
+    run: list[int] = []
+    for slot, (w, slack) in enumerate(zip([*watts, 0.0], [*slack_w, 0.0], strict=True)):
+        if w is not None and w < -slack:
+            run.append(slot)
+        elif w is not None:
+            found += run if len(run) >= span else []
+            run = []
+    return found
+
+
+def _suspect(
+    watts: Watts, flows_w: dict[Role, list[float]], slack_w: list[float], span: int, sees_sun: bool
+) -> tuple[list[int], str] | None:
+    """Find the one mistake that would explain every deficit. Return the slots that it spoils."""
+    for role, factor, remedy in _SUSPECTS:
+        own_w = flows_w.get(role)
+        if own_w is None or ("load" in flows_w and role != "exclude"):
+            continue
+        # Unmetered sun also charges a battery from nowhere, and makes the grid run backwards.
+        if not sees_sun and (role == "grid" or (role == "battery" and max(own_w) < _SLACK_W)):
+            continue
+        change = _SIGNS[role] * (factor - 1)
+        mended = [None if w is None else w + change * own_w[n] for n, w in enumerate(watts)]
+        if not _deficits(mended, slack_w, span):
+            return [slot for slot, own in enumerate(own_w) if abs(own) > _EXPORT_W], remedy
+    return None
+
+
+def _with_edges_placed(house: SlotDay, excluded: SlotDay) -> SlotDay:
+    """Settle the slots in which an excluded load began or ended unheard.
+
+    Its counter cannot tell on which side of a silence the energy fell, but the main meter can:
+    whatever that shows beyond the house's level nearby was the excluded load.
+    """
+    watts, own_w = mean_watts(house), mean_watts(excluded)
+    unsure = [slot for slot, seconds in enumerate(excluded.bridged_s) if seconds > 0.5]
+    sure = [n for n, w in enumerate(watts) if w is not None and excluded.bridged_s[n] <= 0.5]
+    house = without(house, ())
+    for slot in unsure if sure else ():
+        after = bisect(sure, slot)
+        sides = [sure[max(after - 1, 0)], sure[min(after, len(sure) - 1)]]
+        if (house_w := watts[slot]) is None or sides[1] - sides[0] > 2 * SLOTS_PER_HOUR:
+            continue
+        known_s = house.covered_s[slot] + house.bridged_s[slot]
+        level_w = min(watts[side] or 0.0 for side in sides)
+        house.measured_wh[slot] = min(house_w + (own_w[slot] or 0.0), level_w) * known_s / HOUR_S
+        house.covered_s[slot], house.bridged_wh[slot], house.bridged_s[slot] = known_s, 0, 0
+    return house
+
+
+def _without_negatives(house: SlotDay) -> SlotDay:
+    """Lift negative slots to zero at the cost of the nearest others.
+
+    Meters that report at different moments put the same energy in different slots, so a deficit
+    has its surplus elsewhere, and the day's total is right as it stands.
+    """
+    house = without(house, ())
+    measured, bridged = house.measured_wh, house.bridged_wh
+    totals_wh = list(map(add, measured, bridged))
+    solvent = [slot for slot, wh in enumerate(totals_wh) if wh > 0]
+    for slot, wh in enumerate(totals_wh):
+        if wh >= 0:
+            continue
+        measured[slot] = bridged[slot] = 0
+        while wh < 0 and solvent:
+            after = bisect(solvent, slot)
+            nearest = min(solvent[max(after - 1, 0) : after + 1], key=lambda n: abs(n - slot))
+            has_wh = measured[nearest] + bridged[nearest]
+            kept = max(1 + wh / has_wh, 0) if has_wh > 0 else 0
+            measured[nearest] *= kept
+            bridged[nearest] *= kept
+            wh += has_wh
+            if not kept:
+                solvent.remove(nearest)
+    return house

@@ -1,0 +1,446 @@
+"""Set aside the slots that cannot be true, and say what is likely wrong.
+
+`SourceCheck` weighs one source against what any home can do, and against its own past.
+`metering.balance` then weighs the sources against each other, and `metering.agreement` has
+already weighed each counter against its power. Readings are never changed: what is set aside
+becomes a gap in the result, and is judged afresh whenever its day is derived.
+
+The rules must leave alone what real homes do: a new charger, a holiday, a power cut, a very small
+flat. `tests/benchmarks/plausibility.py` measures that, and how much of each fault is caught.
+"""
+
+from array import array
+from collections.abc import Callable, Collection, Iterable, Iterator
+from datetime import datetime, time, timedelta, tzinfo
+from functools import cache, lru_cache
+from itertools import groupby, pairwise
+from math import inf
+from operator import add
+from statistics import fmean, median
+from typing import Final, Literal, NamedTuple
+
+from msgspec.structs import astuple
+
+from dayshape.config.sources import DEFAULT_MAX_POWER_W, Role
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
+
+Kind = Literal["zero", "stuck", "rescaled", "reversed", "jump", "negative"]
+Watts = list[float | None]
+
+# New readings can change the verdict on this many days before and after their own.
+REACH_DAYS: Final = 2
+_FURTHEST_DAYS: Final = 400
+_PAST_DAYS: Final = 56
+
+# Few power cuts last a day.
+_ZERO_H: Final = 24
+# The least time for which a value must repeat. Inverters clip and chargers hold steady for hours.
+_STUCK_H: Final = {"grid": 6.25, "load": 6.25, "solar": 14.0}
+_STUCK_OTHERWISE_H: Final = 24.0
+_STANDBY_W: Final = 50.0
+# In kW, a house reads under 15, and much of the time under 1.5. A router alone draws more.
+_KILOWATTS_MOST: Final = 15.0
+_KILOWATTS_QUIET: Final = 1.5
+# Shares of `max_power_w`: no home reaches the first, or stays above the second all day.
+_SURGE_SHARE: Final = 0.6
+_HEAVY_SHARE: Final = 0.14
+# What a home may use in an outage beyond a multiple of its usual: a large car battery.
+_OUTAGE_TIMES_USUAL: Final = 3.0
+_OUTAGE_EXTRA_WH: Final = 100_000.0
+# A home's quiet hours stay within this factor from day to day.
+_SAME_LEVEL: Final = 3.2
+
+_MEND: Final = "`dayshape history scale` mends the stored readings"
+
+
+class Doubt(NamedTuple):
+    """A stretch that is set aside. The text names its likely cause and the remedy."""
+
+    kind: Kind
+    source: str
+    start_s: int
+    end_s: int
+    text: str
+
+
+def doubt(kind: Kind, source: str, slots: range, zone: tzinfo, what: str, remedy: str) -> Doubt:
+    start_s = slots.start * SLOT_S
+    since = f"{datetime.fromtimestamp(start_s, zone):%Y-%m-%d %H:%M}"
+    text = f"{source} {what}, so its readings from {since} are set aside. {remedy}."
+    return Doubt(kind, source, start_s, slots.stop * SLOT_S, text)
+
+
+def mean_watts(slots: SlotDay) -> Watts:
+    """Return each slot's mean power over its known time, or None where nothing is known."""
+    energies_wh = map(add, slots.measured_wh, slots.bridged_wh)
+    known_s = map(add, slots.covered_s, slots.bridged_s)
+    return [
+        wh * HOUR_S / s if s > 0.5 else None for wh, s in zip(energies_wh, known_s, strict=True)
+    ]
+
+
+def without(slots: SlotDay, gaps: Iterable[int]) -> SlotDay:
+    """Return a copy of a day in which nothing is known of these slots."""
+    columns = [column[:] for column in astuple(slots)]
+    for slot in gaps:
+        for column in columns:
+            column[slot] = 0
+    return SlotDay(*columns)
+
+
+class _Level(NamedTuple):
+    """The size of a day's quiet, middling and busy hours."""
+
+    quiet_w: float
+    middle_w: float
+    busy_w: float
+
+
+class _Day:
+    """A source's day, with the figures that tell quickly that nothing is wrong with it."""
+
+    def __init__(self, slots: SlotDay) -> None:
+        self.slots = slots
+        self.is_bridged = slots.bridged_s != _NONE
+        self._watts: Watts | None = None
+        if slots.covered_s == _WHOLE and not self.is_bridged:
+            wh = slots.measured_wh.tolist()
+            self.low_w, self.high_w = min(wh) * SLOTS_PER_HOUR, max(wh) * SLOTS_PER_HOUR
+            self.hourly_w = list(map(sum, zip(*[iter(wh)] * SLOTS_PER_HOUR, strict=True)))
+            self.hours = _HOURS
+            return
+        hours = zip(*[iter(self.watts)] * SLOTS_PER_HOUR, strict=True)
+        known = {n: found for n, hour in enumerate(hours) if (found := _known(hour))}
+        self.hours, self.hourly_w = list(known), [sum(ws) / len(ws) for ws in known.values()]
+        self.low_w = min(map(min, known.values()), default=0.0)
+        self.high_w = max(map(max, known.values()), default=0.0)
+
+    @property
+    def watts(self) -> Watts:
+        if self._watts is None:
+            self._watts = mean_watts(self.slots)
+        return self._watts
+
+
+_NONE: Final = SlotDay().bridged_s
+_WHOLE: Final = array("f", [SLOT_S] * SLOTS_PER_DAY)
+_HOURS: Final = list(range(24))
+
+
+class SourceCheck:
+    """Judges one source. `read` gives its slots on any UTC day; they must not change meanwhile.
+
+    For a home's house load alone, as a fleet server has it, give the role `grid`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        role: Role,
+        zone: tzinfo,
+        read: Callable[[int], SlotDay | None],
+        max_power_w: float = DEFAULT_MAX_POWER_W,
+    ) -> None:
+        self._name, self._role, self._zone, self._max_w = name, role, zone, max_power_w
+        self._is_main = role in ("grid", "load")
+        self._day = lru_cache(2 * _PAST_DAYS)(lambda day: _Day(read(day) or SlotDay()))
+        self._level = cache(self._level_of)
+        self._night_exports = lru_cache(8)(self._exports_all_night)
+        # The stretch that each rule judged last, which may reach over many days.
+        self._judged: dict[str, tuple[range, Doubt | None]] = {}
+
+    def believed(self, day: int, beside: Collection[Role] = ()) -> tuple[SlotDay, list[Doubt]]:
+        """Return a day without what is set aside, and why. A sound day is returned as it was read.
+
+        `beside` holds the roles of the other sources that make up house load with this one.
+        """
+        today, first = self._day(day), day * SLOTS_PER_DAY
+        if not today.hours:
+            return today.slots, []
+        # One circuit of several may be idle, and a battery can hold the grid at zero for days.
+        is_whole = self._is_main and self._role not in beside
+        is_whole &= self._role == "load" or "battery" not in beside
+        found = [
+            *self._flat(day, is_whole),
+            *self._too_large(day),
+            *(self._too_small(day) if is_whole else ()),
+            *(self._rescaled(day) if is_whole else ()),
+            *self._reversed(day, beside),
+        ]
+        doubts: list[Doubt] = []
+        gaps: set[int] = set()
+        for one in filter(None, found):
+            start, stop = one.start_s // SLOT_S - first, one.end_s // SLOT_S - first
+            if more := set(range(max(start, 0), min(stop, SLOTS_PER_DAY))) - gaps:
+                gaps |= more
+                doubts.append(one)
+        return (without(today.slots, gaps) if gaps else today.slots), doubts
+
+    def _doubt(self, kind: Kind, slots: range, what: str, remedy: str) -> Doubt:
+        return doubt(kind, self._name, slots, self._zone, what, remedy)
+
+    def _watts(self, slots: range) -> list[float]:
+        """Return the known values among some slots, which are numbered from 1970."""
+        found: list[float] = []
+        for day in range(slots.start // SLOTS_PER_DAY, (slots.stop - 1) // SLOTS_PER_DAY + 1):
+            first = day * SLOTS_PER_DAY
+            found += _known(self._day(day).watts[max(slots.start - first, 0) : slots.stop - first])
+        return found
+
+    def _stretch(self, slot: int, low_w: float, high_w: float, days: int = _FURTHEST_DAYS) -> range:
+        """Return the slots around one that stay within bounds. Only a day's gap parts them."""
+        ends = []
+        for way in (-1, 1):
+            end = at = slot
+            while abs(at - end) < SLOTS_PER_DAY and abs(at - slot) < days * SLOTS_PER_DAY:
+                at += way
+                if (watts := self._day(at // SLOTS_PER_DAY).watts[at % SLOTS_PER_DAY]) is None:
+                    continue
+                if not low_w <= watts <= high_w:
+                    break
+                end = at
+            ends.append(end)
+        return range(ends[0], ends[1] + 1)
+
+    def _judge(
+        self,
+        rule: Callable[[range, float], Doubt | None],
+        day: int,
+        suspects: Iterable[int],
+        bounds: Callable[[float], tuple[float, float]],
+    ) -> Iterator[Doubt | None]:
+        """Apply a rule once to the stretch around each of a day's suspect slots."""
+        slots, verdict = self._judged.get(rule.__name__, (range(0), None))
+        yield verdict
+        for suspect in suspects:
+            slot = day * SLOTS_PER_DAY + suspect
+            if slot not in slots and (watts := self._day(day).watts[suspect]) is not None:
+                slots = self._stretch(slot, *bounds(watts))
+                self._judged[rule.__name__] = slots, (verdict := rule(slots, watts))
+                yield verdict
+
+    def _flat(self, day: int, is_whole: bool) -> Iterator[Doubt | None]:
+        today = self._day(day)
+        hourly_w, suspects = today.hourly_w, []
+        # A run that counts spans whole hours of this day, or else of the day next to it.
+        for n in range(2, len(hourly_w), 2):
+            if abs(hourly_w[n] - hourly_w[n - 2]) < 0.02:
+                suspects.append(today.hours[n] * SLOTS_PER_HOUR)
+        if today.is_bridged:
+            suspects += [n for n, s in enumerate(today.slots.bridged_s) if s > SLOT_S / 2]
+        edges = []
+        if _ends_flat(self._day(day - 1).hourly_w[-3:] + hourly_w[:3]):
+            edges.append(today.hours[0] * SLOTS_PER_HOUR)
+        if _ends_flat(hourly_w[-3:] + self._day(day + 1).hourly_w[:3]):
+            edges.append((today.hours[-1] + 1) * SLOTS_PER_HOUR - 1)
+        rule = self._judge_flat_whole if is_whole else self._judge_flat
+        return self._judge(rule, day, sorted(suspects + edges), _same_as)
+
+    def _judge_flat_whole(self, slots: range, watts: float) -> Doubt | None:
+        if abs(watts) > 0.01 or len(self._watts(slots)) < _ZERO_H * SLOTS_PER_HOUR:
+            return self._judge_flat(slots, watts)
+        remedy = "The meter or its logger is likely out: check it, or import a file for that time"
+        return self._doubt("zero", slots, "reads exactly zero for a day or more", remedy)
+
+    def _judge_flat(self, slots: range, watts: float) -> Doubt | None:
+        """A value that repeats is stuck, or else is a counter's rise spread over an outage."""
+        day, slot = divmod(slots[len(slots) // 2], SLOTS_PER_DAY)
+        middle = self._day(day).slots
+        if middle.bridged_s[slot] > middle.covered_s[slot]:
+            return self._judge_outage(slots, watts)
+        least_h = max(
+            _STUCK_H.get(self._role, _STUCK_OTHERWISE_H), 12 * middle.step_s[slot] / HOUR_S
+        )
+        is_idle = abs(watts) < (0.01 if self._is_main else _STANDBY_W)
+        if is_idle or len(slots) < least_h * SLOTS_PER_HOUR:
+            return None
+        # A coarse meter repeats itself by nature, so a run must be long for this source too.
+        start = slots.start
+        days = [
+            range(start - n * SLOTS_PER_DAY, start - (n - 1) * SLOTS_PER_DAY) for n in (1, 2, 3)
+        ]
+        before = [_run_lengths(found, self._is_main) for found in map(self._watts, days) if found]
+        before = [lengths for lengths in before if lengths]
+        if sum(map(len, before)) < 6:
+            return None
+        usual_h = median(map(max, before)) / SLOTS_PER_HOUR
+        hours = len(self._watts(slots)) / SLOTS_PER_HOUR
+        if hours < max(least_h, min(4 * usual_h, 24 * REACH_DAYS)):
+            return None
+        remedy = "The meter, or the bridge that relays it, is likely stuck: restart it"
+        return self._doubt("stuck", slots, f"keeps repeating {watts:.4g} W", remedy)
+
+    def _judge_outage(self, slots: range, watts: float) -> Doubt | None:
+        hours = len(slots) / SLOTS_PER_HOUR
+        if abs(watts) * hours < _OUTAGE_EXTRA_WH:
+            return None
+        before = self._watts(range(slots.start - 7 * SLOTS_PER_DAY, slots.start))
+        after = self._watts(range(slots.stop, slots.stop + REACH_DAYS * SLOTS_PER_DAY))
+        sides = [before, after if len(after) >= SLOTS_PER_DAY or not before else []]
+        usual_w = max((fmean(map(abs, side)) for side in sides if side), default=inf)
+        if (abs(watts) - _OUTAGE_TIMES_USUAL * usual_w) * hours < _OUTAGE_EXTRA_WH:
+            return None
+        what = f"moved by {watts * hours / 1000:,.0f} kWh in an outage, far more than is usual"
+        remedy = "It is likely another meter; if so, an imported file can fill the gap"
+        return self._doubt("jump", slots, what, remedy)
+
+    def _too_large(self, day: int) -> Iterator[Doubt | None]:
+        today, heavy_w = self._day(day), _HEAVY_SHARE * self._max_w
+        if today.high_w < heavy_w:
+            return iter(())
+        suspects = [n for n, w in enumerate(today.watts) if w and w >= heavy_w]
+        return self._judge(self._judge_heavy, day, suspects, lambda _: (heavy_w, inf))
+
+    def _judge_heavy(self, slots: range, _watts: float) -> Doubt | None:
+        watts, surge_w = self._watts(slots), _SURGE_SHARE * self._max_w
+        before = self._watts(range(slots.start - SLOTS_PER_DAY, slots.start))
+        is_endless = len(watts) >= 20 * SLOTS_PER_HOUR or (
+            not before and min(watts) > surge_w / 1.5
+        )
+        if max(watts) < surge_w and not is_endless:
+            return None
+        remedy = (
+            f"Its unit is likely wrong: correct `unit`, and {_MEND}. A value near 65.5 kW is a "
+            "negative one read as unsigned. If the load is real, raise `max_power_w`"
+        )
+        what = f"reads up to {max(watts) / 1000:.3g} kW, too much for a home"
+        # The slots at either end hold some of the same readings.
+        return self._doubt("rescaled", range(slots.start - 1, slots.stop + 1), what, remedy)
+
+    def _too_small(self, day: int) -> Iterator[Doubt | None]:
+        today = self._day(day)
+        if today.low_w > _KILOWATTS_MOST:
+            return iter(())
+        suspects = [n for n, w in enumerate(today.watts) if w and abs(w) < _KILOWATTS_MOST]
+        bounds = (-_KILOWATTS_MOST, _KILOWATTS_MOST)
+        return self._judge(self._judge_slight, day, suspects, lambda _: bounds)
+
+    def _judge_slight(self, slots: range, _watts: float) -> Doubt | None:
+        if len(slots) < 2 * SLOTS_PER_HOUR:
+            return None
+        watts = self._watts(slots)
+        # An idle meter flickers around zero; a house in kW neither reads zero nor keeps turning.
+        flickers = sum(a * b <= 0 for a, b in pairwise(watts))
+        if len(watts) < 2 * SLOTS_PER_HOUR or flickers > len(watts) / 20:
+            return None
+        before = self._watts(range(slots.start - SLOTS_PER_DAY, slots.start))
+        if _quiet(watts) > max(_KILOWATTS_QUIET, _quiet(before or [0.0]) / 300):
+            return None
+        what = f"reads about {median(watts):.2g} W, too little for a home"
+        return self._doubt("rescaled", slots, what, f"It is likely kW: correct `unit`, and {_MEND}")
+
+    def _level_of(self, day: int) -> _Level | None:
+        sizes_w = sorted(map(abs, self._day(day).hourly_w))
+        if (count := len(sizes_w)) < 18 or sizes_w[count // 5] < _KILOWATTS_QUIET:
+            return None
+        return _Level(sizes_w[count // 5], sizes_w[count // 2], sizes_w[-3])
+
+    def _rescaled(self, day: int) -> Iterator[Doubt | None]:
+        for near in (day - 1, day, day + 1):
+            days, verdict = self._judged.get("level", (range(0), None))
+            if near not in days:
+                days, verdict = self._judge_level(near)
+                if len(days) > 1 or verdict:
+                    self._judged["level"] = days, verdict
+            yield verdict
+
+    def _judge_level(self, day: int) -> tuple[range, Doubt | None]:
+        """A new appliance adds to some hours. A wrong factor multiplies them all alike."""
+        level = self._level(day)
+        if level is None:
+            return range(0), None
+
+        def differs(other: int) -> bool:
+            found = self._level(other)
+            return bool(found and not 1 / _SAME_LEVEL < found.quiet_w / level.quiet_w < _SAME_LEVEL)
+
+        if not any(differs(day - back) for back in (1, 3, 7, 14, 28, _PAST_DAYS)):
+            return range(0), None
+        first = next(n for n in range(day, day - _PAST_DAYS, -1) if differs(n - 1))
+        last = next((n for n in range(day, first + _PAST_DAYS) if differs(n + 1)), day)
+        days = [n for n in range(first, last + 1) if self._level(n)]
+        past = [n for n in range(first - _PAST_DAYS, first) if self._level(n)]
+        if len(past) < 3 or sum(map(differs, past)) < 0.9 * len(past):
+            return range(0), None
+        now, usual = (
+            _Level(*map(median, zip(*filter(None, map(self._level, some)), strict=True)))
+            for some in (days, past)
+        )
+        factors = [a / b for a, b in zip(now, usual, strict=True)]
+        factor = median(factors)
+        swing = (now.busy_w - now.quiet_w + 1) / (usual.busy_w - usual.quiet_w + 1)
+        is_up = min(factors) > 5 and max(factors) < 2.5 * min(factors) and swing > factor / 2.5
+        # An empty house uses less too, so only a slip of the decimal point counts.
+        is_down = any(all(0.7 < f * power < 1.4 for f in factors) for power in (10, 100))
+        if not (is_up or (is_down and len(days) > 1)):
+            return range(0), None
+        bounds = (now.quiet_w / 2, inf) if is_up else (-inf, now.busy_w * 2)
+        start, stop = days[0] * SLOTS_PER_DAY, (days[-1] + 1) * SLOTS_PER_DAY
+        start, stop = (
+            self._stretch(start, *bounds, 1).start,
+            self._stretch(stop - 1, *bounds, 1).stop,
+        )
+        what = f"reads {factor:.2g} times what it used to, day and night"
+        remedy = f"Its scale has likely changed: correct `unit` or `scale`, and {_MEND}"
+        return range(first, last + 1), self._doubt("rescaled", range(start, stop), what, remedy)
+
+    def _reversed(self, day: int, beside: Collection[Role]) -> Iterator[Doubt | None]:
+        remedy = f"Its clamp is likely backwards: set `invert: true`, and {_MEND}"
+        today = self._day(day)
+        if self._role == "battery" or today.low_w > -_KILOWATTS_MOST:
+            return
+        if self._role != "grid":
+            hourly_w = today.hourly_w
+            # An inverter draws a little at night, and a charger may give some back.
+            if min(hourly_w) < -(_KILOWATTS_MOST if self._is_main else 2 * _STANDBY_W) and (
+                max(hourly_w) < -min(hourly_w) / 10
+            ):
+                slots = range(day * SLOTS_PER_DAY, (day + 1) * SLOTS_PER_DAY)
+                yield self._doubt("reversed", slots, f"is a negative {self._role}", remedy)
+        elif "battery" not in beside:
+            remedy += ". If a battery or generator exports then, add its meter"
+            for night in range(day - 1, day + 2):
+                if slots := self._night_exports(night):
+                    yield self._doubt("reversed", slots, "exports all night", remedy)
+
+    def _night(self, day: int) -> range:
+        """Return the slots from 23:00 to 04:00 in the night that the local date of `day` ends."""
+        date = datetime.fromordinal(datetime(1970, 1, 1).toordinal() + day)  # noqa: DTZ001
+        dawn = datetime.combine(date, time(4), self._zone)
+        start, stop = (int(t.timestamp()) // SLOT_S for t in (dawn - timedelta(hours=5), dawn))
+        return range(start, stop)
+
+    def _exports_all_night(self, day: int) -> range | None:
+        """Return the slots that a night of export discredits: until a night that imports."""
+        night = self._night(day)
+        watts = self._watts(night)
+        if len(watts) < 3 * SLOTS_PER_HOUR or max(watts) >= 0 or fmean(watts) > -_KILOWATTS_MOST:
+            return None
+        slots = self._stretch(night[len(night) // 2], -inf, 0, 1)
+        later = self._night(day + 1)
+        if max(self._watts(later), default=-1) < 0:
+            return range(slots.start, later.stop)
+        return slots
+
+
+def _known(watts: Iterable[float | None]) -> list[float]:
+    return [w for w in watts if w is not None]
+
+
+def _quiet(watts: list[float]) -> float:
+    return sorted(map(abs, watts))[len(watts) // 4]
+
+
+def _same_as(watts: float) -> tuple[float, float]:
+    """Return the bounds of a value that has been summed and stored in single precision."""
+    margin_w = 0.002 + 5e-6 * abs(watts)
+    return watts - margin_w, watts + margin_w
+
+
+def _ends_flat(hourly_w: list[float]) -> bool:
+    return any(abs(a - b) < 0.02 for a, b in pairwise(hourly_w))
+
+
+def _run_lengths(watts: list[float], with_idle: bool) -> list[int]:
+    runs = groupby(round(w, 1) for w in watts)
+    return [len(list(run)) for w, run in runs if w and (with_idle or abs(w) > _STANDBY_W)]
