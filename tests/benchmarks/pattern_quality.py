@@ -1,11 +1,12 @@
 """How well the patterns describe days they were not trained on, and how steady they are.
 
-    python -m tests.benchmarks.pattern_quality FOLDER [PATTERN...]
+    python -m tests.benchmarks.pattern_quality FOLDER [PATTERN... | train | test]
 
-The public homes are imported into FOLDER the first time.
+The public homes, or those of the corpus, are imported into FOLDER the first time.
 """
 
 import sys
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from dayshape.cli.terminal import print_table
 from dayshape.patterns.learning import DAYS_FOR_PATTERNS
 from dayshape.patterns.matching import rank_patterns
 from dayshape.patterns.mixture import fit_mixtures
-from tests.benchmarks.homes import home_names
+from tests.benchmarks.homes import corpus_homes, home_names
 from tests.support.day_tables import public_home, trained_patterns
 
 PATTERNS = 8
@@ -52,6 +53,12 @@ def explained_shares(table):
     return [*shares, 1 + k_means.score(held_out_w) / total]
 
 
+def shared_words(model):
+    """Return how many patterns have only the words of another, in any order."""
+    words = {frozenset(pattern.name.replace(",", "").split()) for pattern in model.patterns}
+    return len(model.patterns) - len(words)
+
+
 def kept_under_noise(model, table):
     """Each stored slot gets its own noise; a coarser reading gets one value for all its slots."""
     slots = int(np.median(table.step_s)) // 300
@@ -73,7 +80,7 @@ def kept_after_retraining(table):
 
 
 def kept_as_a_pattern_is_added(table):
-    """Return the share of days that keep their id over each week that earns one more pattern."""
+    """Return the share of days that keep their id over each week that allows one more pattern."""
     rows, kept = np.flatnonzero(day_profiles(table).judged), {}
     for days in DAYS_FOR_PATTERNS[1:]:
         if days + 3 < len(rows):
@@ -85,11 +92,17 @@ def kept_as_a_pattern_is_added(table):
 
 
 def main(folder, *patterns):
-    names, figures, days, growing = home_names(*patterns), [], [], []
+    names = (
+        corpus_homes(*patterns) if patterns in (("train",), ("test",)) else home_names(*patterns)
+    )
+    figures, days, growing, counts, twins = [], [], [], Counter(), 0
     for name in names:
         _, table = public_home(name, folder)
         kept = kept_after_retraining(table)
-        noise = kept_under_noise(trained_patterns(table), table)
+        model = trained_patterns(table)
+        counts[len(model.patterns)] += 1
+        twins += shared_words(model) + shared_words(trained_patterns(table, None, PATTERNS))
+        noise = kept_under_noise(model, table)
         figures.append([*explained_shares(table), noise, np.mean(kept), min(kept)])
         growing.append(kept_as_a_pattern_is_added(table))
         days.append(day_profiles(table).judged.sum())
@@ -107,6 +120,7 @@ def main(folder, *patterns):
         ),
         "Held-out hourly variance explained, and days that keep their pattern",
     )
+    print(f"Homes by their number of patterns: {sorted(counts.items())}. Same words: {twins}")
     by_day = {day: [kept[day] for kept in growing if day in kept] for day in DAYS_FOR_PATTERNS}
     print_table(
         [">Day", ">Id kept", ">Worst home"],
@@ -115,7 +129,7 @@ def main(folder, *patterns):
             for day, kept in by_day.items()
             if kept
         ),
-        "Weeks that add a pattern",
+        "Weeks that allow one more pattern",
     )
 
 

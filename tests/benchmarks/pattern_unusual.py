@@ -9,16 +9,15 @@ so that the threshold has to bear the earlier faults. Every judged day after the
 import re
 import sys
 from dataclasses import replace
-from datetime import UTC, date, datetime
-from itertools import pairwise
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 
-from dayshape.analysis.base_load import base_loads_w, lasting_change
+from dayshape.analysis.base_load import base_loads
 from dayshape.analysis.days import report_rows
 from dayshape.analysis.model import starter_model
-from dayshape.analysis.profiles import day_profiles
+from dayshape.analysis.profiles import daily_temperature_c, day_profiles
 from dayshape.arrays import SLOT_CENTRES_H
 from dayshape.cli.terminal import print_table
 from dayshape.records.forecasts import Announcements
@@ -71,18 +70,19 @@ def score_changes(name, folder):
     """Return the changes reported in a real year, and the share of added steps dated to 3 days."""
     _, table = public_home(name, folder)
     profiles = day_profiles(table)
-    base_w = base_loads_w(profiles.measured_hourly_w, profiles.net)
-    rows = np.flatnonzero(np.isfinite(base_w)).tolist()
-    changes = (lasting_change(base_w[: row + 1], table.date_of(row)) for row in rows)
-    starts = sorted({change.since for change in changes if change})
-    distinct = sum((later - earlier).days > 7 for earlier, later in pairwise([date.min, *starts]))
-    dated = []
-    for step in rows[28:-21:7]:
-        stepped_w = base_w + STEP_W * (np.arange(len(base_w)) >= step)
-        later = range(step, step + 21)
-        changes = (lasting_change(stepped_w[: row + 1], table.date_of(row)) for row in later)
-        dated.append(any(abs(table.row_of(c.since) - step) <= 3 for c in changes if c))
-    return distinct * 365 / len(rows), np.mean(dated)
+    temperature_c = daily_temperature_c(table)
+
+    def starts(added_w):
+        hourly_w = profiles.measured_hourly_w + added_w[:, None]
+        _, changes = base_loads(hourly_w, profiles.net, temperature_c, table.first_date)
+        return {table.row_of(change.since) for change in changes.values()}
+
+    rows, days = np.flatnonzero(profiles.judged), np.arange(len(table))
+    dated = [
+        any(abs(start - step) <= 3 for start in starts(STEP_W * (days >= step)))
+        for step in rows[28:-21:14]
+    ]
+    return len(starts(0 * days)) * 365 / len(rows), np.mean(dated)
 
 
 def main(folder, *patterns):

@@ -15,7 +15,8 @@ def mixture(energy_kwh, *gaussians):
     """Each Gaussian is (weight, mean, deviation)."""
     weights, means_h, sigmas_h = np.array([*gaussians, (0, 0, 1)], float).T[:, None]
     shapes = 24 * (weights @ norm.pdf(SLOT_CENTRES_H, means_h.T, sigmas_h.T))
-    return Mixtures(np.array([float(energy_kwh)]), weights, means_h, sigmas_h, shapes)
+    energy_kwh = np.array([float(energy_kwh)])
+    return Mixtures(energy_kwh, weights, means_h, sigmas_h, shapes, np.ones((1, 24)))
 
 
 def exact(p, q):

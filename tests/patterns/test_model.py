@@ -28,6 +28,8 @@ def encoded():
         ("patterns", [], "1 to 32"),
         ("merges", [{"left": 0, "right": 1, "height": 1}] * 2, "one tree"),
         ("reference_w", 0, "reference_w"),
+        ("lift_w", -5, "lift_w"),
+        ("measured_share", 2, "measured_share"),
     ],
 )
 def test_an_unsound_model_is_refused_with_the_cause(encoded, key, value, fault):

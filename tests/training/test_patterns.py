@@ -35,8 +35,11 @@ def test_weekdays_and_weekends_become_two_named_patterns(method):
     model = trained_patterns(table, None, 2, method)
 
     weekend, workday = sorted(model.patterns, key=lambda pattern: pattern.days)
-    assert (weekend.name, weekend.weekdays) == ("midday peak, medium", ["Saturday", "Sunday"])
-    assert (workday.name, workday.days) == ("evening peak, medium", 40)
+    assert (weekend.name, weekend.weekdays) == (
+        "medium weekend, busy midday",
+        ["Saturday", "Sunday"],
+    )
+    assert (workday.name, workday.days) == ("medium weekday, busy evening", 40)
     assert workday.energy_kwh == pytest.approx(8.8, rel=0.05)
     assert workday.spread_w[19 * 4] > 5 * workday.spread_w[3 * 4]
     assert list(pattern_ids(model, table)) == ([workday.id] * 5 + [weekend.id] * 2) * 8
@@ -46,7 +49,7 @@ def test_weekdays_and_weekends_become_two_named_patterns(method):
 def test_more_days_support_more_patterns(days, patterns):
     model = trained_patterns(table_of(varied_days(days)))
 
-    assert len(model.patterns) == patterns
+    assert min(patterns, 5) <= len(model.patterns) <= patterns
     assert sum(pattern.days for pattern in model.patterns) == days
 
 
@@ -61,11 +64,54 @@ def test_freak_days_neither_make_a_pattern_nor_bend_one():
     power_w = varied_days(365)
     power_w[[20, 90, 200, 300]] += bump_w(2, 1, 80)
 
-    model = trained_patterns(table_of(power_w))
+    model = trained_patterns(table_of(power_w), None, 8)
 
     assert len(model.patterns) == 8
     assert min(pattern.days for pattern in model.patterns) >= 8
     assert max(pattern.mean_w[2 * 4] for pattern in model.patterns) < 250
+
+
+@pytest.mark.parametrize("kinds", [[19], WEEK, [7, 13, 19]])
+def test_a_long_history_has_only_the_patterns_that_differ(kinds):
+    model = trained_patterns(table_of(simulated_days(kinds * (420 // len(kinds)))))
+
+    assert len(model.patterns) == len(set(kinds))
+
+
+def test_twins_are_merged_at_the_next_training_and_the_others_keep_their_ids():
+    table = table_of(simulated_days(WEEK * 60))
+    old = trained_patterns(table, None, 3)
+
+    new = trained_patterns(table, old)
+
+    assert len(new.patterns) == 2
+    assert {pattern.id for pattern in new.patterns} < {pattern.id for pattern in old.patterns}
+
+
+@pytest.mark.parametrize("count", [8, 32])
+def test_however_many_patterns_are_asked_for_no_two_share_their_words(count):
+    model = trained_patterns(table_of(simulated_days(WEEK * 60)), None, count)
+
+    words = {frozenset(pattern.name.split()) for pattern in model.patterns}
+    assert len(words) == len(model.patterns) > 7
+
+
+@pytest.mark.parametrize(("days", "bad_days"), [(42, 7), (364, 7), (364, 21)])
+@pytest.mark.parametrize(
+    "fault", [lambda w: 2500, lambda w: 10 * w, lambda w: -w], ids=["stuck", "tenfold", "reversed"]
+)
+def test_a_bad_stretch_neither_makes_a_pattern_nor_bends_one(fault, days, bad_days):
+    power_w = simulated_days(WEEK * (days // 7))
+    sound = trained_patterns(table_of(power_w))
+    # From one afternoon to another.
+    bad = slice((days - bad_days - 2) * 288 + 180, (days - 2) * 288 + 180)
+    power_w.ravel()[bad] = fault(power_w.ravel()[bad])
+
+    model = trained_patterns(table_of(power_w), sound)
+
+    assert ids_by_name(model) == ids_by_name(sound)
+    for pattern, old in zip(model.patterns, sound.patterns, strict=True):
+        assert pattern.energy_kwh == pytest.approx(old.energy_kwh, rel=0.03)
 
 
 @pytest.mark.parametrize("level_w", [0, 400])
@@ -98,7 +144,7 @@ def test_a_new_habit_gets_a_new_id_and_the_old_ones_keep_theirs(method):
 
     new = trained_patterns(table_of(power_w), old, 3, method)
 
-    assert ids_by_name(new) == ids_by_name(old) | {"morning peak, very light": 3}
+    assert ids_by_name(new) == ids_by_name(old) | {"very light day, busy early morning": 3}
 
 
 def test_an_id_that_has_gone_is_not_given_out_again():
@@ -116,7 +162,10 @@ def test_the_starter_sees_shapes_and_not_the_sizes_of_homes():
 
     starter = train_starter_patterns([small, large])
 
-    assert set(ids_by_name(starter)) == {"morning peak, medium", "evening peak, medium"}
+    assert set(ids_by_name(starter)) == {
+        "medium day, busy early morning",
+        "medium day, busy evening",
+    }
 
 
 @settings(max_examples=25)
@@ -140,6 +189,6 @@ def test_a_public_homes_patterns_explain_its_days_and_hold_steady(shared, tmp_pa
 
     ours, paper, k_means = explained_shares(table)
 
-    assert ours > max(paper, 0.85 * k_means)
+    assert ours > max(paper, 0.9 * k_means)
     assert kept_under_noise(trained_patterns(table), table) > 0.94
     assert min(kept_after_retraining(table)) > 0.9

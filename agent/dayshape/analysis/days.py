@@ -7,10 +7,10 @@ from typing import Final
 
 import numpy as np
 
-from dayshape.analysis.base_load import base_loads_w, lasting_change
+from dayshape.analysis.base_load import base_loads
 from dayshape.analysis.forecasts import hindcast
 from dayshape.analysis.model import Model
-from dayshape.analysis.profiles import Profiles, day_profiles, scale_to_model
+from dayshape.analysis.profiles import Profiles, daily_temperature_c, day_profiles, scale_to_model
 from dayshape.analysis.table import DayTable, load_table, stored_dates
 from dayshape.analysis.unusual import unusual_reasons
 from dayshape.arrays import Ints, coarsen
@@ -105,13 +105,15 @@ def _add_patterns(
 def _add_comparisons(
     reports: dict[int, DayReport], rows: Ints, table: DayTable, profiles: Profiles
 ) -> None:
-    base_w = base_loads_w(profiles.measured_hourly_w, profiles.net)
+    base_w, changes = base_loads(
+        profiles.measured_hourly_w, profiles.net, daily_temperature_c(table), table.first_date
+    )
     similar = most_similar(profiles.imports_w, profiles.judged, rows, MEMORY_DAYS, SIMILAR_DAYS)
     for row, similar_rows in zip(rows, similar, strict=True):
         report = reports[row]
         report.similar_days = [table.date_of(other) for other in similar_rows]
         report.base_load_w = round(float(base_w[row]), 1) if np.isfinite(base_w[row]) else None
-        report.lasting_change = lasting_change(base_w[: row + 1], report.date)
+        report.lasting_change = changes.get(int(row))
 
 
 def _add_expectations(

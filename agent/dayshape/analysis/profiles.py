@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from dayshape.analysis.table import DayTable
 from dayshape.arrays import Flags, Floats, coarsen
@@ -17,6 +18,11 @@ LEAST_COVERAGE: Final = 0.75
 MAX_STEP_H: Final = 3
 # Patterns from other homes are scaled by this many recent days.
 LEVEL_DAYS: Final = 28
+# A day with this many times the usual use in its quiet and its busy hours alike has a wrong unit.
+WILD_RATIO: Final = 4
+# No house holds its power this steady for hours on end, with more than its base load running.
+STUCK_HOURS: Final = 12
+STUCK_SHARE: Final = 0.002
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,30 @@ def day_profiles(table: DayTable) -> Profiles:
     )
 
 
+def doubtful_days(profiles: Profiles) -> Flags:
+    """Return the days that look like a meter's fault: stuck, reversed, or far too high.
+
+    Nothing is learned from these, so a real day among them costs little. The day on either side
+    of a run is doubtful too, since a fault seldom begins at midnight.
+    """
+    doubtful = np.zeros(len(profiles.judged), bool)
+    if not profiles.judged.any():
+        return doubtful
+    hourly_w = coarsen(profiles.power_w[profiles.judged], 24)
+    # Low, middle and high hours of each day, and the same of the days in the months around it.
+    levels_w = np.sort(np.maximum(hourly_w, 0))[:, [2, 12, 21]]
+    around = sliding_window_view(np.pad(levels_w, [(45, 45), (0, 0)], "symmetric"), 91, axis=0)
+    usual_w = np.median(around, axis=2) + FLOOR_W
+    spans_w = sliding_window_view(hourly_w, STUCK_HOURS, axis=1)
+    steady = np.ptp(spans_w, axis=2) <= STUCK_SHARE * spans_w[..., 0]
+    doubtful[profiles.judged] = (
+        (steady & (spans_w[..., 0] > 2 * usual_w[:, :1])).any(axis=1)
+        | (hourly_w <= 0).all(axis=1) & (usual_w[:, 2] > 10 * FLOOR_W)
+        | (levels_w > WILD_RATIO * usual_w).all(axis=1)
+    )
+    return np.convolve(doubtful, [1, 1, 1])[1:-1] > 0
+
+
 def _fill_gaps(power_w: Floats, known: Flags) -> None:
     # The mean of the surrounding hour: a kettle on as the meter dropped out must not fill the gap.
     slots = np.flatnonzero(known)
@@ -75,11 +105,24 @@ def _fill_gaps(power_w: Floats, known: Flags) -> None:
     power_w[~known] = np.interp(np.flatnonzero(~known), slots, sums / counts, period=SLOTS_PER_DAY)
 
 
+def daily_temperature_c(table: DayTable) -> Floats:
+    """Return each day's mean, observed or else forecast; NaN with fewer than six hours known."""
+    observed_c, forecast_c = table.weather[..., 0], table.weather_forecast[..., 0]
+    hourly_c = np.where(np.isfinite(observed_c), observed_c, forecast_c)
+    hours = np.isfinite(hourly_c).sum(axis=1)
+    mean_c: Floats = np.nansum(hourly_c, axis=1) / np.where(hours >= 6, hours, np.nan)
+    return mean_c
+
+
 def recent_level_w(table: DayTable) -> float | None:
     """Return the mean imported power of the table's last days, if anything is known of them."""
-    known = table.known[-LEVEL_DAYS:].sum()
-    imported_wh = np.maximum(table.energy_wh[-LEVEL_DAYS:], 0).sum()
-    return max(float(imported_wh / known) * SLOTS_PER_HOUR, FLOOR_W) if known else None
+    known = table.known[-LEVEL_DAYS:].sum(axis=1)
+    if not known.any():
+        return None
+    imported_wh = np.maximum(table.energy_wh[-LEVEL_DAYS:], 0).sum(axis=1)[known > 0]
+    daily_w = imported_wh / known[known > 0] * SLOTS_PER_HOUR
+    usual = daily_w <= WILD_RATIO * np.median(daily_w)
+    return max(float(np.average(daily_w[usual], weights=known[known > 0][usual])), FLOOR_W)
 
 
 def scale_to_model(model: PatternModel, table: DayTable) -> float:

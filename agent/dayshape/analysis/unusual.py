@@ -4,6 +4,7 @@ from typing import Final
 
 import numpy as np
 
+from dayshape.analysis.profiles import daily_temperature_c
 from dayshape.analysis.surprise import MEASURES, surprises
 from dayshape.analysis.table import DayTable
 from dayshape.arrays import Flags, Floats
@@ -46,8 +47,8 @@ def _explain_floor(excess_kwh: float, rise_w: float, than: str) -> str | None:
     if rise_kwh <= max(excess_kwh / 3, 0):
         return None
     if excess_kwh < rise_kwh / 10:
-        return f"{rise_w:.0f} W more base load {than}, {WHOLE_DAY}"
-    return f"{excess_kwh:.1f} kWh more {than}, {WHOLE_DAY}, with base load up {rise_w:.0f} W"
+        return f"{rise_w:.0f} W more in the quietest hours {than}, {WHOLE_DAY}"
+    return f"{excess_kwh:.1f} kWh more {than}, {WHOLE_DAY}, with {rise_w:.0f} W left on"
 
 
 def _explain(excess_kwh: Floats, suspect: slice, compared: str) -> str:
@@ -83,9 +84,8 @@ def _hours_of(excess_kwh: Floats, suspect: slice) -> tuple[int, int]:
 
 def _kind_of_day(table: DayTable, row: int) -> str:
     weekday = WEEKDAYS[table.date_of(row).weekday()]
-    observed_c, forecast_c = table.weather[row, :, 0], table.weather_forecast[row, :, 0]
-    hourly_c = np.where(np.isfinite(observed_c), observed_c, forecast_c)
-    if np.isfinite(hourly_c).sum() < 6:
+    daily_c = float(daily_temperature_c(table.rows(row, row + 1))[0])
+    if np.isnan(daily_c):
         return f"a {weekday}"
-    mean_c = round(float(np.nanmean(hourly_c)))
+    mean_c = round(daily_c)
     return f"{'an' if mean_c in (8, 11, 18) else 'a'} {mean_c} °C {weekday}"

@@ -22,7 +22,7 @@ from typing import Final, Literal, NamedTuple
 from msgspec.structs import astuple
 
 from dayshape.config.sources import DEFAULT_MAX_POWER_W, Role
-from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
+from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
 Kind = Literal["zero", "stuck", "rescaled", "reversed", "jump", "negative"]
 Watts = list[float | None]

@@ -30,7 +30,7 @@ LEAST_HEIGHT: Final = 0.01
 
 @dataclass(frozen=True)
 class Curves:
-    """Fitted power and its logarithm, (rows, 288) each: of days, or averaged over groups."""
+    """Fitted power and its lifted logarithm, (rows, 288) each: of days, or averaged over groups."""
 
     power_w: Floats
     logs: Floats

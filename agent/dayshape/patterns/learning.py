@@ -1,4 +1,4 @@
-"""From days to a model of their patterns."""
+"""From days to a model of their patterns: how many there are, and which are the old ones."""
 
 from bisect import bisect
 from collections.abc import Callable
@@ -22,15 +22,33 @@ from dayshape.patterns.clustering import (
 from dayshape.patterns.matching import rank_patterns
 from dayshape.patterns.mixture import Mixtures, fit_mixtures
 from dayshape.patterns.model import QUARTERS_PER_DAY, Pattern, PatternMethod, PatternModel
-from dayshape.patterns.naming import has_outgrown, name_pattern, usual_season, usual_weekdays
+from dayshape.patterns.naming import (
+    Name,
+    NamedDays,
+    curve_differences,
+    name_patterns,
+    usual_season,
+    usual_weekdays,
+)
 
-# The days from which there are 1, 2, ... 8 patterns. The last allows for a year with gaps.
+# The days from which there can be 1, 2, ... 8 patterns. The last allows for a year with gaps.
 DAYS_FOR_PATTERNS: Final = (0, 14, 35, 70, 120, 170, 230, 300)
 LEAST_PATTERN_DAYS: Final = 8
 LEAST_PATTERN_SHARE: Final = 0.01
-# Automations depend on the old patterns, so new ones must fit the days this much better.
+# In multiples of the home's mean power. Without it, a few watts in a quiet night part days as
+# much as a hundred in the evening do.
+LIFT: Final = 2
+# A mixture forgives a kettle that is late, but also smooths away a timer that never is.
+MEASURED_SHARE: Final = 0.5
+# The area between two patterns' mean days, as a share of their energy, below which they are twins.
+LEAST_DIFFERENCE: Final = 0.3
+# A difference that goes with the week or the weather is no accident, and counts for more.
+EXPLAINED_WEIGHT: Final = 1.5
+# Automations depend on the old patterns. So they may come closer than new ones, and others
+# replace them only by fitting the days this much better.
+LEAST_OLD_DIFFERENCE: Final = 0.24
 WORTH_REGROUPING: Final = 0.85
-# Shared days, as a share of the days in either pattern.
+# A pattern is an old one if they share this much of the days that are in either.
 LEAST_OVERLAP: Final = 0.3
 
 
@@ -39,6 +57,8 @@ class TrainingDays:
     dates: NDArray[np.datetime64]  # (days,)
     power_w: Floats  # (days, 288), not negative
     step_h: Floats  # (days,)
+    temperature_c: Floats  # (days,), NaN if unknown
+    of_one_home: bool = True
 
 
 def learn_patterns(
@@ -48,25 +68,19 @@ def learn_patterns(
     method: PatternMethod,
     progress: Callable[[float], None],
 ) -> PatternModel:
-    """Group days into `count` patterns, or as many as their number supports."""
-    total = len(days.dates)
-    count = count or bisect(DAYS_FOR_PATTERNS, total)
-    least_days = max(LEAST_PATTERN_DAYS, round(LEAST_PATTERN_SHARE * total))
-    least_days = max(1, min(least_days, total // (2 * count)))
-    mixtures = fit_mixtures(days.power_w, days.step_h, method, lambda share: progress(0.8 * share))
-    curves_w = mixtures.curves_w()
-    curves = Curves(curves_w, np.log(curves_w))
+    """Group days into `count` patterns, or else into as many as really differ."""
+    mixtures = fit_mixtures(days.power_w, days.step_h, method, lambda done: progress(0.8 * done))
+    lift_w, share = (0, 0) if method == "paper" else (_lift_w(days, previous), MEASURED_SHARE)
+    curves_w = mixtures.curves_w(share)
+    curves = Curves(curves_w, np.log(curves_w + lift_w))
+    grouping = _Grouping(days, curves, previous, _old_labels(previous, days, mixtures, method))
+    most = count or bisect(DAYS_FOR_PATTERNS, len(curves))
     if method == "paper":
-        labels = members = paper_groups(mixtures, count)
+        labels = paper_groups(mixtures, most)
     else:
-        labels = _default_groups(curves, previous, count, least_days)
-        members = np.where(
-            labels == ASIDE, curves.to(curves.centres(labels)).argmin(axis=1), labels
-        )
-    centres = curves.centres(labels)
+        labels = grouping.default_groups(most, lift_w, is_chosen=count is not None)
 
-    inherited = _inherited(previous, days, members, mixtures, method) if previous else {}
-    patterns = _describe(days, labels, members, centres, inherited, previous)
+    patterns = grouping.describe(labels)
     by_id = np.argsort([pattern.id for pattern in patterns])
     patterns = [patterns[label] for label in by_id]
     progress(1)
@@ -74,104 +88,144 @@ def learn_patterns(
         method=method,
         dates=(days.dates.min().item(), days.dates.max().item()),
         patterns=patterns,
-        merges=merge_groups(centres.take(by_id), [pattern.days for pattern in patterns]),
+        merges=merge_groups(curves.centres(labels).take(by_id), [each.days for each in patterns]),
         next_id=max(patterns[-1].id + 1, previous.next_id if previous else 0),
+        reference_w=None,
+        lift_w=lift_w,
+        measured_share=share,
     )
 
 
-def _default_groups(
-    curves: Curves, previous: PatternModel | None, count: int, least_days: int
+def _lift_w(days: TrainingDays, previous: PatternModel | None) -> float:
+    """Return the old lift while it still suits the home, since a new one moves days."""
+    lift_w = round(LIFT * float(np.median(days.power_w.mean(axis=1))), 1)
+    return previous.lift_w if previous and lift_w / 1.5 < previous.lift_w < lift_w * 1.5 else lift_w
+
+
+def _old_labels(
+    previous: PatternModel | None, days: TrainingDays, mixtures: Mixtures, method: PatternMethod
 ) -> Ints:
-    fresh = settle(curves, ward_groups(curves, count, least_days), count, least_days)
-    if previous is None or previous.method == "paper" or len(previous.patterns) > count:
-        return fresh
-    old_centres = Curves(
-        np.array([pattern.fitted_w for pattern in previous.patterns]),
-        np.array([pattern.fitted_log_w for pattern in previous.patterns]),
-    )
-    carried_on = carry_on(curves, old_centres, count, least_days)
-    regroup = scatter_kwh(curves, fresh) < WORTH_REGROUPING * scatter_kwh(curves, carried_on)
-    return fresh if regroup or fresh.max() > carried_on.max() else carried_on
-
-
-def _inherited(
-    previous: PatternModel,
-    days: TrainingDays,
-    members: Ints,
-    mixtures: Mixtures,
-    method: PatternMethod,
-) -> dict[int, Pattern]:
-    """Return the old pattern behind each new label that has one."""
+    """Return the position of each day's old pattern, or ASIDE if the day has no vote on ids."""
+    labels = np.full(len(mixtures), ASIDE)
+    if previous is None:
+        return labels
     if previous.method != method:
         mixtures = fit_mixtures(days.power_w, days.step_h, previous.method)
     # Only the days that made the old patterns vote, or a new habit could outvote an old one.
     first, last = np.array(previous.dates, "datetime64[D]")
     voters = np.flatnonzero((first <= days.dates) & (days.dates <= last))
     if not len(voters):
-        voters = np.arange(len(members))
-    old_labels = rank_patterns(previous, mixtures.take(voters))[0][:, 0]
-    survivors = surviving_patterns(old_labels, members[voters])
-    return {new: previous.patterns[old] for new, old in survivors.items()}
+        voters = np.arange(len(labels))
+    labels[voters] = rank_patterns(previous, mixtures.take(voters))[0][:, 0]
+    return labels
 
 
-def _describe(
-    days: TrainingDays,
-    labels: Ints,
-    members: Ints,
-    centres: Curves,
-    inherited: dict[int, Pattern],
-    previous: PatternModel | None,
-) -> list[Pattern]:
-    """Return a pattern for each label. `members` also places the days that were set aside."""
-    quarters_w = coarsen(days.power_w, QUARTERS_PER_DAY).astype(np.float64)
-    groups_w = [quarters_w[labels == label] for label in range(len(centres))]
-    hourly_w = coarsen(np.array([group_w.mean(axis=0) for group_w in groups_w]), 24)
-    sizes = np.bincount(members)
+class _Grouping:
+    """The days to be grouped, and what the model before made of them."""
 
-    ids = {label: old.id for label, old in inherited.items()}
-    newcomers = [label for label in np.argsort(daily_kwh(hourly_w)).tolist() if label not in ids]
-    ids |= {label: new for new, label in enumerate(newcomers, previous.next_id if previous else 1)}
+    def __init__(
+        self, days: TrainingDays, curves: Curves, previous: PatternModel | None, old_labels: Ints
+    ) -> None:
+        self.curves, self.previous, self.old_labels = curves, previous, old_labels
+        self.quarters_w = coarsen(days.power_w, QUARTERS_PER_DAY).astype(np.float64)
+        hourly_w = coarsen(self.quarters_w, 24)
+        self.days = NamedDays(days.dates, hourly_w, days.temperature_c, days.of_one_home)
 
-    names = {
-        label: (old.name, old.named_for_w)
-        for label, old in inherited.items()
-        if not has_outgrown(hourly_w[label], np.array(old.named_for_w))
-    }
-    typical_kwh = float(np.median(daily_kwh(quarters_w)))
-    # The commonest patterns choose first, and so get the shortest names.
-    for label in np.argsort(-sizes, kind="stable").tolist():
-        if label not in names:
-            taken = [name for name, _ in names.values()]
-            name = name_pattern(hourly_w[label], typical_kwh, taken)
-            names[label] = name, hourly_w[label].round(1).tolist()
+    def default_groups(self, most: int, lift_w: float, *, is_chosen: bool) -> Ints:
+        """Return `most` groups if that number was chosen, and otherwise leave out the twins."""
+        curves, previous = self.curves, self.previous
+        least_days = max(LEAST_PATTERN_DAYS, round(LEAST_PATTERN_SHARE * len(curves)))
+        least_days = max(1, min(least_days, len(curves) // (2 * most)))
+        fresh = settle(curves, ward_groups(curves, most, least_days), most, least_days)
+        if not is_chosen:
+            fresh = self._without_twins(fresh, least_days, LEAST_DIFFERENCE)
+        if previous is None or previous.method == "paper" or len(previous.patterns) > most:
+            return fresh
 
-    weekdays = (days.dates.astype(np.intp) + 3) % 7  # 1970 began on a Thursday
-    months = days.dates.astype("datetime64[M]").astype(np.intp) % 12
-    return [
-        Pattern(
-            id=ids[label],
-            name=names[label][0],
-            days=int(sizes[label]),
-            mean_w=group_w.mean(axis=0).round(1).tolist(),
-            spread_w=group_w.std(axis=0).round(1).tolist(),
-            weekdays=usual_weekdays(members == label, weekdays),
-            season=usual_season(members == label, months),
-            fitted_w=np.maximum(centres.power_w[label].round(2), 0.01).tolist(),
-            fitted_log_w=centres.logs[label].round(4).tolist(),
-            named_for_w=names[label][1],
-        )
-        for label, group_w in enumerate(groups_w)
-    ]
+        old_w = np.array([pattern.fitted_w for pattern in previous.patterns])
+        old_logs = np.array([pattern.fitted_log_w for pattern in previous.patterns])
+        old = Curves(old_w, old_logs if lift_w == previous.lift_w else np.log(old_w + lift_w))
+        carried = carry_on(curves, old, most if is_chosen else len(old), least_days)
+        if not is_chosen:
+            carried = self._without_twins(carried, least_days, LEAST_OLD_DIFFERENCE)
+            if fresh.max() > carried.max() == len(old) - 1:
+                grown = carry_on(curves, old, len(old) + 1, least_days)
+                carried = carried if self._twins(grown, LEAST_OLD_DIFFERENCE, 1) else grown
+        regroup = scatter_kwh(curves, fresh) < WORTH_REGROUPING * scatter_kwh(curves, carried)
+        return fresh if regroup or (is_chosen and fresh.max() > carried.max()) else carried
 
+    def _without_twins(self, labels: Ints, least_days: int, least_difference: float) -> Ints:
+        while twins := self._twins(labels, least_difference):
+            merged = np.where(labels == twins[0], twins[1], labels)
+            labels = settle(self.curves, merged, 1, least_days)
+        return labels
 
-def surviving_patterns(old_labels: Ints, new_labels: Ints) -> dict[int, int]:
-    """Map new groups to the old ones that hold much the same days, each old one at most once."""
-    # A first training has no use for this slow import.
-    from scipy.optimize import linear_sum_assignment
+    def _twins(
+        self, labels: Ints, least_difference: float, newcomers: int = 0
+    ) -> tuple[int, int] | None:
+        """Return the most alike two groups that look the same or would be called the same.
 
-    shared = np.zeros((new_labels.max() + 1, old_labels.max() + 1))
-    np.add.at(shared, (new_labels, old_labels), 1)
-    either = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
-    shared[shared < LEAST_OVERLAP * either] = 0
-    pairs = zip(*linear_sum_assignment(shared, maximize=True), strict=True)
-    return {int(new): int(old) for new, old in pairs if shared[new, old]}
+        The last `newcomers` groups are held to the standard for new ones.
+        """
+        names, differences = self._names(labels), curve_differences(self._means_w(labels))
+        occasions = np.array([name.occasion for name in names])
+        differences *= np.where(occasions[:, None] == occasions, 1, EXPLAINED_WEIGHT)
+        least = np.full(len(names), least_difference)
+        least[len(least) - newcomers :] = LEAST_DIFFERENCE
+        nearest = differences.min(axis=1)
+        alike = (nearest < least) | [name.is_comparative for name in names]
+        if len(names) == 1 or not alike.any():
+            return None
+        label = int(np.where(alike, nearest, np.inf).argmin())
+        return label, int(differences[label].argmin())
+
+    def _means_w(self, labels: Ints) -> Floats:
+        hourly_w = self.days.hourly_w
+        return np.array([hourly_w[labels == n].mean(axis=0) for n in range(labels.max() + 1)])
+
+    def _members(self, labels: Ints) -> Ints:
+        """Also place the days that were set aside."""
+        nearest = self.curves.to(self.curves.centres(labels)).argmin(axis=1)
+        return np.where(labels == ASIDE, nearest, labels)
+
+    def _names(self, labels: Ints) -> list[Name]:
+        old_names = {label: old.name for label, old in self._inherited(labels).items()}
+        return name_patterns(self.days, labels, old_names)
+
+    def _inherited(self, labels: Ints) -> dict[int, Pattern]:
+        """Return the old pattern behind each group that holds much the same days as one."""
+        if self.previous is None:
+            return {}
+        # A first training has no use for this slow import.
+        from scipy.optimize import linear_sum_assignment
+
+        voters = self.old_labels != ASIDE
+        shared = np.zeros((labels.max() + 1, len(self.previous.patterns)))
+        np.add.at(shared, (self._members(labels)[voters], self.old_labels[voters]), 1)
+        either = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
+        shared[shared < LEAST_OVERLAP * either] = 0
+        pairs = zip(*linear_sum_assignment(shared, maximize=True), strict=True)
+        return {int(new): self.previous.patterns[old] for new, old in pairs if shared[new, old]}
+
+    def describe(self, labels: Ints) -> list[Pattern]:
+        """Return a pattern for each label."""
+        members, centres, days = self._members(labels), self.curves.centres(labels), self.days
+        ids = {label: old.id for label, old in self._inherited(labels).items()}
+        lightest_first = np.argsort(daily_kwh(self._means_w(labels))).tolist()
+        newcomers = [label for label in lightest_first if label not in ids]
+        first_id = self.previous.next_id if self.previous else 1
+        ids |= {label: new for new, label in enumerate(newcomers, first_id)}
+        return [
+            Pattern(
+                id=ids[label],
+                name=str(name),
+                days=int(np.sum(members == label)),
+                mean_w=self.quarters_w[labels == label].mean(axis=0).round(1).tolist(),
+                spread_w=self.quarters_w[labels == label].std(axis=0).round(1).tolist(),
+                weekdays=usual_weekdays(members == label, days.weekdays) * days.have_occasions,
+                season=usual_season(members == label, days.months) if days.have_occasions else None,
+                fitted_w=np.maximum(centres.power_w[label].round(2), 0.01).tolist(),
+                fitted_log_w=centres.logs[label].round(5).tolist(),
+            )
+            for label, name in enumerate(self._names(labels))
+        ]

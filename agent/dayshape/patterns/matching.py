@@ -17,14 +17,14 @@ def rank_patterns(
     `seen` (days, 288) is the measured share of each slot: the default method compares nothing
     else. The divergence is from the nearest pattern's mean curve, and is never negative.
     """
-    curves_w = days.curves_w()
+    curves_w = days.curves_w(model.measured_share)
     means_w = np.array([pattern.fitted_w for pattern in model.patterns])
     if model.method == "paper":
         slot_h = np.full(len(means_w), 1 / SLOTS_PER_HOUR)
         scores = variational_divergences(days, fit_mixtures(means_w, slot_h, model.method))
     else:
         # As in `cross_divergences`, but slot by slot, so that gaps can be left out.
-        logs = np.log(curves_w)
+        logs = np.log(curves_w + model.lift_w)
         scores = np.column_stack(
             [
                 daily_kwh(seen * (curves_w - mean_w) * (logs - np.array(pattern.fitted_log_w)))
@@ -41,7 +41,8 @@ def nearest_to_forecast(model: PatternModel, hourly_w: Floats) -> int:
     A forecast is an average of possible days, so it is compared with the patterns' averages.
     """
     means_w = coarsen(np.array([pattern.mean_w for pattern in model.patterns]), 24)
-    return int(divergence(hourly_w + FLOOR_W, means_w + FLOOR_W).argmin())
+    lift_w = model.lift_w + FLOOR_W
+    return int(divergence(hourly_w + lift_w, means_w + lift_w).argmin())
 
 
 def most_similar(

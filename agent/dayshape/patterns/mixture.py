@@ -10,11 +10,11 @@ from typing import Final
 
 import numpy as np
 
-from dayshape.arrays import SLOT_CENTRES_H, Floats, Ints, daily_kwh
+from dayshape.arrays import SLOT_CENTRES_H, Floats, Ints, coarsen, daily_kwh
 from dayshape.patterns.em import converge, first_gaussian, with_one_more
 from dayshape.patterns.model import PatternMethod
 from dayshape.records.days import Peak
-from dayshape.records.readings import SLOTS_PER_DAY
+from dayshape.records.readings import SLOTS_PER_DAY, SLOTS_PER_HOUR
 
 MAX_COMPONENTS: Final = 9
 BLOCK_DAYS: Final = 256
@@ -50,6 +50,7 @@ class Mixtures:
     means_h: Floats  # (days, 9)
     sigmas_h: Floats  # (days, 9)
     shapes: Floats  # (days, 288), the fitted curve: positive, with a mean of 1
+    measured: Floats  # (days, 24), the hours that it was fitted to, on the same scale
 
     def __len__(self) -> int:
         return len(self.energy_kwh)
@@ -57,8 +58,11 @@ class Mixtures:
     def take(self, rows: Ints | slice) -> "Mixtures":
         return Mixtures(**{name: values[rows] for name, values in vars(self).items()})
 
-    def curves_w(self) -> Floats:
-        return self.shapes * self.energy_kwh[:, None] * (1000 / 24)
+    def curves_w(self, measured_share: float = 0) -> Floats:
+        """Return the fitted curves, drawn that much of the way to the measured hours."""
+        measured = self.measured.repeat(SLOTS_PER_HOUR, axis=1)
+        shapes = self.shapes + measured_share * (measured - self.shapes)
+        return shapes * self.energy_kwh[:, None] * (1000 / 24)
 
 
 def fit_mixtures(
@@ -83,7 +87,8 @@ def fit_mixtures(
         progress(min(1, block.stop / days))
     shapes *= (1 - FLAT_SHARE) / shapes.mean(axis=1, keepdims=True)
     shapes += FLAT_SHARE
-    return Mixtures(energy_kwh, gaussians[0], gaussians[1], gaussians[2], shapes)
+    measured = (coarsen(power_w, 24) + FLOOR_W) / energy_kwh[:, None] * (24 / 1000)
+    return Mixtures(energy_kwh, gaussians[0], gaussians[1], gaussians[2], shapes, measured)
 
 
 def _search_orders(shares: Floats, step_h: Floats, method: PatternMethod) -> tuple[Floats, Floats]:

@@ -37,8 +37,8 @@ class Pattern(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     weekdays: list[str]  # those on which it is markedly more common; empty if none is
     season: str | None  # likewise a run of months, such as "November to February"
     fitted_w: list[float]  # the mean of the days' fitted curves, by 5-minute slot
-    fitted_log_w: list[float]  # the mean of their logarithms
-    named_for_w: list[float]  # hourly power when it got its name, to notice a slow drift
+    fitted_log_w: list[float]  # the mean of their logarithms, after the model's lift
+    named_for_w: list[float] | msgspec.UnsetType = msgspec.UNSET  # in format 1 files; not used
 
     def __post_init__(self) -> None:
         _require(0 <= self.id <= _MAX_COUNT, f"a pattern's id must be from 0 to {_MAX_COUNT}")
@@ -58,7 +58,6 @@ class Pattern(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         _require_values("spread_w", self.spread_w, QUARTERS_PER_DAY, 0, MAX_POWER_W)
         _require_values("fitted_w", self.fitted_w, SLOTS_PER_DAY, 1e-4, MAX_POWER_W)
         _require_values("fitted_log_w", self.fitted_log_w, SLOTS_PER_DAY, -25, 25)
-        _require_values("named_for_w", self.named_for_w, 24, 0, MAX_POWER_W)
 
     @property
     def energy_kwh(self) -> float:
@@ -73,14 +72,18 @@ class Merge(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     height: float  # Ward's distance, in √kWh
 
 
-class PatternModel(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+class PatternModel(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     method: PatternMethod
     dates: tuple[datetime.date, datetime.date]  # the first and last day that it was trained on
     patterns: list[Pattern]
     merges: list[Merge]  # the top of the dendrogram, whose leaves are the patterns
     next_id: int  # an id that has gone is never given to another pattern
     # Set if the patterns come from many homes, each scaled to this mean power.
-    reference_w: float | None = None
+    reference_w: float | None
+    # How days are compared: what is added to power before its logarithm is taken, and the
+    # measured hours' share in a day's curve, beside its mixture's.
+    lift_w: float = 0
+    measured_share: float = 0
 
     def __post_init__(self) -> None:
         count = len(self.patterns)
@@ -95,6 +98,8 @@ class PatternModel(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
             self.reference_w is None or 1 <= self.reference_w <= MAX_POWER_W,
             "reference_w must be at least 1",
         )
+        _require(0 <= self.lift_w <= MAX_POWER_W, "lift_w must not be negative")
+        _require(0 <= self.measured_share <= 0.9, "measured_share must be from 0 to 0.9")
         _require_values("heights", [merge.height for merge in self.merges], count - 1, 0, 1e12)
         unmerged = set(range(count))
         for node, merge in enumerate(self.merges, count):

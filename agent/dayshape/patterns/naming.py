@@ -1,13 +1,21 @@
-"""Words for a pattern: a name from its shape and size, and when it usually comes."""
+"""Words for a pattern, such as "heavy cold weekend, busy afternoon", and when it usually comes.
 
-from bisect import bisect, bisect_left
-from collections.abc import Collection
-from typing import Final
+A name says what sets a pattern's days apart from the home's other days: their size, their
+occasion if they have one, and their time of day. No two names have the same size and time.
+
+Every word is true within a `leeway`: 0 admits only the best word, and 1 any that does not yet
+mislead. New names get half of that, so that a little drift does not rename a pattern.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations, product
+from typing import Final, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dayshape.arrays import Flags, Floats, Ints, daily_kwh
-from dayshape.patterns.divergence import divergence
 from dayshape.patterns.mixture import FLOOR_W
 from dayshape.patterns.model import WEEKDAYS
 
@@ -15,54 +23,206 @@ MONTHS: Final = (
     "January", "February", "March", "April", "May", "June",
     "July", "August", "September", "October", "November", "December",
 )  # fmt: skip
-PERIODS: Final = ("night", "morning", "midday", "afternoon", "evening", "late evening")
-PERIOD_ENDS_H: Final = (5, 11, 14, 17, 21)
-# Against the home's median day.
-SIZE_EDGES: Final = (0.6, 0.87, 1.15, 1.6)
-SIZES: Final = ("very light", "light", "medium", "heavy", "very heavy")
-FLAT_SIZES: Final = ("very low", "low", "medium", "high", "very high")
-# Against the day's mean power.
-PEAK_RATIO: Final = 1.3
-# Divergence per kWh. Growing by half, or a typical peak moving by three hours, is about this.
-OUTGROWN: Final = 0.08
+# Each size up to its multiple of the home's median day.
+SIZES: Final = {
+    "minimal": 0.35, "very light": 0.62, "light": 0.87, "medium": 1.15,
+    "heavy": 1.55, "very heavy": 2.2, "extra heavy": np.inf,
+}  # fmt: skip
+PERIODS: Final = {
+    "night": slice(0, 5), "early morning": slice(5, 8), "morning": slice(8, 11),
+    "midday": slice(11, 14), "afternoon": slice(14, 17), "evening": slice(17, 21),
+    "late evening": slice(21, 24),
+}  # fmt: skip
+SIZE_LEEWAY: Final = 0.12
+# Shares of the pattern's mean power: by which a period must stand out, and a flat day may rise.
+LEAST_CONTRAST: Final = 0.2
+FLAT_RISE: Final = 0.3
+# The share of a pattern's days that must fit an occasion. Most days are weekdays by chance.
+MOSTLY: Final = 0.8
+MOSTLY_WEEKDAYS: Final = 0.93
+LEAST_WEATHER_CONTRAST_C: Final = 4
+# In a shorter history a season cannot be told from a change of habit.
+SEASON_DAYS: Final = 330
 
 
-def name_pattern(hourly_w: Floats, typical_kwh: float, taken: Collection[str]) -> str:
-    """Return the shortest fitting name that is not taken, such as "evening peak, heavy"."""
-    energy_kwh = float(daily_kwh(hourly_w))
-    size = bisect_left([edge * typical_kwh for edge in SIZE_EDGES], energy_kwh)
-    hours = _peak_hours(hourly_w)
-    periods = [PERIODS[bisect(PERIOD_ENDS_H, hour)] for hour in sorted(hours)]
-    if hours:
-        shape = " and ".join(periods) + (" peaks" if len(hours) > 1 else " peak")
-        names = [f"{shape}, {SIZES[size]}", f"{shape}, {SIZES[size]}, top at {hours[0]:02}:00"]
-    else:
-        names = [f"flat and {FLAT_SIZES[size]}"]
-    names.append(f"{names[0]}, about {energy_kwh:.0f} kWh")
-    names += [f"{names[0]} ({number})" for number in range(2, len(taken) + 2)]
-    return next(name for name in names if name not in taken)
+@dataclass(frozen=True)
+class NamedDays:
+    """The days that patterns are named from."""
+
+    dates: NDArray[np.datetime64]  # (days,)
+    hourly_w: Floats  # (days, 24)
+    temperature_c: Floats  # (days,), NaN if unknown
+    have_occasions: bool  # not so across homes, whose weeks and weather say nothing of another's
+
+    @property
+    def weekdays(self) -> Ints:
+        return (self.dates.astype(np.intp) + 3) % 7  # 1970 began on a Thursday
+
+    @property
+    def months(self) -> Ints:
+        return self.dates.astype("datetime64[M]").astype(np.intp) % 12
 
 
-def has_outgrown(hourly_w: Floats, named_for_w: Floats) -> bool:
-    """Say whether a pattern has drifted so far, over many retrainings, that its name misleads."""
-    now_w, then_w = hourly_w + FLOOR_W, named_for_w + FLOOR_W
-    return bool(divergence(now_w, then_w) > OUTGROWN * daily_kwh(now_w + then_w) / 2)
+class Name(NamedTuple):
+    size: str
+    occasion: str
+    time: str
+
+    def __str__(self) -> str:
+        return f"{self.size} {self.occasion}, {self.time}"
+
+    @property
+    def is_comparative(self) -> bool:
+        """Say whether the pattern could be named only by comparing it with its nearest twin."""
+        return self.time.startswith(("busier", "quieter"))
 
 
-def _peak_hours(hourly_w: Floats) -> list[int]:
-    """Return the hour of the main peak and of a clear second one; none for a flat day."""
-    smooth = np.convolve(np.pad(hourly_w, 1, "edge"), [0.25, 0.5, 0.25], "valid")
-    top, mean = int(smooth.argmax()), smooth.mean()
-    if smooth[top] <= PEAK_RATIO * mean:
-        return []
-    for hour in np.argsort(-smooth, kind="stable").tolist():
-        first, last = sorted((hour, top))
-        high = smooth[hour] - mean > 0.4 * (smooth[top] - mean)
-        # A peak that spans midnight shows at both ends of the day.
-        apart = smooth[first : last + 1].min() < 0.75 * smooth[hour] and last - first < 20
-        if high and apart and bisect(PERIOD_ENDS_H, hour) != bisect(PERIOD_ENDS_H, top):
-            return [top, hour]
-    return [top]
+def name_patterns(days: NamedDays, labels: Ints, old_names: dict[int, str]) -> list[Name]:
+    """Return a name for each label. An old name stays while it is true."""
+    groups = [labels == label for label in range(labels.max() + 1)]
+    means_w = np.array([days.hourly_w[group].mean(axis=0) for group in groups])
+    differences = curve_differences(means_w)
+    names: dict[int, Name] = {}
+
+    def free_names(label: int, leeways: Sequence[float]) -> list[Name]:
+        taken = {(name.size, name.time) for name in names.values()}
+        twin_w = means_w[differences[label].argmin()]
+        fitting = [name for leeway in leeways for name in _names(days, groups[label], leeway)]
+        fitting += [
+            name._replace(time=time)
+            for name in dict.fromkeys(name._replace(time="") for name in fitting)
+            for time in _comparisons(means_w[label], twin_w, every=leeways[-1] < 1)
+        ]
+        return [name for name in fitting if (name.size, name.time) not in taken]
+
+    # The commonest patterns choose first.
+    order = sorted(range(len(groups)), key=lambda label: -groups[label].sum())
+    for label in filter(old_names.__contains__, order):
+        if kept := [name for name in free_names(label, [1]) if str(name) == old_names[label]]:
+            names[label] = kept[0]
+    for label in order:
+        if label not in names:
+            names[label] = free_names(label, [0, 0.5])[0]
+    return [names[label] for label in range(len(groups))]
+
+
+def curve_differences(means_w: Floats) -> Floats:
+    """Return the area between each two mean days as a share of their energy; inf from itself."""
+    smooth_w = np.array([_smoothed(mean_w) for mean_w in means_w]) + FLOOR_W
+    apart_w = np.abs(smooth_w[:, None] - smooth_w).sum(axis=2)
+    differences: Floats = 2 * apart_w / (smooth_w[:, None] + smooth_w).sum(axis=2)
+    np.fill_diagonal(differences, np.inf)
+    return differences
+
+
+def _names(days: NamedDays, members: Flags, leeway: float) -> list[Name]:
+    """Return the true names for some of the days, the best first."""
+    own_w = days.hourly_w[members].mean(axis=0) + FLOOR_W
+    others_w = np.ones(24) if members.all() else days.hourly_w[~members].mean(axis=0) + FLOOR_W
+    ratio = float(daily_kwh(own_w) / np.median(daily_kwh(days.hourly_w + FLOOR_W)))
+    occasions = _occasions(days, members, leeway) if days.have_occasions else ["day"]
+    words = product(_sizes(ratio, leeway), occasions, _times(own_w, others_w, leeway))
+    return [Name(*each) for each in words]
+
+
+def _sizes(ratio: float, leeway: float) -> list[str]:
+    stretch = 1 + SIZE_LEEWAY * leeway
+    bands = zip(SIZES, (0, *SIZES.values()), SIZES.values(), strict=False)
+    return [size for size, low, high in bands if low / stretch < ratio <= high * stretch]
+
+
+def _times(own_w: Floats, others_w: Floats, leeway: float) -> list[str]:
+    """Return what stands out in a day's shape, against the shape of the other days."""
+    own, others = _smoothed(own_w / own_w.mean()), _smoothed(others_w / others_w.mean())
+    rise, contrast = own.max() - 1, own - others
+    flat = ["flat"] if rise <= FLAT_RISE * (1 + leeway / 2) else []
+    if rise <= FLAT_RISE * (1 - leeway / 2):
+        return flat
+    # A flatter day has a larger share at night without being busy then, and the other way round.
+    busy = _by_period(np.where(own > 1.1 - leeway / 10, contrast, 0))
+    quiet = _by_period(np.where((own < 1 + leeway / 5) & (own_w < others_w), -contrast, 0))
+    # People know their days by what they do in them, so a lull must be clearer than a peak.
+    scores = {f"busy {period}": score for period, score in busy.items()}
+    scores |= {f"quiet {period}": score / 2 for period, score in quiet.items()}
+    for (first, early), (second, late) in combinations(PERIODS.items(), 2):
+        lower = min(busy[first], busy[second])
+        if 0 < late.start - early.stop < 15 and contrast[early.stop : late.start].min() < lower / 2:
+            scores[f"busy {first} and {second}"] = 1.3 * lower
+    scores["usual shape"] = LEAST_CONTRAST
+    least = max(scores.values()) * (1 - leeway / 2)
+    return [time for time in _best_first(scores) if scores[time] >= least] + flat
+
+
+def _comparisons(own_w: Floats, twin_w: Floats, *, every: bool) -> list[str]:
+    """Return how a day differs from its twin: most clearly, or in `every` way there are words for.
+
+    There are more of those than a model can have patterns.
+    """
+    excess_w = _smoothed(own_w - twin_w)
+    scores = {
+        f"{word} {period}": sign * float(excess_w[hours].mean())
+        for word, sign in (("busier", 1), ("quieter", -1))
+        for period, hours in PERIODS.items()
+    }
+    least = 0 if every else max(scores.values()) / 2
+    periods = [time for time in _best_first(scores) if scores[time] > least]
+    hours = np.argsort(-np.abs(excess_w), kind="stable").tolist()
+    by_hour = [f"{'busier' if excess_w[hour] > 0 else 'quieter'} at {hour:02}:00" for hour in hours]
+    return periods + by_hour + (_best_first(scores) if every else [])
+
+
+def _occasions(days: NamedDays, members: Flags, leeway: float) -> list[str]:
+    """Return the kinds of day, such as "cold weekend", that `members` mostly fall on."""
+
+    def options(word: str, share: float, least: float, otherwise: list[str]) -> list[str]:
+        margin = leeway * (1 - least)
+        return [word] * (share >= least - margin) + otherwise * (share < least + margin)
+
+    weeks, weekend = ["day"], days.weekdays >= 5
+    if _depends_on(members, weekend.astype(np.intp), critical=6.6 * (1 - leeway / 2)):
+        weekend_share = float(weekend[members].mean())
+        on_weekdays = options("weekday", 1 - weekend_share, MOSTLY_WEEKDAYS, weeks)
+        weeks = options("weekend", weekend_share, MOSTLY, on_weekdays) + weeks * (leeway == 1)
+
+    seasons = [""]
+    known = np.isfinite(days.temperature_c)
+    if known[members].mean() > 0.5:
+        own_c, median_c = days.temperature_c[members & known], np.median(days.temperature_c[known])
+        is_warmer, spread_c = own_c.mean() > median_c, 2 * leeway
+        if abs(own_c.mean() - median_c) >= LEAST_WEATHER_CONTRAST_C - leeway:
+            edge_c, words = (15, ("mild ", "warm ")) if is_warmer else (10, ("cold ", "cool "))
+            share = float(np.mean((own_c > median_c) == is_warmer))
+            seasons = [""] * (leeway == 1)
+            for mean_c in (own_c.mean() - spread_c, own_c.mean() + spread_c):
+                seasons += options(words[int(mean_c >= edge_c)], share, MOSTLY, [""])
+    elif np.ptp(days.dates).astype(int) >= SEASON_DAYS:
+        runs = [_month_run(first, length) for length in range(2, 7) for first in range(12)]
+        shares = [float(np.isin(days.months[members], run).mean()) for run in runs]
+        # The shortest run that holds most of the days comes first.
+        order = sorted(range(len(runs)), key=lambda n: (len(runs[n]), -shares[n]))
+        seasons = [
+            f"{MONTHS[runs[n][0]][:3]}-{MONTHS[runs[n][-1]][:3]} "
+            for n in order
+            if shares[n] >= 0.9 - leeway / 5
+        ]
+        seasons = [*seasons, ""] if leeway == 1 else (seasons[:1] or [""])
+    return [season + week for season, week in product(dict.fromkeys(seasons), weeks)]
+
+
+def _smoothed(hourly: Floats) -> Floats:
+    return np.convolve(np.pad(hourly, 1, "edge"), [0.25, 0.5, 0.25], "valid")
+
+
+def _by_period(hourly: Floats) -> dict[str, float]:
+    return {period: float(hourly[hours].max()) for period, hours in PERIODS.items()}
+
+
+def _best_first(scores: dict[str, float]) -> list[str]:
+    return sorted(scores, key=lambda word: -scores[word])
+
+
+def _month_run(first: int, length: int) -> Ints:
+    return (first + np.arange(length)) % 12
 
 
 def usual_weekdays(members: Flags, weekdays: Ints) -> list[str]:
@@ -79,7 +239,7 @@ def usual_season(members: Flags, months: Ints) -> str | None:
     observed = np.bincount(months, minlength=12)
     rates = np.bincount(months[members], minlength=12) / np.maximum(observed, 1)
     above = np.where(observed, rates - rates[observed > 0].mean(), 0)
-    runs = ((first + np.arange(length)) % 12 for length in range(1, 9) for first in range(12))
+    runs = (_month_run(first, length) for length in range(1, 9) for first in range(12))
     run = max(runs, key=lambda run: round(above[run].sum(), 9))
     if rates[run].sum() < 0.7 * rates.sum() or _lift(members, np.isin(months, run)) < 1.3:
         return None

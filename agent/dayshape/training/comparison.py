@@ -91,9 +91,7 @@ def _learned_from(model: Model, dates: list[date]) -> Flags:
 
 
 def _pattern_allowance(candidate: Model, serving: Model) -> float:
-    """More patterns always fit better. Where the days did not decide how many, allow for it."""
-    if not (candidate.chosen_patterns or serving.chosen_patterns or serving.is_starter):
-        return 1
+    """More patterns always fit better, even twins that a later training rightly merges."""
     return math.sqrt(max(len(serving.patterns.patterns) / len(candidate.patterns.patterns), 1))
 
 

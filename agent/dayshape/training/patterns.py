@@ -7,7 +7,14 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from dayshape.analysis.profiles import LEAST_COVERAGE, day_profiles, recent_level_w
+from dayshape.analysis.profiles import (
+    LEAST_COVERAGE,
+    Profiles,
+    daily_temperature_c,
+    day_profiles,
+    doubtful_days,
+    recent_level_w,
+)
 from dayshape.analysis.table import DayTable
 from dayshape.arrays import Ints
 from dayshape.errors import UserError
@@ -29,14 +36,19 @@ def train_patterns(
 ) -> PatternModel:
     """Learn a home's patterns. Those that `previous` also had keep their ids and names."""
     profiles = day_profiles(table)
-    rows = np.flatnonzero(profiles.judged)
+    rows = _sound_rows(profiles)
     _require_days(len(rows))
     if count is not None and not 1 <= count <= (most := min(len(rows), MAX_PATTERNS)):
         raise UserError(
             f"--patterns {count}: {len(rows)} usable days allow 1 to {most} patterns. "
             "Choose from those, or leave the option out."
         )
-    days = TrainingDays(_dates(table, rows), profiles.imports_w[rows], profiles.step_h[rows])
+    days = TrainingDays(
+        _dates(table, rows),
+        profiles.imports_w[rows],
+        profiles.step_h[rows],
+        daily_temperature_c(table)[rows],
+    )
     if previous and previous.reference_w is not None:
         previous = None
     return learn_patterns(days, previous, count, method, progress)
@@ -47,18 +59,24 @@ def train_starter_patterns(tables: Sequence[DayTable]) -> PatternModel:
     homes = []
     for table in tables:
         profiles = day_profiles(table)
-        rows = np.flatnonzero(profiles.judged)
+        rows = _sound_rows(profiles)
         wanted = min(len(rows), max(STARTER_DAYS // len(tables), 1))
         rows = rows[np.linspace(0, len(rows) - 1, wanted).astype(np.intp)]
         levels_w = np.array([recent_level_w(table.rows(0, row + 1)) for row in rows.tolist()])
         power_w = profiles.imports_w[rows] * (STARTER_REFERENCE_W / levels_w[:, None])
         homes.append((_dates(table, rows), power_w, profiles.step_h[rows]))
     _require_days(sum(len(dates) for dates, *_ in homes))
-    days = TrainingDays(*(np.concatenate(column) for column in zip(*homes, strict=True)))
+    dates, power_w, step_h = (np.concatenate(column) for column in zip(*homes, strict=True))
+    days = TrainingDays(dates, power_w, step_h, np.full(len(dates), np.nan), of_one_home=False)
     model = learn_patterns(days, None, None, "default", lambda _share: None)
-    # Other homes' weekdays and seasons say nothing about this one.
-    patterns = [replace(pattern, weekdays=[], season=None) for pattern in model.patterns]
-    return replace(model, patterns=patterns, reference_w=STARTER_REFERENCE_W)
+    return replace(model, reference_w=STARTER_REFERENCE_W)
+
+
+def _sound_rows(profiles: Profiles) -> Ints:
+    """Return the days to learn from. Where most are doubtful, that is just how the home is."""
+    judged = np.flatnonzero(profiles.judged)
+    sound = judged[~doubtful_days(profiles)[judged]]
+    return sound if len(sound) >= max(len(judged) / 2, LEAST_DAYS) else judged
 
 
 def _dates(table: DayTable, rows: Ints) -> NDArray[np.datetime64]:
