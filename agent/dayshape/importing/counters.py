@@ -8,7 +8,7 @@ import numpy as np
 from dayshape.importing.series import Account, Floats, Series, gaps_s, typical
 from dayshape.importing.slots import STEP_S, DayColumns, Days, Intervals, spread_all, to_columns
 from dayshape.metering.ledger import Ledger
-from dayshape.metering.pace import SLOWEST_S
+from dayshape.metering.stamps import SLOWEST_S
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
 
 # The ledger sees this many readings on each side of anything unusual, to learn the pace.

@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from dayshape.importing.series import Floats, Seconds
-from dayshape.metering.pace import SLOWEST_S
+from dayshape.metering.stamps import SLOWEST_S
 from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 
 # One UTC day: `SlotDay`'s five columns, shape (5, 288).

@@ -8,7 +8,7 @@ import numpy as np
 from dayshape.errors import UserError
 from dayshape.importing.series import Account, Floats, Series, check_step, clock, spans, typical
 from dayshape.importing.vocabulary import WEATHER
-from dayshape.metering.units import WEATHER_RANGES
+from dayshape.metering.decoding import WEATHER_RANGES
 from dayshape.records.readings import HOUR_S, WeatherHour
 
 

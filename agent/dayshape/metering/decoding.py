@@ -1,5 +1,6 @@
 """One source's messages to values in W, Wh, °C, % and m/s."""
 
+from collections.abc import Iterable
 from datetime import tzinfo
 from typing import Any, Final
 
@@ -9,13 +10,46 @@ from dayshape.config.sources import Source, Time, Value
 from dayshape.config.units import UNITS, USUAL_UNITS, Conversion, Quantity, conversion, unit_mistake
 from dayshape.metering.fields import ABSENT, BadMessageError, Getter, describe, getter, number
 from dayshape.metering.stamps import fixed_zone, instants
-from dayshape.metering.topics import wildcard_levels
+
+# In °C, % and m/s. Past these, a value is a sensor's error code or is in another unit.
+WEATHER_RANGES: Final[dict[Quantity, tuple[float, float]]] = {
+    "temperature": (-70.0, 60.0),
+    "humidity": (0.0, 105.0),
+    "wind": (0.0, 75.0),
+    "irradiance": (-20.0, 2000.0),
+}
 
 # (the source's key, such as power; the part of its sum; the value, or None for "unavailable")
 Decoded = tuple[str, str, float | None]
 
 _LARGEST: Final = 1e15
 _NO_VALUE_WORDS: Final = frozenset(("unavailable", "unknown", "none"))
+
+
+def wildcard_levels(topic_filter: str, topic: str) -> str | None:
+    """Return what the filter's wildcards stand for in `topic`, or None if it does not match."""
+    if topic_filter == topic:
+        return ""
+    levels, wanted = topic.split("/"), topic_filter.split("/")
+    taken: list[str] = []
+    for at, level in enumerate(wanted):
+        if level == "#":
+            return "/".join(taken + levels[at:])
+        if at == len(levels) or level not in ("+", levels[at]) or levels[at] == "#":
+            return None
+        if level == "+":
+            taken.append(levels[at])
+    return "/".join(taken) if len(levels) == len(wanted) else None
+
+
+def fewest_filters(filters: Iterable[str]) -> list[str]:
+    """Drop filters that another includes: a broker may send a message once for each."""
+    unique = list(dict.fromkeys(filters))
+    return [
+        one
+        for one in unique
+        if not any(other != one and wildcard_levels(other, one) is not None for other in unique)
+    ]
 
 
 class Pick(Struct):

@@ -5,8 +5,8 @@ from difflib import get_close_matches
 from typing import Final
 
 from dayshape.config.sources import MeterSource
+from dayshape.metering.decoding import wildcard_levels
 from dayshape.metering.feed import Feed
-from dayshape.metering.topics import wildcard_levels
 
 _TOO_LITTLE_W: Final = 15.0
 _TOO_MUCH_WH: Final = 2e9

@@ -1,5 +1,6 @@
 """What all sources share: their topics, availability, keepalive, stamps and health."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from datetime import tzinfo
@@ -8,13 +9,15 @@ from math import inf
 from typing import Any, ClassVar, Final
 
 from dayshape.config.sources import Keepalive, Source
-from dayshape.metering.decoding import Decoded, Decoder, Pick, nothing_found
+from dayshape.metering.decoding import Decoded, Decoder, Pick, nothing_found, wildcard_levels
 from dayshape.metering.fields import BadMessageError, parse
 from dayshape.metering.stamps import SourceClock
-from dayshape.metering.tally import Tally
-from dayshape.metering.topics import wildcard_levels
-from dayshape.metering.totals import MOST_PARTS
-from dayshape.records.readings import SourceHealth
+from dayshape.records.readings import DAY_S, SourceHealth
+
+log = logging.getLogger(__name__)
+
+_LOG_EVERY_S: Final = 600.0
+MOST_PARTS: Final = 32
 
 # Takes a payload, its retain flag and the time.
 Handler = Callable[[bytes, bool, float], None]
@@ -24,6 +27,45 @@ LATE_S: Final = 420.0
 # Long enough to outlast a sensor's pause. After it, a new identity was only a new battery.
 _RIVAL_REMEMBERED_S: Final = 3600.0
 _DOWN_WORDS: Final = ("offline", "false", "down", "0", "lost", "disconnected", "not connected")
+
+
+class Tally:
+    """What one source has delivered and what was wrong, for `health`, `check` and the log."""
+
+    def __init__(self, topic: str) -> None:
+        self.accepted = 0
+        self.rejected = 0
+        self.accepted_s: float | None = None
+        self.last_rejection: str | None = None
+        self._topic = topic
+        self._warnings: dict[str, tuple[float, str]] = {}
+        self._logged_s: dict[str, float] = {}
+
+    def reject(self, why: str, now_s: float) -> None:
+        self.rejected += 1
+        self.last_rejection = why
+        if self._may_log("", now_s):
+            log.warning("%s: rejected (%d so far): %s", self._topic, self.rejected, why)
+
+    def warn(self, subject: str, text: str, now_s: float) -> None:
+        """Show `text` for a day, in place of any earlier warning on the subject."""
+        is_new = subject not in self._warnings
+        self._warnings[subject] = (now_s, text)
+        if is_new and self._may_log(subject, now_s):
+            log.warning("%s: %s", self._topic, text)
+
+    def clear(self, subject: str) -> None:
+        self._warnings.pop(subject, None)
+
+    def warnings(self, now_s: float) -> list[str]:
+        self._warnings = {k: v for k, v in self._warnings.items() if now_s - v[0] < DAY_S}
+        return [text for _, text in self._warnings.values()]
+
+    def _may_log(self, subject: str, now_s: float) -> bool:
+        if abs(now_s - self._logged_s.get(subject, -inf)) < _LOG_EVERY_S:
+            return False
+        self._logged_s[subject] = now_s
+        return True
 
 
 class Feed(ABC):

@@ -1,5 +1,6 @@
 """Pick fields and numbers out of payloads."""
 
+import re
 from collections.abc import Callable
 from math import isfinite
 from typing import Any, Final
@@ -11,6 +12,7 @@ Getter = Callable[[Any], Any]
 
 # What a plain path gives for an absent key. Unlike null, that is no news.
 ABSENT: Final = object()
+_STEP: Final = re.compile(r'(?:^|\.)(?:([A-Za-z_]\w*)|"([^"\\]+)")|\[(-?\d+)\]')
 
 
 class BadMessageError(Exception):
@@ -22,7 +24,7 @@ def getter(field: str | None) -> Getter:
     if field is None:
         return lambda document: document
     expression = jmespath.compile(field)
-    path = _plain_path(expression.parsed)
+    path = _plain_path(field)
 
     def follow(document: Any) -> Any:
         try:
@@ -44,15 +46,11 @@ def getter(field: str | None) -> Getter:
     return follow if path else interpret
 
 
-def _plain_path(node: Any) -> list[str | int] | None:
-    if node["type"] in ("field", "index"):
-        return [node["value"]]
-    if node["type"] == "identity":
-        return []
-    if node["type"] not in ("subexpression", "index_expression"):
+def _plain_path(field: str) -> list[str | int] | None:
+    """Return the keys and indexes of a valid JMESPath that consists of nothing else."""
+    if _STEP.sub("", field):
         return None
-    paths = [_plain_path(child) for child in node["children"]]
-    return None if None in paths else [step for path in paths for step in path or ()]
+    return [key or quoted or int(index) for key, quoted, index in _STEP.findall(field)]
 
 
 def parse(payload: bytes) -> Any:

@@ -10,13 +10,9 @@ from typing import Final
 from msgspec import Struct, field, msgpack
 
 from dayshape.config.sources import MeterSource
-from dayshape.metering.ledger import Ledger
-from dayshape.metering.ledger_state import LedgerState
-from dayshape.metering.pace import grid_s
-from dayshape.metering.shape import Piece
-from dayshape.metering.slots import Days, merge, spread
-from dayshape.metering.spans import Span, Spans
-from dayshape.metering.stamps import TRUSTED_BACK_S
+from dayshape.metering.ledger import Ledger, LedgerState
+from dayshape.metering.slots import Days, Piece, Span, Spans, merge, spread
+from dayshape.metering.stamps import TRUSTED_BACK_S, grid_s
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
 
 # A time, and the sums read then by the source's key. None says that the value is unavailable.

@@ -1,14 +1,26 @@
-"""Spread the energy of an interval over the 5-minute slots that it touches."""
+"""Energy over intervals of time: in 5-minute slots, and as a ledger remembers it."""
 
 from array import array
+from bisect import bisect_left, bisect_right
+from itertools import pairwise
 from operator import neg
+from typing import Final
 
+from msgspec import Struct
 from msgspec.structs import astuple
 
 from dayshape.records.readings import SLOT_S, SLOTS_PER_DAY, SlotDay
 
 # One channel's slots, keyed by UTC day.
 Days = dict[int, SlotDay]
+
+Span = tuple[float, float]
+
+# [start_s, end_s, wh]
+Piece = list[float]
+
+# Three hours of slots. Beyond that the oldest pieces merge, so the saved state stays small.
+_MOST_PIECES: Final = 36
 
 
 def spread(
@@ -56,3 +68,88 @@ def merge(days: Days, changes: Days, sign: int = 1) -> None:
             *amounts, step_s = astuple(change)
             change = SlotDay(*[array("f", map(neg, column)) for column in amounts] + [step_s])
         days.setdefault(day, SlotDay()).add(change)
+
+
+class Spans(Struct, array_like=True):
+    """The stretches of time that are accounted for, so that none is booked twice."""
+
+    # Rising: a start, its end, the next start, and so on.
+    edges_s: list[float] = []
+
+    def holes(self, start_s: float, end_s: float) -> list[Span]:
+        """Return the parts of an interval that no span holds."""
+        edges = self.edges_s
+        first, last = bisect_right(edges, start_s), bisect_left(edges, end_s)
+        points = [start_s, *edges[first:last], end_s]
+        return [(a, b) for a, b in list(pairwise(points))[first % 2 :: 2] if a < b]
+
+    def claim(self, start_s: float, end_s: float) -> list[Span]:
+        """Add an interval, and return the parts of it that are new."""
+        edges = self.edges_s
+        if edges and edges[-1] == start_s:
+            edges[-1] = end_s
+            return [(start_s, end_s)]
+        new = self.holes(start_s, end_s)
+        if new:
+            first, last = bisect_left(edges, start_s), bisect_right(edges, end_s)
+            edges[first:last] = [start_s][first % 2 :] + [end_s][last % 2 :]
+        return new
+
+    def tidy(self, since_s: float, most: int) -> None:
+        """Forget spans that ended before `since_s`, and close the shortest holes past `most`."""
+        edges = self.edges_s
+        del edges[: min(bisect_left(edges, since_s), max(len(edges) - 2, 0)) // 2 * 2]
+        if len(edges) > 2 * most + 2:
+            holes = sorted(
+                zip(edges[1:-1:2], edges[2::2], strict=True), key=lambda hole: hole[0] - hole[1]
+            )
+            edges[1:-1] = [edge for hole in sorted(holes[:most]) for edge in hole]
+
+
+class Shape(Struct, array_like=True):
+    """The power booked since a counter last moved, kept so that the counter can correct it."""
+
+    pieces: list[Piece] = []
+
+    def add(self, start_s: float, end_s: float, wh: float) -> None:
+        pieces = self.pieces
+        if pieces:
+            last = pieces[-1]
+            if last[1] == start_s and (last[0] // SLOT_S == end_s // SLOT_S or not (wh or last[2])):
+                last[1] = end_s
+                last[2] += wh
+                return
+            if len(pieces) >= _MOST_PIECES:
+                self._merge_two()
+        pieces.append([start_s, end_s, wh])
+
+    def _merge_two(self) -> None:
+        pieces = self.pieces
+        at = min(range(len(pieces) - 1), key=lambda n: pieces[n + 1][1] - pieces[n][0])
+        first, second = pieces[at : at + 2]
+        pieces[at : at + 2] = [[first[0], second[1], first[2] + second[2]]]
+
+    def take(self, until_s: float) -> list[Piece]:
+        """Remove and return what lies before `until_s`."""
+        pieces = self.pieces
+        if not pieces or pieces[-1][1] <= until_s:
+            self.pieces = []
+            return pieces
+        taken = [piece for piece in pieces if piece[1] <= until_s]
+        self.pieces = pieces[len(taken) :]
+        start_s, end_s, wh = self.pieces[0]
+        if start_s < until_s:
+            before_wh = wh * (until_s - start_s) / (end_s - start_s)
+            taken.append([start_s, until_s, before_wh])
+            self.pieces[0] = [until_s, end_s, wh - before_wh]
+        return taken
+
+
+def between(pieces: list[Piece], start_s: float, end_s: float) -> list[Span]:
+    """Return the parts of an interval that the pieces leave open."""
+    holes = []
+    for piece_start_s, piece_end_s, _ in pieces:
+        if piece_start_s > start_s:
+            holes.append((start_s, piece_start_s))
+        start_s = max(start_s, piece_end_s)
+    return [*holes, (start_s, end_s)] if start_s < end_s else holes

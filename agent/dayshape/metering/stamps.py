@@ -1,13 +1,12 @@
-"""A reading's own time: reading it, and deciding whether to believe it."""
+"""A source's timing: reading its stamps, whether to believe them, and how often it reports."""
 
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from math import inf
+from math import gcd, inf
 from typing import Any, Final
 
 from msgspec import Struct
 
 from dayshape.metering.fields import BadMessageError, describe, number
-from dayshape.metering.pace import SLOWEST_S
 from dayshape.records.readings import DAY_S
 
 TRUSTED_BACK_S: Final = 7 * DAY_S
@@ -18,6 +17,12 @@ _STEADY_FOR_S: Final = 3.5
 _STEADY_READINGS: Final = 3
 # No epoch in seconds is this large, and none in milliseconds since 1973 is smaller.
 _MILLISECONDS_FROM: Final = 1e11
+
+# An hour, and some jitter. A longer silence is never a source's normal pace.
+SLOWEST_S: Final = 3900.0
+_REMEMBERED: Final = 12
+# Stamps this far apart and exactly on a grid label means, not momentary values.
+_SHORTEST_GRID_S: Final = 30
 
 
 def instants(found: Any, zone: tzinfo) -> tuple[float, float]:
@@ -94,3 +99,35 @@ class SourceClock(Struct, array_like=True):
             return stamp_s
         # A backlog from a wrong clock still tells how far apart its readings were.
         return stamp_s + self.wrong_by_s if lag_s > self.wrong_by_s + _ON_TIME_S else None
+
+
+class Pace(Struct, array_like=True):
+    """How often a source reports, learnt from its last few intervals."""
+
+    recent_s: list[float] = []
+
+    def note(self, interval_s: float) -> None:
+        if interval_s <= SLOWEST_S:
+            recent = self.recent_s
+            recent.append(interval_s)
+            if len(recent) > _REMEMBERED:
+                del recent[0]
+
+    def usual_s(self) -> float:
+        """Return the upper quartile, which neither a burst nor an outage moves; 0 if unknown."""
+        recent = self.recent_s
+        return sorted(recent)[3 * (len(recent) - 1) // 4] if recent else 0.0
+
+    def patience_s(self, at_least_s: float, unknown_s: float) -> float:
+        """Return the longest silence that is no outage: one lost reading is forgiven."""
+        return max(2.5 * self.usual_s(), at_least_s) if self.recent_s else unknown_s
+
+
+def grid_s(intervals_s: list[float]) -> int:
+    """Return the step of which every interval is an exact multiple, or 0 if there is none."""
+    step_s = 0
+    for interval_s in intervals_s:
+        if interval_s % 1:
+            return 0
+        step_s = gcd(step_s, int(interval_s))
+    return step_s if _SHORTEST_GRID_S <= step_s <= SLOWEST_S else 0

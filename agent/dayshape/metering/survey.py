@@ -15,9 +15,9 @@ from dayshape.config.rules import has_unit
 from dayshape.config.schema import Config, Home
 from dayshape.config.sources import ForecastSource, MeterSource, Source, Value, WeatherSource
 from dayshape.config.units import Quantity, conversion
+from dayshape.metering.decoding import wildcard_levels
 from dayshape.metering.fields import BadMessageError, parse
 from dayshape.metering.intake import Intake
-from dayshape.metering.topics import wildcard_levels
 
 MOST_TOPICS: Final = 5000
 MOST_BYTES: Final = 16 * 1024 * 1024

@@ -6,11 +6,10 @@ from typing import Final
 from msgspec import Struct
 
 from dayshape.config.sources import WeatherSource
-from dayshape.metering.decoding import Decoded
+from dayshape.metering.decoding import WEATHER_RANGES, Decoded
 from dayshape.metering.feed import LATE_S, Feed
 from dayshape.metering.fields import BadMessageError
 from dayshape.metering.stamps import TRUSTED_BACK_S
-from dayshape.metering.units import WEATHER_RANGES
 from dayshape.records.readings import HOUR_S, WeatherHour
 
 _PATIENCE_S: Final = 3 * HOUR_S
