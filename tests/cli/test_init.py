@@ -114,3 +114,115 @@ def test_check_finds_what_only_the_daemon_would_trip_over(dayshape, tmp_path):
 
     assert "updates.public_key_file: this user cannot read" in dayshape("check").stdout
     assert "home.country: QQ" in dayshape("check", "-c", "nowhere.yaml").stderr
+
+
+def entity(name, state, unit):
+    return (f"ha/sensor/{name}/state", state), (
+        f"ha/sensor/{name}/unit_of_measurement",
+        f'"{unit}"',
+    )
+
+
+def read_from(source):
+    return {
+        key: [(value.topic, value.field) for value in source.values(key)]
+        for key in source.QUANTITIES
+        if source.values(key)
+    }
+
+
+def test_a_devices_topics_become_one_source_each_read_as_one_thing(mosquitto, dayshape, tmp_path):
+    sensors = [
+        *entity("grid_power", "-0.8", "kW"),
+        *entity("grid_energy_today", "3.1", "kWh"),
+        *entity("grid_energy_total", "5120.5", "kWh"),
+        *entity("grid_energy_export", "700", "kWh"),
+        *entity("outdoor_temperature", "6.5", "°C"),
+        *entity("outdoor_humidity", "81", "%"),
+        *entity("outdoor_battery", "40", "%"),
+    ]
+    with publishing(mosquitto, *sensors):
+        made = dayshape(*init_flags(mosquitto), "--meter", "ha/sensor/grid_power/state")
+        checked = dayshape("check")
+
+    config = load_config(tmp_path / "dayshape.yaml")
+    (meter,), (station,) = config.meter, config.weather
+    assert read_from(meter) == {
+        "power": [("ha/sensor/grid_power/state", None)],
+        "energy": [("ha/sensor/grid_energy_total/state", None)],
+        "energy_export": [("ha/sensor/grid_energy_export/state", None)],
+    }
+    assert set(read_from(station)) == {"temperature", "humidity"}
+    assert "\n  6.5 °C, 81 %\n" in checked.stdout
+    for output in (made.stdout, checked.stdout):
+        assert "exporting 800 W\nHouse load: -800 W, and no house" in output
+
+
+def test_numbers_chosen_for_one_role_are_joined_whatever_their_names(mosquitto, dayshape, tmp_path):
+    channels = [(f"vz/chn{n}/raw", value) for n, value in enumerate(["300", "9000", "4000"])]
+    flags = ["--meter", "vz/chn0/raw", "--meter", "vz/chn1/raw", "--meter", "vz/chn2/raw=export"]
+    for (topic, _), unit in zip(channels, ["W", "Wh", "Wh"], strict=True):
+        flags += ["--unit", f"{topic}={unit}"]
+    with publishing(mosquitto, *channels):
+        dayshape(*init_flags(mosquitto), *flags)
+        checked = dayshape("check")
+
+    assert len(load_config(tmp_path / "dayshape.yaml").meter) == 1
+    assert "300.0 W, total 9.000 kWh, exported 4.000 kWh" in checked.stdout
+
+
+def test_a_meter_with_unknown_names_is_offered(mosquitto, dayshape):
+    values = {"Tag": 410.5, "Nacht": 200, "Einspeisung": 12, "jetzt kW": 0.35, "Volt": 231}
+    with publishing(mosquitto, ("tele/keller/SENSOR", {"Time": "x", "Haus": values})):
+        unasked = dayshape(*init_flags(mosquitto))
+        answers = "\ny\ngrid\nkWh\ngrid\nkWh\ngrid\nkWh\ngrid\nkW\n"
+        made = dayshape(*init_flags(mosquitto), "--ask", typed=answers)
+        checked = dayshape("check")
+
+    assert (unasked.returncode, "tele/keller/SENSOR#Haus.Tag" in unasked.stdout) == (1, True)
+    assert made.stdout.endswith("importing 350 W\nHouse load: 350 W.\n")
+    assert "350.0 W, total 610.500 kWh, exported 12.000 kWh" in checked.stdout
+
+
+def test_one_meter_by_two_routes_is_never_written_and_is_noticed(mosquitto, dayshape, tmp_path):
+    mirror = entity("mains", "455", "W")
+    config = tmp_path / "dayshape.yaml"
+    with publishing(mosquitto, MAINS, *mirror):
+        refused = dayshape(*init_flags(mosquitto), "--meter", MAINS[0], "--meter", mirror[0][0])
+        assert ("twice" in refused.stderr, config.exists()) == (True, False)
+        dayshape(*init_flags(mosquitto), "--ask", typed="\ngrid\ngrid\n")
+        assert len(load_config(config).meter) == 1
+        assert "twice" not in dayshape("check").stdout
+        config.write_text(config.read_text().replace("# - {device: tasmota", "- {device: tasmota"))
+
+        assert "would count the same energy twice" in dayshape("check").stdout
+    assert "would count the same energy twice" in dayshape("check", "--seconds", 0).stdout
+
+
+def test_the_house_load_is_shown_with_each_direction_and_without_its_parts(mosquitto, dayshape):
+    messages = [
+        MAINS,
+        ("solar/ac/power", "2000"),
+        ("solar/ac/yieldtotal", "900"),
+        ("hp/main/Heat_Power_Consumption", "600"),
+        *entity("battery_charge_power", "1500", "W"),
+    ]
+    roles = [MAINS[0], "solar", "hp", "ha/sensor/battery_charge_power/state=battery"]
+    with publishing(mosquitto, *messages):
+        made = dayshape(*init_flags(mosquitto), *(f"--meter={one}" for one in roles))
+
+    for words in ("importing 432", "generating 2000", ": charging 1500", "heat_pump: using 600"):
+        assert words in made.stdout
+    assert made.stdout.endswith("House load: 932 W.\n")
+
+
+def test_the_weather_service_is_off_unless_chosen(dayshape, tmp_path):
+    def config_after(*flags, typed=None):
+        dayshape("init", "--offline", "--force", "--timezone", "UTC", *flags, typed=typed)
+        return load_config(tmp_path / "dayshape.yaml")
+
+    assert config_after("--ask", typed="\n").weather_service is None
+    chosen = config_after("--ask", typed="y\n51.5\n0\n")
+    assert (chosen.weather_service.name, chosen.home.longitude) == ("open-meteo", 0)
+    refused = dayshape("init", "--offline", "--force", "--timezone", "UTC", "--weather-service")
+    assert "--latitude" in refused.stderr

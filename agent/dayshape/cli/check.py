@@ -3,7 +3,8 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
@@ -11,11 +12,14 @@ import click
 import msgspec
 
 from dayshape.cli.options import config_option, json_option, print_json_lines
-from dayshape.cli.readout import in_words, keep_rejections_off_the_terminal
+from dayshape.cli.readout import in_words, keep_rejections_off_the_terminal, show_house_load
 from dayshape.config.countries import public_holidays
 from dayshape.config.schema import Config, Mqtt
-from dayshape.metering.diagnosis import diagnose
+from dayshape.config.sources import MeterSource
+from dayshape.metering.decoding import wildcard_levels
+from dayshape.metering.feed import Feed
 from dayshape.metering.intake import Intake
+from dayshape.metering.same_meter import counted_twice
 from dayshape.metering.survey import Survey
 from dayshape.records.messages import Message
 
@@ -24,6 +28,9 @@ if TYPE_CHECKING:
 
 # After every source has spoken, this long is left for its other topics.
 _SETTLE_S: Final = 1.0
+_TOO_LITTLE_W: Final = 15.0
+_TOO_MUCH_WH: Final = 2e9
+_STANDBY_W: Final = 50.0
 
 
 @click.command()
@@ -49,17 +56,22 @@ def command(config: Config, seconds: float, as_json: bool) -> None:
     elif not any(meter.role in ("grid", "load") for meter in config.meter):
         click.echo("No meter has the role grid or load, so there is no house load.", err=as_json)
     if config.mqtt is None or not seconds:
+        for _, sentence in counted_twice(config.meter, [{}] * len(config.meter)):
+            click.echo(f"Warning: {sentence}", err=as_json)
         return
     keep_rejections_off_the_terminal()
     intake, survey = Intake(config, None), Survey()
     refused = _listen(config.mqtt, intake, survey, seconds)
     now_s = time.time()
-    for feed in intake.feeds:
+    shown = [feed.shown() for feed in intake.feeds[: len(config.meter)]]
+    repeats = list(counted_twice(config.meter, shown))
+    for index, feed in enumerate(intake.feeds):
         health, values = feed.health(now_s), feed.shown()
         notes = [
             f"The broker refuses to let this user read {t}." for t in refused if t in feed.topics
         ]
-        notes += diagnose(feed, survey.topics, seconds, now_s)
+        notes += _diagnose(feed, survey.topics, seconds, now_s)
+        notes += [f"Warning: {sentence}" for second, sentence in repeats if second == index]
         if as_json:
             print_json_lines([{**msgspec.structs.asdict(health), "values": values, "notes": notes}])
             continue
@@ -67,6 +79,10 @@ def command(config: Config, seconds: float, as_json: bool) -> None:
         click.echo(f"\n{health.topic} ({what}): {health.state}")
         for line in filter(None, (in_words(values), *notes)):
             click.echo(f"  {line}")
+    powers = [values.get("power") for values in shown]
+    show_house_load(list(zip(config.meter, powers, strict=True)), err=as_json)
+    if repeats:
+        click.echo("A meter seems to be counted twice; see the warning above.", err=as_json)
 
 
 def _files(section: msgspec.Struct, above: str = "") -> Iterator[tuple[str, Path]]:
@@ -109,3 +125,50 @@ def _listen(mqtt: Mqtt, intake: Intake, survey: Survey, seconds: float) -> list[
     finally:
         everything.stop()
     return refused
+
+
+def _diagnose(feed: Feed, heard: Collection[str], seconds: float, now_s: float) -> list[str]:
+    """Say why a source is silent or odd. `heard` holds every topic of the last `seconds`."""
+    health, values = feed.health(now_s), feed.shown()
+    notes = list(health.warnings)
+    if health.last_rejection:
+        notes.append(f"Rejected {health.rejected}, most recently: {health.last_rejection}")
+    if health.state == "offline":
+        notes.append("It reports itself offline or unavailable.")
+    elif not health.accepted and values:
+        notes.append(
+            "Only a retained message came. Its age is unknown, so it is shown and not counted."
+        )
+    elif not health.accepted and not health.rejected:
+        notes.append(feed.last_miss or _silence(feed, heard, seconds))
+    if values and not feed.source.device:
+        unread = [key for key in feed.source.QUANTITIES if feed.source.values(key)]
+        notes += [f"{key}: not seen yet; check its field." for key in unread if key not in values]
+    if isinstance(feed.source, MeterSource):
+        notes += _oddities(feed.source, values)
+    return notes
+
+
+def _silence(feed: Feed, heard: Collection[str], seconds: float) -> str:
+    wanted = feed.decoder.value_topics[0]
+    others = {
+        topic.lower(): topic
+        for topic in heard
+        if all(wildcard_levels(ours, topic) is None for ours in feed.topics)
+    }
+    text = f"Nothing came on {wanted} in {seconds:.0f} s."
+    if close := get_close_matches(wanted.lower(), others, 1, 0.8):
+        return f"{text} The broker does carry {others[close[0]]}: is that the topic?"
+    if not heard:
+        text += " Nor on any other topic, so check the broker and this user's access rules."
+    return f"{text} Some devices report only every few minutes; try --seconds 310."
+
+
+def _oddities(meter: MeterSource, values: dict[str, float]) -> Iterator[str]:
+    watts = values.get("power", 0.0)
+    if meter.role in ("grid", "load") and 0 < watts < _TOO_LITTLE_W and watts % 1:
+        yield f"{watts:g} W is very little for a house. If the source sends kW, set power.unit."
+    if meter.role in ("solar", "load", "exclude", "part") and watts < -_STANDBY_W:
+        yield f"A {meter.role} source should not be negative. If it always is, set `invert: true`."
+    if values.get("energy", 0) > _TOO_MUCH_WH:
+        yield "That total is more than a house uses in a century. If it is Wh, set energy.unit."

@@ -11,16 +11,18 @@ import click
 
 from dayshape.broker.connection import connect
 from dayshape.cli.config_text import Entry, settings_text, sources_text
-from dayshape.cli.init_choices import by_flags, by_questions, name_of, reads
+from dayshape.cli.init_choices import by_flags, by_questions, entries_for, is_main, reads
 from dayshape.cli.options import DEFAULT_CONFIG
-from dayshape.cli.readout import keep_rejections_off_the_terminal
+from dayshape.cli.readout import keep_rejections_off_the_terminal, show_house_load
 from dayshape.cli.terminal import print_table
 from dayshape.config.countries import public_holidays
 from dayshape.config.loading import parse_config
 from dayshape.config.profiles import load_profile, profile_paths
-from dayshape.config.schema import Home, Mqtt
+from dayshape.config.schema import Config, Home, Mqtt
+from dayshape.config.sources import MeterSource
 from dayshape.errors import UserError
-from dayshape.metering.survey import MOST_TOPICS, Found, Survey, recognise
+from dayshape.metering.same_meter import counted_twice
+from dayshape.metering.survey import MOST_TOPICS, Found, Survey, latest_values, recognise
 
 _ROUND_S: Final = 10.0
 # Tasmota reports every five minutes unless told otherwise.
@@ -56,13 +58,20 @@ def _system_zone() -> str | None:
 @click.option("--name", default="home", show_default=True, help="The home's name in topics.")
 @click.option("--timezone", help="Such as Europe/Berlin.  [default: this computer's]")
 @click.option("--country", help="Such as DE or DE-BY, for public holidays.")
+@click.option("--latitude", type=click.FloatRange(-90, 90), help="Degrees north.")
+@click.option("--longitude", type=click.FloatRange(-180, 180), help="Degrees east.")
+@click.option(
+    "--weather-service/--no-weather-service",
+    default=None,
+    help="Fetch weather from Open-Meteo, which is sent the place.  [default: off]",
+)
 @click.option("--state-dir", help="Where history and models go.  [default: state, by the config]")
 @click.option(
     "--seconds",
     type=click.FloatRange(0, 3600),
     help="How long to listen.  [default: 10, and up to 310 until a meter is heard]",
 )
-@click.option("--meter", multiple=True, metavar="TOPIC[=ROLE]", help="Use this meter.")
+@click.option("--meter", multiple=True, metavar="TOPIC[=ROLE[:NAME]]", help="Use this meter.")
 @click.option("--weather", multiple=True, metavar="TOPIC", help="Use this weather or forecast.")
 @click.option("--unit", multiple=True, metavar="TOPIC=UNIT", help="A unit that a source omits.")
 @click.option("--device", multiple=True, metavar="NAME=TOPIC", help="Add a meter unheard.")
@@ -77,62 +86,115 @@ def command(path: Path, force: bool, ask: bool | None, **flags: Any) -> None:
     if path.exists() and not force:
         raise UserError(f"{path} exists. Name another file with -c, or replace it with --force.")
     ask = sys.stdin.isatty() if ask is None else ask
-    text = _settings(flags, ask)
+    _ask_for_zone_and_broker(flags, ask)
     entries = [
         Entry("meter", {"device": name, "topic": topic}, "Named on the command line.", True)
         for name, _, topic in (one.partition("=") for one in flags["device"])
     ]
-    config = parse_config(text + sources_text(entries), path)
+    if flags["weather_service"]:
+        _ask_for_place(flags, ask)
+    config, survey = parse_config(_text(flags, entries), path), Survey()
     public_holidays(config.home.country)
+    is_asking = ask and not (flags["meter"] or flags["weather"] or flags["unit"])
     if config.mqtt:
-        heard = _listen(
-            config.mqtt, config.home, path, flags["seconds"], bool(entries), flags["meter"]
-        )
-        if ask and not (flags["meter"] or flags["weather"] or flags["unit"]):
-            entries += by_questions(heard)
+        heard = _listen(config.mqtt, config.home, survey, path, flags)
+        if is_asking:
+            choices = by_questions(heard)
         else:
-            chosen = (flags["meter"], flags["weather"], flags["unit"])
-            entries += by_flags(heard, *chosen, has_meter=bool(entries))
-    text += sources_text(entries)
-    config = parse_config(text, path)
-    if config.mqtt and not config.meter:
+            named = (flags["meter"], flags["weather"], flags["unit"])
+            choices = by_flags(heard, *named, has_meter=bool(entries))
+        entries += entries_for(heard, choices)
+    while repeat := next(counted_twice(*_meters(flags, entries, path, survey)), None):
+        index, sentence = repeat
+        if not is_asking:
+            raise UserError(
+                f"{sentence} Nothing was written. Name only one of them; if they really are "
+                "separate circuits, add the other to the config afterwards."
+            )
+        entry = [one for one in entries if one.kind == "meter" and one.in_use][index]
+        entry.in_use, entry.remark = False, sentence
+        click.echo(f"{sentence} The second is written as a comment.")
+    meters, shown = _meters(flags, entries, path, survey)
+    if config.mqtt and not meters:
         raise UserError(
-            "No meter was recognised or chosen, so nothing was written. Listen for longer with "
-            "--seconds, or name one with --device, as in --device tasmota=tele/mains/SENSOR."
+            "No meter was recognised or chosen, so nothing was written. Choose one that is listed "
+            "with --meter and --unit, listen for longer with --seconds, or name one with "
+            "--device, as in --device tasmota=tele/mains/SENSOR."
         )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
-    click.echo(f"Wrote {path}, with days in the time zone {config.home.timezone}.")
-    click.echo("Next: `dayshape import FILE` for any history, `dayshape train`, `dayshape run`.")
+    if ask and flags["weather_service"] is None and _wants_weather_service():
+        flags["weather_service"] = True
+        _ask_for_place(flags, ask)
+    text = _text(flags, entries)
+    _write(path, text, parse_config(text, path))
+    show_house_load([(m, values.get("power")) for m, values in zip(meters, shown, strict=True)])
 
 
-def _settings(flags: dict[str, Any], ask: bool) -> str:
-    """Return the config's text up to its sources."""
+def _ask_for_zone_and_broker(flags: dict[str, Any], ask: bool) -> None:
+    def answer(name: str, question: str, default: str | None) -> None:
+        flags[name] = flags[name] or (click.prompt(question, default) if ask else default)
 
-    def answer(name: str, question: str, default: str | None) -> str | None:
-        return flags[name] or (click.prompt(question, default) if ask else default)
-
-    zone = answer("timezone", "Time zone", _system_zone())
-    if not zone:
+    answer("timezone", "Time zone", _system_zone())
+    if not flags["timezone"]:
         raise UserError("This computer's time zone is unknown. Give it with --timezone.")
-    home = {"name": flags["name"], "timezone": zone, "country": flags["country"]}
+    if not flags["offline"]:
+        answer("host", "Broker", "127.0.0.1")
+
+
+def _wants_weather_service() -> bool:
+    try:
+        return click.confirm("Fetch weather from Open-Meteo? It is sent your home's place.", False)
+    except click.Abort:
+        if sys.stdin.isatty():
+            raise
+        return False  # piped answers need not reach an optional question
+
+
+def _ask_for_place(flags: dict[str, Any], ask: bool) -> None:
+    for name, way, most in (("latitude", "north", 90), ("longitude", "east", 180)):
+        if flags[name] is None and not ask:
+            raise UserError("--weather-service needs --latitude and --longitude.")
+        if flags[name] is None:
+            question = f"{name.title()}, in degrees {way}"
+            flags[name] = click.prompt(question, type=click.FloatRange(-most, most))
+
+
+def _text(flags: dict[str, Any], entries: list[Entry]) -> str:
+    home = {key: flags[key] for key in ("name", "timezone", "country", "latitude", "longitude")}
     mqtt = {}
     if not flags["offline"]:
-        mqtt["host"] = answer("host", "Broker", "127.0.0.1")
-        mqtt |= {key: flags[key] for key in ("port", "username", "password_file", "tls")}
-    tls = {"tls": {"ca_file": flags["ca_file"]}} if mqtt and flags["ca_file"] else {}
+        mqtt = {key: flags[key] for key in ("host", "port", "username", "password_file", "tls")}
+        if flags["ca_file"]:
+            mqtt["tls"] = {"ca_file": flags["ca_file"]}
     state_dir = (
         str(Path(flags["state_dir"]).expanduser().absolute()) if flags["state_dir"] else "state"
     )
-    return settings_text(home, state_dir, {**mqtt, **tls})
+    service = {"name": "open-meteo"} if flags["weather_service"] else None
+    return settings_text(home, state_dir, mqtt, weather_service=service) + sources_text(entries)
+
+
+def _meters(
+    flags: dict[str, Any], entries: list[Entry], path: Path, survey: Survey
+) -> tuple[list[MeterSource], list[dict[str, float]]]:
+    """Return the meters as the daemon would load them, and what each makes of what was heard."""
+    config = parse_config(_text(flags, entries), path)
+    return config.meter, [latest_values(meter, survey, config.home) for meter in config.meter]
+
+
+def _write(path: Path, text: str, config: Config) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    click.echo(f"Wrote {path}, with days in the time zone {config.home.timezone}.")
+    if not (config.weather_service or config.weather_forecast):
+        click.echo("It has no weather forecast. `init --weather-service` uses Open-Meteo's.")
+    click.echo("Next: `dayshape import FILE` for any history, `dayshape train`, `dayshape run`.")
 
 
 def _listen(
-    mqtt: Mqtt, home: Home, path: Path, seconds: float | None, has_meter: bool, awaited: list[str]
+    mqtt: Mqtt, home: Home, survey: Survey, path: Path, flags: dict[str, Any]
 ) -> list[Found]:
     keep_rejections_off_the_terminal()
     profiles = {name: load_profile(file) for name, file in profile_paths(path.parent).items()}
-    survey, lock = Survey(), threading.Lock()
+    seconds, lock = flags["seconds"], threading.Lock()
 
     def on_message(topic: str, payload: bytes, retained: bool) -> None:
         with lock:
@@ -145,17 +207,23 @@ def _listen(
             time.sleep(_ROUND_S if seconds is None else seconds)
             with lock:
                 heard = recognise(survey, profiles, home)
-            meters = [name_of(found) for found in heard if found.source.KIND == "meter"]
-            all_heard = all(one in meters or one.rpartition("=")[0] in meters for one in awaited)
-            if seconds is not None or (all_heard and (meters or has_meter)):
+            meters = [found for found in heard if found.source.KIND == "meter"]
+            names = {found.name for found in meters}
+            all_heard = all({one, one.rpartition("=")[0]} & names for one in flags["meter"])
+            has_main = any(is_main(f) and (f.device or f.is_tasmota_script) for f in meters)
+            if seconds is not None or (
+                all_heard and (has_main or flags["meter"] or flags["device"])
+            ):
                 break
             if round_ == 0:
-                click.echo("No meter yet. Some report only every five minutes; waiting.", err=True)
+                click.echo(
+                    "No known meter yet. Waiting, since some report every five minutes.", err=True
+                )
     finally:
         connection.stop()
     if survey.is_full:
         click.echo(f"The broker is busy: at most {MOST_TOPICS} topics were examined.", err=True)
-    rows = [(f.source.KIND, f.device, name_of(f), reads(f)) for f in heard]
+    rows = [(f.source.KIND, f.device or "unknown", f.name, reads(f)) for f in heard]
     if rows:
         print_table(("Kind", "Device", "Topic", "Reads"), rows)
     else:
