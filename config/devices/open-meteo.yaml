@@ -14,3 +14,5 @@ weather_forecast:
       wind:
         field: "hourly.wind_speed_10m || hourly.windspeed_10m"
         unit_field: "hourly_units.wind_speed_10m || hourly_units.windspeed_10m || 'km/h'"
+      # Each value is the mean of the hour before its time, and ours of the hour after.
+      irradiance: {field: "hourly.shortwave_radiation[1:]"}

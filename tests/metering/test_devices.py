@@ -203,3 +203,13 @@ def test_phase_counters_that_are_all_reset_carry_on():
             gateway.send(60 * n + phase / 50, wh, f"m/{phase}")
 
     assert gateway.drain(360).wh() == approx(30 + 90)
+
+
+def test_open_meteos_sunshine_belongs_to_the_hour_before_its_time():
+    gateway = Gateway("{device: open-meteo, topic: m}", "weather_forecast")
+    hours = {"time": [T0 + NOON + n * 3600 for n in range(3)], "temperature_2m": [5, 6, 7]}
+
+    gateway.send(NOON, {"hourly": {**hours, "shortwave_radiation": [100, 250, 400]}})
+
+    sunshine = [hour.irradiance_wm2 for hour in gateway.drain(NOON).forecast.values()]
+    assert sunshine == [250, 400, None]

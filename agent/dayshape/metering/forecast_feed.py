@@ -67,7 +67,9 @@ class ForecastFeed(Feed):
         for pick in picks:
             column = self._column(pick.get, rows, document)
             try:
-                if column and len(column) != len(times_s):
+                # Means of the step before each time are read from the second on, as in `[1:]`.
+                skipped = (pick.value.field or "").endswith("[1:]")
+                if column and len(column) + skipped != len(times_s):
                     raise BadMessageError(f"{len(column)} values for {len(times_s)} times")
                 points = [
                     (time_s, plausible_weather(pick.key, value))

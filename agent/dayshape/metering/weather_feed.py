@@ -58,7 +58,11 @@ class WeatherHours:
 
 def weather_hour(start_s: int, values: dict[str, float]) -> WeatherHour:
     return WeatherHour(
-        start_s, values.get("temperature"), values.get("humidity"), values.get("wind")
+        start_s,
+        values.get("temperature"),
+        values.get("humidity"),
+        values.get("wind"),
+        irradiance_wm2=values.get("irradiance"),
     )
 
 
@@ -66,7 +70,8 @@ def plausible_weather(key: str, value: float) -> float:
     low, high = WEATHER_RANGES[WeatherSource.QUANTITIES[key]]
     if not low <= value <= high:
         raise BadMessageError(f"{key}: {value:.6g} is outside {low:g} to {high:g}; check its unit")
-    return min(value, 100.0)  # damp sensors read a little over 100 %
+    # Damp sensors read a little over 100 %, and a pyranometer a little below 0 at night.
+    return {"humidity": min(value, 100.0), "irradiance": max(value, 0.0)}.get(key, value)
 
 
 class WeatherFeed(Feed):
