@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dayshape.analysis.days import report_days
-from dayshape.analysis.likely import likely_pattern
+from dayshape.analysis.forecasts import expected_pattern
 from dayshape.analysis.model import starter_model
 from dayshape.arrays import coarsen
 from dayshape.config.loading import load_config
@@ -236,7 +236,7 @@ def test_a_forecast_curve_gets_the_starters_pattern_at_any_scale(size):
     table = table_of(size * simulated_days([8] * 7))
     hourly_kwh = coarsen(size * simulated_days([8])[0], 24) / 1000
 
-    assert "morning" in likely_pattern(starter_model().patterns, table, hourly_kwh)[1]
+    assert "morning" in expected_pattern(starter_model().patterns, table, hourly_kwh)[1]
 
 
 def test_the_return_from_a_long_holiday_is_not_unusual(tmp_path):

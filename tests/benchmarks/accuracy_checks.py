@@ -6,18 +6,18 @@ from datetime import date
 import msgspec
 import numpy as np
 import pandas as pd
-
-from dayshape.analysis.forecasts import hindcast
 from dayshape.analysis.hourly import hourly_days
 from dayshape.analysis.issuing import draft_day
-from dayshape.demand.predict import predict
-from dayshape.demand.ranks import class_of
-from dayshape.demand.situations import situations
-from dayshape.demand.today import SoFar, correct
-from dayshape.records.forecasts import Announcements
-from dayshape.training.backtest import backtest, stand_in_weather
 from dayshape.training.backtest_scores import OURS, WEEK, score
 from dayshape.training.demand import train_demand
+
+from dayshape.analysis.forecasts import hindcast
+from dayshape.forecast.classes import class_of
+from dayshape.forecast.features import situations
+from dayshape.forecast.prediction import predict
+from dayshape.forecast.today import SoFar, correct
+from dayshape.records.forecasts import Announcements
+from dayshape.training.backtest import backtest, stand_in_weather
 
 LATER_THAN_DAY = 730
 FIRST_HALF_YEAR = 182

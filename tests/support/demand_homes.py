@@ -10,11 +10,12 @@ import numpy as np
 from dayshape.analysis.forecasts import outlook
 from dayshape.analysis.model import starter_model
 from dayshape.config.schema import Home
+from dayshape.forecast.fitting import fit
+from dayshape.forecast.issue import hindcast
 from dayshape.records.calendar import midnight_s
 from dayshape.records.forecasts import Announcements
 from dayshape.records.readings import HOUR_S, WeatherHour
 from dayshape.storage.history import HistoryWriter, read_history
-from dayshape.training.demand import train_demand
 from tests.support.day_tables import FIRST_DATE, date_of, stored_home, table_of
 
 HOME = Home(timezone=ZoneInfo("UTC"))
@@ -55,8 +56,13 @@ def hourly_table(hourly_kwh, daily_c=None, first=FIRST_DATE):
 
 def own_model(table, home=HOME, method="default", announcements=None):
     starter = starter_model()
-    demand = train_demand(table, home, starter.demand, method, announcements or Announcements())
+    series = table.series(home.country).with_announcements(announcements or Announcements())
+    demand = fit(series, starter.forecaster(), paper=method == "paper")
     return msgspec.structs.replace(starter, home=home.name, id="own", demand=demand)
+
+
+def hindcast_of(table, model):
+    return hindcast(model.forecaster(), table.series())
 
 
 def at(row, hour=0, minute=0):

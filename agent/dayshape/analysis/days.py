@@ -8,14 +8,14 @@ from typing import Final
 import numpy as np
 
 from dayshape.analysis.base_load import base_loads
-from dayshape.analysis.forecasts import hindcast
 from dayshape.analysis.model import Model
 from dayshape.analysis.profiles import Profiles, daily_temperature_c, day_profiles, scale_to_model
 from dayshape.analysis.table import DayTable, load_table, stored_dates
 from dayshape.analysis.unusual import unusual_reasons
 from dayshape.arrays import Ints, coarsen
 from dayshape.config.schema import Home
-from dayshape.demand.ranks import class_of
+from dayshape.forecast.classes import class_of
+from dayshape.forecast.issue import hindcast
 from dayshape.patterns.matching import most_similar, rank_patterns
 from dayshape.patterns.mixture import find_peaks, fit_mixtures
 from dayshape.patterns.model import PatternModel
@@ -124,7 +124,7 @@ def _add_expectations(
     model: Model,
     announced: Announcements,
 ) -> None:
-    expected = hindcast(table, home, model)
+    expected = hindcast(model.forecaster(), table.series(home.country))
     expected_w = expected.hourly_kwh * 1000 / np.maximum(coarsen(table.length, 24), 0.5)
     reasons = unusual_reasons(
         table, profiles.measured_hourly_w, expected_w, expected.empty, announced

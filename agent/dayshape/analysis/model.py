@@ -4,6 +4,7 @@ import datetime
 import hashlib
 import logging
 from contextlib import suppress
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal
@@ -11,8 +12,8 @@ from typing import Annotated, Any, Final, Literal
 import msgspec
 from msgspec import Meta
 
-from dayshape.demand.model import DemandModel
 from dayshape.errors import UserError
+from dayshape.forecast.model import ForecastModel
 from dayshape.patterns.model import MAX_PATTERNS, PatternModel
 from dayshape.storage.models import ModelStore, blaming, parsing, read_limited
 
@@ -54,7 +55,7 @@ class Model(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     first_date: datetime.date
     last_date: datetime.date
     patterns: PatternModel
-    demand: DemandModel
+    demand: ForecastModel
     # Checked on arrival only, so that better forecasting code never strands a stored model.
     self_test: SelfTest | None = None
 
@@ -66,6 +67,10 @@ class Model(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     @property
     def is_starter(self) -> bool:
         return self.home is None
+
+    def forecaster(self, part: str | None = None) -> ForecastModel:
+        """Return what `fit` and `issue` take, for the house or for one of its parts."""
+        return self.demand if part is None else starter_model().demand
 
 
 def _content_id(document: dict[str, Any]) -> str:
@@ -110,6 +115,7 @@ def read_model(path: Path) -> Model:
         return decode_model(read_limited(path))
 
 
+@cache
 def starter_model() -> Model:
     return decode_model((files("dayshape") / "data" / "starter.json").read_bytes())
 

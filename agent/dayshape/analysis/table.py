@@ -1,6 +1,7 @@
 """History as arrays: a row for each local day, on the 288-slot wall-clock grid."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from typing import Final, Self
 from zoneinfo import ZoneInfo
@@ -9,14 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dayshape.analysis.slots import house_slots, known_span_s
+from dayshape.arrays import Floats
+from dayshape.config.countries import public_holidays
+from dayshape.forecast.series import HOURS, MIN_KNOWN_SHARE, Series, net_basis
 from dayshape.records.calendar import local_date, midnight_s
-from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY
+from dayshape.records.forecasts import ISSUES, Announcements, IssuedForecast
+from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR
 from dayshape.storage.history import History, WeatherRow
 
-# Less export than this share of imports is a meter's noise, not generation.
-NET_EXPORT_SHARE: Final = 0.002
-# Panels may export nothing for a whole winter.
-BASIS_DAYS: Final = 365
+# A part that has been silent for longer is taken to be gone.
+PART_MEMORY_DAYS: Final = 90
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,9 @@ class DayTable:
     weather_forecast: NDArray[np.float32]  # (days, 24, 3), the latest received for each hour
     # Days on which a solar or load source showed the load behind the meter, if the home exports.
     gross_dates: frozenset[date] = frozenset()
+    channel: str = HOUSE  # or that of a part
+    announcements: Announcements = field(default_factory=Announcements)
+    issued: Sequence[IssuedForecast] = ()
 
     def __len__(self) -> int:
         return len(self.energy_wh)
@@ -55,18 +61,43 @@ class DayTable:
 
     @property
     def net(self) -> NDArray[np.bool_]:
-        """Say for each day whether its basis is `net`: only the flow of a home that exports.
+        """Say for each day whether its basis is `net`: only the flow of a home that exports."""
+        gross = np.isin(np.arange(len(self)), [self.row_of(day) for day in self.gross_dates])
+        return net_basis(self.energy_wh, gross)
 
-        It is judged on the year up to the day, or on the time since generation was last measured.
-        """
-        exported_wh = -np.minimum(self.energy_wh, 0).sum(axis=1, dtype=np.float64)
-        imported_wh = np.maximum(self.energy_wh, 0).sum(axis=1, dtype=np.float64)
-        running_wh = np.r_[0, np.cumsum(exported_wh - NET_EXPORT_SHARE * imported_wh)]
-        rows = np.arange(len(self))
-        gross = np.isin(rows, [self.row_of(day) for day in self.gross_dates])
-        since = np.maximum(np.maximum.accumulate((rows + 1) * gross), rows + 1 - BASIS_DAYS)
-        net: NDArray[np.bool_] = running_wh[1:] > running_wh[since]
-        return net
+    def series(self, country: str | None = None) -> Series:
+        """Return the days as the forecast takes them."""
+        length_h, known_h, covered_h = (
+            by_hour(slots) / SLOTS_PER_HOUR for slots in (self.length, self.known, self.covered)
+        )
+        holidays, count = public_holidays(country), len(self)
+        series = Series(
+            zone=self.zone,
+            ordinal=self.first_date.toordinal() + np.arange(count),
+            energy_kwh=by_hour(self.energy_wh) / 1000,
+            known_h=known_h,
+            length_h=length_h,
+            measured=(covered_h > 0) & (covered_h >= MIN_KNOWN_SHARE * length_h),
+            observed_weather=self.weather.astype(np.float64),
+            forecast_weather=self.weather_forecast.astype(np.float64),
+            net=self.net,
+            holiday=np.array([self.date_of(row) in holidays for row in range(count)], bool),
+            away=np.zeros(count, bool),
+            extra_kwh=np.zeros(count),
+            issued_kwh=np.full((count, len(ISSUES), 2), np.nan),
+        )
+        return series.with_announcements(self.announcements).with_issued(self.issued)
+
+
+def by_hour(slots: np.ndarray) -> Floats:
+    """Sum (days, 288) to (days, 24)."""
+    hourly: Floats = slots.reshape(-1, HOURS, SLOTS_PER_HOUR) @ np.ones(SLOTS_PER_HOUR)
+    return hourly
+
+
+def part_channels(history: History, day: date) -> dict[str, str]:
+    """Return the channel of each part and named excluded load in use on a day, by its name."""
+    return history.parts((day - date(1970, 1, 1)).days - PART_MEMORY_DAYS)
 
 
 def stored_dates(history: History, zone: ZoneInfo) -> tuple[date, date] | None:
@@ -75,14 +106,16 @@ def stored_dates(history: History, zone: ZoneInfo) -> tuple[date, date] | None:
     return span_s and (local_date(span_s[0], zone), local_date(span_s[1], zone))
 
 
-def load_table(history: History, zone: ZoneInfo, first: date, last: date) -> DayTable:
+def load_table(
+    history: History, zone: ZoneInfo, first: date, last: date, channel: str = HOUSE
+) -> DayTable:
     """Return the local days from `first` to `last`, both included."""
     days = max((last - first).days + 1, 0)
     midnights_s = np.array([midnight_s(first + timedelta(days=n), zone) for n in range(days + 1)])
     start_s, end_s = int(midnights_s[0]), int(midnights_s[-1])
     cells = _wall_clock_cells(midnights_s, zone)
     measured_wh, covered_s, bridged_wh, bridged_s, step_s = house_slots(
-        history, start_s, len(cells)
+        history, start_s, len(cells), channel
     )
 
     def on_grid(values: NDArray[np.float32] | None) -> NDArray[np.float32]:
@@ -97,7 +130,12 @@ def load_table(history: History, zone: ZoneInfo, first: date, last: date) -> Day
     )
     energy_wh = on_grid(measured_wh + bridged_wh)
     exported = (energy_wh < 0).any(axis=1)
+    announced = history.announcements()
     return DayTable(
+        channel=channel,
+        # Extra energy is announced for the house, and nobody says which part will use it.
+        announcements=announced if channel == HOUSE else Announcements(away=announced.away),
+        issued=history.issued_forecasts(first) if channel == HOUSE else (),
         first_date=first,
         zone=zone,
         energy_wh=energy_wh,

@@ -1,6 +1,6 @@
 """`dayshape backtest`: replay the history and score the forecasts."""
 
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,9 @@ from dayshape.records.forecasts import ISSUES, Issue
 
 if TYPE_CHECKING:
     from dayshape.analysis.model import Method
-    from dayshape.training.backtest_scores import Scorecard
+    from dayshape.forecast.backtest import Scorecard
+
+DAY = click.DateTime(["%Y-%m-%d"])
 
 
 @click.command()
@@ -45,6 +47,14 @@ if TYPE_CHECKING:
     type=click.Path(dir_okay=False, path_type=Path),
     help="Start from this starter model instead of the built-in one.",
 )
+@click.option("--since", type=DAY, metavar="DATE", help="The first day to forecast (YYYY-MM-DD).")
+@click.option("--until", type=DAY, metavar="DATE", help="The last day to forecast.")
+@click.option(
+    "--train-until",
+    type=DAY,
+    metavar="DATE",
+    help="Train once, on the days before DATE, and keep that model.",
+)
 def command(
     config: Config,
     as_json: bool,
@@ -52,14 +62,18 @@ def command(
     method: "Method",
     retrain_days: int,
     starter: Path | None,
+    since: datetime | None,
+    until: datetime | None,
+    train_until: datetime | None,
 ) -> None:
     """Replay the history with no look-ahead, and score the forecasts beside simple baselines."""
     from dayshape.analysis.model import read_model, starter_model
+    from dayshape.analysis.table import load_table, part_channels
     from dayshape.cli.terminal import progress
-    from dayshape.demand.model import WEATHER_ERROR_C
+    from dayshape.forecast.backtest import Protocol, score
+    from dayshape.forecast.model import WEATHER_ERROR_C
     from dayshape.storage.history import read_history
-    from dayshape.training.backtest import backtest
-    from dayshape.training.backtest_scores import score
+    from dayshape.training.backtest import backtest_home
     from dayshape.training.trainer import table_before
 
     start = read_model(starter) if starter else starter_model()
@@ -68,37 +82,50 @@ def command(
             f"{starter} is a home's own model, which may have seen the days to be replayed. "
             "Give one from `dayshape model starter`, or leave --starter out."
         )
+    protocol = Protocol(
+        issued=issued,
+        paper=method == "paper",
+        retrain_days=retrain_days,
+        since=since.date() if since else date.min,
+        until=until.date() if until else date.max,
+        train_until=train_until.date() if train_until else None,
+    )
     with read_history(config.state_dir) as history:
         table = table_before(history, config.home, date.max)
+        first, last = table.first_date, table.date_of(len(table) - 1)
+        parts = {
+            name: load_table(history, table.zone, first, last, channel)
+            for name, channel in (part_channels(history, first) if as_json else {}).items()
+        }
     with progress("Replaying") as advance:
-        replay = backtest(
-            table,
-            config.home,
-            start,
-            issued=issued,
-            method=method,
-            retrain_days=retrain_days,
-            progress=advance,
+        series, forecasts = backtest_home(table, config.home, start, protocol, parts, advance)
+    if not forecasts:
+        raise UserError(
+            f"No day to forecast lies between --since and --until: the history runs from {first} "
+            f"to {last}."
         )
     note = (
         "Observed weather stands in for its forecast, with a seeded error of "
         f"{WEATHER_ERROR_C} °C a day."
-        if any(made.weather != "none" for made in replay.forecasts)
+        if any(made.weather != "none" for made in forecasts)
         else "The history has no weather, so none was used."
     )
     if as_json:
-        print_json_lines(replay.forecasts)
+        print_json_lines(forecasts)
     else:
         when = "at midnight" if issued == "midnight" else "at noon the day before"
-        first, last = replay.forecasts[0].date, replay.forecasts[-1].date
-        click.echo(f"{first} to {last}, issued {when}, retrained every {retrain_days} days.\n")
-        _print_scores(score(replay))
+        first, last = forecasts[0].date, forecasts[-1].date
+        trained = f"retrained every {retrain_days} days"
+        if protocol.train_until:
+            trained = f"trained on the days before {protocol.train_until}"
+        click.echo(f"{first} to {last}, issued {when}, {trained}.\n")
+        _print_scores(score(series, forecasts, issued))
     click.echo(note, err=as_json)
 
 
 def _print_scores(card: "Scorecard | None") -> None:
     from dayshape.cli.terminal import print_table
-    from dayshape.training.backtest_scores import WEEK
+    from dayshape.forecast.backtest import WEEK
 
     if card is None:
         click.echo("No day is complete enough to score.")

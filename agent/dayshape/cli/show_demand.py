@@ -3,13 +3,13 @@
 import click
 
 from dayshape.cli.terminal import print_table
-from dayshape.demand.mamdani import mamdani_texts
-from dayshape.demand.model import WEEKDAYS, DemandModel
-from dayshape.demand.rules import rule_texts
+from dayshape.forecast.model import WEEKDAYS, ForecastModel
+from dayshape.forecast.paper import mamdani_texts
+from dayshape.forecast.rules import rule_texts
 from dayshape.records.forecasts import DEMAND_CLASSES
 
 
-def print_demand(model: DemandModel) -> None:
+def print_demand(model: ForecastModel) -> None:
     first, second, third = (f"{edge:.1f}" for edge in model.class_edges_kwh)
     spans = [f"up to {first}", f"{first} to {second}", f"{second} to {third}", f"over {third}"]
     print_table(["Class", ">kWh a day"], zip(DEMAND_CLASSES, spans, strict=True), "Demand classes")

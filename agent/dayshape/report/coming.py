@@ -6,7 +6,7 @@ from math import inf
 from typing import Final, NamedTuple
 from zoneinfo import ZoneInfo
 
-from dayshape.demand.model import CALENDAR, LEVEL
+from dayshape.forecast.model import CALENDAR, LEVEL
 from dayshape.records.forecasts import DEMAND_CLASSES, FiredRule, Forecast
 from dayshape.report.hours import Hour, clock_steps, forecast_hours
 from dayshape.report.plot import Plot, Tick, ticks_from_zero

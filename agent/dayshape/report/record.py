@@ -6,9 +6,8 @@ from typing import Final
 
 import numpy as np
 
-from dayshape.analysis.accuracy import SCORED_DAYS, Scores
-from dayshape.analysis.forecasts import hindcast
-from dayshape.analysis.hourly import hourly_days
+from dayshape.analysis.forecasts import SCORED_DAYS, accuracy
+from dayshape.forecast.issue import hindcast
 from dayshape.records.forecasts import Accuracy, IssuedForecast
 from dayshape.report.facts import Facts, Past
 from dayshape.report.plot import Plot, Tick, ticks_from_zero
@@ -30,20 +29,20 @@ class Record:
 
 
 def track_record(facts: Facts, past: Past) -> Record | None:
-    days = hourly_days(past.recent, facts.home.country)
-    end = past.reports[-1].date.toordinal() + 1
+    days = past.recent.series(facts.home.country)
+    end = past.reports[-1].date + timedelta(days=1)
 
     def scored(forecasts: list[IssuedForecast], *, is_replay: bool) -> Record | None:
-        accuracy = Scores(forecasts, "midnight", days, end).accuracy()
-        if accuracy is None or accuracy.days < LEAST_DAYS:
+        errors = accuracy(forecasts, "midnight", days, end)
+        if errors is None or errors.days < LEAST_DAYS:
             return None
-        return Record(accuracy, is_replay, _plot(past, days.totals_kwh.tolist(), forecasts))
+        return Record(errors, is_replay, _plot(past, days.totals_kwh.tolist(), forecasts))
 
     return scored(past.issued, is_replay=False) or scored(_replay(facts, past), is_replay=True)
 
 
 def _replay(facts: Facts, past: Past) -> list[IssuedForecast]:
-    expected = hindcast(past.recent, facts.home, facts.model)
+    expected = hindcast(facts.model.forecaster(), past.recent.series(facts.home.country))
     pairs = np.column_stack([expected.hourly_kwh.sum(axis=1), expected.baseline_kwh])
     return [
         IssuedForecast(past.recent.date_of(row), "midnight", kwh, kwh, kwh, baseline_kwh, kwh)

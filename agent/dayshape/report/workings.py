@@ -1,4 +1,4 @@
-"""The demand model's map, terms and rules. Only this file reads a `DemandModel`."""
+"""The demand model's map, terms and rules. Only this file reads a `ForecastModel`."""
 
 from dataclasses import dataclass
 from typing import Final, NamedTuple
@@ -7,11 +7,10 @@ import numpy as np
 import skfuzzy
 
 from dayshape.arrays import Floats
-from dayshape.demand.mamdani import demand_terms, mamdani_texts, term_width
-from dayshape.demand.model import UNITS, DemandMap, DemandModel, WeatherRules
-from dayshape.demand.ranks import ranks
-from dayshape.demand.rules import memberships, rule_texts
-from dayshape.demand.som import node_positions
+from dayshape.forecast.classes import node_positions, ranks
+from dayshape.forecast.model import UNITS, DemandMap, ForecastModel, WeatherRules
+from dayshape.forecast.paper import demand_terms, mamdani_texts, term_width
+from dayshape.forecast.rules import memberships, rule_texts
 from dayshape.records.forecasts import DEMAND_CLASSES
 from dayshape.report.kinds import colours
 from dayshape.report.plot import Plot, Tick, round_ticks
@@ -58,7 +57,7 @@ class Workings:
     is_borrowed: bool  # from other homes, and in the kWh of an imagined one
 
 
-def workings(model: DemandModel) -> Workings:
+def workings(model: ForecastModel) -> Workings:
     demand_map = model.map
     centres_kwh = demand_map.cluster_averages["demand"]
     if model.mamdani:

@@ -1,140 +1,83 @@
-"""Replay a history: retrain as time passes, and forecast each day from what came before it."""
+"""The backtest of a stored home: the forecast's replay, with day patterns and parts."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from datetime import date, datetime, time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Final
 
-import msgspec
-import numpy as np
-
-from dayshape.analysis.hourly import hourly_days
-from dayshape.analysis.issuing import (
-    draft_day,
-    expected_weather,
-    published,
-    readings_until,
-    unleaned_kwh,
-)
-from dayshape.analysis.likely import likely_pattern
-from dayshape.analysis.model import Method, Model
+from dayshape.analysis.forecasts import expected_pattern
+from dayshape.analysis.model import Model
 from dayshape.analysis.profiles import day_profiles
 from dayshape.analysis.table import DayTable
 from dayshape.config.schema import Home
-from dayshape.demand.days import HOURS, Days, Floats
-from dayshape.demand.leaning import JUDGED_DAYS, lean_share
-from dayshape.demand.learning import MIN_DAYS, learn_horizons
-from dayshape.demand.lessons import Lessons
-from dayshape.demand.model import HORIZONS_H, WEATHER_ERROR_C
-from dayshape.demand.predict import predict
-from dayshape.demand.situations import situations
-from dayshape.errors import UserError
-from dayshape.patterns.model import PatternModel
-from dayshape.records.forecasts import Issue, ReplayedForecast, WeatherBasis
+from dayshape.forecast.backtest import Protocol, backtest, by_wall_clock
+from dayshape.forecast.issue import add_parts
+from dayshape.forecast.series import Series
+from dayshape.records.forecasts import ISSUES, Announcements, ReplayedForecast
+from dayshape.records.readings import PART
 from dayshape.training.patterns import LEAST_DAYS, train_patterns
 
-AHEAD_H: Final[dict[Issue, int]] = {"midnight": 0, "noon": 12}
 # Patterns take longer to learn than all the rest, and change slowly. A replay learns them each
 # time the history has doubled, and then once a year from that year.
 FIRST_PATTERN_DAYS: Final = 28
 PATTERN_DAYS: Final = 365
 
 
-@dataclass(frozen=True)
-class Replay:
-    days: Days
-    issued: Issue
-    forecasts: list[ReplayedForecast]  # for every day after the first
-    hourly_kwh: Floats  # (forecasts, 24), their curves by wall-clock hour
+def as_known_then(table: DayTable) -> DayTable:
+    """Drop announcements, whose time is unknown, and what a counter bridged over an outage."""
+    measured = table.covered / table.known.clip(min=1e-6)
+    return replace(
+        table,
+        energy_wh=(table.energy_wh * measured).astype("f"),
+        known=table.covered,
+        announcements=Announcements(),
+    )
 
 
-def backtest(
+def backtest_home(
     table: DayTable,
     home: Home,
     starter: Model,
-    *,
-    issued: Issue = "midnight",
-    method: Method = "default",
-    retrain_days: int = 7,
+    protocol: Protocol,
+    parts: Mapping[str, DayTable] | None = None,
     progress: Callable[[float], None] = lambda _share: None,
-) -> Replay:
-    """Forecast every day after the first. Announcements are left out: their time is unknown."""
-    if len(table) < 2:
-        raise UserError("A backtest needs readings from two days or more. Import more history.")
-    table = _as_measured(table)
-    days, lead = hourly_days(table, home.country), int(issued == "noon")
-    forecasts, curves = [], []
-    patterns, due = starter.patterns, FIRST_PATTERN_DAYS
-    for forecast, curve in _replay(days, home, starter, issued, method, retrain_days):
-        finished = table.row_of(forecast.date) - lead
-        past = table.rows(finished - PATTERN_DAYS, finished)
-        if finished >= due:
-            patterns, due = _relearned(patterns, past, method), due + min(due, PATTERN_DAYS)
-        forecast.pattern, forecast.pattern_name = likely_pattern(patterns, past, curve)
-        forecast.readings_until = readings_until(days, finished - 1)
+) -> tuple[Series, list[ReplayedForecast]]:
+    """Return the series as it was replayed, and its forecasts."""
+    table, parts = as_known_then(table), parts or {}
+    series, lead = table.series(home.country), ISSUES.index(protocol.issued)
+    by_part = {
+        name: {
+            made.date: made
+            for made in backtest(
+                as_known_then(part).series(home.country),
+                starter.forecaster(),
+                replace(protocol, paper=False),
+            )
+            if made.readings_until
+        }
+        for name, part in parts.items()
+    }
+    inside = {name for name, part in parts.items() if part.channel.startswith(PART)}
+    last_learned = table.row_of(protocol.train_until) if protocol.train_until else len(table)
+    forecasts, patterns, due = [], starter.patterns, FIRST_PATTERN_DAYS
+    for forecast in backtest(series, starter.forecaster(), protocol, starter.id):
+        row = table.row_of(forecast.date)
+        if due <= (finished := min(row - lead, last_learned)):
+            while due <= finished:
+                learned, due = due, due + min(due, PATTERN_DAYS)
+            past = table.rows(learned - PATTERN_DAYS, learned)
+            if day_profiles(past).judged.sum() >= LEAST_DAYS:
+                method = "paper" if protocol.paper else "default"
+                patterns = train_patterns(past, patterns, None, method, lambda _share: None)
+        forecast.pattern, forecast.pattern_name = expected_pattern(
+            patterns,
+            table.rows(row - lead - PATTERN_DAYS, row - lead),
+            by_wall_clock(forecast.hourly_kwh, series.length_h[row]),
+        )
+        if by_part:
+            day = forecast.date
+            add_parts(
+                forecast, {n: days[day] for n, days in by_part.items() if day in days}, inside
+            )
         forecasts.append(forecast)
-        curves.append(curve)
-        progress(len(forecasts) / (len(days) - 1))
-    return Replay(days, issued, forecasts, np.array(curves))
-
-
-def _relearned(patterns: PatternModel, past: DayTable, method: Method) -> PatternModel:
-    if day_profiles(past).judged.sum() < LEAST_DAYS:
-        return patterns
-    return train_patterns(past, patterns, None, method, lambda _share: None)
-
-
-def _replay(
-    days: Days, home: Home, starter: Model, issued: Issue, method: Method, retrain_days: int
-) -> Iterator[tuple[ReplayedForecast, Floats]]:
-    lessons, actual_kwh = Lessons(days), days.totals_kwh
-    lead = int(AHEAD_H[issued] > 0)
-    weather, sources = stand_in_weather(days)
-    seen = situations(days, np.arange(len(days)), AHEAD_H[issued])
-    baseline_kwh = (seen.baseline_kwh * days.length_h).sum(axis=1)
-    model_kwh = np.full(len(days), np.nan)
-    for trained in range(0, len(days) - lead, retrain_days):
-        batch = seen[max(trained + lead, 1) : trained + lead + retrain_days]
-        model, model_id, until = starter.demand, starter.id, int(days.ordinal[trained])
-        if lessons.days_before(until) >= MIN_DAYS:
-            # After an outage, a forecast is made from further ahead.
-            after_gap = (batch.ahead_h > AHEAD_H[issued]).any()
-            horizons_h = [AHEAD_H[issued], *(h for h in HORIZONS_H if after_gap and h >= HOURS)]
-            model = learn_horizons(lessons, until, model, horizons_h, paper=method == "paper")
-            model_id = f"backtest-{date.fromordinal(until)}"
-        prediction = predict(model, batch, weather[batch.row])
-        for n, row in enumerate(batch.row):
-            judged = slice(max(row - lead - JUDGED_DAYS, 0), row - lead)
-            lean = lean_share(model_kwh[judged], baseline_kwh[judged], actual_kwh[judged])
-            # The paper's method is there to be scored as it is.
-            draft = draft_day(days, batch, prediction, n, 0 if method == "paper" else lean)
-            model_kwh[row] = unleaned_kwh(draft)
-            issue_date = date.fromordinal(days.ordinal[row - lead])
-            issued_at = datetime.combine(issue_date, time(AHEAD_H[issued]), home.timezone)
-            forecast = published(
-                draft, days, batch, n, issued_at=issued_at, weather=sources[row], model_id=model_id
-            )
-            replayed = ReplayedForecast(
-                **msgspec.structs.asdict(forecast),
-                actual_kwh=None if np.isnan(actual_kwh[row]) else round(float(actual_kwh[row]), 3),
-                baseline_kwh=round(float(baseline_kwh[row]), 3),
-                weather_error_c=WEATHER_ERROR_C,
-            )
-            yield replayed, draft.hourly_kwh
-
-
-def stand_in_weather(days: Days) -> tuple[Floats, list[WeatherBasis]]:
-    """Return observed weather as if forecast: each date has its own error of temperature."""
-    weather = expected_weather(days)
-    for row, ordinal in enumerate(days.ordinal):
-        weather[row, 0] += np.random.default_rng(ordinal).normal(0, WEATHER_ERROR_C)
-    return weather, [
-        "forecast" if own.any() else "recent" if any_known.any() else "none"
-        for own, any_known in zip(*np.isfinite([days.daily_weather, weather]), strict=True)
-    ]
-
-
-def _as_measured(table: DayTable) -> DayTable:
-    """Drop what a counter bridged, which became known only when its outage ended."""
-    measured = table.covered / np.maximum(table.known, 1e-6)
-    return replace(table, energy_wh=(table.energy_wh * measured).astype("f"), known=table.covered)
+        progress(row / (len(table) - 1))
+    return series, forecasts

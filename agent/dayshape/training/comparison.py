@@ -11,21 +11,20 @@ from typing import Final
 
 import numpy as np
 
-from dayshape.analysis.forecasts import hindcast
-from dayshape.analysis.hourly import by_hour
 from dayshape.analysis.model import Model
 from dayshape.analysis.profiles import day_profiles, scale_to_model
-from dayshape.analysis.table import DayTable
-from dayshape.arrays import coarsen
+from dayshape.analysis.table import DayTable, by_hour
+from dayshape.arrays import Flags, Floats, Ints, coarsen
 from dayshape.config.schema import Home
-from dayshape.demand.days import HOURS, Flags, Floats, Ints
+from dayshape.forecast.issue import hindcast
+from dayshape.forecast.series import HOURS
 from dayshape.patterns.divergence import divergence
 from dayshape.patterns.mixture import FLOOR_W
 
 COMPARED_DAYS: Final = 56
 LEAST_DAYS: Final = 7
 # Readings that the first compared day's forecast can look back on.
-LEAD_IN_DAYS: Final = 60
+LEAD_IN_DAYS: Final = 365
 # A comparison does not reach across a longer gap in the history.
 MAX_SPAN_DAYS: Final = 365
 # The ratio of errors that is clearly worse, if it also exceeds chance by `CERTAINTY` deviations.
@@ -38,7 +37,7 @@ NEGLIGIBLE_SHARE: Final = 0.01
 
 
 @dataclass(frozen=True)
-class Score:
+class Comparison:
     """One kind of error in kWh, day by day, with neither model's hindsight in it."""
 
     name: str
@@ -58,7 +57,7 @@ class Score:
         return not (is_close or self.ratio <= CLEARLY_WORSE[self.name])
 
 
-def compare(table: DayTable, home: Home, candidate: Model, serving: Model) -> list[Score]:
+def compare(table: DayTable, home: Home, candidate: Model, serving: Model) -> list[Comparison]:
     """Score both on the table's last days. With too few of them there are no scores."""
     rows = np.flatnonzero(table.covered.sum(axis=1) >= 0.9 * table.length.sum(axis=1))
     rows = rows[1:][-COMPARED_DAYS:]  # the first day has nothing to be forecast from
@@ -80,7 +79,7 @@ def compare(table: DayTable, home: Home, candidate: Model, serving: Model) -> li
         if new[alone := usable & new_knows & ~old_knows].sum() < old[alone].sum():
             new = np.where(alone, old, new)
         if usable.sum() >= LEAST_DAYS:
-            scores.append(Score(name, new[usable], old[usable], day_kwh))
+            scores.append(Comparison(name, new[usable], old[usable], day_kwh))
     return scores
 
 
@@ -98,7 +97,7 @@ def _pattern_allowance(candidate: Model, serving: Model) -> float:
 def _errors(table: DayTable, rows: Ints, home: Home, model: Model) -> list[Floats]:
     """Return each day's errors in the order of `CLEARLY_WORSE`; NaN where there is none."""
     known = by_hour(table.known[rows]) / np.maximum(by_hour(table.length[rows]), 1)
-    expected_kwh = hindcast(table, home, model).hourly_kwh[rows] * known
+    expected_kwh = hindcast(model.forecaster(), table.series(home.country)).hourly_kwh[rows] * known
     missed_kwh = expected_kwh - by_hour(table.energy_wh[rows]) / 1000
     return [
         np.abs(missed_kwh.sum(axis=1)),

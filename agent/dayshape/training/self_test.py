@@ -10,15 +10,14 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from msgspec.structs import replace
 
-from dayshape.analysis.forecasts import hindcast
 from dayshape.analysis.model import InventedDay, Model, SelfTest, with_id
-from dayshape.analysis.table import DayTable
-from dayshape.config.schema import Home
-from dayshape.demand.days import HOURS, Floats
+from dayshape.arrays import Floats
 from dayshape.errors import UserError
+from dayshape.forecast.issue import hindcast
+from dayshape.forecast.series import HOURS, Series
 from dayshape.patterns.divergence import divergence
 from dayshape.patterns.mixture import FLOOR_W
-from dayshape.records.readings import SLOT_S, SLOTS_PER_HOUR
+from dayshape.records.readings import SLOTS_PER_HOUR
 
 DAYS: Final = 15
 FORECAST_DAYS: Final = 3
@@ -62,20 +61,9 @@ def _invented_days(typical_kwh: float) -> list[InventedDay]:
 
 def _results_kwh(model: Model, days: list[InventedDay]) -> dict[str, Floats]:
     power_w = np.array([day.hourly_w for day in days]).repeat(SLOTS_PER_HOUR, axis=1)
-    weather = np.array([[day.weather] * HOURS for day in days], np.float32)
-    whole, zone = np.ones(power_w.shape, np.float32), ZoneInfo("UTC")
-    table = DayTable(
-        first_date=FIRST_DATE,
-        zone=zone,
-        energy_wh=(power_w / SLOTS_PER_HOUR).astype(np.float32),
-        length=whole,
-        known=whole,
-        covered=whole,
-        step_s=np.full(len(days), SLOT_S, np.float32),
-        weather=weather,
-        weather_forecast=weather,
-    )
-    expected = hindcast(table, Home(timezone=zone), model)
+    weather = np.array([[day.weather] * HOURS for day in days])
+    series = Series.of(FIRST_DATE, ZoneInfo("UTC"), power_w[:, ::SLOTS_PER_HOUR] / 1000, weather)
+    expected = hindcast(model.forecaster(), series)
     patterns_w = np.array([pattern.fitted_w for pattern in model.patterns.patterns])
     return {
         "hourly_forecast": expected.hourly_kwh[-FORECAST_DAYS:].ravel(),

@@ -7,8 +7,8 @@ from dayshape.analysis.model import Method, Model, starter_model
 from dayshape.analysis.table import DayTable, load_table, stored_dates
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
+from dayshape.forecast.fitting import fit, fit_starter
 from dayshape.storage.history import History
-from dayshape.training.demand import train_demand, train_starter_demand
 from dayshape.training.patterns import train_patterns, train_starter_patterns
 from dayshape.training.self_test import sealed
 
@@ -49,7 +49,7 @@ def train_model(
         first_date=table.first_date,
         last_date=table.date_of(len(table) - 1),
         patterns=train_patterns(table, own_patterns, pattern_count, method, progress),
-        demand=train_demand(table, home, starter.demand, method, history.announcements()),
+        demand=fit(table.series(home.country), starter.forecaster(), paper=method == "paper"),
     )
     return sealed(model)
 
@@ -64,6 +64,6 @@ def train_starter(tables: Sequence[DayTable], now: datetime) -> Model:
         first_date=min(table.first_date for table in tables),
         last_date=max(table.date_of(len(table) - 1) for table in tables),
         patterns=train_starter_patterns(tables),
-        demand=train_starter_demand(tables),
+        demand=fit_starter([table.series() for table in tables]),
     )
     return sealed(model)

@@ -1,13 +1,13 @@
 """Correct the rest of today by how the hours so far differed from the midnight forecast."""
 
-from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
 
-from dayshape.demand.days import HOURS, Floats
-from dayshape.demand.draft import Draft
-from dayshape.demand.model import TODAY_SIGNALS, DemandModel
+from dayshape.arrays import Floats
+from dayshape.forecast.model import TODAY_SIGNALS, ForecastModel
+from dayshape.forecast.prediction import Prediction
+from dayshape.forecast.series import HOURS, Series
 
 # An oven or a car says little about the hours after it, so a miss counts up to this many spreads.
 LARGEST_MISS: Final = 2.5
@@ -36,7 +36,7 @@ def today_signals(missed_kwh: Floats, hour_spread_kwh: Floats) -> Floats:
     return np.stack([signals[name] for name in TODAY_SIGNALS], axis=2)
 
 
-def correction_kw(model: DemandModel, missed_kwh: Floats, hour_spread_kwh: Floats) -> Floats:
+def correction_kw(model: ForecastModel, missed_kwh: Floats, hour_spread_kwh: Floats) -> Floats:
     """Return what to add to each of the 24 hours, (n, 24); zero for those that are over."""
     hour = missed_kwh.shape[1]
     gains = np.array([model.today_gains[name] for name in TODAY_SIGNALS]).T[: HOURS - hour]
@@ -44,30 +44,24 @@ def correction_kw(model: DemandModel, missed_kwh: Floats, hour_spread_kwh: Float
     return np.pad(left, ((0, 0), (hour, 0)))
 
 
-@dataclass(frozen=True)
-class SoFar:
-    """Today until now, by wall-clock hour. Shapes are (24,)."""
-
-    hour: int
-    energy_kwh: Floats
-    extra_kwh: Floats  # the part of it that was announced
-    known_h: Floats
-    open_h: Floats  # the time still to come
-
-
-def correct(
-    draft: Draft, model: DemandModel, so_far: SoFar, length_h: Floats, hour_spread_kwh: Floats
+def correct_today(
+    prediction: Prediction, model: ForecastModel, series: Series, hour: int, open_h: Floats
 ) -> None:
-    """Put what was measured in place of its forecast, and correct the hours still to come."""
-    expected_kw = draft.hourly_kwh / np.where(length_h > 0, length_h, 1)
-    judged_h = np.where(so_far.known_h >= 0.5, so_far.known_h, np.nan)
-    missed_kw = (so_far.energy_kwh - so_far.extra_kwh) / judged_h - expected_kw
-    change_kw = correction_kw(model, missed_kw[None, : so_far.hour], hour_spread_kwh[None])[0]
-    if draft.least_kwh == 0:
+    """Put what was measured in place of the first day's forecast, and correct the time to come."""
+    seen, row = prediction.seen, prediction.seen.row[0]
+    length_h, known_h, used_kwh = series.length_h[row], series.known_h[row], series.energy_kwh[row]
+    expected_kw = prediction.hourly_kwh[0] / np.where(length_h > 0, length_h, 1)
+    missed_kw = series.kwh[row] - series.spent_extra_kwh[row] - expected_kw
+    change_kw = correction_kw(model, missed_kw[None, :hour], seen.hour_spread_kwh[:1])[0]
+    if not seen.net[0]:
         change_kw = np.maximum(change_kw, -DEEPEST_CUT * expected_kw)
-        draft.least_kwh = float(so_far.energy_kwh.sum())
-    unknown_h = (length_h - so_far.known_h).clip(min=0)
-    draft.adjust("Used so far, against the forecast", so_far.energy_kwh + expected_kw * unknown_h)
-    draft.adjust("Rest of the day, corrected", draft.hourly_kwh + change_kw * so_far.open_h)
-    unknown_share = hour_spread_kwh @ unknown_h / (hour_spread_kwh @ length_h)
-    draft.errors_kwh = draft.errors_kwh * unknown_share**RANGE_NARROWING
+        prediction.least_kwh[0] = used_kwh.sum()
+    unknown_h = (length_h - known_h).clip(min=0)
+    so_far_kwh = used_kwh + expected_kw * unknown_h
+    for term, today_kwh in {
+        "Used so far, against the forecast": so_far_kwh,
+        "Rest of the day, corrected": so_far_kwh + change_kw * open_h,
+    }.items():
+        prediction.adjust(term, np.vstack([today_kwh, prediction.hourly_kwh[1:]]))
+    unknown_share = seen.hour_spread_kwh[0] @ unknown_h / (seen.hour_spread_kwh[0] @ length_h)
+    prediction.errors_kwh[0] *= unknown_share**RANGE_NARROWING

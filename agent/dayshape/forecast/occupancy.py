@@ -1,4 +1,4 @@
-"""The blocks that each forecast looks back on, and how much each should count.
+"""Who was at home: one-off days, empty houses, and what residents announce.
 
 A day counts for little when it was a one-off, or when the house was empty then and is not now.
 That is what keeps a party out of next week's forecast and brings it back at once after a trip.
@@ -9,9 +9,30 @@ from typing import Final, Self
 
 import numpy as np
 
-from dayshape.demand.averages import weighted_quantile
-from dayshape.demand.blocks import Blocks
-from dayshape.demand.days import HOURS, TINY_KWH, Flags, Floats, Ints, known_mean
+from dayshape.arrays import Flags, Floats, Ints
+from dayshape.forecast.series import (
+    HOURS,
+    TINY_KWH,
+    Blocks,
+    Series,
+    filled,
+    known_mean,
+)
+
+
+def weighted_mean(values: Floats, weights: Floats, doubt: float = 1e-300) -> Floats:
+    """Average along the last axis. `doubt` is the weight of an imagined zero among the values."""
+    mean: Floats = (values * weights).sum(axis=-1) / (weights.sum(axis=-1) + doubt)
+    return mean
+
+
+def weighted_quantile(values: Floats, weights: Floats, share: float) -> Floats:
+    """Return a smoothed quantile of each row, which moves gradually as days are added."""
+    order = np.argsort(values, axis=1, kind="stable")
+    values, weights = (np.take_along_axis(array, order, axis=1) for array in (values, weights))
+    rank = (np.cumsum(weights, axis=1) - weights / 2) / (weights.sum(axis=1)[:, None] + 1e-300)
+    return weighted_mean(values, weights * np.exp(-0.5 * ((rank - share) / 0.12) ** 2))
+
 
 WINDOW_BLOCKS: Final = 84
 LATE_HOURS: Final = 10
@@ -41,7 +62,7 @@ class Recent:
     one_off: Floats  # 0 to 1
     relevance: Floats  # how much the block says about a day to come, whatever its age
     empty_now: Floats  # (n,), 0 to 1: whether the last hours were as still as an empty house's
-    exports: Flags  # (n,)
+    net: Flags  # (n,)
 
     @classmethod
     def recall(cls, blocks: Blocks, rows: Ints) -> Self:
@@ -51,9 +72,9 @@ class Recent:
         valid[:, 0] = True
         age_days = (blocks.clock[block[:, :1]] - blocks.clock[block]).astype(np.float64)
         total_kwh = blocks.kwh.sum(axis=1)[block]
-        exports = blocks.exports[block[:, 0]]
+        net = blocks.net[block[:, 0]]
         # On a net meter, a still day is as likely to be a cloudy one.
-        telling = blocks.measured[block] & ~exports[:, None]
+        telling = blocks.measured[block] & ~net[:, None]
         # A load that hardly varies at any time says nothing about who is in.
         noise_kwh = 0.01 * np.abs(total_kwh) / HOURS + TINY_KWH
 
@@ -78,7 +99,7 @@ class Recent:
         one_off = one_offs(blocks.kwh, block, weights, age_days)
         relevance = valid * blocks.known[block] ** 2 * (1.001 - one_off)
         # Once generation is measured, the days of export before it say nothing about the load.
-        relevance *= 1 - 0.999 * ((blocks.kwh.min(axis=1) < -NOISE_KWH)[block] & ~exports[:, None])
+        relevance *= 1 - 0.999 * ((blocks.kwh.min(axis=1) < -NOISE_KWH)[block] & ~net[:, None])
         return cls(
             block,
             valid,
@@ -89,7 +110,7 @@ class Recent:
             one_off,
             relevance,
             late[:, 0],
-            exports,
+            net,
         )
 
     def given(self, empty_now: Floats) -> Self:
@@ -133,3 +154,28 @@ def _ramp(values: Floats, ends: tuple[float, float]) -> Floats:
 def _larger_neighbour(values: Floats) -> Floats:
     padded = np.pad(values, ((0, 0), (1, 1)))
     return np.maximum(padded[:, :-2], padded[:, 2:])
+
+
+AWAY_DAYS: Final = 28
+QUIET_HOURS: Final = 6
+# Fridges and pumps cycle, so an empty house averages a little more than its quietest hours.
+EMPTY_OVER_QUIET: Final = 1.1
+
+
+def empty_house_kwh(days: Series, today: int) -> Floats:
+    """Return the 24 hours to expect of this house when empty, from the days before `today`.
+
+    Earlier days away show it. Without any, it is the quietest hours of ordinary days.
+    """
+    rows = np.flatnonzero(np.isfinite(days.kwh[:today]).any(axis=1))[-AWAY_DAYS:]
+    if not len(rows):
+        return np.zeros(HOURS)
+    kwh = filled(days.kwh[rows])
+    # Panels go on generating in an empty house, so their hours say nothing about its base load.
+    dark = kwh[:, (kwh >= 0).all(axis=0)]
+    quiet = np.median(np.sort(dark)[:, :QUIET_HOURS].mean(axis=1)) if dark.size else np.inf
+    away = days.kwh[rows[days.away[rows]][-3:]]
+    estimate = np.minimum(np.median(kwh, axis=0), EMPTY_OVER_QUIET * quiet)
+    # The first and last day of a trip are often partly at home: the lower median leaves them out.
+    curve: Floats = np.nanquantile(np.vstack([away, estimate]), 0.5, axis=0, method="lower")
+    return curve

@@ -5,9 +5,16 @@ from hypothesis import strategies as st
 from minisom import MiniSom
 from sklearn.metrics import davies_bouldin_score
 
-from dayshape.demand.classes import cluster, davies_bouldin, map_demand
-from dayshape.demand.ranks import edges_between, ranks
-from dayshape.demand.som import RADII, node_positions, train_map
+from dayshape.forecast.classes import (
+    RADII,
+    cluster,
+    davies_bouldin,
+    edges_between,
+    map_demand,
+    node_positions,
+    ranks,
+    train_map,
+)
 
 
 def weather_like(seed):

@@ -6,11 +6,23 @@ from typing import Final
 import numpy as np
 from msgspec.structs import replace
 
-from dayshape.demand.classes import CLASSES, map_demand
-from dayshape.demand.days import HOURS, TINY_KWH, Floats
-from dayshape.demand.lessons import Examples, Lessons, today_sums
-from dayshape.demand.mamdani import infer
-from dayshape.demand.model import (
+from dayshape.arrays import Floats
+from dayshape.errors import UserError
+from dayshape.forecast.classes import CLASSES, edges_between, map_demand, scaled_edges
+from dayshape.forecast.linear import (
+    ACROSS_HOMES,
+    LEARNING_DAYS,
+    WITHIN_A_HOME,
+    Examples,
+    Stiffness,
+    TrainingSet,
+    fit_errors,
+    fit_horizon,
+    ridge,
+    rounded,
+    today_sums,
+)
+from dayshape.forecast.model import (
     ERROR_SHARES,
     HORIZONS_H,
     MAX_KWH,
@@ -18,24 +30,15 @@ from dayshape.demand.model import (
     TODAY_SIGNALS,
     TOTAL_SIGNALS,
     DemandMap,
-    DemandModel,
+    ForecastModel,
     Horizon,
     WeatherRules,
 )
-from dayshape.demand.predict import predict
-from dayshape.demand.ranks import edges_between, scaled_edges
-from dayshape.demand.recent import one_offs
-from dayshape.demand.regression import ridge
-from dayshape.demand.rules import TERMS, ramps
-from dayshape.demand.weights import (
-    ACROSS_HOMES,
-    WITHIN_A_HOME,
-    Stiffness,
-    fit_errors,
-    fit_horizon,
-    rounded,
-)
-from dayshape.errors import UserError
+from dayshape.forecast.occupancy import WINDOW_BLOCKS, one_offs
+from dayshape.forecast.paper import infer
+from dayshape.forecast.prediction import predict
+from dayshape.forecast.rules import TERMS, ramps
+from dayshape.forecast.series import FILL_DAYS, HOURS, TINY_KWH, Series
 
 MIN_DAYS: Final = 2
 MAP_DAYS: Final = 365
@@ -49,8 +52,9 @@ FIRST_CENTRES: Final = {"temperature": (0, 24), "humidity": (55, 95), "wind": (1
 NARROWEST_TERM: Final = {"temperature": 2.0, "humidity": 5.0, "wind": 0.5}
 
 
-def learn_starter(homes: Sequence[Lessons]) -> DemandModel:
+def fit_starter(all_series: Sequence[Series]) -> ForecastModel:
     """Pool homes, each scaled to a usual day of `STARTER_KWH`."""
+    homes = [TrainingSet(_relevant(series)) for series in all_series]
     firsts = [home.at(0) for home in homes]
     if sum(map(len, firsts)) < MIN_DAYS:
         raise UserError("A starter model needs homes with some complete days in a row.")
@@ -58,7 +62,7 @@ def learn_starter(homes: Sequence[Lessons]) -> DemandModel:
     relative = (np.concatenate([past.total_kwh for past in firsts]) - level) / scale
     weather = np.concatenate([past.weather for past in firsts])
     demand_map = map_demand(STARTER_KWH * (1 + relative.clip(-1, 2)), weather, CLASSES)
-    blank = DemandModel(
+    blank = ForecastModel(
         days=len(relative),
         scales_to_home=True,
         typical_kwh=STARTER_KWH,
@@ -89,19 +93,31 @@ def learn_starter(homes: Sequence[Lessons]) -> DemandModel:
     return _with_today_gains(_refitted(blank, by_horizon, ACROSS_HOMES), firsts)
 
 
-def learn_home(lessons: Lessons, until: int, starter: DemandModel, *, paper: bool) -> DemandModel:
-    """Learn from the days before the ordinal `until`."""
-    model = learn_horizons(lessons, until, starter, HORIZONS_H, paper=paper)
-    return _with_today_gains(model, [lessons.at(0).before(until)])
+def _relevant(series: Series) -> Series:
+    """Keep the days that can bear on a model: its examples, and what the oldest looks back on."""
+    rows = np.flatnonzero(series.known_h.any(axis=1))[-LEARNING_DAYS - WINDOW_BLOCKS - FILL_DAYS :]
+    return series[rows[0] : rows[-1] + 1] if len(rows) else series
 
 
-def learn_horizons(
-    lessons: Lessons, until: int, starter: DemandModel, horizons_h: Collection[int], *, paper: bool
-) -> DemandModel:
+def fit(series: Series, starter: ForecastModel, *, paper: bool = False) -> ForecastModel:
+    """Learn a home's own model from all its days, starting from the starter."""
+    training, until = TrainingSet(_relevant(series)), int(series.ordinal.max(initial=0)) + 1
+    model = fit_until(training, until, starter, HORIZONS_H, paper=paper)
+    return _with_today_gains(model, [training.at(0).before(until)])
+
+
+def fit_until(
+    training: TrainingSet,
+    until: int,
+    starter: ForecastModel,
+    horizons_h: Collection[int],
+    *,
+    paper: bool,
+) -> ForecastModel:
     """Learn as much of a home's model as whole-day forecasts from these horizons use."""
-    days = lessons.days
-    rows, hourly_kwh = lessons.ordinary
-    count = lessons.days_before(until)
+    days = training.days
+    rows, hourly_kwh = training.ordinary
+    count = training.days_before(until)
     if count < MIN_DAYS:
         raise UserError(
             f"Training needs {MIN_DAYS} complete days of readings, and the history has {count}. "
@@ -117,7 +133,7 @@ def learn_horizons(
     if paper:
         demand_map = map_demand(HOURS * hourly_kwh.ravel(), days.weather[rows].reshape(-1, 3), None)
     else:
-        demand_map = map_demand(hourly_kwh.sum(axis=1), lessons.daily_weather[rows], CLASSES)
+        demand_map = map_demand(hourly_kwh.sum(axis=1), training.daily_weather[rows], CLASSES)
     edges_kwh = edges_between(demand_map.cluster_averages["demand"])
     if not paper:
         borrowed = STARTER_EDGE_DAYS / (STARTER_EDGE_DAYS + len(rows))
@@ -132,7 +148,7 @@ def learn_horizons(
         mamdani=paper,
         rules=[_placed(rules, demand_map, len(rows) / MAP_DAYS) for rules in starter.rules],
     )
-    by_horizon = {ahead_h: [lessons.at(ahead_h).before(until)] for ahead_h in {0, *horizons_h}}
+    by_horizon = {ahead_h: [training.at(ahead_h).before(until)] for ahead_h in {0, *horizons_h}}
     model = _refitted(prior, by_horizon, WITHIN_A_HOME)
     return _with_paper_errors(model, by_horizon[0][0]) if paper else model
 
@@ -154,8 +170,8 @@ def _placed(rules: WeatherRules, demand_map: DemandMap, share: float) -> Weather
 
 
 def _refitted(
-    prior: DemandModel, by_horizon: dict[int, list[Examples]], stiffness: Stiffness
-) -> DemandModel:
+    prior: ForecastModel, by_horizon: dict[int, list[Examples]], stiffness: Stiffness
+) -> ForecastModel:
     rules, horizons = prior.rules, []
     for start in prior.horizons:
         horizon, rules = fit_horizon(by_horizon.get(start.ahead_h, []), start, rules, stiffness)
@@ -163,7 +179,7 @@ def _refitted(
     return replace(prior, rules=rules, horizons=horizons)
 
 
-def _with_today_gains(model: DemandModel, homes: Sequence[Examples]) -> DemandModel:
+def _with_today_gains(model: ForecastModel, homes: Sequence[Examples]) -> ForecastModel:
     gains: Floats = np.array([model.today_gains[name] for name in TODAY_SIGNALS]).T
     sums = [
         today_sums(past, predict(model, past.seen, past.weather).hourly_kwh)
@@ -176,7 +192,7 @@ def _with_today_gains(model: DemandModel, homes: Sequence[Examples]) -> DemandMo
     return replace(model, today_gains=dict(zip(TODAY_SIGNALS, map(rounded, gains.T), strict=True)))
 
 
-def _with_paper_errors(model: DemandModel, past: Examples) -> DemandModel:
+def _with_paper_errors(model: ForecastModel, past: Examples) -> ForecastModel:
     """Replace the errors by those of the Mamdani rules, which are the same at any horizon."""
     if not len(past):
         return model

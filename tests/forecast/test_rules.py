@@ -5,13 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skfuzzy import control
 
-from dayshape.analysis.hourly import hourly_days
 from dayshape.cli.show_demand import print_demand
-from dayshape.demand.classes import map_demand
-from dayshape.demand.mamdani import demand_terms, infer, term_width
-from dayshape.demand.model import WEATHER, WeatherRules
-from dayshape.demand.rules import fire, memberships
-from dayshape.demand.situations import situations
+from dayshape.forecast.classes import map_demand
+from dayshape.forecast.features import situations
+from dayshape.forecast.model import WEATHER, WeatherRules
+from dayshape.forecast.paper import demand_terms, infer, term_width
+from dayshape.forecast.rules import fire, memberships
 from tests.support.demand_homes import StoredHome, at, heated, hourly_table, own_model
 
 RULES = WeatherRules(
@@ -39,7 +38,7 @@ def test_the_terms_cover_every_value(value):
     ],
 )
 def test_rules_add_only_what_recent_weather_does_not_explain(recent_c, forecast_c, kwh):
-    days = hourly_days(hourly_table(np.ones((11, 24)), np.full(11, recent_c)))
+    days = hourly_table(np.ones((11, 24)), np.full(11, recent_c)).series()
 
     firing = fire([RULES], situations(days, np.array([10]), 0), np.full((1, 3), forecast_c))
 
@@ -110,7 +109,7 @@ def test_model_show_prints_every_rule_that_fires(tmp_path, capsys, method):
     ],
 )
 def test_a_fired_rule_says_what_it_adds(recent_c, forecast_c, rule, text):
-    days = hourly_days(hourly_table(np.ones((11, 24)), np.full(11, recent_c)))
+    days = hourly_table(np.ones((11, 24)), np.full(11, recent_c)).series()
 
     firing = fire([RULES], situations(days, np.array([10]), 0), np.full((1, 3), forecast_c))
 

@@ -9,10 +9,10 @@ from typing import Final
 import numpy as np
 import skfuzzy
 
-from dayshape.demand.days import Floats
-from dayshape.demand.model import UNITS, WEATHER, DemandMap
-from dayshape.demand.ranks import ranks
-from dayshape.demand.rules import Firing
+from dayshape.arrays import Floats
+from dayshape.forecast.classes import ranks
+from dayshape.forecast.model import UNITS, WEATHER, DemandMap
+from dayshape.forecast.rules import Firing
 from dayshape.records.forecasts import DEMAND_CLASSES
 
 UNIVERSE_POINTS: Final = 201

@@ -1,17 +1,17 @@
 import json
 from dataclasses import replace
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from dayshape.analysis.hourly import hourly_days
 from dayshape.analysis.model import encode_model, starter_model, with_id
 from dayshape.cli.main import dayshape
-from dayshape.training.backtest import backtest, stand_in_weather
-from dayshape.training.backtest_scores import OURS, WEEK, score
+from dayshape.forecast.backtest import OURS, WEEK, Protocol, score, stand_in_weather
+from dayshape.training.backtest import backtest_home
 from tests.support.day_tables import date_of, public_home
 from tests.support.demand_homes import (
     HOME,
@@ -25,8 +25,25 @@ from tests.support.demand_homes import (
 )
 
 
+def backtest(table, home=HOME, method="default", **options):
+    protocol = Protocol(paper=method == "paper", **options)
+    return SimpleNamespace(
+        **dict(
+            zip(
+                ("series", "forecasts"),
+                backtest_home(table, home, starter_model(), protocol),
+                strict=True,
+            )
+        )
+    )
+
+
 def replayed(hours, daily_c=None, **options):
-    return backtest(hourly_table(hours, daily_c), HOME, starter_model(), **options)
+    return backtest(hourly_table(hours, daily_c), **options)
+
+
+def scored(replay):
+    return score(replay.series, replay.forecasts, "midnight")
 
 
 def as_issued(replay):
@@ -60,8 +77,7 @@ def test_energy_bridged_over_an_outage_is_not_seen_before_the_outage_ends():
     more = table.energy_wh + 100 * (1 - covered)
 
     plain, raised = (
-        backtest(replace(table, covered=covered, energy_wh=wh), HOME, starter_model())
-        for wh in (table.energy_wh, more)
+        backtest(replace(table, covered=covered, energy_wh=wh)) for wh in (table.energy_wh, more)
     )
 
     assert plain.forecasts[:9] == raised.forecasts[:9]
@@ -112,18 +128,17 @@ def test_the_likely_pattern_is_the_homes_own_and_comes_from_no_later_day():
 
 
 def test_the_stand_in_weather_is_out_by_one_and_a_half_degrees():
-    days = hourly_days(hourly_table(lived_in(1000), np.full(1000, 10.0)))
+    days = hourly_table(lived_in(1000), np.full(1000, 10.0)).series()
 
-    weather, sources = stand_in_weather(days)
+    weather = stand_in_weather(days)
 
     assert weather[:, 0].std() == pytest.approx(1.5, abs=0.1)
-    assert set(sources) == {"forecast"}
 
 
 def test_a_heated_home_is_forecast_far_better_than_by_its_weekly_mean():
     hours, daily_c = heated(150)
 
-    card = score(replayed(hours, daily_c))
+    card = scored(replayed(hours, daily_c))
 
     totals = hours.sum(axis=1)
     week_missed = [abs(totals[max(n - 7, 0) : n].mean() - totals[n]) for n in range(1, 150)]
@@ -134,7 +149,7 @@ def test_a_heated_home_is_forecast_far_better_than_by_its_weekly_mean():
 def test_the_range_of_a_heated_home_allows_for_a_wrong_weather_forecast():
     hours, daily_c = heated(400)
 
-    card = score(replayed(hours + 0.15 * (15 - daily_c[:, None]).clip(min=0), daily_c))
+    card = scored(replayed(hours + 0.15 * (15 - daily_c[:, None]).clip(min=0), daily_c))
 
     assert 0.75 < card.in_range < 0.9
 
@@ -142,7 +157,7 @@ def test_the_range_of_a_heated_home_allows_for_a_wrong_weather_forecast():
 def test_a_real_home_that_the_starter_never_saw_beats_its_weekly_mean(shared, tmp_path):
     home, table = public_home("london-mac000021", tmp_path)
 
-    card = score(backtest(table, home, starter_model(), retrain_days=28))
+    card = scored(backtest(table, home, retrain_days=28))
 
     ours, week = card.by_method[OURS], card.by_method[WEEK]
     assert ours.daily_mae_kwh < 0.75 * week.daily_mae_kwh

@@ -6,9 +6,10 @@ from statistics import NormalDist
 
 import numpy as np
 
-from dayshape.demand.days import HOURS, TINY_KWH, Flags, Floats
-from dayshape.demand.mamdani import infer
-from dayshape.demand.model import (
+from dayshape.arrays import Flags, Floats
+from dayshape.forecast.classes import scaled_edges
+from dayshape.forecast.features import Situations
+from dayshape.forecast.model import (
     CALENDAR,
     ERROR_SHARES,
     HORIZONS_H,
@@ -17,25 +18,52 @@ from dayshape.demand.model import (
     SHAPE_SIGNALS,
     TOTAL_SIGNALS,
     WEATHER_ERROR_C,
-    DemandModel,
+    ForecastModel,
 )
-from dayshape.demand.ranks import scaled_edges
-from dayshape.demand.rules import Firing, fire
-from dayshape.demand.situations import Situations
+from dayshape.forecast.paper import infer
+from dayshape.forecast.rules import Firing, fire
+from dayshape.forecast.series import HOURS, TINY_KWH
 
 
-@dataclass(frozen=True)
+@dataclass
 class Prediction:
-    """n forecasts of 24-hour days. The terms and the rules add up to the hours."""
+    """n forecasts while they are adjusted. The terms and the rules add up to the hours."""
 
+    seen: Situations
+    by_paper: bool
+    least_kwh: Floats  # (n,), that each day can come to
     terms_kwh: dict[str, Floats]
     rules: Firing
     hourly_kwh: Floats  # (n, 24)
     errors_kwh: Floats  # (n, shares): how far the total may be out, at `ERROR_SHARES`
     class_edges_kwh: Floats  # (n, 3)
 
+    @property
+    def total_kwh(self) -> Floats:
+        total_kwh: Floats = self.hourly_kwh.sum(axis=1)
+        return total_kwh
 
-def predict(model: DemandModel, seen: Situations, weather: Floats) -> Prediction:
+    def adjust(self, term: str, hourly_kwh: Floats) -> None:
+        """Change the curves to `hourly_kwh`, and book the difference under `term`."""
+        self.terms_kwh[term] = (hourly_kwh - self.hourly_kwh).sum(axis=1)
+        self.hourly_kwh = hourly_kwh
+
+    def _quantiles_kwh(self) -> Floats:
+        """Return the totals that `ERROR_SHARES` of such days stay under."""
+        return np.maximum(self.total_kwh[:, None] + self.errors_kwh, self.least_kwh[:, None])
+
+    def range_kwh(self) -> Floats:
+        """Return (n, 2): the 80% range of each total."""
+        low, high = self._quantiles_kwh().T[[ERROR_SHARES.index(share) for share in RANGE_SHARES]]
+        return np.column_stack([np.minimum(low, self.total_kwh), np.maximum(high, self.total_kwh)])
+
+    def class_probabilities(self, n: int) -> Floats:
+        totals = self._quantiles_kwh()[n].round(3) + TINY_KWH * np.array(ERROR_SHARES) - TINY_KWH
+        below = np.interp(self.class_edges_kwh[n], totals, ERROR_SHARES, left=0, right=1)
+        return np.diff(below, prepend=0, append=1)
+
+
+def predict(model: ForecastModel, seen: Situations, weather: Floats) -> Prediction:
     """Forecast each day from its situation and its expected mean weather (n, 3)."""
     blend = np.stack([np.interp(seen.ahead_h, HORIZONS_H, one) for one in np.eye(len(HORIZONS_H))])
 
@@ -46,7 +74,7 @@ def predict(model: DemandModel, seen: Situations, weather: Floats) -> Prediction
     terms: dict[str, Floats] = {}
     if model.mamdani:
         rules = infer(model.map, weather)
-        lowest, highest = np.where(seen.exports, -np.inf, 0), np.full(len(seen), np.inf)
+        lowest, highest = np.where(seen.net, -np.inf, 0), np.full(len(seen), np.inf)
     else:
         rules = fire(model.rules, seen, weather)
         lowest, highest = seen.limits_kwh.T
@@ -65,9 +93,12 @@ def predict(model: DemandModel, seen: Situations, weather: Floats) -> Prediction
         at_horizon([h.errors for h in model.horizons]) * error_width_kwh(seen, total_kwh)[:, None]
     )
     return Prediction(
+        seen=seen,
+        by_paper=model.mamdani,
+        least_kwh=np.where(seen.net, -np.inf, 0),
         terms_kwh=terms,
         rules=rules,
-        hourly_kwh=with_total(shape_kwh, total_kwh, give(seen), seen.exports),
+        hourly_kwh=with_total(shape_kwh, total_kwh, give(seen), seen.net),
         errors_kwh=errors_kwh
         if model.mamdani
         else _with_weather_doubt(errors_kwh, model, seen, weather),
@@ -76,7 +107,7 @@ def predict(model: DemandModel, seen: Situations, weather: Floats) -> Prediction
 
 
 def _with_weather_doubt(
-    errors_kwh: Floats, model: DemandModel, seen: Situations, weather: Floats
+    errors_kwh: Floats, model: ForecastModel, seen: Situations, weather: Floats
 ) -> Floats:
     """Widen errors, which were learned from observed weather, by what a wrong forecast costs."""
     colder, warmer = (
@@ -98,12 +129,12 @@ def give(seen: Situations) -> Floats:
     return shares
 
 
-def with_total(shape_kwh: Floats, total_kwh: Floats, shares: Floats, exports: Flags) -> Floats:
+def with_total(shape_kwh: Floats, total_kwh: Floats, shares: Floats, net: Flags) -> Floats:
     """Bend curves (n, 24) to their totals. Only a home that exports may go below zero."""
     curve = shape_kwh + shares * (total_kwh - shape_kwh.sum(axis=1))[:, None]
     positive = curve.clip(min=TINY_KWH / HOURS)
     positive *= (total_kwh / positive.sum(axis=1))[:, None]
-    bent: Floats = np.where(exports[:, None], curve, positive)
+    bent: Floats = np.where(net[:, None], curve, positive)
     return bent
 
 

@@ -4,13 +4,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dayshape.analysis.forecasts import hindcast
 from dayshape.analysis.model import starter_model
-from dayshape.demand.model import DemandModel
-from dayshape.demand.regression import robust_ridge
 from dayshape.errors import UserError
-from dayshape.training.demand import train_starter_demand
-from tests.support.demand_homes import HOME, heated, hourly_table, lived_in, own_model
+from dayshape.forecast.fitting import fit_starter
+from dayshape.forecast.linear import robust_ridge
+from dayshape.forecast.model import ForecastModel
+from tests.support.demand_homes import heated, hindcast_of, hourly_table, lived_in, own_model
+
+
+def train_starter_demand(tables):
+    return fit_starter([table.series() for table in tables])
 
 
 def test_training_is_repeatable_and_survives_json():
@@ -18,7 +21,7 @@ def test_training_is_repeatable_and_survives_json():
 
     content = msgspec.json.encode(first)
     assert content == msgspec.json.encode(second)
-    assert msgspec.json.decode(content, type=DemandModel) == first
+    assert msgspec.json.decode(content, type=ForecastModel) == first
 
 
 def test_too_few_days_are_refused_with_the_remedy():
@@ -103,11 +106,11 @@ def test_a_damaged_model_is_refused_or_still_forecasts(trained, place, method, d
     else:
         container[key] = damage
     try:
-        demand = msgspec.convert(document, DemandModel)
+        demand = msgspec.convert(document, ForecastModel)
     except msgspec.ValidationError:
         return
 
-    expected = hindcast(table, HOME, msgspec.structs.replace(models[method], demand=demand))
+    expected = hindcast_of(table, msgspec.structs.replace(models[method], demand=demand))
 
     assert np.isfinite(expected.hourly_kwh[1:]).all()
     assert np.isfinite(expected.class_edges_kwh).all()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from dayshape.analysis.model import starter_model
-from dayshape.demand.draft import LEANING
+from dayshape.forecast.issue import LEANING
 from tests.support.day_tables import date_of
 from tests.support.demand_homes import USUAL_KWH, StoredHome, assert_sound, at, lived_in, terms_of
 

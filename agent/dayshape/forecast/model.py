@@ -156,7 +156,7 @@ class Horizon(Part, frozen=True, kw_only=True):
         _rising("errors", self.errors)
 
 
-class DemandModel(Part, frozen=True, kw_only=True):
+class ForecastModel(Part, frozen=True, kw_only=True):
     """With `mamdani`, the paper's rules give the total: one for each cluster of the map."""
 
     days: int  # that it learned from

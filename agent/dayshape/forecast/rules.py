@@ -12,9 +12,9 @@ from typing import Final
 import numpy as np
 import skfuzzy
 
-from dayshape.demand.days import Floats
-from dayshape.demand.model import UNITS, WEATHER, Variable, WeatherRules
-from dayshape.demand.situations import Situations
+from dayshape.arrays import Floats
+from dayshape.forecast.features import Situations
+from dayshape.forecast.model import UNITS, WEATHER, Variable, WeatherRules
 
 TERMS: Final[dict[Variable, tuple[str, ...]]] = {
     "temperature": ("very cold", "cold", "mild", "warm", "hot"),

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dayshape.analysis.days import report_days
-from dayshape.analysis.forecasts import hindcast
 from dayshape.analysis.model import starter_model
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
@@ -21,6 +20,7 @@ from tests.support.demand_homes import (
     assert_sound,
     at,
     heated,
+    hindcast_of,
     hourly_table,
     lived_in,
     own_model,
@@ -252,7 +252,7 @@ def test_a_hindcast_repeats_what_was_forecast_at_each_midnight(tmp_path):
     stored = StoredHome(tmp_path, hours, daily_c)
     stored.put_weather_forecast(date_of(15), daily_c[15:16].tolist())
 
-    expected = hindcast(hourly_table(hours, daily_c), HOME, starter_model())
+    expected = hindcast_of(hourly_table(hours, daily_c), starter_model())
 
     live = stored.outlook(at(15)).days[0]
     assert expected.hourly_kwh[15] == pytest.approx(live.hourly_kwh, abs=0.002)
@@ -262,7 +262,7 @@ def test_a_hindcast_repeats_what_was_forecast_at_each_midnight(tmp_path):
 
 
 def test_a_hindcast_of_no_days_is_empty():
-    expected = hindcast(hourly_table(lived_in(0)), HOME, starter_model())
+    expected = hindcast_of(hourly_table(lived_in(0)), starter_model())
 
     assert expected.hourly_kwh.shape == (0, 24)
 

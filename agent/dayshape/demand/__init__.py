@@ -1,1 +1,0 @@
-"""The map, the rules and the demand forecast. No I/O."""

@@ -1,0 +1,173 @@
+"""Replay a series: refit as time passes, forecast each day from what came before, and score it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time
+from typing import Final
+
+import msgspec
+import numpy as np
+
+from dayshape.arrays import Floats
+from dayshape.errors import UserError
+from dayshape.forecast.classes import class_of
+from dayshape.forecast.features import situations
+from dayshape.forecast.fitting import MIN_DAYS, fit_until
+from dayshape.forecast.issue import AHEAD_H, adjusted, records
+from dayshape.forecast.linear import TrainingSet
+from dayshape.forecast.model import HORIZONS_H, WEATHER_ERROR_C, ForecastModel
+from dayshape.forecast.prediction import Prediction, predict
+from dayshape.forecast.series import HOURS, Series, hourly_means
+from dayshape.records.forecasts import ISSUES, Issue, ReplayedForecast
+
+OURS: Final = "dayshape"
+WEEK: Final = "7-day mean"
+BASELINE_DAYS: Final = {WEEK: 7, "30-day mean": 30, "yesterday": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """How a replay is run. Both ends of its window are included."""
+
+    issued: Issue = "midnight"
+    paper: bool = False
+    retrain_days: int = 7
+    since: date = date.min
+    until: date = date.max
+    train_until: date | None = None  # fit once, on the days before it
+
+
+def replay(
+    series: Series, starter: ForecastModel, protocol: Protocol
+) -> Iterator[tuple[Prediction, date | None]]:
+    """Yield the days of each model in turn, with the day of its fit; None is the starter."""
+    lead, ahead_h = ISSUES.index(protocol.issued), AHEAD_H[protocol.issued]
+    series = replace(series, issued_kwh=series.issued_kwh * np.nan)
+    training, weather = TrainingSet(series), stand_in_weather(series)
+    end = int(np.searchsorted(series.ordinal, protocol.until.toordinal(), side="right"))
+    seen = situations(series, np.arange(end), ahead_h)
+    if protocol.train_until is None:
+        fits = list(range(0, end - lead, protocol.retrain_days))
+    else:
+        fits = sorted({0, min(series.row_of(protocol.train_until), end)})
+    for fitted, following in zip(fits, [*fits[1:], end], strict=False):
+        batch = seen[max(fitted + lead, 1) : following + lead]
+        if not len(batch):
+            continue
+        model, until = starter, int(series.ordinal[fitted])
+        if training.days_before(until) >= MIN_DAYS:
+            # After an outage, a forecast is made from further ahead.
+            after_gap = (batch.ahead_h > ahead_h).any()
+            horizons_h = [ahead_h, *(h for h in HORIZONS_H if after_gap and h >= HOURS)]
+            model = fit_until(training, until, starter, horizons_h, paper=protocol.paper)
+        prediction = predict(model, batch, weather[batch.row])
+        said_kwh = (
+            np.stack([prediction.hourly_kwh, batch.baseline_kwh]) * series.length_h[batch.row]
+        )
+        series.issued_kwh[batch.row, lead] = said_kwh.sum(axis=2).T
+        adjusted(prediction, series, batch.row - lead)
+        yield prediction, None if model is starter else date.fromordinal(until)
+
+
+def replayed_kwh(series: Series, starter: ForecastModel, protocol: Protocol) -> Floats:
+    """Return each day's forecast by wall-clock hour, (days, 24); NaN with nothing to go on."""
+    hourly_kwh = np.full((len(series), HOURS), np.nan)
+    for prediction, _ in replay(series, starter, protocol):
+        informed = prediction.seen.known_days > 0
+        hourly_kwh[prediction.seen.row[informed]] = prediction.hourly_kwh[informed]
+    return hourly_kwh
+
+
+def backtest(
+    series: Series, starter: ForecastModel, protocol: Protocol, starter_id: str = "starter"
+) -> Iterator[ReplayedForecast]:
+    """Yield a forecast for every day of the window but the first of the series."""
+    if len(series) < 2:
+        raise UserError("A backtest needs readings from two days or more. Import more history.")
+    lead, clock = ISSUES.index(protocol.issued), time(AHEAD_H[protocol.issued])
+    for prediction, fitted_on in replay(series, starter, protocol):
+        rows = prediction.seen.row
+        issued_at = [
+            datetime.combine(series.date_of(row - lead), clock, series.zone) for row in rows
+        ]
+        model_id = f"backtest-{fitted_on}" if fitted_on else starter_id
+        baselines_kwh = (prediction.seen.baseline_kwh * series.length_h[rows]).sum(axis=1)
+        for forecast, actual_kwh, baseline_kwh in zip(
+            records(prediction, series, issued_at, model_id),
+            series.totals_kwh[rows].tolist(),
+            baselines_kwh.tolist(),
+            strict=True,
+        ):
+            if forecast.date >= protocol.since:
+                yield ReplayedForecast(
+                    **msgspec.structs.asdict(forecast),
+                    actual_kwh=None if np.isnan(actual_kwh) else round(actual_kwh, 3),
+                    baseline_kwh=round(baseline_kwh, 3),
+                    weather_error_c=WEATHER_ERROR_C,
+                )
+
+
+def stand_in_weather(series: Series) -> Floats:
+    """Return observed weather as if forecast: each date has its own error of temperature."""
+    weather = series.expected_weather.copy()
+    for row, ordinal in enumerate(series.ordinal):
+        weather[row, 0] += np.random.default_rng(ordinal).normal(0, WEATHER_ERROR_C)
+    return weather
+
+
+def by_wall_clock(hourly_kwh: list[float], length_h: Floats) -> Floats:
+    """Put a record's 23 to 25 hours back on the 24 of the wall clock."""
+    hours = np.repeat(np.arange(HOURS), np.ceil(length_h - 0.01).astype(np.int64))
+    return np.bincount(hours, hourly_kwh, HOURS).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Errors:
+    daily_mae_kwh: float
+    hourly_rmse_kwh: float
+    bias_kwh: float
+    class_right: float  # share of days
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    days: int
+    by_method: dict[str, Errors]
+    in_range: float  # share of days
+    commonest_class: float  # share of days
+
+
+def score(series: Series, forecasts: list[ReplayedForecast], issued: Issue) -> Scorecard | None:
+    """Score the days on which every hour is known beside simple baselines, if there are any."""
+    rows = np.array([series.row_of(made.date) for made in forecasts])
+    length_h = series.length_h[rows]
+    ours = map(by_wall_clock, (made.hourly_kwh for made in forecasts), length_h)
+    curves = {OURS: np.array(list(ours))} | {
+        name: hourly_means(series, AHEAD_H[issued], count)[rows - ISSUES.index(issued)] * length_h
+        for name, count in BASELINE_DAYS.items()
+    }
+    actual = np.where(length_h > 0, series.kwh[rows] * length_h, 0)
+    scored = np.isfinite(actual + curves[WEEK]).all(axis=1)
+    if not scored.any():
+        return None
+    actual = actual[scored]
+    total = actual.sum(axis=1)
+    edges = np.array([made.class_edges_kwh for made in forecasts])[scored]
+    low, high = np.array([(made.low_kwh, made.high_kwh) for made in forecasts])[scored].T
+    classes = class_of(total, edges)
+
+    def judge(curve: Floats) -> Errors:
+        missed = curve - actual
+        return Errors(
+            daily_mae_kwh=float(np.abs(missed.sum(axis=1)).mean()),
+            hourly_rmse_kwh=float(np.sqrt((missed**2).mean())),
+            bias_kwh=float(missed.sum(axis=1).mean()),
+            class_right=float((class_of(curve.sum(axis=1).round(3), edges) == classes).mean()),
+        )
+
+    return Scorecard(
+        days=len(total),
+        by_method={name: judge(curve[scored]) for name, curve in curves.items()},
+        in_range=float(((low <= total) & (total <= high)).mean()),
+        commonest_class=float(np.bincount(classes).max() / len(classes)),
+    )
