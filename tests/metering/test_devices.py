@@ -64,6 +64,7 @@ def test_every_sample_reading_decodes_to_its_values(lines):
                 values[key] = values.get(key, 0) + value
         gateway.send(NOON, line["payload"], line["topic"])
         health = gateway.health(NOON)
+        values.pop("irradiance", None)  # the samples state none
         # These two decode, and are stopped on their way into the ledger.
         if values.get("energy") == 0:
             del values["energy"]
@@ -213,3 +214,19 @@ def test_open_meteos_sunshine_belongs_to_the_hour_before_its_time():
 
     sunshine = [hour.irradiance_wm2 for hour in gateway.drain(NOON).forecast.values()]
     assert sunshine == [250, 400, None]
+
+
+@pytest.mark.parametrize(
+    ("source", "payload"),
+    [
+        ("weewx", {"outTemp_C": "9.0", "radiation_Wpm2": "412.0"}),
+        ("ecowitt2mqtt, temperature: {unit: F}", {"temp": 48, "solarradiation": 412}),
+        ("generic", {"irradiance_wm2": 412}),
+    ],
+)
+def test_a_stations_irradiance_is_read(source, payload):
+    gateway = Gateway(f"{{topic: roof/loop, device: {source}}}", "weather")
+
+    gateway.send_every(60, [payload], topic="roof/loop")
+
+    assert gateway.weather[0].irradiance_wm2 == 412

@@ -117,15 +117,3 @@ def test_numbers_that_sound_like_a_meter_are_offered_with_their_fields(found_in)
     found = found_in([("p1", '{"active power": "310", "voltage": 230}'), ("shed/watts", "12")])
 
     assert [one.name for one in found] == ['p1#"active power"', "shed/watts"]
-
-
-@pytest.mark.parametrize(
-    ("topic", "payload"),
-    [
-        ("weather/loop", '{"outTemp_C": "9.0", "radiation_Wpm2": "412.0"}'),
-        ("ecowitt2mqtt/roof", '{"temp": 48, "solarradiation": 412}'),
-        ("roof", '{"temperature_c": 9, "irradiance_wm2": 412}'),
-    ],
-)
-def test_a_stations_irradiance_is_read(found_in, topic, payload):
-    assert found_in([(topic, payload)])[0].values["irradiance"] == 412

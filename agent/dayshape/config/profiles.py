@@ -7,9 +7,6 @@ from typing import Any, Final, Generic, TypeVar
 from msgspec import field
 from msgspec.structs import asdict, replace
 
-from dayshape.config.checking import suggestion
-from dayshape.config.reading import read_file
-from dayshape.config.rules import has_unit
 from dayshape.config.sources import (
     Availability,
     ForecastSource,
@@ -20,7 +17,8 @@ from dayshape.config.sources import (
     Value,
     WeatherSource,
 )
-from dayshape.config.units import UNITS
+from dayshape.config.units import UNITS, USUAL_UNITS
+from dayshape.config.yaml_file import read_file, suggestion
 from dayshape.errors import UserError
 
 PACKAGED: Final = Path(__file__).parents[1] / "data" / "devices"
@@ -156,7 +154,7 @@ def overlay(base: Source, given: dict[str, Any]) -> dict[str, Any]:
                 value
                 for value in base.values(key)
                 if (value.topic, value.field) not in claimed
-                and (has_unit(value) or (quantity == "humidity" and value.field))
+                and (value.has_unit or (quantity in USUAL_UNITS and value.field))
             ]
     return keys
 
@@ -169,11 +167,11 @@ def _overridden(values: list[Value], wish: Value, topic: str) -> list[Value]:
         if wish.topic:
             first = replace(first, unit_topic=None)
         return [replace(first, **{"negative_when": None, **stated})]
-    open_units = not all(map(has_unit, values))
+    open_units = not all(value.has_unit for value in values)
     return [
         replace(
             value,
-            unit=value.unit if open_units and has_unit(value) else wish.unit or value.unit,
+            unit=value.unit if open_units and value.has_unit else wish.unit or value.unit,
             scale=value.scale * wish.scale,
             negative_when=wish.negative_when or value.negative_when,
         )

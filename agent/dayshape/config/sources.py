@@ -61,6 +61,10 @@ class Value(Section, frozen=True, kw_only=True):
     unit_topic: Topic | None = None
     negative_when: Field | None = None
 
+    @property
+    def has_unit(self) -> bool:
+        return bool(self.unit or self.unit_field or self.unit_topic)
+
 
 # `false` switches off what a profile would read.
 Values = Value | list[Value] | bool | None

@@ -8,9 +8,9 @@ import yaml
 from msgspec import field
 
 from dayshape.config.loading import parse_config
-from dayshape.config.reading import read_file
 from dayshape.config.schema import Fleet, Home, Mqtt
 from dayshape.config.sources import Section
+from dayshape.config.yaml_file import read_file
 from dayshape.errors import UserError
 from dayshape.storage.backup import is_damage
 from dayshape.storage.files import write_atomically

@@ -14,7 +14,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dayshape.config.profiles import Form, Profile, filled
-from dayshape.config.rules import has_unit
 from dayshape.config.schema import Config, Home
 from dayshape.config.sources import ForecastSource, MeterSource, Source, Value, WeatherSource
 from dayshape.config.units import USUAL_UNITS, Quantity, conversion
@@ -173,7 +172,7 @@ def _identities(fields: list[str], heard: deque[Heard]) -> Iterator[dict[str, st
 
 def _try(device: str, source: Source, heard_on: str, survey: Survey, home: Home) -> Found | None:
     known: dict[str, Any] = {
-        key: [v for v in source.values(key) if has_unit(v) or quantity in USUAL_UNITS]
+        key: [v for v in source.values(key) if v.has_unit or quantity in USUAL_UNITS]
         for key, quantity in source.QUANTITIES.items()
     }
     feed = _read(replace(source, **known), heard_on, survey, home)
