@@ -226,3 +226,15 @@ def test_the_weather_service_is_off_unless_chosen(dayshape, tmp_path):
     assert (chosen.weather_service.name, chosen.home.longitude) == ("open-meteo", 0)
     refused = dayshape("init", "--offline", "--force", "--timezone", "UTC", "--weather-service")
     assert "--latitude" in refused.stderr
+
+
+def test_one_inverters_counter_is_not_joined_to_anothers_power(mosquitto, dayshape, tmp_path):
+    roofs = [*entity("east_power", "300", "W"), *entity("east_energy", "90", "kWh")]
+    roofs += entity("shed_power", "700", "W")
+    roles = [f"--meter=ha/sensor/{name}_power/state=solar" for name in ("east", "shed")]
+    with publishing(mosquitto, MAINS, *roofs):
+        made = dayshape(*init_flags(mosquitto), "--meter", MAINS[0], *roles)
+
+    solar = [one for one in load_config(tmp_path / "dayshape.yaml").meter if one.role == "solar"]
+    assert [len(meter.values("power")) for meter in solar] == [1, 1]
+    assert made.stdout.endswith("House load: 1432 W.\n")

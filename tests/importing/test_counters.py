@@ -195,3 +195,8 @@ def test_statistics_of_power_are_hourly_means_and_are_read_while_in_use(home, da
 def test_the_statistics_on_offer_are_listed(home, database):
     with pytest.raises(UserError, match=r"(?s)--column.*'sensor\.in' \(kWh\).*'sensor\.mains'"):
         home.load_paths(database)
+
+
+def test_the_statistics_on_offer_include_temperatures(home, database):
+    with pytest.raises(UserError, match=r"(?s)sensor\.in.*sensor\.garden"):
+        home.load_paths(database)

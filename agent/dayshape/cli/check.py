@@ -63,7 +63,7 @@ def command(config: Config, seconds: float, as_json: bool) -> None:
     intake, survey = Intake(config, None), Survey()
     refused = _listen(config.mqtt, intake, survey, seconds)
     now_s = time.time()
-    shown = [feed.shown() for feed in intake.feeds[: len(config.meter)]]
+    shown = [{} if feed.offline_by else feed.shown() for feed in intake.feeds[: len(config.meter)]]
     repeats = list(counted_twice(config.meter, shown))
     for index, feed in enumerate(intake.feeds):
         health, values = feed.health(now_s), feed.shown()

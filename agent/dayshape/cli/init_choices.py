@@ -209,8 +209,22 @@ def _joined(heard: Sequence[Found], choices: Choices) -> Iterator[list[Found]]:
         if not any(same_by_name(one.name, found.name, kind[0]) for one in alike):
             group.append(found)
     for group in groups.values():
-        if len({(_key(found), _is_export(found, choices[found])) for found in group}) > 1:
-            yield sorted(group, key=lambda found: _key(found) not in ("power", "temperature"))
+        for device in _split(group, _role(group[0], choices[group[0]])):
+            if len({(_key(found), _is_export(found, choices[found])) for found in device}) > 1:
+                yield sorted(device, key=lambda found: _key(found) not in ("power", "temperature"))
+
+
+def _split(group: list[Found], role: str | None) -> list[list[Found]]:
+    """Set apart each name that has both power and a counter, as two inverters have."""
+    by_stem: dict[object, list[Found]] = {}
+    for found in group:
+        by_stem.setdefault(stem(found.name), []).append(found)
+    whole = [named for named in by_stem.values() if {*map(_key, named)} == {"power", "energy"}]
+    rest = [found for found in group if not any(found in named for named in whole)]
+    # Further counters beside the grid's one power are its other tariff, or its export.
+    if role == "grid" and len(whole) == 1 and all(_key(found) == "energy" for found in rest):
+        return [group]
+    return [*whole, rest]
 
 
 def _joined_entry(group: list[Found], choices: Choices) -> Entry:

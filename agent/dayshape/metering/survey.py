@@ -131,7 +131,8 @@ def _completeness(found: Found) -> tuple[bool, int, bool]:
 
 def latest_values(source: Source, survey: Survey, home: Home) -> dict[str, float]:
     """Return what a source of a config makes of the messages that were heard."""
-    return _read(source, None, survey, home).shown()
+    feed = _read(source, None, survey, home)
+    return {} if feed.offline_by else feed.shown()
 
 
 def _candidates(survey: Survey, profile: Profile) -> Iterator[tuple[str, Source]]:
