@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+from dayshape.daemon.jobs import ANALYSIS
 from dayshape.demo.clock import DrivenClock
 from dayshape.records.readings import DAY_S, HOUR_S
 from dayshape.storage.backup import BACKUP_FILE
@@ -216,7 +217,7 @@ def test_a_hung_or_crashed_job_is_reported_and_run_again(
 ):
     config = write_config(tmp_path, mosquitto.port)
     import_simulated(config, TODAY, 10)
-    with daemon_thread(config, DrivenClock(START_S), job_timeout_s=12):
+    with daemon_thread(config, DrivenClock(START_S), analysis=ANALYSIS._replace(timeout_s=12)):
         os.kill(wait_for(analysis_jobs)[0], fault)
         wait_for(lambda: cause in str(observer.payloads("health")), "the failure in health")
         observer.latest("day")

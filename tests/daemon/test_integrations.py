@@ -7,7 +7,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from dayshape.daemon.latest import FIRST_RESULT_PATIENCE_S
+from dayshape.daemon.extension import FIRST_RESULT_PATIENCE_S
+from dayshape.daemon.jobs import ANALYSIS
 from dayshape.demo.clock import DrivenClock
 from dayshape.records.calendar import midnight_s
 from tests.support.daemon import (
@@ -90,7 +91,9 @@ def test_a_net_home_clears_an_earlier_curve_once(mosquitto, tmp_path, observer, 
 
 def test_old_values_are_withdrawn_when_no_result_comes(mosquitto, tmp_path, observer, clock):
     observer.publish(CURVE, {"from": "an earlier run"}, retain=True)
-    with daemon_thread(write_config(tmp_path, mosquitto.port), clock, job_timeout_s=0):
+    with daemon_thread(
+        write_config(tmp_path, mosquitto.port), clock, analysis=ANALYSIS._replace(timeout_s=0)
+    ):
         observer.latest("health", lambda health: health["problems"])
         assert observer.payloads("summary") == []
 

@@ -13,7 +13,9 @@ import pytest
 
 from dayshape.config.loading import load_config
 from dayshape.daemon.analyst import Analyst
+from dayshape.daemon.clock import Clock
 from dayshape.daemon.inlet import Inlet
+from dayshape.daemon.jobs import ANALYSIS, Job
 from dayshape.daemon.recorder import Recorder
 from dayshape.daemon.saving import Saver
 from dayshape.demo.clock import DrivenClock
@@ -107,7 +109,7 @@ def test_late_readings_cannot_use_up_the_commit_that_an_announcement_needs(tmp_p
     config = load_config(write_config(tmp_path, 1))
     recorder = Recorder(config, START_S)
     inlet = Inlet(Intake(config, None), DrivenClock(START_S), 0)
-    saver = Saver(inlet, recorder, Analyst(config, recorder, 1, lambda: None))
+    saver = Saver(inlet, recorder, Analyst(config, recorder, Job(ANALYSIS, Clock())))
 
     def saves_early():
         saver._early_at_s = 0  # the second that it waits for more news has passed
@@ -185,7 +187,7 @@ def test_a_late_reading_during_a_job_leaves_only_its_own_day_owed(tmp_path):
     import_simulated(config_path, TODAY, 10)
     config = load_config(config_path)
     recorder = Recorder(config, START_S)
-    analyst = Analyst(config, recorder, 60, lambda: None)
+    analyst = Analyst(config, recorder, Job(ANALYSIS, Clock()))
 
     def reported_days(changed_meanwhile_s):
         analyst.request()

@@ -10,7 +10,7 @@ from datetime import date
 import pytest
 
 from dayshape.config.loading import load_config
-from dayshape.daemon.web_page import Page
+from dayshape.daemon.web import Page
 from dayshape.demo.clock import DrivenClock
 from tests.support import driven_daemon
 from tests.support.daemon import (

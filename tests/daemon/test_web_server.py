@@ -9,8 +9,13 @@ from http import HTTPStatus
 import pytest
 
 from dayshape.config.schema import Web
-from dayshape.daemon.web_access import required_token
-from dayshape.daemon.web_server import MAX_CONNECTIONS, MAX_REQUEST_BYTES, Reply, Server
+from dayshape.daemon.web_server import (
+    MAX_CONNECTIONS,
+    MAX_REQUEST_BYTES,
+    Reply,
+    Server,
+    required_token,
+)
 from dayshape.errors import UserError
 from tests.support.mosquitto import free_port
 from tests.support.web import fetch

@@ -32,6 +32,9 @@ class SharedClock(Clock):
     def now_s(self):
         return self.cells[STEADY] + self.cells[OFFSET]
 
+    def elapsed_s(self):
+        return self.cells[STEADY] + super().elapsed_s()
+
     def is_about_to_be_set(self):
         return False
 

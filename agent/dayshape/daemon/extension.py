@@ -1,16 +1,39 @@
-"""How a feature joins the daemon: subclass `Extension`, and list it in `daemon/extensions.py`."""
+"""How a feature joins the daemon: subclass `Extension`, and list it in `daemon/service.py`."""
 
+import logging
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Final
+from zoneinfo import ZoneInfo
 
+from dayshape.broker.connection import Outbox
 from dayshape.config.schema import Config
-from dayshape.daemon.clock import Clock
-from dayshape.daemon.outbox import Outbox
+from dayshape.daemon.clock import Clock, Timer
 from dayshape.daemon.recorder import Recorder
+from dayshape.publishing.summary import Summary, summarise
 from dayshape.publishing.topics import Topics
 from dayshape.records.health import Health
 from dayshape.records.jobs import AnalysisResult
 from dayshape.storage.unsaved import Unsaved
+
+log = logging.getLogger(__name__)
+
+FIRST_RESULT_PATIENCE_S: Final = 30
+
+
+class Latest:
+    """The latest results, which must be withdrawn when they go stale."""
+
+    def __init__(self, clock: Clock, zone: ZoneInfo) -> None:
+        self.result: AnalysisResult | None = None
+        self._zone, self._patience = zone, Timer(clock, FIRST_RESULT_PATIENCE_S)
+
+    def summary(self, health: Health) -> Summary | None:
+        """Return None while the first result is due, so that a restart blanks no value."""
+        if self.result is None and not self._patience.is_over:
+            return None
+        return summarise(self.result, health, self._zone)
 
 
 @dataclass(frozen=True)
@@ -20,6 +43,7 @@ class Context:
     topics: Topics
     outbox: Outbox
     recorder: Recorder
+    latest: Latest
     # Saves what is waiting, then runs the analysis job; calls close together are merged.
     request_analysis: Callable[[], None]
 
@@ -61,3 +85,43 @@ class Extension:
 
     def stop(self) -> None:
         """The daemon is stopping, and is still connected."""
+
+
+class Extensions:
+    """The fence that keeps a fault in one extension from stopping the rest."""
+
+    def __init__(self, members: list[Extension]) -> None:
+        self._inboxes: dict[Extension, deque[tuple[str, bytes, bool]]] = {
+            member: deque(maxlen=member.max_waiting_messages) for member in members
+        }
+        self.by_topic = {topic: member for member in members for topic in member.subscriptions}
+        self._faults: dict[str, str] = {}
+
+    def receive(self, topic: str, payload: bytes, retained: bool) -> None:
+        """Queue a message; the only method that is called from the connection's thread."""
+        member = self.by_topic[topic]
+        self._inboxes[member].append((topic, payload[: member.max_payload_bytes + 1], retained))
+
+    def deliver(self) -> None:
+        for member, inbox in self._inboxes.items():
+            for _ in range(len(inbox)):
+                self._call(member.on_message, *inbox.popleft())
+
+    def each(self, hook: Callable[..., None], *arguments: object) -> None:
+        """Call a hook, such as `Extension.tick`, on every member."""
+        for member in self._inboxes:
+            self._call(getattr(member, hook.__name__), *arguments)
+
+    def problems(self) -> list[str]:
+        return list(self._faults.values())
+
+    def _call(self, hook: Callable[..., None], *arguments: object) -> None:
+        name = hook.__qualname__
+        try:
+            hook(*arguments)
+        except Exception as error:
+            if name not in self._faults:
+                log.exception("%s failed.", name)
+            self._faults[name] = f"{name} failed: {error!r}"
+        else:
+            self._faults.pop(name, None)

@@ -1,16 +1,14 @@
 """Put the health report together, and publish it each minute or soon after it changes."""
 
-import time
 from datetime import datetime
 from typing import Final
 
 from dayshape.broker.connection import Connection
 from dayshape.daemon.analyst import Analyst
-from dayshape.daemon.extension import Context, Extension
-from dayshape.daemon.extensions import Extensions
+from dayshape.daemon.clock import Timer
+from dayshape.daemon.extension import Context, Extension, Extensions
 from dayshape.daemon.inlet import Inlet
 from dayshape.records.health import Health, ModelHealth
-from dayshape.records.jobs import AnalysisResult
 from dayshape.records.readings import DAY_S
 
 _LOOK_EVERY_S: Final = 2
@@ -29,23 +27,21 @@ class HealthReporter:
     ) -> None:
         self._context, self._connection = context, connection
         self._inlet, self._analyst, self._extensions = inlet, analyst, extensions
-        self._result: AnalysisResult | None = None
-        self._looked_s = self._published_s = float("-inf")
+        self._look, self._repeat = Timer(context.clock), Timer(context.clock)
         self._gist: object = None
 
-    def note_result(self, result: AnalysisResult) -> None:
-        self._result = result
-        self._looked_s = self._published_s = float("-inf")
+    def hurry(self) -> None:
+        self._look.start(0)
+        self._repeat.start(0)
 
     def publish_if_due(self) -> None:
-        real_s = time.monotonic()
-        if real_s - self._looked_s < _LOOK_EVERY_S:
+        if not self._look.allows(_LOOK_EVERY_S):
             return
-        self._looked_s = real_s
         health = self._report(self._context.clock.now_s())
         gist = _gist(health)
-        if gist != self._gist or real_s - self._published_s >= _PUBLISH_EVERY_S:
-            self._gist, self._published_s = gist, real_s
+        if gist != self._gist or self._repeat.is_over:
+            self._gist = gist
+            self._repeat.start(_PUBLISH_EVERY_S)
             self._context.outbox.publish(self._context.topics.message("health", health))
             self._extensions.each(Extension.on_health, health)
 
@@ -75,7 +71,7 @@ class HealthReporter:
                 health.notes.append(event[1])
         if self._analyst.analysed_s:
             health.analysed_at = datetime.fromtimestamp(int(self._analyst.analysed_s), zone)
-        if result := self._result:
+        if result := self._context.latest.result:
             model = result.model
             age_days = round(max(now_s - model.created_at.timestamp(), 0) / DAY_S, 2)
             created_at = model.created_at.astimezone(zone)

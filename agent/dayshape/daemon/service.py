@@ -1,32 +1,29 @@
-"""The daemon's loop. APScheduler supplies ticks, and each tick asks what is overdue."""
+"""The daemon's loop. Each tick asks what is overdue."""
 
 import fcntl
 import logging
 import os
-import time
+import select
+import socket
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from datetime import UTC
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
-from apscheduler.executors.debug import DebugExecutor
-from apscheduler.schedulers.background import BackgroundScheduler
-
-from dayshape.broker.connection import Connection
+from dayshape.broker.connection import Connection, Outbox
 from dayshape.config.schema import Config
-from dayshape.daemon.analyst import JOB_TIMEOUT_S, Analyst
-from dayshape.daemon.clock import Clock
-from dayshape.daemon.doorbell import Doorbell
-from dayshape.daemon.extension import Context, Extension
-from dayshape.daemon.extensions import Extensions, configured
+from dayshape.daemon.analyst import Analyst
+from dayshape.daemon.clock import Clock, Timer
+from dayshape.daemon.discovery import HomeAssistant, Homie
+from dayshape.daemon.extension import Context, Extension, Extensions, Latest
 from dayshape.daemon.health import HealthReporter
 from dayshape.daemon.inlet import Inlet
-from dayshape.daemon.outbox import Outbox
+from dayshape.daemon.jobs import ANALYSIS, Job, Task
+from dayshape.daemon.models import Nightly, Updates
+from dayshape.daemon.publishers import Announcer, Chart, Curve, Readings
 from dayshape.daemon.recorder import Recorder
 from dayshape.daemon.saving import Saver
-from dayshape.daemon.systemd import Notifier
 from dayshape.errors import UserError
 from dayshape.metering.intake import Intake
 from dayshape.publishing.topics import Topics
@@ -38,6 +35,27 @@ from dayshape.storage.history import LEDGER_STATE
 log = logging.getLogger(__name__)
 
 _FAULT_LOG_EVERY_S: Final = 600
+
+
+def configured(context: Context) -> list[Extension]:
+    config = context.config
+    kinds: list[type[Extension]] = [Readings, Announcer, Curve, Updates]
+    if config.updates.trains_here:
+        kinds.append(Nightly)
+    if config.home_assistant.discovery:
+        kinds += [HomeAssistant, Chart]
+    if config.homie.enabled:
+        kinds.append(Homie)
+    # Most daemons can do without the memory that these cost to import.
+    if config.fleet.share:
+        from dayshape.daemon.sharing import Sharing
+
+        kinds.append(Sharing)
+    if config.web:
+        from dayshape.daemon.web import Web
+
+        kinds.append(Web)
+    return [kind(context) for kind in kinds]
 
 
 @contextmanager
@@ -62,13 +80,14 @@ def sole_daemon(state_dir: Path) -> Iterator[None]:
 
 
 class Daemon:
-    def __init__(self, config: Config, clock: Clock, job_timeout_s: float = JOB_TIMEOUT_S) -> None:
-        self._config, self._clock, self._job_timeout_s = config, clock, job_timeout_s
+    def __init__(self, config: Config, clock: Clock, analysis: Task = ANALYSIS) -> None:
+        self._config, self._clock, self._analysis = config, clock, analysis
         self._doorbell = Doorbell()
         self._is_stopping = self._has_reconnected = False
-        self._topics, self._outbox, self._notifier = Topics(config.home.name), Outbox(), Notifier()
+        self._topics, self._outbox = Topics(config.home.name), Outbox()
+        self._notifier, self._latest = Notifier(clock), Latest(clock, config.home.timezone)
         self._forecast_topics = {source.topic for source in config.weather_forecast}
-        self._fault_logged_s = float("-inf")
+        self._log_pace = Timer(clock)
 
     def stop(self) -> None:
         """Make `run` save everything and return. Safe from any thread or a signal handler."""
@@ -78,21 +97,13 @@ class Daemon:
     def run(self) -> None:
         with closing(self._doorbell), sole_daemon(self._config.state_dir):
             self._assemble()
-            scheduler = BackgroundScheduler(timezone=UTC, executors={"default": DebugExecutor()})
-            tick_s = self._clock.tick_s
-            scheduler.add_job(
-                self._doorbell.ring, "interval", seconds=tick_s, misfire_grace_time=None
-            )
-            scheduler.start()
             self._connection.start()
             self._notifier.send("READY=1")
             try:
                 while not self._is_stopping:
                     self._guarded_tick()
-                    # APScheduler sleeps through a step back of the clock; we must not.
-                    self._doorbell.wait(2 * tick_s)
+                    self._doorbell.wait(self._clock.tick_s)
             finally:
-                scheduler.shutdown(wait=False)
                 self._shut_down()
 
     def _assemble(self) -> None:
@@ -103,9 +114,11 @@ class Daemon:
         recorder = self._recorder = Recorder(config, clock.now_s())
         intake = Intake(config, recorder.state(LEDGER_STATE))
         inlet = self._inlet = Inlet(intake, clock, Saver.last_saved_s(recorder))
-        self._analyst = Analyst(config, recorder, self._job_timeout_s, self._doorbell.ring)
+        self._analyst = Analyst(config, recorder, Job(self._analysis, clock, self._doorbell.ring))
         self._saver = Saver(inlet, recorder, self._analyst)
-        context = Context(config, clock, self._topics, self._outbox, recorder, self._saver.hurry)
+        context = Context(
+            config, clock, self._topics, self._outbox, recorder, self._latest, self._saver.hurry
+        )
         self._extensions = Extensions(configured(context))
         # Other topics get another session, or the broker would keep the old subscriptions.
         subscriptions = [*intake.subscriptions, *self._extensions.by_topic]
@@ -142,8 +155,7 @@ class Daemon:
         try:
             self._tick()
         except Exception:
-            if time.monotonic() - self._fault_logged_s > _FAULT_LOG_EVERY_S:
-                self._fault_logged_s = time.monotonic()
+            if self._log_pace.allows(_FAULT_LOG_EVERY_S):
                 log.exception("Readings cannot be handled.")
         else:
             if self._connection.is_alive():
@@ -181,7 +193,8 @@ class Daemon:
             self._analyst.mark_published()
         if result.outlook:
             self._recorder.put_issued(result.outlook.to_store)
-        self._health.note_result(result)
+        self._latest.result = result
+        self._health.hurry()
         self._extensions.each(Extension.on_results, result)
 
     def _shut_down(self) -> None:
@@ -194,3 +207,45 @@ class Daemon:
             self._saver.save_last(self._clock.now_s())
         finally:
             self._recorder.close()
+
+
+class Doorbell:
+    """Wakes the loop from any thread. A socket, since a lock is unsafe in a signal handler."""
+
+    def __init__(self) -> None:
+        self._button, self._bell = socket.socketpair()
+        self._button.setblocking(False)
+
+    def ring(self) -> None:
+        with suppress(OSError):  # it is ringing already, or closed
+            self._button.send(b"!")
+
+    def wait(self, timeout_s: float) -> None:
+        waiter = select.poll()
+        waiter.register(self._bell, select.POLLIN)
+        if waiter.poll(1000 * timeout_s):
+            self._bell.recv(4096)
+
+    def close(self) -> None:
+        self._button.close()
+        self._bell.close()
+
+
+class Notifier:
+    """Tells systemd that we are ready, alive or stopping. Outside systemd it does nothing."""
+
+    def __init__(self, clock: Clock) -> None:
+        address = os.environ.get("NOTIFY_SOCKET", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self._ping_every_s = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6 / 4
+        self._ping = Timer(clock)
+
+    def send(self, line: str) -> None:
+        if self._address:
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+                channel.setblocking(False)
+                channel.sendto(line.encode(), self._address)
+
+    def ping_watchdog(self) -> None:
+        if self._ping_every_s and self._ping.allows(self._ping_every_s):
+            self.send("WATCHDOG=1")

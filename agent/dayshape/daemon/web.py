@@ -1,26 +1,90 @@
 """Serve the page, a health check and Prometheus metrics."""
 
 import logging
-import time
+import threading
 from http import HTTPStatus
 from typing import Final
 
 import msgspec
 
+from dayshape.config.requests import request_for
+from dayshape.config.schema import Config
+from dayshape.daemon.clock import Clock, Timer
 from dayshape.daemon.extension import Context, Extension
-from dayshape.daemon.web_page import Page
+from dayshape.daemon.jobs import PAGE, Job
 from dayshape.daemon.web_server import Reply, Server, plain
 from dayshape.publishing.metrics import CONTENT_TYPE, format_metrics
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import Outlook
 from dayshape.records.health import Health
-from dayshape.records.jobs import AnalysisResult
-from dayshape.report.requests import NEEDS_EXTRA
+from dayshape.records.jobs import AnalysisResult, JobRequest
+from dayshape.report.requests import NEEDS_EXTRA, can_render_page
 
 log = logging.getLogger(__name__)
 
+WAIT_S: Final = 25
+# The other connections stay free for the health check.
+MAX_WAITING: Final = 8
+# Results come hourly. Should they stop, the page must not go on calling an old day tomorrow.
+MAX_AGE_S: Final = 3700
+# A page left open, as on a wall tablet, reloads itself.
+_RELOAD: Final = {"Refresh": "1800"}
+_HTML: Final = "text/html; charset=utf-8"
 # Health is reported each minute, so a longer silence means that the daemon's loop is stuck.
 _STUCK_S: Final = 180
+
+
+class Page:
+    """Drawn on demand, and kept in memory until it is outdated.
+
+    `reply` runs on the server's threads. The daemon's own thread never takes the lock.
+    """
+
+    def __init__(self, config: Config, clock: Clock) -> None:
+        self._config, self._clock = config, clock
+        self.is_possible = can_render_page()
+        self.problem: str | None = None
+        self._lock, self._waiting = threading.Lock(), threading.BoundedSemaphore(MAX_WAITING)
+        self._job, self._life = Job(PAGE, clock), Timer(clock)
+        self._gzipped: bytes | None = None
+
+    def outdate(self) -> None:
+        self._job.is_wanted, self.problem = True, None
+
+    def stop(self) -> None:
+        self.is_possible = False
+        self._job.stop()
+
+    def reply(self) -> Reply:
+        if not self.is_possible:
+            return plain(HTTPStatus.NOT_IMPLEMENTED, NEEDS_EXTRA)
+        with self._lock:
+            self._collect()
+            if self._life.is_over:
+                self._job.is_wanted = True
+            if self._job.is_due:
+                self._gzipped = None
+                self._life.start(MAX_AGE_S)
+                self._job.start(request_for(JobRequest, self._config, self._clock.now_s()))
+        if self._job.is_running and self._waiting.acquire(blocking=False):
+            self._job.wait(WAIT_S)
+            self._waiting.release()
+        with self._lock:
+            self._collect()
+            if self._gzipped:
+                return Reply(HTTPStatus.OK, self._gzipped, _HTML, _RELOAD, is_gzipped=True)
+            if self._job.problem and not self._job.is_running:
+                return plain(HTTPStatus.INTERNAL_SERVER_ERROR, self._job.problem)
+        return plain(
+            HTTPStatus.SERVICE_UNAVAILABLE,
+            "The page is being drawn, and will appear in a moment.",
+            {"Retry-After": "3", "Refresh": "3"},
+        )
+
+    def _collect(self) -> None:
+        if outcome := self._job.collect():
+            self._gzipped = None if outcome.failure else outcome.output
+            self.problem = self._job.problem
 
 
 class Web(Extension):
@@ -32,7 +96,7 @@ class Web(Extension):
         assert settings
         self._page = Page(context.config, context.clock)
         self._health: Health | None = None
-        self._health_s = 0.0
+        self._health_life = Timer(context.clock)
         self._outlook: Outlook | None = None
         self._day: DayReport | None = None
         routes = {"/": self._page.reply, "/health": self._check, "/metrics": self._metrics}
@@ -51,14 +115,15 @@ class Web(Extension):
             health.notes.append(NEEDS_EXTRA)
 
     def on_health(self, health: Health) -> None:
-        self._health_s, self._health = time.monotonic(), health
+        self._health = health
+        self._health_life.start(_STUCK_S)
 
     def stop(self) -> None:
         self._server.stop()
         self._page.stop()
 
     def _current_health(self) -> Health | None:
-        return self._health if time.monotonic() - self._health_s < _STUCK_S else None
+        return None if self._health_life.is_over else self._health
 
     def _check(self) -> Reply:
         if (health := self._current_health()) is None:

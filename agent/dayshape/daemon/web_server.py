@@ -1,7 +1,13 @@
-"""A read-only HTTP server on threads of its own, with a bound on all that a client can use up."""
+"""A read-only HTTP server on threads of its own, with a bound on all that a client can use up.
 
+The page shows when a house is empty, so only loopback, or whoever brings the token, may read it.
+"""
+
+import base64
 import gzip
+import hmac
 import io
+import ipaddress
 import logging
 import socket
 import sys
@@ -11,11 +17,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from socketserver import ThreadingTCPServer
 from typing import Any, Final, NamedTuple
+from urllib.parse import urlsplit
 
 from dayshape.config.schema import Web
-from dayshape.daemon.web_access import brings_token, is_addressed_to_loopback, required_token
 from dayshape.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -25,6 +32,8 @@ MAX_CONNECTIONS: Final = 16
 MAX_REQUEST_BYTES: Final = 32 * 1024
 READ_TIMEOUT_S: Final = 5
 WRITE_TIMEOUT_S: Final = 30
+LEAST_TOKEN_CHARACTERS: Final = 16
+_MAKE_ONE: Final = "Make one with: python3 -c 'import secrets; print(secrets.token_urlsafe())'"
 _PART_BYTES: Final = 16 * 1024
 _ALWAYS: Final = {
     "Cache-Control": "no-store",
@@ -177,3 +186,59 @@ class _Handler(BaseHTTPRequestHandler):
         while self.command != "HEAD" and (part := body.read(_PART_BYTES)):
             self._allow_until(deadline_s)
             self.wfile.write(part)
+
+
+def required_token(settings: Web) -> bytes | None:
+    """Return the token that requests must bring, or None where loopback is protection enough."""
+    if settings.token_file:
+        return _read_token(settings.token_file)
+    if not is_loopback(settings.host):
+        raise UserError(
+            f"web.host: {settings.host} is open to other machines, and the page shows when the "
+            f"house is empty. Use 127.0.0.1, or set web.token_file to a file with a token. "
+            f"{_MAKE_ONE}"
+        )
+    return None
+
+
+def is_loopback(host: str) -> bool:
+    """A name is never looked up, since whoever runs its DNS would decide the answer."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def is_addressed_to_loopback(host_header: str) -> bool:
+    """A web site that points its own name at 127.0.0.1 still has to send that name."""
+    try:
+        return is_loopback(urlsplit(f"//{host_header.strip()}").hostname or "")
+    except ValueError:
+        return False
+
+
+def brings_token(authorization: str, token: bytes) -> bool:
+    """Accept it as a bearer token, or as the password that a browser asks for."""
+    scheme, _, credentials = authorization.partition(" ")
+    given = credentials.strip().encode("latin-1")
+    if scheme.lower() == "basic":
+        try:
+            given = base64.b64decode(given).partition(b":")[2]
+        except ValueError:
+            return False
+    return scheme.lower() in ("basic", "bearer") and hmac.compare_digest(given, token)
+
+
+def _read_token(path: Path) -> bytes:
+    try:
+        token = path.read_text("utf-8-sig").strip()
+    except OSError as error:
+        raise UserError(f"web.token_file: cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError:
+        raise UserError(f"web.token_file: save {path} as UTF-8 text.") from None
+    if len(token) < LEAST_TOKEN_CHARACTERS or not token.isprintable():
+        raise UserError(
+            f"web.token_file: {path} must hold one line of at least {LEAST_TOKEN_CHARACTERS} "
+            f"characters. {_MAKE_ONE}"
+        )
+    return token.encode()

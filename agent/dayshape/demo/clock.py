@@ -15,6 +15,9 @@ class DrivenClock(Clock):
     def steady_s(self) -> float:
         return self._now_s
 
+    def elapsed_s(self) -> float:
+        return self._now_s + super().elapsed_s()
+
     def is_about_to_be_set(self) -> bool:
         return False
 

@@ -1,0 +1,125 @@
+"""The one way to run a child process, whose crash, hang or memory costs the daemon nothing."""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Final, NamedTuple
+
+import msgspec
+
+from dayshape.daemon.clock import Clock, Timer
+from dayshape.records.readings import HOUR_S
+
+log = logging.getLogger(__name__)
+
+
+class Task(NamedTuple):
+    """A module that reads a JSON request on standard input, and answers on standard output."""
+
+    module: str
+    failed: str  # how a failure is introduced
+    timeout_s: float
+    first_retry_s: float  # it doubles with each failure in a row
+    last_retry_s: float
+    niceness: int = 5
+
+
+ANALYSIS: Final = Task("dayshape.analysis.job", "The analysis job failed", 120, 2, 600)
+TRAINING: Final = Task("dayshape.training.job", "Training failed", 900, 600, 12 * HOUR_S, 19)
+INSTALLING: Final = Task("dayshape.training.job", "Installing a model failed", 900, 5, HOUR_S)
+# matplotlib's first run lists the system's fonts, which is slow on an SD card.
+CHART: Final = Task("dayshape.report.chart", "The chart could not be drawn", 180, 600, HOUR_S, 10)
+PAGE: Final = Task("dayshape.report.page", "The page could not be drawn", 180, 10, 60)
+
+
+class Outcome(NamedTuple):
+    exit_code: int
+    output: bytes
+    failure: str | None  # None when it succeeded
+
+
+class Job:
+    """Runs a task when it is wanted, one child at a time. One that fails stays wanted."""
+
+    def __init__(self, task: Task, clock: Clock, on_end: Callable[[], None] = lambda: None) -> None:
+        self._task, self._on_end = task, on_end
+        self.is_wanted = self.is_running = False
+        self.problem: str | None = None  # until a run succeeds
+        self._process: subprocess.Popen[bytes] | None = None
+        self._outcome: Outcome | None = None
+        self._has_ended = threading.Event()
+        self._retry, self._retry_s = Timer(clock), 0.0
+
+    @property
+    def is_due(self) -> bool:
+        return self.is_wanted and not self.is_running and self._retry.is_over
+
+    def start(self, request: object) -> None:
+        self.is_wanted, self.is_running = False, True
+        self._has_ended.clear()
+        environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+        environment.pop("NOTIFY_SOCKET", None)
+        try:
+            self._process = subprocess.Popen(
+                # -P keeps the working folder off the import path.
+                [sys.executable, "-P", "-m", self._task.module],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=environment,
+                start_new_session=True,  # Ctrl-C is the daemon's to handle
+            )
+        except OSError as error:
+            self._end(Outcome(1, b"", f"it could not be started: {error}"))
+            return
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self._process.pid, self._task.niceness)
+        arguments = self._process, msgspec.json.encode(request)
+        threading.Thread(target=self._watch, args=arguments, daemon=True).start()
+
+    def wait(self, timeout_s: float) -> None:
+        if self.is_running:
+            self._has_ended.wait(timeout_s)
+
+    def collect(self) -> Outcome | None:
+        """Return how a child ended, once."""
+        if not (self._has_ended.is_set() and (outcome := self._outcome)):
+            return None
+        self._outcome, self.is_running, task = None, False, self._task
+        if outcome.failure is None:
+            self.problem, self._retry_s = None, 0
+            return outcome
+        self.problem, self.is_wanted = f"{task.failed}: {outcome.failure}.", True
+        self._retry_s = min(max(2 * self._retry_s, task.first_retry_s), task.last_retry_s)
+        self._retry.start(self._retry_s)
+        log.error("%s Trying again in %.0f s.", self.problem, self._retry_s)
+        return outcome
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.kill()
+
+    def _watch(self, process: "subprocess.Popen[bytes]", request: bytes) -> None:
+        try:
+            output, errors = process.communicate(request, self._task.timeout_s)
+        except subprocess.TimeoutExpired:
+            with process:
+                process.kill()
+            self._end(Outcome(1, b"", f"it hung for {self._task.timeout_s:.0f} s"))
+            return
+        code, failure = process.returncode, None
+        if code < 0:
+            failure = f"it was killed by signal {-code}"
+        elif code > 0:
+            lines = errors.decode(errors="replace").strip().splitlines()
+            failure = lines[-1][:300].rstrip(".") if lines else f"it exited with {code}"
+        self._end(Outcome(code, output, failure))
+
+    def _end(self, outcome: Outcome) -> None:
+        self._outcome = outcome
+        self._has_ended.set()
+        self._on_end()
