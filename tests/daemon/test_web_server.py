@@ -126,6 +126,13 @@ def test_an_unusable_token_file_is_named(tmp_path, content):
         required_token(Web(token_file=file))
 
 
+@pytest.mark.parametrize(("proxy", "status"), [("127.0.0.1", 200), ("127.0.0.2", 403)])
+def test_a_trusted_proxy_is_served_under_any_name_and_nobody_else_is(proxy, status):
+    answers = [fetch(port, Host="homeassistant.local") for port in serving(trusted_proxy=proxy)]
+
+    assert [answer.status for answer in answers] == [status]
+
+
 def test_a_port_in_use_is_named(port):
     with pytest.raises(UserError, match=rf"port {port}.*web\.port"):
         Server(Web(port=port), ROUTES)

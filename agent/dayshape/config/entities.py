@@ -17,6 +17,11 @@ _MQTT_KEYS: Final = ("topic", "device", "availability", "keepalive", "time", "ro
 _TOLD_BY_UNIT: Final = ("power", "energy", "temperature", "humidity", "wind", "irradiance")
 
 
+def is_external(entity: str) -> bool:
+    """An external statistic, such as a utility's, has no state and arrives hours or days late."""
+    return ":" in entity
+
+
 def spell_out_entity(kind: type[Source], given: dict[str, Any]) -> dict[str, Any]:
     """Return a source's keys. What `entity` measures is told by its unit, unless a value says."""
     if extra := [key for key in _MQTT_KEYS if key in given]:

@@ -99,6 +99,7 @@ class Web(Section, frozen=True, kw_only=True):
     host: Host = "127.0.0.1"
     port: Port = 8321
     token_file: Path | None = None
+    trusted_proxy: Host | None = None  # the only address served, since it checks who is asking
 
 
 class Fleet(Section, frozen=True, kw_only=True):

@@ -67,6 +67,7 @@ class Server(ThreadingTCPServer):
     ) -> None:
         self.read_timeout_s = read_timeout_s
         self.routes, self.token = routes, required_token(settings)
+        self.trusted_proxy = settings.trusted_proxy
         self._places = threading.BoundedSemaphore(MAX_CONNECTIONS)
         self.address_family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
         try:
@@ -149,6 +150,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _refusal(self) -> Reply | None:
         if self._is_too_large:
             return plain(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "The request is too large.")
+        if (proxy := self.server.trusted_proxy) and self.client_address[0] != proxy:
+            return plain(HTTPStatus.FORBIDDEN, "Only the proxy in web.trusted_proxy is served.")
         if token := self.server.token:
             if not brings_token(self.headers.get("Authorization", ""), token):
                 return plain(
@@ -156,7 +159,7 @@ class _Handler(BaseHTTPRequestHandler):
                     "Give the token as the password, with any user name, or as a bearer token.",
                     {"WWW-Authenticate": 'Basic realm="dayshape", charset="UTF-8"'},
                 )
-        elif not is_addressed_to_loopback(self.headers.get("Host", "localhost")):
+        elif not proxy and not is_addressed_to_loopback(self.headers.get("Host", "localhost")):
             return plain(
                 HTTPStatus.FORBIDDEN,
                 "Use 127.0.0.1 or localhost in the address. Any other name needs web.token_file.",
@@ -192,7 +195,7 @@ def required_token(settings: Web) -> bytes | None:
     """Return the token that requests must bring, or None where loopback is protection enough."""
     if settings.token_file:
         return _read_token(settings.token_file)
-    if not is_loopback(settings.host):
+    if not (settings.trusted_proxy or is_loopback(settings.host)):
         raise UserError(
             f"web.host: {settings.host} is open to other machines, and the page shows when the "
             f"house is empty. Use 127.0.0.1, or set web.token_file to a file with a token. "

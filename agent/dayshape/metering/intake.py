@@ -5,6 +5,7 @@ from typing import Final
 
 import msgspec
 
+from dayshape.config.entities import is_external
 from dayshape.config.schema import Config
 from dayshape.metering.channels import live_channels
 from dayshape.metering.decoding import fewest_filters
@@ -37,7 +38,8 @@ class Intake:
         self._weather = [WeatherFeed(source, zone, self._hours) for source in config.weather]
         self._forecasts = [ForecastFeed(source, zone) for source in config.weather_forecast]
         self.feeds: list[Feed] = [*self._meters.values(), *self._weather, *self._forecasts]
-        self.subscriptions = fewest_filters(topic for feed in self.feeds for topic in feed.topics)
+        self._by_broker = [feed for feed in self.feeds if not feed.source.entity]
+        self.subscriptions = fewest_filters(t for feed in self._by_broker for t in feed.topics)
         self._routes: dict[str, list[Handler]] = {}
         self._unknown = Tally("other topics")
 
@@ -74,7 +76,7 @@ class Intake:
             feed.connected()
 
     def disconnected(self, now_s: float) -> None:
-        for feed in self.feeds:
+        for feed in self._by_broker:
             feed.interrupt(now_s)
 
     def clock_stepped(self, by_s: float, now_s: float) -> None:
@@ -109,7 +111,11 @@ class Intake:
         return Batch(changes, weather, forecast, msgspec.msgpack.encode(saved))
 
     def health(self, now_s: float) -> list[SourceHealth]:
-        return [feed.health(now_s) for feed in self.feeds]
+        reports = [feed.health(now_s) for feed in self.feeds]
+        for feed, report in zip(self.feeds, reports, strict=True):
+            if is_external(feed.source.entity or ""):
+                report.state = "statistics"  # nothing live is awaited
+        return reports
 
 
 def _restore(state: bytes | None) -> _Saved:
