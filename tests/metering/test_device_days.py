@@ -141,8 +141,8 @@ DEVICES = {
     "bituo": (
         "zigbee2mqtt, topic: z/m",
         grid_w,
-        COUNTS,
-        lambda w, i, e: {"z/m": {"power": 90, "total_power": w, "energy": i, "produced_energy": e}},
+        POWER_ONLY,
+        lambda w, *_: {"z/m": {"power": 90, "total_power": w}},
         ("z/m/availability", {"state": "offline"}),
     ),
     "tuya clamp": (

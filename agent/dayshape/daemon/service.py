@@ -120,8 +120,9 @@ class Daemon:
             config, clock, self._topics, self._outbox, recorder, self._latest, self._saver.hurry
         )
         self._extensions = Extensions(configured(context))
+        self._source_topics = {*intake.subscriptions}
         # Other topics get another session, or the broker would keep the old subscriptions.
-        subscriptions = [*intake.subscriptions, *self._extensions.by_topic]
+        subscriptions = list(dict.fromkeys([*intake.subscriptions, *self._extensions.by_topic]))
         session = zlib.crc32("\n".join(sorted(subscriptions)).encode())
         self._connection = self._outbox.connection = Connection(
             config.mqtt,
@@ -145,7 +146,9 @@ class Daemon:
     def _received(self, topic: str, payload: bytes, retained: bool) -> None:
         if topic in self._extensions.by_topic:
             self._extensions.receive(topic, payload, retained)
-            return
+            # Home Assistant's status is for discovery, and for the meters that it relays.
+            if topic not in self._source_topics:
+                return
         self._inlet.handle(topic, payload, retained)
         if topic in self._forecast_topics:
             self._saver.save_soon()
