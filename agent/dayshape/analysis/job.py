@@ -7,11 +7,12 @@ from pathlib import Path
 
 import msgspec
 
+from dayshape.analysis.costs import add_costs
 from dayshape.analysis.days import report_days
 from dayshape.analysis.forecasts import outlook
 from dayshape.analysis.model import find_model
 from dayshape.analysis.table import stored_dates
-from dayshape.config.requests import home_of
+from dayshape.config.requests import home_of, tariff_of
 from dayshape.errors import UserError
 from dayshape.records.jobs import (
     EXIT_DAMAGED_HISTORY,
@@ -43,6 +44,8 @@ def analyse(request: AnalysisRequest) -> AnalysisResult:
             result.outlook = outlook(history, home, model, now)
         except UserError as error:
             result.no_outlook_reason = str(error)
+        forecasts = result.outlook.days if result.outlook else []
+        result.problems += add_costs(history, tariff_of(request), zone, result.days, forecasts)
     return result
 
 

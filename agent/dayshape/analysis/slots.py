@@ -23,14 +23,17 @@ def house_slots(
     return days.reshape(columns, -1)[:, skipped : skipped + count]
 
 
-def known_span_s(history: History) -> tuple[int, int] | None:
-    """Return the start of the first and of the last slot that hold any house load."""
-    if (days := history.span()) is None:
+def known_span_s(history: History, series: str = HOUSE) -> tuple[int, int] | None:
+    """Return the start of the first and of the last slot that hold any of a series."""
+    days = history.span() if series == HOUSE else [day for day, _ in history.packed_days(series)]
+    if not days:
         return None
-    return _known_starts_s(history, days[0])[0], _known_starts_s(history, days[1])[-1]
+    return _known_starts_s(history, days[0], series)[0], _known_starts_s(history, days[-1], series)[
+        -1
+    ]
 
 
-def _known_starts_s(history: History, day: int) -> list[int]:
-    _, covered_s, _, bridged_s, _ = house_slots(history, day * DAY_S, SLOTS_PER_DAY)
+def _known_starts_s(history: History, day: int, series: str) -> list[int]:
+    _, covered_s, _, bridged_s, _ = house_slots(history, day * DAY_S, SLOTS_PER_DAY, series)
     known: list[int] = np.flatnonzero(covered_s + bridged_s).tolist()
     return [day * DAY_S + slot * SLOT_S for slot in known or [0]]

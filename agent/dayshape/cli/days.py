@@ -6,14 +6,13 @@ from typing import Final
 
 import click
 
-from dayshape.cli.options import config_option, json_option, print_json_lines
+from dayshape.cli.options import DATE, config_option, json_option, print_json_lines
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
 from dayshape.records.days import DayReport
 from dayshape.storage.history import read_history
 
-DATE: Final = click.DateTime(["%Y-%m-%d"])
-ROW: Final = "{:14} {:>6} {:>8} {:>6} {:>7}  {:7}  {}"
+ROW: Final = "{:14} {:>6}{} {:>8} {:>6} {:>7}  {:7}  {}"
 
 
 @click.command()
@@ -26,6 +25,7 @@ def command(
     config: Config, as_json: bool, since: datetime | None, until: datetime | None, unusual: bool
 ) -> None:
     """Show every stored day with its pattern, and say which days were unusual."""
+    from dayshape.analysis.costs import add_costs
     from dayshape.analysis.days import report_days
     from dayshape.analysis.model import current_model
     from dayshape.analysis.table import stored_dates
@@ -47,6 +47,8 @@ def command(
                 f"to {stored[1]}."
             )
         reports = report_days(history, config.home, current_model(config.state_dir), first, last)
+        for problem in add_costs(history, config.tariff, config.home.timezone, reports):
+            click.echo(problem, err=True)
     shown = [report for report in reports if report.unusual or not unusual]
     if as_json:
         print_json_lines(shown)
@@ -56,12 +58,16 @@ def command(
 
 def _lines(reports: list[DayReport]) -> Iterator[str]:
     """Yield the table. Notes get lines of their own, since a sentence fits in no column."""
-    yield ROW.format("Day", "kWh", "Expected", "Base W", "Covered", "Class", "Pattern")
+    cost = " {:>7}" if any(report.cost is not None for report in reports) else ""
+    yield ROW.format(
+        "Day", "kWh", cost.format("Cost"), "Expected", "Base W", "Covered", "Class", "Pattern"
+    )
     told = date.min
     for report in reports:
         yield ROW.format(
             f"{report.date:%a %Y-%m-%d}",
             _number(report.energy_kwh, ".1f"),
+            cost.format(_number(report.cost, ".2f")),
             _number(report.expected_kwh, ".1f"),
             _number(report.base_load_w, ".0f"),
             f"{report.coverage:.0%}",

@@ -19,12 +19,15 @@ STALE_DAYS: Final = 2
 @json_option
 def command(config: Config, as_json: bool) -> None:
     """Show the forecast for today and tomorrow."""
+    from dayshape.analysis.costs import add_costs
     from dayshape.analysis.forecasts import outlook
     from dayshape.analysis.model import current_model
     from dayshape.storage.history import read_history
 
     with read_history(config.state_dir) as history:
         made = outlook(history, config.home, current_model(config.state_dir), datetime.now(UTC))
+        for problem in add_costs(history, config.tariff, config.home.timezone, (), made.days):
+            click.echo(problem, err=True)
     today, tomorrow = made.days[:2]
     if today.readings_until and (today.date - today.readings_until).days > STALE_DAYS:
         click.echo(f"The readings end on {today.readings_until}, so this is a guess.", err=True)
@@ -53,6 +56,7 @@ def _print_day(name: str, day: Forecast) -> None:
     facts = {
         "80% range": f"{day.low_kwh:.1f} to {day.high_kwh:.1f} kWh",
         "So far": day.used_kwh and f"{day.used_kwh:.1f} kWh, with {day.remaining_kwh:.1f} to come",
+        "Cost": day.cost is not None and f"{day.cost:.2f}",
         "Classes": ", ".join(chances),
         "Pattern": day.pattern_name,
         "Weather": WEATHER[day.weather],

@@ -21,6 +21,8 @@ COMMANDS: Final = {
     "days": ("days", "Show every stored day with its pattern."),
     "forecast": ("forecast", "Show the forecast for today and tomorrow."),
     "backtest": ("backtest", "Replay the history and score the forecasts."),
+    "cost": ("cost", "Compare tariffs and battery sizes on the history."),
+    "compare": ("compare", "Show whether use changed since a date, at the same weather."),
     "report": ("report", "Write one self-contained HTML page about the home."),
     "model": ("model", "Show and manage models."),
     "fleet": ("fleet", "Collect and train many homes."),

@@ -10,6 +10,7 @@ import msgspec
 from dayshape.config.loading import load_config
 
 DEFAULT_CONFIG = Path("dayshape.yaml")
+DATE = click.DateTime(["%Y-%m-%d"])
 
 config_option = click.option(
     "-c",

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Final
+from typing import Annotated, Any, Final, Literal
 from zoneinfo import ZoneInfo
 
 from msgspec import Meta, field
@@ -68,6 +68,8 @@ class PriceFile(Section, frozen=True, kw_only=True):
     add: Money = 0.0
     column: str | None = None
     timezone: ZoneInfo | None = None  # of times without an offset; the home's if left out
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    decimal: Literal["point", "comma"] | None = None
 
 
 Price = Money | list[Rate] | PriceFile

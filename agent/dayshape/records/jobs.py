@@ -40,3 +40,4 @@ class AnalysisResult(msgspec.Struct, kw_only=True):
     days: list[DayReport] = []
     outlook: Outlook | None = None
     no_outlook_reason: str | None = None
+    problems: list[str] = []  # for `health`

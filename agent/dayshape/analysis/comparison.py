@@ -1,0 +1,204 @@
+"""Did a change work? Use since a date, against what the weather rules from before it give.
+
+The rules have the forecast's terms, but are fitted to whole days' energy and not to differences
+from a recent level, which would soon follow the change and hide it.
+"""
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Final
+
+import msgspec
+import numpy as np
+
+from dayshape.analysis.table import load_table, stored_dates
+from dayshape.arrays import Flags, Floats
+from dayshape.config.schema import Home
+from dayshape.errors import UserError
+from dayshape.forecast.model import WEATHER
+from dayshape.forecast.rules import ramps
+from dayshape.storage.history import History
+
+BEFORE_DAYS: Final = 365  # one of each season; older days mostly add drift
+LEAST_DAYS: Final = 28
+RANGE_SHARE: Final = 0.9
+# Days are alike in runs, so the range comes from leaving out whole blocks of them.
+BLOCK_DAYS: Final = 35
+LEAST_BLOCKS: Final = 4
+# The rules may reach past the temperatures that they saw, by this share of their span.
+REACH_SHARE: Final = 0.15
+MOST_UNCOVERED_SHARE: Final = 0.1
+TERM_QUANTILES: Final = (0.02, 0.25, 0.5, 0.75, 0.98)
+NARROWEST_TERM_C: Final = 2.0
+# How much of a building's felt temperature is left from the day before. The best is chosen.
+LAGS: Final = (0.0, 0.25, 0.5, 0.65)
+
+
+class Comparison(msgspec.Struct, kw_only=True):
+    changed_on: date = msgspec.field(name="date")
+    change_share: float | None  # None for a net meter whose expected flow is not clearly positive
+    low_share: float | None
+    high_share: float | None
+    change_kwh_per_day: float
+    low_kwh_per_day: float
+    high_kwh_per_day: float
+    actual_kwh_per_day: float
+    expected_kwh_per_day: float
+    first_date: date
+    last_date: date
+    days_before: int
+    days_after: int
+    temperature_before_c: float
+    temperature_after_c: float
+
+
+@dataclass(frozen=True)
+class DailyUse:
+    """Consecutive days. NaN marks what is unknown, or a day to leave out."""
+
+    first_date: date
+    energy_kwh: Floats
+    temperature_c: Floats
+    irradiance_wm2: Floats
+    day_off: Flags
+
+
+def daily_use(
+    history: History, home: Home, changed: date, since: date | None, until: date
+) -> DailyUse:
+    """Return the days around a change. Announced absences and extras are left out."""
+    stored = stored_dates(history, home.timezone)
+    if stored is None:
+        raise UserError("There are no meter readings yet. Load some with `dayshape import`.")
+    if not stored[0] < changed <= stored[1]:
+        raise UserError(f"--date must lie within the history, {stored[0]} to {stored[1]}.")
+    first = max(since or changed - timedelta(days=BEFORE_DAYS), stored[0])
+    last = min(max(until, changed) - timedelta(days=1), stored[1])
+    series = load_table(history, home.timezone, min(first, last), last).series(home.country)
+    weather = dict(zip(WEATHER, series.daily_weather.T, strict=True))
+    return DailyUse(
+        first_date=series.date_of(0),
+        energy_kwh=np.where(series.away | (series.extra_kwh != 0), np.nan, series.totals_kwh),
+        temperature_c=weather["temperature"],
+        irradiance_wm2=series.daily_weather[:, -1]
+        if len(WEATHER) > 3
+        else np.full(len(series), np.nan),
+        day_off=series.holiday | (series.weekday >= 5),
+    )
+
+
+def compare(use: DailyUse, changed: date) -> Comparison:
+    rows = np.arange(len(use.energy_kwh))
+    is_after = rows >= (changed - use.first_date).days
+    usable = np.isfinite(use.energy_kwh)
+    _require_days(usable, is_after, changed, "complete readings", "Choose another --date.")
+    usable &= np.isfinite(use.temperature_c)
+    remedy = "Add the weather with `dayshape weather fetch` or `dayshape import`."
+    _require_days(usable, is_after, changed, "both readings and a temperature", remedy)
+    # Sunshine counts only where it is known nearly throughout, on both sides.
+    is_lit = np.isfinite(use.irradiance_wm2)
+    with_sun = min(is_lit[usable & side].mean() for side in (is_after, ~is_after)) > 0.9
+    usable &= is_lit | ~with_sun
+    before, after = usable & ~is_after, usable & is_after
+    _require_cover(use.temperature_c[before], use.temperature_c[after])
+
+    others = [np.ones(len(rows)), use.day_off, *([use.irradiance_wm2 / 100] if with_sun else [])]
+    designs = [
+        np.column_stack([*others, _terms(_felt_c(use.temperature_c, lag), before)]) for lag in LAGS
+    ]
+    kwh = use.energy_kwh
+    design = min(designs, key=lambda x: np.square(x @ _fit(x, kwh, before) - kwh)[before].sum())
+
+    def means_kwh(fitted: Flags, judged: Flags) -> tuple[float, float]:
+        return kwh[judged].mean(), (design[judged] @ _fit(design, kwh, fitted)).mean()
+
+    actual, expected = means_kwh(before, after)
+    left_out = (
+        np.array([means_kwh(rest, after) for rest in _without_each_block(before)]),
+        np.array([means_kwh(before, rest) for rest in _without_each_block(after)]),
+    )
+    margin_kwh = _margin([means[:, 0] - means[:, 1] for means in left_out])
+    shares: list[float | None] = [None] * 3
+    if expected > margin_kwh and all((means[:, 1] > 0).all() for means in left_out):
+        margin = _margin([means[:, 0] / means[:, 1] for means in left_out])
+        shares = [round(float(actual / expected - 1 + way * margin), 4) for way in (0, -1, 1)]
+    used = np.flatnonzero(usable)
+    return Comparison(
+        changed_on=changed,
+        change_share=shares[0],
+        low_share=shares[1],
+        high_share=shares[2],
+        change_kwh_per_day=round(float(actual - expected), 3),
+        low_kwh_per_day=round(float(actual - expected - margin_kwh), 3),
+        high_kwh_per_day=round(float(actual - expected + margin_kwh), 3),
+        actual_kwh_per_day=round(float(actual), 3),
+        expected_kwh_per_day=round(float(expected), 3),
+        first_date=use.first_date + timedelta(days=int(used[0])),
+        last_date=use.first_date + timedelta(days=int(used[-1])),
+        days_before=int(before.sum()),
+        days_after=int(after.sum()),
+        temperature_before_c=round(float(use.temperature_c[before].mean()), 1),
+        temperature_after_c=round(float(use.temperature_c[after].mean()), 1),
+    )
+
+
+def _require_days(usable: Flags, is_after: Flags, changed: date, what: str, remedy: str) -> None:
+    for side, rows in (("before", ~is_after), ("since", is_after)):
+        if (count := (usable & rows).sum()) < LEAST_DAYS:
+            raise UserError(
+                f"Only {count} days {side} {changed} have {what}, and a comparison needs "
+                f"{LEAST_DAYS}. {remedy}"
+            )
+
+
+def _require_cover(before_c: Floats, after_c: Floats) -> None:
+    # A day or two at an extreme show little of how the home behaves there.
+    low_c, high_c = np.sort(before_c)[[2, -3]]
+    reach_c = REACH_SHARE * (high_c - low_c)
+    share = ((after_c < low_c - reach_c) | (after_c > high_c + reach_c)).mean()
+    if share > MOST_UNCOVERED_SHARE:
+        raise UserError(
+            f"The weather before that date does not cover the weather since. Days before it "
+            f"averaged {low_c:.0f} to {high_c:.0f} °C, and {share:.0%} of those since are well "
+            f"outside that ({after_c.min():.0f} to {after_c.max():.0f} °C). Import earlier "
+            "history, reach further back with --since, or stop sooner with --until."
+        )
+
+
+def _felt_c(temperature_c: Floats, lag: float) -> Floats:
+    weights, known = lag ** np.arange(10), np.isfinite(temperature_c)
+    summed, weight = (
+        np.convolve(values, weights)[: len(known)]
+        for values in (np.nan_to_num(temperature_c), known)
+    )
+    return summed / np.maximum(weight, 1e-9)
+
+
+def _terms(felt_c: Floats, before: Flags) -> Floats:
+    centres = np.quantile(felt_c[before], TERM_QUANTILES)
+    # A short history has seen too few temperatures to tell five terms apart.
+    while len(centres) > 2 and np.diff(centres).min() < NARROWEST_TERM_C:
+        centres = np.quantile(felt_c[before], np.linspace(0.02, 0.98, len(centres) - 1))
+    centres[-1] = max(centres[-1], centres[0] + NARROWEST_TERM_C)
+    return ramps(centres.tolist(), felt_c)
+
+
+def _fit(design: Floats, kwh: Floats, rows: Flags) -> Floats:
+    weights: Floats = np.linalg.lstsq(design[rows], kwh[rows], rcond=None)[0]
+    return weights
+
+
+def _without_each_block(days: Flags) -> list[Flags]:
+    rows = np.flatnonzero(days)
+    blocks = np.array_split(rows, max(len(rows) // BLOCK_DAYS, LEAST_BLOCKS))
+    return [days & ~np.isin(np.arange(len(days)), block) for block in blocks]
+
+
+def _margin(sides: list[Floats]) -> float:
+    """Return half the range, from each side's jackknife, with Welch's degrees of freedom."""
+    from scipy.special import stdtrit
+
+    freedom = np.array([len(values) - 1 for values in sides])
+    variances = freedom * np.array([values.var() for values in sides]) + 1e-18
+    joint = variances.sum() ** 2 / (variances**2 / freedom).sum()
+    return float(stdtrit(joint, (1 + RANGE_SHARE) / 2) * np.sqrt(variances.sum()))

@@ -1,0 +1,148 @@
+"""`dayshape cost`: the home's own history under other tariffs and battery sizes."""
+
+import math
+from datetime import date, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dayshape.cli.options import DATE, config_option, json_option, print_json_lines
+from dayshape.cli.terminal import print_table, progress
+from dayshape.config.loading import load_tariff
+from dayshape.config.schema import Config
+from dayshape.config.tariff import Tariff
+from dayshape.errors import UserError
+
+if TYPE_CHECKING:
+    from dayshape.analysis.savings import Case
+
+
+class Number(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return self.fail("nan is not a number.", param, ctx) if math.isnan(number) else number
+
+
+@click.command("cost")
+@config_option
+@click.option(
+    "--tariff",
+    "tariff_files",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A tariff's YAML file, instead of the config's tariff. Repeat it to compare several.",
+)
+@click.option(
+    "--battery",
+    "sizes_kwh",
+    multiple=True,
+    type=Number(0, 1000),
+    metavar="KWH",
+    help="A battery's usable size. Repeat it to compare several.",
+)
+@click.option(
+    "--battery-kw",
+    type=Number(0, 1000, min_open=True),
+    metavar="KW",
+    help="Its power, in and out.  [default: half its size]",
+)
+@click.option(
+    "--efficiency",
+    type=Number(0.3, 1),
+    default=0.9,
+    show_default=True,
+    metavar="SHARE",
+    help="The share of what is charged that comes back.",
+)
+@click.option("--since", type=DATE, metavar="DATE", help="Start with this day.")
+@click.option("--until", type=DATE, metavar="DATE", help="Stop before this day.")
+@json_option
+def command(
+    config: Config,
+    tariff_files: tuple[Path, ...],
+    sizes_kwh: tuple[float, ...],
+    battery_kw: float | None,
+    efficiency: float,
+    since: datetime | None,
+    until: datetime | None,
+    as_json: bool,
+) -> None:
+    """Show what the stored history would have cost under each tariff, with each battery.
+
+    A battery that the home already has is taken out first, and each new one starts empty.
+    """
+    from dayshape.analysis.savings import BatteryChoice, replay_costs
+    from dayshape.storage.history import read_history
+
+    tariffs = _tariffs(config, tariff_files)
+    with read_history(config.state_dir) as history, progress("Replaying") as advance:
+        cases = replay_costs(
+            history,
+            config.home,
+            tariffs,
+            BatteryChoice(sizes_kwh, battery_kw, efficiency),
+            since.date() if since else date.min,
+            until.date() if until else date.max,
+            advance,
+        )
+    if as_json:
+        print_json_lines(cases)
+    else:
+        _print_cases(cases)
+    for note in _notes(cases, efficiency):
+        click.echo(note, err=as_json)
+
+
+def _tariffs(config: Config, paths: tuple[Path, ...]) -> dict[str, Tariff]:
+    if not paths:
+        if config.tariff is None:
+            raise UserError("There are no prices. Add `tariff` to the config, or give --tariff.")
+        return {config.tariff.name or "config": config.tariff}
+    tariffs = {path: load_tariff(path) for path in paths}
+    names = [tariff.name or path.stem for path, tariff in tariffs.items()]
+    return {
+        name if names.count(name) == 1 else str(path): tariff
+        for name, (path, tariff) in zip(names, tariffs.items(), strict=True)
+    }
+
+
+def _print_cases(cases: "list[Case]") -> None:
+    print_table(
+        ["Tariff", ">Battery", "Control", ">Import kWh", ">Export kWh", ">Cost", ">Saving"],
+        [
+            [
+                case.tariff,
+                f"{case.battery_kwh:g} kWh, {case.battery_kw:g} kW" if case.battery_kwh else "-",
+                case.control,
+                f"{case.import_kwh:,.1f}",
+                f"{case.export_kwh:,.1f}",
+                f"{case.cost:,.2f} {case.currency or ''}".rstrip(),
+                f"{case.saving:,.2f}" if case.battery_kwh else "-",
+            ]
+            for case in cases
+        ],
+    )
+
+
+def _notes(cases: "list[Case]", efficiency: float) -> list[str]:
+    first = cases[0]
+    notes = [
+        f"{first.first_date} to {first.last_date}: {first.days} days with readings, covering "
+        f"{math.floor(1000 * first.coverage) / 10:g}% of the time at steps of "
+        f"{first.step_minutes:g} minutes. Nothing is scaled to fill gaps or a year."
+    ]
+    if first.step_minutes > 60:
+        notes.append("Steps this long hide when energy flows: trust only flat prices.")
+    notes += [
+        f"{case.tariff}: the home's own battery is taken out. With it, the cost was "
+        f"{case.metered_cost:,.2f}."
+        for case in cases
+        if case.control == "none" and case.metered_cost is not None
+    ]
+    if any(case.battery_kwh for case in cases):
+        notes.append(
+            f"Savings are against no battery, at {efficiency:.0%} efficiency, and leave out its "
+            "price and wear. `planned` follows each midnight's forecast."
+        )
+    return notes

@@ -1,0 +1,1 @@
+"""Prices, and batteries that are run against them."""
