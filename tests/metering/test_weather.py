@@ -89,6 +89,28 @@ def test_an_unusable_forecast_is_refused_with_its_cause(source, payload, cause):
     assert cause in gateway.health(0).last_rejection
 
 
+def sixteen_days(first_s):
+    times_s = list(range(first_s, first_s + 16 * 24 * HOUR, HOUR))
+    return {"hourly": {"time": times_s, "temperature_2m": [9] * len(times_s)}}
+
+
+@pytest.mark.parametrize(("age_h", "state"), [(0, "ok"), (23, "ok"), (49, "stale"), (312, "stale")])
+def test_a_retained_forecast_is_as_old_as_its_first_rows(age_h, state):
+    gateway = Gateway(OPEN_METEO, "weather_forecast")
+
+    gateway.send(0, sixteen_days(T0 - age_h * HOUR), retained=True)
+
+    assert gateway.health(0).state == state
+    assert bool(gateway.drain(0).forecast) == (state == "ok")
+
+
+def test_a_live_forecast_may_bring_past_days_and_is_kept_for_four_days_ahead():
+    gateway = forecast(OPEN_METEO, sixteen_days(T0 - 120 * HOUR))
+
+    assert gateway.health(0).state == "ok"
+    assert list(gateway.forecast) == list(range(-120 * HOUR, 96 * HOUR, HOUR))
+
+
 def test_a_shared_topic_needs_no_match_until_a_second_sensor_is_heard():
     gateway = Gateway("{device: rtl_433, topic: r/events}", "weather")
     garden = {"model": "Nexus-TH", "id": 9, "temperature_C": 7}

@@ -34,6 +34,9 @@ INSTALLING: Final = Task("dayshape.training.job", "Installing a model failed", 9
 # matplotlib's first run lists the system's fonts, which is slow on an SD card.
 CHART: Final = Task("dayshape.report.chart", "The chart could not be drawn", 180, 600, HOUR_S, 10)
 PAGE: Final = Task("dayshape.report.page", "The page could not be drawn", 180, 10, 60)
+WEATHER: Final = Task(
+    "dayshape.importing.open_meteo", "The weather could not be fetched", 600, 300, 3 * HOUR_S, 10
+)
 
 
 class Outcome(NamedTuple):

@@ -47,6 +47,10 @@ def configured(context: Context) -> list[Extension]:
     if config.homie.enabled:
         kinds.append(Homie)
     # Most daemons can do without the memory that these cost to import.
+    if config.weather_service:
+        from dayshape.daemon.weather import WeatherFetcher
+
+        kinds.append(WeatherFetcher)
     if config.fleet.share:
         from dayshape.daemon.sharing import Sharing
 

@@ -10,7 +10,12 @@ from dayshape.metering.decoding import Decoded, Pick, nothing_found
 from dayshape.metering.feed import Feed
 from dayshape.metering.fields import ABSENT, BadMessageError, Getter, describe, getter
 from dayshape.metering.stamps import instants
-from dayshape.metering.weather_feed import plausible_weather, weather_hour
+from dayshape.metering.weather_feed import (
+    FORECAST_LIFE_S,
+    FORECAST_REACH_S,
+    plausible_weather,
+    weather_hour,
+)
 from dayshape.records.readings import DAY_S, HOUR_S, WeatherHour
 
 MOST_ROWS: Final = 2000
@@ -31,18 +36,27 @@ class ForecastFeed(Feed):
         self._hours: dict[int, WeatherHour] = {}
 
     def patience_s(self) -> float:
-        return self.source.timeout_s or DAY_S
+        return self.source.timeout_s or FORECAST_LIFE_S
 
     def read(self, picks: list[Pick], document: Any, retained: bool, now_s: float) -> bool:
-        """Take a forecast, retained or not: its rows carry their own times."""
+        """Take a forecast, unless the broker has retained it for so long that it is stale."""
         series = self.series(picks, document, now_s)
+        made_s = now_s
+        if retained:
+            # Its age shows only in its rows, which begin on the day that it was made.
+            made_s = min(min(points[0][0] for points in series.values()) + DAY_S, now_s)
+        if now_s - made_s > self.patience_s():
+            self.retained_s = made_s
+            self.last_miss = f"the retained forecast is {(now_s - made_s) / DAY_S + 1:.0f} days old"
+            return False
         by_key = {key: _on_the_hour(points, now_s) for key, points in series.items()}
         starts_s = sorted({start_s for hours in by_key.values() for start_s in hours})
         if not starts_s:
             raise BadMessageError("the forecast has no hour within a week of now")
         for start_s in starts_s:
-            values = {key: hours[start_s] for key, hours in by_key.items() if start_s in hours}
-            self._hours[start_s] = weather_hour(start_s, values)
+            if start_s < made_s + FORECAST_REACH_S:
+                values = {key: hours[start_s] for key, hours in by_key.items() if start_s in hours}
+                self._hours[start_s] = weather_hour(start_s, values)
         if starts_s[-1] < now_s:
             self.tally.warn("old", "the latest forecast ends in the past", now_s)
         else:

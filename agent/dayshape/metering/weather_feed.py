@@ -10,10 +10,13 @@ from dayshape.metering.decoding import WEATHER_RANGES, Decoded
 from dayshape.metering.feed import LATE_S, Feed
 from dayshape.metering.fields import BadMessageError
 from dayshape.metering.stamps import TRUSTED_BACK_S
-from dayshape.records.readings import HOUR_S, WeatherHour
+from dayshape.records.readings import DAY_S, HOUR_S, WeatherHour
 
 _PATIENCE_S: Final = 3 * HOUR_S
 _SAVED_HOURS: Final = 2
+FORECAST_LIFE_S: Final = DAY_S
+# Three days are forecast. With no more than this stored, a stale forecast runs out by itself.
+FORECAST_REACH_S: Final = FORECAST_LIFE_S + 3 * DAY_S
 
 
 class Mean(Struct, array_like=True):
