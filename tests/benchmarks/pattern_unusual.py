@@ -47,7 +47,7 @@ def score_home(name, folder):
         model = train_model(history, home, starter_model(), datetime.now(UTC))
     profiles = day_profiles(table)
     judged = np.flatnonzero(profiles.judged)
-    real = report_rows(table, home, model, judged[FIRST_ROWS[0] :], Announcements())
+    real, _ = report_rows(table, home, model, judged[FIRST_ROWS[0] :], Announcements())
     shares = [np.mean([report.unusual for report in real])]
     mean_wh = profiles.imports_w.mean(axis=1, keepdims=True) / 12
     for start, end, multiple in FAULTS.values():
@@ -58,7 +58,8 @@ def score_home(name, folder):
             energy_wh[rows] += multiple * mean_wh[rows] * during * table.known[rows]
             faulty = replace(table, energy_wh=energy_wh)
             reasons += [
-                report.reason for report in report_rows(faulty, home, model, rows, Announcements())
+                report.reason
+                for report in report_rows(faulty, home, model, rows, Announcements())[0]
             ]
         caught = list(filter(None, reasons))
         right = sum(names_the_hours(reason, start, end) for reason in caught)

@@ -8,7 +8,8 @@
     const [text, parent] = [node.data.trim(), node.parentElement];
     if (!text || !parent.checkVisibility() || parent.closest("svg")) continue;
     if (parseFloat(getComputedStyle(parent).fontSize) < 11) faults.push(`small: ${text}`);
-    const frame = (parent.closest("article, .card") ?? document.body).getBoundingClientRect();
+    // On a phone, the months that are swiped out of view lie beside the card.
+    const frame = (parent.closest("article, .month, .card") ?? document.body).getBoundingClientRect();
     const range = document.createRange();
     range.selectNode(node);
     for (const { left, right, top, bottom, height } of range.getClientRects()) {

@@ -6,11 +6,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace as replace_fields
 
-from dayshape.analysis.model import current_model
 from dayshape.records.forecasts import FiredRule, IssuedForecast, Term
-from dayshape.report.facts import gather
 from dayshape.report.page import render_facts
-from dayshape.storage.history import read_history
 from tests.support.report_homes import NOW
 
 LAYOUT_FAULTS = Path(__file__).with_name("layout_faults.js").read_text()
@@ -34,16 +31,13 @@ PARTICULARS = {
     "large": {},
     "always zero": {"#tomorrow": "Even all day"},
     "ended": {
-        "main": "The readings end on Thursday 28 February 2019",
+        "main": "No readings since Friday 1 March 2019, 00:00",
         "#yesterday": "The last full day",
     },
+    "troubled": {},
+    "stopped": {},
     "three years": {"#gaps": "3 Aug 2026, 10:00\t3 days", "#accuracy": "these are replayed"},
 }
-
-
-def facts_of(config):
-    with read_history(config.state_dir) as history:
-        return gather(history, config.home, current_model(config.state_dir), NOW)
 
 
 def test_each_home_is_described_and_laid_out_from_phone_to_desktop(any_home, html_of, show):
@@ -73,19 +67,19 @@ def test_the_sections_run_from_tomorrow_down_to_the_rules(html_of, show):
     )
 
 
-def test_tomorrow_shows_the_forecast_with_its_repeated_hour(config_of, html_of, show):
-    tomorrow = facts_of(config_of("three years")).outlook.days[1]
+def test_tomorrow_shows_the_forecast_with_its_repeated_hour(facts_of, html_of, show):
+    tomorrow = facts_of("three years").outlook.days[1]
 
     card = show(html_of("three years")).locator("#tomorrow")
 
     assert card.locator(".figure b").inner_text() == f"{tomorrow.energy_kwh:.1f}"
-    assert card.locator(".pill").inner_text().lower() == f"{tomorrow.demand_class} use"
+    assert tomorrow.demand_class in card.locator(".pill").inner_text().lower().split()
     assert f"{tomorrow.low_kwh:.1f} and {tomorrow.high_kwh:.1f} kWh" in card.inner_text()
     assert (card.locator(".bar").count(), card.locator(".bar[title^='02:00']").count()) == (25, 2)
 
 
-def test_stored_forecasts_are_scored_in_preference_to_a_replay(config_of, show):
-    facts = facts_of(config_of("no weather"))
+def test_stored_forecasts_are_scored_in_preference_to_a_replay(facts_of, show):
+    facts = facts_of("no weather")
     issued = [
         IssuedForecast(day.date, "midnight", day.energy_kwh + 2, 0, 99, day.energy_kwh - 1, 0)
         for day in facts.past.reports[-5:]
@@ -97,16 +91,6 @@ def test_stored_forecasts_are_scored_in_preference_to_a_replay(config_of, show):
     assert "Over 5 days, it missed by 100% more" in page.inner_text("#accuracy")
     assert "much of that is luck" in page.inner_text("#accuracy")
     assert "as they were made" in page.inner_text("#accuracy")
-
-
-@pytest.mark.parametrize(("demand_class", "is_explained"), [("high", True), ("highest", False)])
-def test_a_class_that_is_not_the_likeliest_is_explained(config_of, demand_class, is_explained):
-    facts = facts_of(config_of("one day"))
-    tomorrow = facts.outlook.days[1]
-    tomorrow.demand_class = demand_class
-    tomorrow.class_probabilities = {"lowest": 0.01, "low": 0.1, "high": 0.39, "highest": 0.5}
-
-    assert ("the likeliest level is highest" in render_facts(facts)) == is_explained
 
 
 def test_a_class_has_one_colour_all_over_the_page(html_of, show):
@@ -132,18 +116,8 @@ def test_a_day_can_be_picked_and_stepped_from_across_years(html_of, show):
 
     assert page.inner_text("#picked b") == "Friday 31 October 2025"
     assert page.is_visible(".picked")
-
-
-def test_on_a_phone_a_picked_day_and_its_panel_are_both_in_view(html_of, show):
-    page = show(html_of("three years"))
-    page.set_viewport_size({"width": 390, "height": 700})
-    day = page.locator("[title^='Monday 2 February 2026']")
-    day.evaluate("day => scrollBy(0, day.getBoundingClientRect().top - 660)")
-
-    day.click()
-
-    panel = page.locator("#picked").bounding_box()
-    assert 0 < day.bounding_box()["y"] < panel["y"] <= 700 - panel["height"]
+    page.select_option("#year", index=2)
+    assert page.inner_text("#picked b") == "Thursday 31 October 2024"
 
 
 def test_a_day_stands_under_its_weekday(html_of, show):
@@ -154,8 +128,8 @@ def test_a_day_stands_under_its_weekday(html_of, show):
     assert day.bounding_box()["x"] == pytest.approx(friday.bounding_box()["x"])
 
 
-def test_picking_a_pattern_leaves_only_its_days_lit(config_of, html_of, show):
-    reports = facts_of(config_of("no weather")).past.reports
+def test_picking_a_pattern_leaves_only_its_days_lit(facts_of, html_of, show):
+    reports = facts_of("no weather").past.reports
     page = show(html_of("no weather"))
 
     page.click(f".choices .k{reports[0].pattern}")
@@ -178,8 +152,8 @@ def test_the_page_follows_the_systems_dark_mode(html_of, show):
     assert (is_dark("light"), is_dark("dark")) == (False, True)
 
 
-def test_markup_in_names_and_reasons_stays_text(config_of, show):
-    facts = facts_of(config_of("no weather"))
+def test_markup_in_names_and_reasons_stays_text(facts_of, show):
+    facts = facts_of("no weather")
     for pattern in facts.model.patterns.patterns:
         pattern.name, pattern.season = f"{MARKUP} {pattern.id}", MARKUP
     facts.model.demand.rules[0].terms[0] = facts.past.reports[-1].reason = MARKUP

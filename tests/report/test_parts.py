@@ -12,12 +12,11 @@ from dayshape.importing.load import import_files
 from dayshape.patterns.model import MAX_PATTERNS
 from dayshape.records.forecasts import Term
 from dayshape.report.chart import draw_chart
-from dayshape.report.coming import progress, reasons
+from dayshape.report.days import sheets
 from dayshape.report.facts import MAX_YEARS, gather
+from dayshape.report.forecasts import clock_steps, forecast_hours, progress, reasons
 from dayshape.report.gaps import find_gaps
-from dayshape.report.hours import clock_steps, forecast_hours
-from dayshape.report.kinds import colours, kinds_of_day
-from dayshape.report.months import sheets
+from dayshape.report.patterns import colours, view_patterns
 from dayshape.report.plot import day_plot, round_ticks
 from dayshape.report.requests import ChartRequest
 from dayshape.report.words import duration, listed, number, percent
@@ -61,8 +60,8 @@ def test_the_reasons_add_up_as_they_are_printed(facts, parts_wh):
     shown = reasons(replace(tomorrow, terms=tomorrow.terms + extra, energy_kwh=total_kwh), 1)
 
     assert sum(kwh for _, kwh in shown) == pytest.approx(round(total_kwh, 1))
-    named_kwh = [abs(kwh) for name, kwh in shown[1:] if name != "Everything else"]
-    assert max(named_kwh, default=0) >= max(map(abs, parts_wh), default=0) / 1000 - 0.051
+    for term in extra:
+        assert dict(shown).get(term.name, 0) == pytest.approx(term.kwh, abs=0.1)
 
 
 @given(parts_wh=st.tuples(*[st.integers(-9000, 9000)] * 3))
@@ -74,7 +73,8 @@ def test_todays_parts_add_up_as_they_are_printed(facts, parts_wh):
     shown = progress(today, 1)
 
     assert sum(shown) == pytest.approx(round(total, 1))
-    assert shown == pytest.approx((used, unmeasured, remaining), abs=0.151)
+    assert shown == pytest.approx((used, unmeasured, remaining), abs=0.1)
+    assert all(kwh * wh >= 0 for kwh, wh in zip(shown, parts_wh, strict=True))
 
 
 def test_lists_and_spans_read_as_they_are_spoken():
@@ -106,7 +106,7 @@ def test_borrowed_patterns_are_scaled_to_the_home(config_of):
     facts = starter_facts(config_of("large"))
 
     sizes_kwh = [
-        kind.energy_kwh for kind in kinds_of_day(facts.model.patterns, facts.past).values()
+        kind.energy_kwh for kind in view_patterns(facts.model.patterns, facts.past).values()
     ]
 
     assert sizes_kwh[0] < np.mean([day.energy_kwh for day in facts.past.reports]) < sizes_kwh[-1]
@@ -123,11 +123,9 @@ def test_borrowed_patterns_are_scaled_to_the_home(config_of):
 def test_gaps_lie_between_readings_and_a_skipped_hour_is_none(tmp_path, dropped, found):
     config = build_home(tmp_path, 4, until=date(2026, 3, 31), edit=without(*dropped))
 
-    gaps = find_gaps(starter_facts(config).past)
+    gaps = find_gaps(starter_facts(config).past.coverage, NOW, BERLIN)
 
-    assert [(gap.start, gap.minutes) for gap in gaps.longest] == [
-        (datetime.fromisoformat(start), minutes) for start, minutes in found
-    ]
+    assert [(f"{gap.start:%FT%R}", gap.minutes) for gap in gaps.latest] == found
 
 
 def test_daily_totals_are_not_gaps_but_a_missing_one_is(tmp_path):
@@ -136,10 +134,10 @@ def test_daily_totals_are_not_gaps_but_a_missing_one_is(tmp_path):
     totals.write_text("\n".join(["date,energy_kwh", *rows]))
     import_files(config, [totals])
 
-    gaps = find_gaps(starter_facts(config).past)
+    gaps = find_gaps(starter_facts(config).past.coverage, NOW, BERLIN)
 
     assert gaps.shares == pytest.approx((0.1, 0.9))
-    assert gaps.longest == [(datetime.fromisoformat("2026-10-15"), 24 * 60)]
+    assert gaps.latest == [(datetime(2026, 10, 15, tzinfo=BERLIN), 24 * 60, False)]
 
 
 def test_a_stray_old_day_neither_fills_the_calendar_nor_unbounds_the_work(tmp_path):
@@ -148,7 +146,7 @@ def test_a_stray_old_day_neither_fills_the_calendar_nor_unbounds_the_work(tmp_pa
 
     assert facts.past.is_cut
     assert NOW.date() - facts.past.reports[0].date < timedelta(days=366 * MAX_YEARS)
-    assert len(sheets(facts.past, kinds_of_day(facts.model.patterns, facts.past))) == 1
+    assert len(sheets(facts.past, view_patterns(facts.model.patterns, facts.past), None)) == 1
 
 
 def test_the_chart_draws_each_hour_and_keeps_its_words_apart(facts):

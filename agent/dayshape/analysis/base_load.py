@@ -34,8 +34,11 @@ DAYS_FOR_FALL: Final = 21
 REPORTED_DAYS: Final = 42
 LEAST_STEP_W: Final = 40
 LEAST_STEP_SHARE: Final = 0.2
-# Against the median deviation between days, on either side. Heating is never as steady.
+# The median deviation between days, on either side of a step: the step must be this many of
+# them, and they at most this share of the step, the old level or a typical one.
 LEAST_STEP_DEVIATIONS: Final = 4
+STEADY_SHARE: Final = 0.1
+TYPICAL_W: Final = 250
 # The share of days that must be on their own side of the step's midpoint.
 AGREEMENT: Final = 0.85
 # A step that comes with this much harsher or milder weather is put down to it.
@@ -154,11 +157,14 @@ def _sudden_steps(quiet_w: Floats, days_after: int, sign: int) -> list[_Step]:
     )
     least_w = np.maximum(LEAST_STEP_SHARE * old_w[:, 0], LEAST_STEP_DEVIATIONS * deviation_w)
     step_w = sign * (new_w - old_w)[:, 0]
+    # Heating can hold a level for a while too, but never as steadily.
+    is_steady = deviation_w <= STEADY_SHARE * np.maximum(old_w[:, 0], step_w).clip(min=TYPICAL_W)
     stepped = sign * (windows_w - (old_w + new_w) / 2) > 0
     # A seasonal slope also divides the days, but is at its midpoint where the step should be.
     jump_w = sign * (np.median(after_w[:, :5], axis=1) - np.median(before_w[:, -5:], axis=1))
     holds = (
         (step_w >= np.maximum(least_w, LEAST_STEP_W))
+        & is_steady
         & (jump_w > 0.7 * step_w)
         & (stepped[:, DAYS_BEFORE:].mean(axis=1) >= AGREEMENT)
         & (stepped[:, :DAYS_BEFORE].mean(axis=1) <= 1 - AGREEMENT)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, timedelta
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from dayshape.analysis.model import Model
 from dayshape.analysis.profiles import Profiles, daily_temperature_c, day_profiles, scale_to_model
 from dayshape.analysis.table import DayTable, load_table, stored_dates
 from dayshape.analysis.unusual import unusual_reasons
-from dayshape.arrays import Ints, coarsen
+from dayshape.arrays import Floats, Ints, coarsen
 from dayshape.config.schema import Home
 from dayshape.forecast.classes import class_of
 from dayshape.forecast.issue import hindcast
@@ -30,12 +30,25 @@ MEMORY_DAYS: Final = 365
 SIMILAR_DAYS: Final = 3
 
 
+class JudgedDays(NamedTuple):
+    reports: list[DayReport]
+    table: DayTable  # of the same days
+    expected_w: Floats  # (days, 24), NaN where there was nothing to go on
+
+
 def report_days(
     history: History, home: Home, model: Model, first: date, last: date
 ) -> list[DayReport]:
     """Return a report for each date from `first` to `last`, with or without readings."""
+    blocks = judge_days(history, home, model, first, last)
+    return [report for block in blocks for report in block.reports]
+
+
+def judge_days(
+    history: History, home: Home, model: Model, first: date, last: date
+) -> Iterator[JudgedDays]:
+    """Yield the reports a block at a time, with what they rest on."""
     stored_first, stored_last = stored_dates(history, home.timezone) or (first, last)
-    reports = []
     for start, end in _blocks(first, last):
         wanted_first, wanted_last = max(start, first), min(end, last)
         table = load_table(
@@ -45,8 +58,8 @@ def report_days(
             max(min(end, stored_last), wanted_last),
         )
         rows = np.arange(table.row_of(wanted_first), table.row_of(wanted_last) + 1)
-        reports += report_rows(table, home, model, rows, history.announcements())
-    return reports
+        reports, expected_w = report_rows(table, home, model, rows, history.announcements())
+        yield JudgedDays(reports, table.rows(rows[0], rows[-1] + 1), expected_w)
 
 
 def _blocks(first: date, last: date) -> Iterator[tuple[date, date]]:
@@ -57,8 +70,8 @@ def _blocks(first: date, last: date) -> Iterator[tuple[date, date]]:
 
 def report_rows(
     table: DayTable, home: Home, model: Model, rows: Ints, announced: Announcements
-) -> list[DayReport]:
-    """Return reports for some rows of a table, each judged against the rows before it."""
+) -> tuple[list[DayReport], Floats]:
+    """Return reports and expected hourly power for some rows, each judged on the rows before."""
     profiles = day_profiles(table)
     reports = {
         row: DayReport(
@@ -74,9 +87,10 @@ def report_rows(
     if len(judged):
         _add_patterns(reports, judged, table, profiles, model.patterns)
         _add_comparisons(reports, judged, table, profiles)
+    expected_w = np.full((len(table), 24), np.nan)
     if table.known[rows].any():
-        _add_expectations(reports, table, profiles, home, model, announced)
-    return list(reports.values())
+        expected_w = _add_expectations(reports, table, profiles, home, model, announced)
+    return list(reports.values()), expected_w[rows]
 
 
 def _add_patterns(
@@ -123,9 +137,9 @@ def _add_expectations(
     home: Home,
     model: Model,
     announced: Announcements,
-) -> None:
+) -> Floats:
     expected = hindcast(model.forecaster(), table.series(home.country))
-    expected_w = expected.hourly_kwh * 1000 / np.maximum(coarsen(table.length, 24), 0.5)
+    expected_w: Floats = expected.hourly_kwh * 1000 / np.maximum(coarsen(table.length, 24), 0.5)
     reasons = unusual_reasons(
         table, profiles.measured_hourly_w, expected_w, expected.empty, announced
     )
@@ -139,8 +153,9 @@ def _add_expectations(
             report.expected_kwh = _kwh(expected_kwh)
         if profiles.totalled[row]:
             report.demand_class = DEMAND_CLASSES[classes[row]]
-        report.reason = reasons.get(row)
-        report.unusual = report.reason is not None
+        if row in reasons:
+            report.unusual, (report.reason, report.unusual_hours) = True, reasons[row]
+    return expected_w
 
 
 def _kwh(value: float) -> float:

@@ -1,6 +1,6 @@
 """Why a day was unusual, in one sentence that a resident understands."""
 
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 
@@ -21,9 +21,14 @@ ANNOUNCED_LEEWAY: Final = 2
 WHOLE_DAY: Final = "spread over the whole day"
 
 
+class Unusual(NamedTuple):
+    reason: str
+    hours: tuple[int, int] = (0, 24)
+
+
 def unusual_reasons(
     table: DayTable, actual_w: Floats, expected_w: Floats, empty: Flags, announced: Announcements
-) -> dict[int, str]:
+) -> dict[int, Unusual]:
     """Return a sentence for each unusual row. Power is hourly, (days, 24), and NaN if unknown."""
     found = surprises(actual_w, expected_w, empty)
     reasons = {}
@@ -41,17 +46,17 @@ def unusual_reasons(
     return reasons
 
 
-def _explain_floor(excess_kwh: float, rise_w: float, than: str) -> str | None:
+def _explain_floor(excess_kwh: float, rise_w: float, than: str) -> Unusual | None:
     """Return the sentence for a load that stayed on day and night, if that is the story."""
     rise_kwh = rise_w * 24 / 1000
     if rise_kwh <= max(excess_kwh / 3, 0):
         return None
     if excess_kwh < rise_kwh / 10:
-        return f"{rise_w:.0f} W more in the quietest hours {than}, {WHOLE_DAY}"
-    return f"{excess_kwh:.1f} kWh more {than}, {WHOLE_DAY}, with {rise_w:.0f} W left on"
+        return Unusual(f"{rise_w:.0f} W more in the quietest hours {than}, {WHOLE_DAY}")
+    return Unusual(f"{excess_kwh:.1f} kWh more {than}, {WHOLE_DAY}, with {rise_w:.0f} W left on")
 
 
-def _explain(excess_kwh: Floats, suspect: slice, compared: str) -> str:
+def _explain(excess_kwh: Floats, suspect: slice, compared: str) -> Unusual:
     start, end = _hours_of(excess_kwh, suspect)
     total_kwh = excess_kwh.sum()
     if excess_kwh[start:end].sum() < total_kwh / 4:
@@ -59,12 +64,16 @@ def _explain(excess_kwh: Floats, suspect: slice, compared: str) -> str:
     within_kwh = excess_kwh[start:end].sum()
     hours = f"{start:02}:00-{end:02}:00"
     if total_kwh < within_kwh / 2:
-        return f"{within_kwh:.1f} kWh {compared} during {hours}, offset at other times"
+        return Unusual(
+            f"{within_kwh:.1f} kWh {compared} during {hours}, offset at other times", (start, end)
+        )
     if end - start >= WHOLE_DAY_HOURS:
-        return f"{total_kwh:.1f} kWh {compared}, {WHOLE_DAY}"
+        return Unusual(f"{total_kwh:.1f} kWh {compared}, {WHOLE_DAY}")
     if within_kwh < total_kwh / 2:
-        return f"{total_kwh:.1f} kWh {compared}, {within_kwh:.1f} kWh of it {hours}"
-    return f"{total_kwh:.1f} kWh {compared}, mostly {hours}"
+        return Unusual(
+            f"{total_kwh:.1f} kWh {compared}, {within_kwh:.1f} kWh of it {hours}", (start, end)
+        )
+    return Unusual(f"{total_kwh:.1f} kWh {compared}, mostly {hours}", (start, end))
 
 
 def _hours_of(excess_kwh: Floats, suspect: slice) -> tuple[int, int]:

@@ -42,6 +42,7 @@ LIFT: Final = 2
 MEASURED_SHARE: Final = 0.5
 # The area between two patterns' mean days, as a share of their energy, below which they are twins.
 LEAST_DIFFERENCE: Final = 0.3
+SIZE_WEIGHT: Final = 1.5
 # A difference that goes with the week or the weather is no accident, and counts for more.
 EXPLAINED_WEIGHT: Final = 1.5
 # Automations depend on the old patterns. So they may come closer than new ones, and others
@@ -167,8 +168,14 @@ class _Grouping:
 
         The last `newcomers` groups are held to the standard for new ones.
         """
-        names, differences = self._names(labels), curve_differences(self._means_w(labels))
-        occasions = np.array([name.occasion for name in names])
+        names, means_w = self._names(labels), self._means_w(labels)
+        # Days that are busy at the same time must differ in size: a later dinner is no new pattern.
+        times = np.array([name.time for name in names])
+        in_size = SIZE_WEIGHT * curve_differences(means_w.mean(axis=1, keepdims=True))
+        differences = np.minimum(
+            curve_differences(means_w), np.where(times[:, None] == times, in_size, np.inf)
+        )
+        occasions = np.array([name.occasion.replace("weekday", "day") for name in names])
         differences *= np.where(occasions[:, None] == occasions, 1, EXPLAINED_WEIGHT)
         least = np.full(len(names), least_difference)
         least[len(least) - newcomers :] = LEAST_DIFFERENCE

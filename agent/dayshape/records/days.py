@@ -40,5 +40,6 @@ class DayReport(msgspec.Struct, kw_only=True):
     similar_days: list[datetime.date] = []
     unusual: bool = False
     reason: str | None = None
+    unusual_hours: tuple[int, int] | None = None  # from and to, on the local clock
     lasting_change: LastingChange | None = None
     model: str

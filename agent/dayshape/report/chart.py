@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from dayshape.records.forecasts import Forecast
-from dayshape.report.hours import clock_steps, forecast_hours
+from dayshape.report.forecasts import clock_steps, forecast_hours
 from dayshape.report.requests import ChartRequest
 from dayshape.report.words import number
 

@@ -1,26 +1,42 @@
 """Everything that the page tells, read from the history in one go."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from typing import Final
 
 import numpy as np
 
-from dayshape.analysis.days import report_days
+from dayshape.analysis.days import judge_days
 from dayshape.analysis.forecasts import outlook
 from dayshape.analysis.model import Model
+from dayshape.analysis.profiles import MAX_STEP_H
 from dayshape.analysis.table import DayTable, load_table, stored_dates
 from dayshape.arrays import Flags, Floats, coarsen
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
+from dayshape.records.calendar import midnight_s
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import IssuedForecast, Outlook
-from dayshape.records.readings import SLOTS_PER_HOUR
+from dayshape.records.readings import EXCLUDED, HOUR_S, SLOTS_PER_HOUR
+from dayshape.report.gaps import Coverage, read_coverage
 from dayshape.storage.history import History
 
 MAX_YEARS: Final = 12
-# History is read a stretch at a time, so that ten years take little more memory than one.
-STRETCH_DAYS: Final = 400
+RECENT_DAYS: Final = 400
+# The forecast takes its shape from about this many days.
+SHAPE_DAYS: Final = 28
+
+
+@dataclass(frozen=True)
+class Hours:
+    """Days by the hour of the wall clock, (days, 24)."""
+
+    power_kw: Floats  # NaN in a gap
+    measured: Flags  # as against shared out from a total
+    expected_kw: Floats  # NaN where there was nothing to go on
+    known_h: Floats
+    length_h: Floats  # 0 if the clocks skipped it, and 2 if they repeated it
 
 
 @dataclass(frozen=True)
@@ -28,13 +44,17 @@ class Past:
     """The finished days, or today alone in a home that has no other."""
 
     reports: list[DayReport]
-    hourly_kw: Floats  # (days, 24), NaN in a gap
-    unmeasured: Flags  # (days, 288)
-    unknown: Flags  # (days, 288): unmeasured, and no counter gave the energy either
+    hours: Hours
     recent: DayTable  # the last of the same days
     issued: list[IssuedForecast]
-    last_stored: date
+    coverage: Coverage  # up to now
     is_cut: bool  # older days are stored, and left out
+
+    @property
+    def has_shape(self) -> bool:
+        """Say whether recent readings tell when in the day energy is used."""
+        with_readings = np.flatnonzero(self.hours.known_h.any(axis=1))[-SHAPE_DAYS:]
+        return bool(self.hours.measured[with_readings].any())
 
 
 @dataclass(frozen=True)
@@ -42,46 +62,68 @@ class Facts:
     home: Home
     now: datetime
     model: Model
+    problems: list[str]
     outlook: Outlook | None  # None until there are enough readings
     past: Past | None  # None without any
+    excluded: frozenset[str]  # the parts that are outside house load
 
 
-def gather(history: History, home: Home, model: Model, now: datetime) -> Facts:
+def gather(
+    history: History, home: Home, model: Model, now: datetime, problems: Sequence[str] = ()
+) -> Facts:
+    """Read the facts. `problems` are the daemon's, where there is one to ask."""
     now = now.astimezone(home.timezone)
     try:
         coming = outlook(history, home, model, now)
     except UserError:
         coming = None
-    return Facts(home, now, model, coming, _past(history, home, model, now.date()))
+    return Facts(
+        home=home,
+        now=now,
+        model=model,
+        problems=list(dict.fromkeys(problems)),
+        outlook=coming,
+        past=_past(history, home, model, now),
+        excluded=frozenset(
+            name for name, series in history.parts().items() if series.startswith(EXCLUDED)
+        ),
+    )
 
 
 def measured_kw(table: DayTable, steps: int) -> Floats:
     """Return mean power (days, steps), NaN where most of a step was not measured."""
-    power_kw = coarsen(table.energy_wh, steps) / np.maximum(coarsen(table.known, steps), 0.01)
-    return np.where(coarsen(table.covered, steps) >= 0.5, power_kw * SLOTS_PER_HOUR / 1000, np.nan)
+    is_fine = (table.step_s <= MAX_STEP_H * HOUR_S)[:, None]
+    measured = is_fine & (coarsen(table.covered, steps) >= 0.5)
+    return np.where(measured, _known_kw(table, steps), np.nan)
 
 
-def _past(history: History, home: Home, model: Model, today: date) -> Past | None:
-    stored = stored_dates(history, home.timezone)
+def _known_kw(table: DayTable, steps: int) -> Floats:
+    known = coarsen(table.known, steps)
+    slot_wh = coarsen(table.energy_wh, steps) / np.where(known >= 0.5, known, np.nan)
+    power_kw: Floats = slot_wh * SLOTS_PER_HOUR / 1000
+    return power_kw
+
+
+def _past(history: History, home: Home, model: Model, now: datetime) -> Past | None:
+    zone, today = home.timezone, now.date()
+    stored = stored_dates(history, zone)
     if stored is None or stored[0] > today:
         return None
     last = max(min(stored[1], today - timedelta(days=1)), stored[0])
     first = max(stored[0], date(last.year - MAX_YEARS + 1, 1, 1))
-    hourly_kw, unmeasured, unknown = [], [], []
-    for days_back in reversed(range(0, (last - first).days + 1, STRETCH_DAYS)):
-        end = last - timedelta(days=days_back)
-        start = max(end - timedelta(days=STRETCH_DAYS - 1), first)
-        table = load_table(history, home.timezone, start, end)
-        hourly_kw.append(measured_kw(table, 24))
-        unmeasured.append(table.covered < table.length / 2)
-        unknown.append(table.known < table.length / 2)
+    # A block at a time, so that ten years take little more memory than one.
+    reports, blocks = [], []
+    for block_reports, table, expected_w in judge_days(history, home, model, first, last):
+        reports += block_reports
+        measured, power_kw = np.isfinite(measured_kw(table, 24)), _known_kw(table, 24)
+        known_h, length_h = coarsen(table.known, 24), coarsen(table.length, 24)
+        blocks.append((power_kw, measured, expected_w / 1000, known_h, length_h))
+    recent = load_table(history, zone, max(first, last - timedelta(days=RECENT_DAYS - 1)), last)
     return Past(
-        reports=report_days(history, home, model, first, last),
-        hourly_kw=np.concatenate(hourly_kw),
-        unmeasured=np.concatenate(unmeasured),
-        unknown=np.concatenate(unknown),
-        recent=table,
-        issued=history.issued_forecasts(table.first_date),
-        last_stored=stored[1],
+        reports=reports,
+        hours=Hours(*map(np.concatenate, zip(*blocks, strict=True))),
+        recent=recent,
+        issued=history.issued_forecasts(recent.first_date),
+        coverage=read_coverage(history, midnight_s(first, zone), int(now.timestamp())),
         is_cut=first > stored[0],
     )

@@ -8,6 +8,7 @@ import gzip
 import hashlib
 import sqlite3
 import sys
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Final
@@ -19,16 +20,15 @@ from dayshape.analysis.model import current_model
 from dayshape.config.requests import home_of
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
-from dayshape.records.jobs import JobRequest
 from dayshape.report import words
-from dayshape.report.coming import coming_day
+from dayshape.report.accuracy import track_record
+from dayshape.report.days import latest_day, sheets
 from dayshape.report.facts import MAX_YEARS, Facts, Past, gather
+from dayshape.report.forecasts import view_forecast
 from dayshape.report.gaps import find_gaps
-from dayshape.report.kinds import family_tree, kinds_of_day, portraits
-from dayshape.report.latest import latest_day
-from dayshape.report.months import sheets
+from dayshape.report.patterns import family_tree, portraits, view_patterns
 from dayshape.report.plot import SIDE
-from dayshape.report.record import track_record
+from dayshape.report.requests import PageRequest
 from dayshape.report.workings import workings
 from dayshape.storage.history import read_history
 
@@ -37,6 +37,8 @@ FILTERS: Final = (
     words.day_month,
     words.duration,
     words.long_date,
+    words.moment,
+    words.money,
     words.number,
     words.percent,
     words.sentence,
@@ -45,9 +47,9 @@ FILTERS: Final = (
 )
 
 
-def render_page(state_dir: Path, home: Home, now: datetime) -> str:
+def render_page(state_dir: Path, home: Home, now: datetime, problems: Sequence[str] = ()) -> str:
     with read_history(state_dir) as history:
-        return render_facts(gather(history, home, current_model(state_dir), now))
+        return render_facts(gather(history, home, current_model(state_dir), now, problems))
 
 
 def render_facts(facts: Facts) -> str:
@@ -60,37 +62,41 @@ def render_facts(facts: Facts) -> str:
     )
     templates.filters |= {function.__name__: function for function in FILTERS}
     templates.globals |= {"SIDE": SIDE, "MAX_YEARS": MAX_YEARS}
-    script = templates.get_template("calendar.js").render()
-    forecasts = facts.outlook.days[:2] if facts.outlook else []
+    script = templates.get_template("page.js").render()
     return templates.get_template("page.html").render(
-        vars(facts) | (_looking_back(facts, facts.past) if facts.past else {}),
-        coming=[coming_day(forecast, facts.home.timezone) for forecast in forecasts],
+        vars(facts) | (_views(facts, facts.past) if facts.past else {"forecasts": []}),
+        currency=None,
+        credits_open_meteo=False,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
-def _looking_back(facts: Facts, past: Past) -> dict[str, object]:
-    patterns = facts.model.patterns
-    kinds = kinds_of_day(patterns, past)
+def _views(facts: Facts, past: Past) -> dict[str, object]:
+    zone, patterns = facts.home.timezone, view_patterns(facts.model.patterns, past)
+    forecasts = facts.outlook.days[:2] if facts.outlook else []
     return {
-        "kinds": kinds,
-        "latest": latest_day(past, kinds, facts.model.method),
-        "sheets": sheets(past, kinds),
-        "portraits": portraits(kinds),
+        "forecasts": [view_forecast(forecast, zone, past.coverage) for forecast in forecasts],
+        "patterns": patterns,
+        "latest": latest_day(past, patterns, facts.model.method),
+        "sheets": sheets(past, patterns, None),
+        "portraits": portraits(patterns),
         "record": track_record(facts, past),
-        "gaps": find_gaps(past),
-        "tree": family_tree(patterns, kinds),
+        "gaps": find_gaps(past.coverage, facts.now, zone),
+        "tree": family_tree(facts.model.patterns, patterns),
         "workings": workings(facts.model.demand),
     }
 
 
 def main() -> None:
-    request = msgspec.json.decode(sys.stdin.buffer.read(), type=JobRequest)
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=PageRequest)
     home = home_of(request)
     try:
         page = render_page(
-            Path(request.state_dir), home, datetime.fromtimestamp(request.now_s, UTC)
+            Path(request.state_dir),
+            home,
+            datetime.fromtimestamp(request.now_s, UTC),
+            request.problems,
         )
     except (UserError, sqlite3.Error) as error:
         sys.exit(str(error))

@@ -76,6 +76,7 @@ class Plot:
     y_ticks: Sequence[Tick]
     marks: list[Mark] = field(default_factory=list)
     bars: list[Bar] = field(default_factory=list)
+    shades: list[Bar] = field(default_factory=list)
 
     def across(self, x: float) -> float:
         """Return a value's distance from the left, in percent."""
@@ -115,6 +116,23 @@ class Plot:
         self.bars.append(
             Bar(style, left, round(right - left, 2), top, round(bottom - top, 2), title)
         )
+
+    def whisker(self, step: int, low: float, high: float) -> None:
+        """Draw a range through the middle of the bar at `step`."""
+        points = self._points(np.full(2, step + 0.5), np.array([low, high]))
+        self.marks.append(Mark("line range", f"M{points}", None))
+
+    def shade(self, style: str, start: float, end: float) -> None:
+        """Shade the whole height, behind everything else."""
+        left = self.across(start)
+        self.shades.append(Bar(style, left, round(self.across(end) - left, 2), 0, 100, ""))
+
+    def has(self, style: str) -> bool:
+        """Say whether anything is drawn in a style, and so belongs in the key."""
+        styles = [each.style for each in self.marks] + [
+            each.style for each in self.bars + self.shades
+        ]
+        return any(style in each.split() for each in styles)
 
     def _points(self, xs: Floats, ys: Floats) -> str:
         return " ".join(

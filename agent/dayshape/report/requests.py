@@ -6,6 +6,7 @@ from typing import Final
 import msgspec
 
 from dayshape.records.forecasts import Forecast
+from dayshape.records.jobs import JobRequest
 
 NEEDS_EXTRA: Final = (
     "The page needs the `report` extra. In the dayshape folder: pip install '.[report]'"
@@ -18,6 +19,10 @@ def can_render_page() -> bool:
 
 def can_draw_chart() -> bool:
     return find_spec("matplotlib") is not None
+
+
+class PageRequest(JobRequest, kw_only=True):
+    problems: tuple[str, ...] = ()  # those in `health`
 
 
 class ChartRequest(msgspec.Struct, kw_only=True):

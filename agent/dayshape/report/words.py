@@ -1,7 +1,7 @@
 """Numbers, dates and spans as a resident would write them."""
 
 import re
-from datetime import date
+from datetime import date, datetime
 
 
 def number(value: float, digits: int = 1, *, signed: bool = False) -> str:
@@ -19,6 +19,14 @@ def long_date(day: date) -> str:
 
 def short_date(day: date) -> str:
     return f"{day.day} {day:%b %Y}"
+
+
+def moment(time: datetime) -> str:
+    return f"{long_date(time)}, {time:%H:%M}"
+
+
+def money(amount: float, currency: str | None, digits: int = 2) -> str:
+    return f"{number(amount, digits)}\N{NO-BREAK SPACE}{(currency or '').upper()}".rstrip()
 
 
 def counted(count: int, noun: str) -> str:

@@ -12,7 +12,7 @@ from dayshape.forecast.model import UNITS, DemandMap, ForecastModel, WeatherRule
 from dayshape.forecast.paper import demand_terms, mamdani_texts, term_width
 from dayshape.forecast.rules import memberships, rule_texts
 from dayshape.records.forecasts import DEMAND_CLASSES
-from dayshape.report.kinds import colours
+from dayshape.report.patterns import colours
 from dayshape.report.plot import Plot, Tick, round_ticks
 
 CURVE_POINTS: Final = 121

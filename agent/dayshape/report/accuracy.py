@@ -18,7 +18,7 @@ TELLING_DAYS: Final = 14
 
 
 @dataclass(frozen=True)
-class Record:
+class TrackRecord:
     accuracy: Accuracy
     is_replay: bool  # worked out now, for want of forecasts that were stored at the time
     plot: Plot
@@ -28,15 +28,15 @@ class Record:
         return self.accuracy.days < TELLING_DAYS
 
 
-def track_record(facts: Facts, past: Past) -> Record | None:
+def track_record(facts: Facts, past: Past) -> TrackRecord | None:
     days = past.recent.series(facts.home.country)
     end = past.reports[-1].date + timedelta(days=1)
 
-    def scored(forecasts: list[IssuedForecast], *, is_replay: bool) -> Record | None:
+    def scored(forecasts: list[IssuedForecast], *, is_replay: bool) -> TrackRecord | None:
         errors = accuracy(forecasts, "midnight", days, end)
         if errors is None or errors.days < LEAST_DAYS:
             return None
-        return Record(errors, is_replay, _plot(past, days.totals_kwh.tolist(), forecasts))
+        return TrackRecord(errors, is_replay, _plot(past, days.totals_kwh.tolist(), forecasts))
 
     return scored(past.issued, is_replay=False) or scored(_replay(facts, past), is_replay=True)
 

@@ -23,7 +23,7 @@ FIRST_CHOICES: Final = (1, 7, 3, 10, 6, 8, 0, 4, 11, 9, 2, 5)
 
 
 @dataclass(frozen=True)
-class Kind:
+class PatternView:
     id: int
     name: str
     colour: str
@@ -43,19 +43,19 @@ class Kind:
 
 
 class Tree(NamedTuple):
-    leaves: list[Kind]  # from the top
+    leaves: list[PatternView]  # from the top
     path: str
 
 
-def kinds_of_day(model: PatternModel, past: Past) -> dict[int, Kind]:
+def view_patterns(model: PatternModel, past: Past) -> dict[int, PatternView]:
     """Return the patterns by id, lightest first. A starter's are scaled to the home."""
     to_kw = 1 / scale_to_model(model, past.recent) / 1000
     counts = Counter(report.pattern for report in past.reports if report.pattern is not None)
     patterns = sorted(model.patterns, key=lambda pattern: pattern.energy_kwh)
-    kinds = {}
+    views = {}
     for pattern, colour in zip(patterns, colours(len(patterns)), strict=True):
         mean_kw, spread_kw = np.array([pattern.mean_w, pattern.spread_w]) * to_kw
-        kinds[pattern.id] = Kind(
+        views[pattern.id] = PatternView(
             id=pattern.id,
             name=sentence(pattern.name),
             colour=colour,
@@ -68,7 +68,7 @@ def kinds_of_day(model: PatternModel, past: Past) -> dict[int, Kind]:
             low_kw=np.maximum(mean_kw - spread_kw, 0),
             high_kw=mean_kw + spread_kw,
         )
-    return kinds
+    return views
 
 
 def colours(count: int) -> list[str]:
@@ -79,16 +79,16 @@ def colours(count: int) -> list[str]:
     return [shade.format(colour) for colour in PALETTE for shade in shades[:rounds]][:count]
 
 
-def portraits(kinds: dict[int, Kind]) -> list[tuple[Kind, Plot]]:
+def portraits(views: dict[int, PatternView]) -> list[tuple[PatternView, Plot]]:
     """Draw each pattern, all on one scale."""
-    y_ticks = ticks_from_zero(*(kind.high_kw for kind in kinds.values()), most=4)
+    y_ticks = ticks_from_zero(*(view.high_kw for view in views.values()), most=4)
     return [
-        (kind, kind.draw(day_plot(f"Power through a day of this kind: {kind.name}", y_ticks)))
-        for kind in kinds.values()
+        (view, view.draw(day_plot(f"Power through a day of this kind: {view.name}", y_ticks)))
+        for view in views.values()
     ]
 
 
-def family_tree(model: PatternModel, kinds: dict[int, Kind]) -> Tree:
+def family_tree(model: PatternModel, views: dict[int, PatternView]) -> Tree:
     """Lay the dendrogram out with its leaves down the left side."""
     members = [[n] for n in range(len(model.patterns))]
     for merge in model.merges:
@@ -102,7 +102,7 @@ def family_tree(model: PatternModel, kinds: dict[int, Kind]) -> Tree:
         x = max(merge.height / tallest * SIDE, x1, x2)
         joints.append((x, (y1 + y2) / 2))
         path += f"M{x1:.0f},{y1:.0f}H{x:.0f}V{y2:.0f}H{x2:.0f}"
-    return Tree([kinds[model.patterns[n].id] for n in order], path)
+    return Tree([views[model.patterns[n].id] for n in order], path)
 
 
 def _habit(pattern: Pattern) -> str | None:
