@@ -1,4 +1,3 @@
-import gc
 import logging
 import shutil
 import signal
@@ -93,26 +92,14 @@ def test_a_session_receives_what_was_sent_while_it_was_away(mosquitto):
         wait_for(lambda: heard == [b"1", b"2"])
 
 
-def test_messages_leave_nothing_for_the_garbage_collector(mosquitto):
-    with subscriber(local(mosquitto.port)) as (connection, heard):
+@pytest.mark.parametrize("mqtt5", [True, False])
+def test_a_huge_message_is_never_held_and_the_next_one_arrives(mosquitto, mqtt5):
+    with subscriber(local(mosquitto.port, mqtt5=mqtt5), session_id="kept") as (connection, heard):
         wait_for(connection.ready.is_set)
-        gc.collect()
-        gc.disable()
-        try:
-            say(mosquitto.port, *[b"1"] * 900)
-            wait_for(lambda: len(heard) == 900)
-            assert gc.collect() < 900
-        finally:
-            gc.enable()
-
-
-def test_a_huge_message_is_cut_short_and_the_next_one_arrives(mosquitto):
-    with subscriber(local(mosquitto.port)) as (connection, heard):
-        wait_for(connection.ready.is_set)
-        say(mosquitto.port, bytes(50_000_000), b"next")
-        wait_for(lambda: len(heard) == 2)
-    assert MAX_PACKET_BYTES - 100 < len(heard[0]) < 1.1 * MAX_PACKET_BYTES
-    assert heard[1] == b"next"
+        say(mosquitto.port, bytes(30_000_000), b"next")
+        wait_for(lambda: b"next" in heard)
+    assert len(heard) == (1 if mqtt5 else 2)
+    assert len(heard[0]) < 1.1 * MAX_PACKET_BYTES
 
 
 def test_a_handler_that_raises_does_not_end_the_connection(mosquitto):

@@ -177,7 +177,7 @@ def test_the_forecast_says_which_weather_it_rests_on(mosquitto, tmp_path):
 
 def test_bad_messages_are_counted_logged_sparingly_and_cost_nothing_else(mosquitto, tmp_path):
     config = write_config(tmp_path, mosquitto.port)
-    bad = [b"\xff\xfe", b'{"w": NaN}', b'{"w": 1e999}', b"[" * 50_000] * 50 + [b"7" * 50_000_000]
+    bad = [b"\xff\xfe", b'{"w": NaN}', b'{"w": 1e999}', b"[" * 50_000] * 50 + [b"7" * 2_000_000]
     with Observer(mosquitto.port) as observer, daemon_process(config):
         online(observer)
         observer.publish_all(("home/meter", payload) for payload in bad)

@@ -60,7 +60,9 @@ class CountingDaemon(Daemon):
 
     def _received(self, topic, payload, retained):
         super()._received(topic, payload, retained)
-        self._clock.cells[MESSAGES] += topic not in self._extensions.by_topic
+        self._clock.cells[MESSAGES] += not (
+            topic in self._extensions.by_topic or topic == self._roll_call.topic
+        )
 
     def _tick(self):
         super()._tick()

@@ -3,7 +3,7 @@
 import ssl
 from typing import Final
 
-from paho.mqtt.client import Client, MQTTMessage, MQTTv5
+from paho.mqtt.client import Client, MQTTv5
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
@@ -22,8 +22,8 @@ _READ_BYTES: Final = 65_536
 class _BoundedClient(Client):
     """Cuts a huge message short as it arrives, so that it is refused like any oversized one.
 
-    paho has no inbound limit. MQTT 5 has one, but the broker then drops the message without
-    telling us, and 3.1.1 has none.
+    MQTT 3.1.1 has no size limit, and nor has paho. One such message in a persistent session could
+    exhaust memory at every start. These two private names are why paho's releases are pinned.
     """
 
     def _sock_recv(self, bufsize: int) -> bytes:
@@ -31,13 +31,6 @@ class _BoundedClient(Client):
             del self._in_packet["packet"][MAX_PACKET_BYTES:]
             bufsize = _READ_BYTES
         return super()._sock_recv(bufsize)
-
-    def _handle_on_message(self, message: MQTTMessage) -> None:
-        # paho's search for per-topic callbacks, which we never add, leaves each topic in a
-        # reference cycle: a flood of long ones held 8 MB until the collector ran.
-        if on_message := self.on_message:
-            with self._in_callback_mutex:
-                on_message(self, self._userdata, message)
 
 
 class Endpoint:
@@ -55,7 +48,7 @@ class Endpoint:
 
     def client(self, session_id: str, protocol: MQTTProtocolVersion) -> Client:
         """Return a client. With a `session_id`, the broker queues for it while it is away."""
-        client = _BoundedClient(
+        client = (Client if protocol == MQTTv5 else _BoundedClient)(
             CallbackAPIVersion.VERSION2,
             session_id,
             clean_session=None if protocol == MQTTv5 else not session_id,
@@ -63,6 +56,8 @@ class Endpoint:
             reconnect_on_failure=False,
         )
         client.max_queued_messages_set(MAX_UNSENT_MESSAGES)
+        # With this set, a thread that publishes leaves the writing to the one that calls `loop`.
+        client.on_socket_register_write = lambda *_: None
         if self._username is not None:
             client.username_pw_set(self._username, self._password)
         if self._tls:
@@ -77,6 +72,7 @@ class Endpoint:
         properties.SessionExpiryInterval = SESSION_EXPIRY_S if persistent else 0
         # With the usual window of 20, a burst overflows the broker's queue and is dropped.
         properties.ReceiveMaximum = 65_535
+        properties.MaximumPacketSize = MAX_PACKET_BYTES
         client.connect(
             self.host, self.port, KEEPALIVE_S, clean_start=not persistent, properties=properties
         )

@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Final
 
 from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo, MQTTv5, MQTTv311
-from paho.mqtt.enums import MQTTProtocolVersion
+from paho.mqtt.enums import MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
@@ -36,7 +36,7 @@ _WRONG_VERSION: Final = "Unsupported protocol version"
 
 
 class Connection:
-    """Callbacks run on the connection's own threads. `on_ready` follows every subscribe."""
+    """Callbacks run on the connection's own thread. `on_ready` follows every subscribe."""
 
     def __init__(
         self,
@@ -47,24 +47,28 @@ class Connection:
         session_id: str = "",
         will: Message | None = None,
         commands: Collection[str] = (),
+        may_connect: Callable[[], bool] = lambda: True,
         on_connected: Callable[[], None] = lambda: None,
         on_ready: Callable[[], None] = lambda: None,
         on_lost: Callable[[], None] = lambda: None,
     ) -> None:
-        """`commands` are the subscriptions whose live messages keep their sender's retain flag."""
+        """`commands` are the subscriptions whose live messages keep their sender's retain flag.
+
+        `may_connect` is asked before each attempt, and False ends them.
+        """
         self.endpoint = Endpoint(mqtt)
         self.ready = threading.Event()
         self.problem: str | None = None
+        self.is_quiet = False
         self.refused_topics: list[str] = []
         self._subscriptions = list(dict.fromkeys(subscriptions))
         self._on_message, self._on_connected = on_message, on_connected
-        self._on_ready, self._on_lost = on_ready, on_lost
+        self._may_connect, self._on_ready, self._on_lost = may_connect, on_ready, on_lost
         self._session_id, self._will, self._commands = session_id, will, commands
         self._try_mqtt5, self._had_mqtt5 = mqtt.mqtt5, False
         self._client: Client | None = None
         self._refusal: str | None = None
         self._stopping = threading.Event()
-        self._ended = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, name="mqtt", daemon=True)
 
     def start(self) -> None:
@@ -73,12 +77,12 @@ class Connection:
     def is_alive(self) -> bool:
         return self._thread.is_alive()
 
-    def publish(self, message: Message) -> MQTTMessageInfo | None:
-        """Send at QoS 1. While the broker is away the message is dropped, and None returned."""
+    def publish(self, message: Message, qos: int = 1) -> MQTTMessageInfo | None:
+        """While the broker is away the message is dropped, and None returned."""
         client = self._client
         if client is None or not self.ready.is_set():
             return None
-        return client.publish(message.topic, message.payload, qos=1, retain=message.retain)
+        return client.publish(message.topic, message.payload, qos, message.retain)
 
     def deliver(self, message: Message, timeout_s: float = DELIVERY_TIMEOUT_S) -> None:
         """Return once the broker has the message. Nothing else may publish meanwhile."""
@@ -112,16 +116,17 @@ class Connection:
 
     def _keep_up(self) -> None:
         retry_s = 0.5
-        while not self._stopping.is_set():
+        while self._may_connect() and not self._stopping.is_set():
             problem = self._attempt_each_version()
             if self._stopping.is_set():
                 return
             if problem is None:
                 problem, retry_s = "the connection was lost", 0.5
-            if problem != self.problem:
+            if problem != self.problem and not self.is_quiet:
                 log.warning("Broker %s: %s. Retrying.", self.endpoint, problem)
             self.problem = problem
-            self._stopping.wait(retry_s)
+            if self._stopping.wait(retry_s):
+                return
             retry_s = min(2 * retry_s, MAX_RETRY_S)
 
     def _attempt_each_version(self) -> str | None:
@@ -141,11 +146,9 @@ class Connection:
         client = self.endpoint.client(self._session_id, protocol)
         client.on_connect, client.on_subscribe = self._answered, self._subscribed
         client.on_message = self._received
-        client.on_disconnect = lambda *_: self._ended.set()
         if self._will:
             client.will_set(self._will.topic, self._will.payload, qos=1, retain=True)
         self._refusal = _HUNG_UP
-        self._ended.clear()
         try:
             self.endpoint.connect(client, persistent=bool(self._session_id))
         except ssl.SSLCertVerificationError as error:
@@ -163,16 +166,18 @@ class Connection:
         return self._refusal
 
     def _serve(self, client: Client, timeout_s: float) -> None:
-        started_s = time.monotonic()
-        client.loop_start()
-        # paho's thread can die of an exception without reporting a disconnection.
-        while not self._ended.wait(1) and client._thread and not self._stopping.is_set():
-            if self._refusal == _HUNG_UP and time.monotonic() - started_s > timeout_s:
-                self._refusal = _SILENCE
-                break
-        client.disconnect()
-        with suppress(AttributeError):  # paho forgets its thread as that ends
-            client.loop_stop()
+        deadline_s = time.monotonic() + timeout_s
+        try:
+            while not self._stopping.is_set() and client.loop(1) == MQTTErrorCode.MQTT_ERR_SUCCESS:
+                if self._refusal == _HUNG_UP and time.monotonic() > deadline_s:
+                    self._refusal = _SILENCE
+                    break
+            client.disconnect()
+            client.loop_write()
+        except Exception:
+            log.exception("The connection to the broker failed.")
+        if socket := client.socket():
+            socket.close()
 
     def _answered(self, client: Client, _data: Any, _flags: Any, code: ReasonCode, _: Any) -> None:
         if code.is_failure:
@@ -201,7 +206,8 @@ class Connection:
         self.refused_topics = [topic for topic, code in answers if code.is_failure]
         version = "5" if client.protocol == MQTTv5 else "3.1.1"
         name = self._session_id or "a guest"
-        log.info("Connected to %s with MQTT %s, as %s.", self.endpoint, version, name)
+        if not self.is_quiet:
+            log.info("Connected to %s with MQTT %s, as %s.", self.endpoint, version, name)
         self.problem = None
         self.ready.set()
         self._on_ready()
@@ -221,7 +227,7 @@ class Outbox:
         self.connection: Connection | None = None
         self._retained: dict[str, Message] = {}
 
-    def publish(self, message: Message) -> bool:
+    def publish(self, message: Message, qos: int = 1) -> bool:
         """Return whether the message was handed to a live connection."""
         if message.retain:
             self._retained[message.topic] = message
@@ -243,17 +249,15 @@ class Outbox:
 def connect(mqtt: Mqtt, topics: Sequence[str], on_message: OnMessage) -> Connection:
     """Return a subscribed connection for a short command, which must `stop` it."""
     connection = Connection(mqtt, topics, on_message)
-    was_disabled, log.disabled = log.disabled, True
-    try:
-        connection.start()
-        deadline_s = time.monotonic() + 2 * ANSWER_TIMEOUT_S
-        while not connection.ready.wait(0.02):
-            if connection.problem or time.monotonic() > deadline_s:
-                connection.stop()
-                problem = connection.problem or "it did not confirm the subscription"
-                raise UserError(f"Broker {connection.endpoint}: {problem}.")
-    finally:
-        log.disabled = was_disabled
+    connection.is_quiet = True
+    connection.start()
+    deadline_s = time.monotonic() + 2 * ANSWER_TIMEOUT_S
+    while not connection.ready.wait(0.02):
+        if connection.problem or time.monotonic() > deadline_s:
+            connection.stop()
+            problem = connection.problem or "it did not confirm the subscription"
+            raise UserError(f"Broker {connection.endpoint}: {problem}.")
+    connection.is_quiet = False
     return connection
 
 

@@ -104,6 +104,8 @@ class Homie(Extension):
     def on_connected(self) -> None:
         if not self._connection.is_alive():
             self._connection.start()
+        elif self._connection.ready.is_set():
+            self._has_reconnected.set()  # a refused twin may have left `$state` disconnected
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if not retained and (command := _AWAY_COMMANDS.get(payload.strip().lower())):

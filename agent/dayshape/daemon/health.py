@@ -6,6 +6,7 @@ from typing import Final
 from dayshape.broker.connection import Connection
 from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.clock import Timer
+from dayshape.daemon.exclusion import RollCall
 from dayshape.daemon.extension import Context, Extension, Extensions
 from dayshape.daemon.inlet import Inlet
 from dayshape.records.health import Health, ModelHealth
@@ -24,8 +25,9 @@ class HealthReporter:
         inlet: Inlet,
         analyst: Analyst,
         extensions: Extensions,
+        roll_call: RollCall,
     ) -> None:
-        self._context, self._connection = context, connection
+        self._context, self._connection, self._roll_call = context, connection, roll_call
         self._inlet, self._analyst, self._extensions = inlet, analyst, extensions
         self._look, self._repeat = Timer(context.clock), Timer(context.clock)
         self._gist: object = None
@@ -53,6 +55,7 @@ class HealthReporter:
             sources=sources,
             unknown_messages=unknown_messages,
             problems=self._problems(),
+            notes=self._roll_call.notes(),
         )
         health.problems += [
             f"The {source.kind.replace('_', ' ')} source {source.topic} is {source.state}."
@@ -77,6 +80,7 @@ class HealthReporter:
             created_at = model.created_at.astimezone(zone)
             health.model = ModelHealth(id=model.id, created_at=created_at, age_days=age_days)
             health.problems += [f"A model was refused: {refusal}." for refusal in model.refusals]
+            health.problems += result.problems
             if result.outlook:
                 health.forecast_error = result.outlook.accuracy
             else:

@@ -1,14 +1,11 @@
 """The daemon's loop. Each tick asks what is overdue."""
 
-import fcntl
 import logging
 import os
 import select
 import socket
 import zlib
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import closing, suppress
 from typing import Final
 
 from dayshape.broker.connection import Connection, Outbox
@@ -16,6 +13,7 @@ from dayshape.config.schema import Config
 from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.clock import Clock, Timer
 from dayshape.daemon.discovery import HomeAssistant, Homie
+from dayshape.daemon.exclusion import RollCall, sole_daemon
 from dayshape.daemon.extension import Context, Extension, Extensions, Latest
 from dayshape.daemon.health import HealthReporter
 from dayshape.daemon.inlet import Inlet
@@ -29,7 +27,6 @@ from dayshape.metering.intake import Intake
 from dayshape.publishing.topics import Topics
 from dayshape.records.jobs import AnalysisResult
 from dayshape.records.messages import Message
-from dayshape.storage.files import ownership_problem
 from dayshape.storage.history import LEDGER_STATE
 
 log = logging.getLogger(__name__)
@@ -62,27 +59,6 @@ def configured(context: Context) -> list[Extension]:
     return [kind(context) for kind in kinds]
 
 
-@contextmanager
-def sole_daemon(state_dir: Path) -> Iterator[None]:
-    """Lock the folder itself, which works on a read-only disk too."""
-    state_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
-    try:
-        folder = os.open(state_dir, os.O_RDONLY)
-    except PermissionError as error:
-        raise UserError(f"state_dir: {ownership_problem(state_dir) or error}.") from error
-    try:
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(
-                f"Another dayshape daemon is already using {state_dir}. Stop it first, or give "
-                "this one its own state_dir."
-            ) from None
-        yield
-    finally:
-        os.close(folder)
-
-
 class Daemon:
     def __init__(self, config: Config, clock: Clock, analysis: Task = ANALYSIS) -> None:
         self._config, self._clock, self._analysis = config, clock, analysis
@@ -109,6 +85,12 @@ class Daemon:
                     self._doorbell.wait(self._clock.tick_s)
             finally:
                 self._shut_down()
+        if self._roll_call.is_refused:
+            raise UserError(
+                f"Another dayshape daemon named {self._config.home.name!r} is running on "
+                f"{self._connection.endpoint}. If it is this home's old gateway, stop it. If it is "
+                "another home, give this one a home.name of its own."
+            )
 
     def _assemble(self) -> None:
         config, clock = self._config, self._clock
@@ -128,26 +110,33 @@ class Daemon:
         # Other topics get another session, or the broker would keep the old subscriptions.
         subscriptions = list(dict.fromkeys([*intake.subscriptions, *self._extensions.by_topic]))
         session = zlib.crc32("\n".join(sorted(subscriptions)).encode())
+        self._roll_call = RollCall(config.mqtt, self._topics, clock, self.stop)
         self._connection = self._outbox.connection = Connection(
             config.mqtt,
-            subscriptions,
+            [*subscriptions, self._roll_call.topic],
             self._received,
             session_id=f"dayshape-{config.home.name}-{session:08x}",
             will=self._topics.offline,
             commands=self._extensions.by_topic,
+            may_connect=self._roll_call.is_name_free,
             on_connected=lambda: inlet.set_connected(True),
             on_ready=self._ready,
             on_lost=lambda: inlet.set_connected(False),
         )
         self._health = HealthReporter(
-            context, self._connection, inlet, self._analyst, self._extensions
+            context, self._connection, inlet, self._analyst, self._extensions, self._roll_call
         )
 
     def _ready(self) -> None:
+        self._connection.publish(self._roll_call.hold(), qos=0)
         self._has_reconnected = True
         self._doorbell.ring()
 
     def _received(self, topic: str, payload: bytes, retained: bool) -> None:
+        if topic == self._roll_call.topic:
+            if reply := self._roll_call.reply(payload, retained):
+                self._connection.publish(reply, qos=0)
+            return
         if topic in self._extensions.by_topic:
             self._extensions.receive(topic, payload, retained)
             # Home Assistant's status is for discovery, and for the meters that it relays.
@@ -169,7 +158,7 @@ class Daemon:
                 self._notifier.ping_watchdog()
 
     def _tick(self) -> None:
-        if self._has_reconnected:
+        if self._has_reconnected or self._roll_call.must_republish():
             self._has_reconnected = False
             self._greet()
         for topic, payload in self._inlet.tick():
@@ -209,7 +198,7 @@ class Daemon:
         self._analyst.stop()
         self._extensions.deliver()
         self._extensions.each(Extension.stop)
-        self._connection.stop(self._topics.offline)
+        self._connection.stop(None if self._roll_call.is_refused else self._topics.offline)
         try:
             self._saver.save_last(self._clock.now_s())
         finally:
