@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from dayshape.config.sources import MeterSource
-from dayshape.metering.channels import live_channels
-from dayshape.metering.house import house_load
+from dayshape.metering.channels import Catalogue, Term, live_channels, source_of
+from dayshape.metering.house import Derivation
 from dayshape.metering.slots import spread
-from dayshape.records.readings import SlotDay
+from dayshape.records.readings import HOUSE, SlotDay
 
 HOUR = 3600
 
@@ -25,8 +25,14 @@ def meters(*names):
 
 
 def house(channels, *also_configured):
-    live = [name for name in channels if not name.endswith(("/file", "/old"))]
-    return house_load(channels, meters(*live, *also_configured))
+    catalogue = Catalogue()
+    for name in [*channels, *also_configured]:
+        source = catalogue.add(source_of(name))
+        source.terms += [Term(0, 0)] if source.kind == "live" else []
+    catalogue.take_zone("UTC")
+    return (
+        Derivation(catalogue, lambda day: {} if day else channels).series(0).get(HOUSE, SlotDay())
+    )
 
 
 def watts(day, hour):
@@ -116,15 +122,6 @@ def test_a_measured_file_beats_a_bridged_outage():
     assert watts(house({"grid/g": live, "grid/file": channel((0, 24, 450))}), 3) == approx(450)
 
 
-@pytest.mark.parametrize("configured", [["grid/g", "solar/s", "exclude/car"], ["load/l"]])
-def test_history_from_before_todays_sources_still_gives_load(configured):
-    day = house(
-        {"grid/file": channel((0, 12, 450)), "grid/old": channel((12, 24, 300))}, *configured
-    )
-
-    assert [watts(day, hour) for hour in (3, 15)] == approx([450, 300])
-
-
 def test_the_export_of_a_home_without_a_solar_source_stays_negative():
     grid = channel((0, 10, 300), (10, 14, -900), (14, 24, 300))
 
@@ -167,8 +164,10 @@ def test_a_battery_that_falls_silent_is_idle_only_if_the_grid_takes_over(grid_w,
     assert watts(house({"grid/g": grid, "battery/b": channel((0, 5, 400))}), 9) == load_w
 
 
-def test_a_solar_meter_that_is_silent_for_a_whole_day_leaves_a_gap():
-    assert watts(house({"grid/g": channel((0, 24, 250))}, "solar/s"), 12) is None
+def test_a_solar_meter_that_is_silent_for_a_whole_day_keeps_the_energy_as_unmeasured():
+    day = house({"grid/g": channel((0, 24, 250))}, "solar/s")
+
+    assert (watts(day, 12), day.covered_s[144]) == (approx(250), 0)
 
 
 def test_a_battery_charging_from_nowhere_shows_that_the_solar_meter_is_dead():

@@ -17,6 +17,7 @@ COMMANDS: Final = {
     "run": ("run", "Run the daemon."),
     "import": ("import_files", "Load meter or weather history from files."),
     "export": ("export", "Write the stored house load as CSV."),
+    "history": ("history", "List, forget, scale or take back stored readings."),
     "train": ("train", "Train a model on the history."),
     "days": ("days", "Show every stored day with its pattern."),
     "forecast": ("forecast", "Show the forecast for today and tomorrow."),

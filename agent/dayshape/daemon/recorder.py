@@ -10,10 +10,9 @@ from typing import Final
 
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
-from dayshape.metering.house import house_load
 from dayshape.records.forecasts import IssuedForecast
-from dayshape.records.readings import HOUSE, Batch, SlotDay, WeatherHour
-from dayshape.storage import backup
+from dayshape.records.readings import Batch, SlotDay, WeatherHour
+from dayshape.storage import backup, sources
 from dayshape.storage.files import ownership_problem
 from dayshape.storage.history import LEDGER_STATE, History, HistoryWriter, read_history, unpack
 from dayshape.storage.unsaved import CrashCopy, Unsaved
@@ -34,6 +33,7 @@ class Recorder:
         self._outside_changes: int | None = None
         self._damage: str | None = None
         self.problem: str | None = None
+        self.data_problems: list[str] = []
         self.backup_problem: str | None = None
         self.restored: tuple[float, str] | None = None  # when, and what was done
         self.verify(now_s)
@@ -104,8 +104,9 @@ class Recorder:
         with self._guard():
             writer, commit = self._open(now_s), os.urandom(8)
             with writer.transaction():
-                self._write(writer)
+                self._write(writer, now_s)
                 writer.put_state(_COMMIT, commit)
+                self.data_problems = writer.problems()
             self._commit = commit
             saved, self._unsaved = self._unsaved, Unsaved()
             if self.problem:
@@ -144,15 +145,10 @@ class Recorder:
         if writer:
             writer.close()
 
-    def _write(self, writer: HistoryWriter) -> None:
+    def _write(self, writer: HistoryWriter, now_s: float) -> None:
         unsaved = self._unsaved
-        for day in {day for day, _ in unsaved.changes}:
-            channels = writer.channels(day)
-            for (changed_day, channel), change in unsaved.changes.items():
-                if changed_day == day:
-                    channels.setdefault(channel, SlotDay()).add(change)
-                    writer.put_slots(day, channel, channels[channel])
-            writer.put_slots(day, HOUSE, house_load(channels, self._config.meter))
+        zone = self._config.home.timezone.key
+        sources.record(writer, self._config.meter, zone, unsaved.changes, now_s)
         writer.put_weather(unsaved.weather.values())
         writer.put_weather_forecast(unsaved.weather_forecast.values())
         writer.put_issued_forecasts(unsaved.issued.values())

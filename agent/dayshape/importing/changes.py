@@ -1,108 +1,209 @@
-"""What readings from files change in a history."""
+"""Lay the readings of files into a history, and tell what that changed."""
 
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Final
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from dayshape.config.sources import Role
-from dayshape.importing.merging import FINER, overlay
-from dayshape.importing.slots import (
-    COVERED_S,
-    STEP_S,
-    DayColumns,
-    Days,
-    energy_wh,
-    known_s,
-    to_columns,
-    to_slot_day,
-)
-from dayshape.metering.channels import file_channel
-from dayshape.records.readings import (
-    HOUR_S,
-    SLOT_S,
-    SLOTS_PER_DAY,
-    SLOTS_PER_HOUR,
-    SlotDay,
-    WeatherHour,
-)
-from dayshape.storage.history import History
+from dayshape.importing.slots import DayColumns, Days, energy_wh, known_s, to_columns
+from dayshape.metering.channels import Catalogue, Change, Correction, Source
+from dayshape.metering.house import Derivation, Group
+from dayshape.metering.slot_sums import NOTHING
+from dayshape.records.readings import HOUR_S, HOUSE, SlotDay, WeatherHour
+from dayshape.storage.corrections import days_of, import_weather
+from dayshape.storage.history import EditableHistory, History, inflate, pack_columns
+from dayshape.storage.sources import derive
+
+_MOST_NOTES: Final = 5
 
 
 class Changes(Struct):
     """What an import did to the history, or would do."""
 
     added_hours: float = 0
-    replaced_hours: float = 0  # of earlier files, by other values that are at least as fine
-    kept_hours: float = 0  # where earlier files are finer or more complete
+    replaced_hours: float = 0  # by other values that are at least as fine
+    kept_hours: float = 0  # where the stored readings are finer or more complete
+    set_aside_hours: float = 0  # of the files, that cannot be true
     weather_hours: int = 0
+    notes: list[str] = []
 
 
-def known_hours(columns: DayColumns) -> float:
-    return float(known_s(columns).sum()) / HOUR_S
+@dataclass
+class Import:
+    """What one source brings: a file, or several that add up to one meter."""
+
+    source: Source
+    days: Days
+    weather: list[WeatherHour] = field(default_factory=list)
 
 
-def changed_days(
-    history: History, days: Days, role: Role, is_house_load: bool, changes: Changes
-) -> Iterator[tuple[int, dict[str, SlotDay]]]:
-    """Yield each UTC day that changes with all its channels, and tally the changes."""
-    channel = file_channel(role)
-    for day, new in sorted(days.items()):
-        channels = history.channels(day)
-        if is_house_load:
-            new = _unknown_part(new, channels)
-        if channel in channels:
-            old = to_columns(channels[channel])
-            merged = overlay(old, new)
-            same = np.isclose(merged, old, rtol=1e-5, atol=1e-3).all(axis=0)
-            differing = ~np.isclose(energy_wh(new), energy_wh(old), rtol=1e-5, atol=1e-3)
-            changes.added_hours += known_hours(merged) - known_hours(old)
-            changes.replaced_hours += known_hours(old[:, ~same])
-            changes.kept_hours += known_hours(new[:, same & differing])
-            if same.all():
-                continue
-            new = np.where(same, old, merged)
-        elif new.any():
-            changes.added_hours += known_hours(new)
-        else:
+def stored_readings(
+    history: History, role: str, part: str | None
+) -> Callable[[int], DayColumns | None]:
+    """Return a reader of a role's believed readings by UTC day, to compare a file with."""
+    derivation = Derivation(history.catalogue(), history.channels)
+
+    def stored(day: int) -> DayColumns | None:
+        flow = derivation.flow((role, part), day) if derivation.channels(day) else None
+        return to_columns(flow.slots) if flow else None
+
+    return stored
+
+
+def store(history: EditableHistory, imports: Sequence[Import], zone: str) -> Changes:
+    """Add the imports as one change. What would only repeat an earlier one is left out."""
+    catalogue, changes, change = history.catalogue(), Changes(), Change()
+    before = Derivation(history.catalogue(), history.channels)
+    catalogue.take_zone(zone)
+    for one in imports:
+        one.source.checksum = _checksum(one.days)
+    repeats = _repeats(history, catalogue, imports)
+    new: dict[int, list[Import]] = {}
+    for one, is_repeat in zip(imports, repeats, strict=True):
+        weather = _new_weather(history, one.weather)
+        if is_repeat or not one.days:
+            one.days, one.source.role, one.source.part = {}, "weather", None
+        if not one.days and not weather:
             continue
-        yield day, channels | {channel: to_slot_day(new)}
+        _withdraw_other_role(catalogue, one, change, changes)
+        change.imported.append(catalogue.add(one.source).id)
+        for day, columns in one.days.items():
+            history.put_packed(day, one.source.channel, pack_columns(columns.tobytes()))
+            new.setdefault(day, []).append(one)
+        if weather:
+            import_weather(history, one.source, weather)
+            changes.weather_hours += len({hour.start_s for hour in weather})
+    if change.imported:
+        catalogue.changes.append(change)
+        days = days_of(history, catalogue, change.correction) if change.correction else set()
+        derive(
+            history,
+            catalogue,
+            days.union(new),
+            each_day=lambda after, day: _tally(before, after, day, new.get(day, []), changes),
+        )
+    for name in ("added_hours", "replaced_hours", "kept_hours", "set_aside_hours"):
+        setattr(changes, name, round(getattr(changes, name), 2))
+    return changes
 
 
-def _unknown_part(house: DayColumns, channels: dict[str, SlotDay]) -> DayColumns:
-    """Return what is news in a day that `export` wrote, perhaps from this very history.
-
-    Solar and the rest are already counted in it, and its rows may look finer than their source.
-    """
-    known = np.zeros(SLOTS_PER_DAY, bool)
-    for name, slots in channels.items():
-        columns = to_columns(slots)
-        refined = (house[STEP_S] < FINER * columns[STEP_S]) & (columns[COVERED_S] > 0)
-        refined &= ~np.isclose(energy_wh(house), energy_wh(columns), atol=1e-3)
-        known |= (known_s(columns) > 0) & ~(refined & (name == file_channel("grid")))
-    # A partly covered hour would smear the known slots' energy into the gap beside them.
-    beside = np.convolve(known, np.ones(2 * SLOTS_PER_HOUR - 1), "same") > 0
-    smeared = beside & (house[STEP_S] > SLOT_S) & (known_s(house) < SLOT_S - 1)
-    return np.where(known | smeared, np.float32(0), house)
+def _checksum(days: Days) -> int:
+    checksum = 0
+    for day in sorted(days):
+        checksum = zlib.crc32(np.abs(days[day][:3:2]).tobytes(), checksum + day & 0xFFFFFFFF)
+    return checksum
 
 
-def new_weather(history: History, hours: list[WeatherHour], changes: Changes) -> list[WeatherHour]:
+def _repeats(history: History, catalogue: Catalogue, imports: Sequence[Import]) -> list[bool]:
+    """Say of each import whether it is stored already, uncorrected and under no later one."""
+    twins = [_twin(history, catalogue, one) for one in imports]
+    stored = history.channel_days() if any(twins) else {}
+
+    def is_covered(twin: Source) -> bool:
+        days = set(stored[twin.channel])
+        return any(
+            _group(other) == _group(twin) and not days.isdisjoint(stored.get(other.channel, ()))
+            for other in catalogue.sources
+            if other.id > twin.id and other.kind == "import" and other not in twins
+        )
+
+    return [twin is not None and not is_covered(twin) for twin in twins]
+
+
+def _twin(history: History, catalogue: Catalogue, one: Import) -> Source | None:
+    own = one.source
+    for other in reversed(catalogue.sources) if one.days else ():
+        if (_group(other), other.checksum, other.replaces) != (
+            _group(own),
+            own.checksum,
+            own.replaces,
+        ):
+            continue
+        stored = dict(history.packed_days(other.channel))
+        if stored.keys() == one.days.keys() and not catalogue.corrections(other):
+            same = (inflate(stored[day]) == columns.tobytes() for day, columns in one.days.items())
+            if all(same):
+                return other
+    return None
+
+
+def _group(source: Source) -> Group:
+    return source.role, source.part
+
+
+def _withdraw_other_role(
+    catalogue: Catalogue, one: Import, change: Change, changes: Changes
+) -> None:
+    """The same file's same readings cannot be two things, so the role given last is meant."""
+    own = one.source
+    for other in catalogue.sources if one.days else ():
+        is_same = (other.name, other.checksum) == (own.name, own.checksum)
+        is_other_role = other.role != "weather" and _group(other) != _group(own)
+        if is_same and is_other_role and not catalogue.is_forgotten(other):
+            change.correction = change.correction or Correction(sources=[], is_whole=True)
+            change.correction.sources.append(other.id)
+            changes.notes.append(
+                f"{own.name} was imported as {other.part or other.role} before. "
+                "That import is now forgotten."
+            )
+
+
+def _tally(
+    before: Derivation, after: Derivation, day: int, imports: list[Import], changes: Changes
+) -> None:
+    for source, doubt in after.doubts(day) if imports else ():
+        is_news = len(changes.notes) < _MOST_NOTES and doubt.text not in changes.notes
+        if is_news and source in (None, *(one.source for one in imports)):
+            changes.notes.append(doubt.text)
+    for group in {_group(one.source) for one in imports}:
+        own = [one for one in imports if _group(one.source) == group]
+        given, channel = own[-1].days[day], own[-1].source.channel
+        channels = after.channels(day)
+        if len(channels) == 1 and after.believed(channel, day) is channels[channel]:
+            changes.added_hours += _hours(known_s(given))
+            continue
+        given_s = np.max([known_s(one.days[day]) for one in own], axis=0)
+        believed = (after.believed(one.source.channel, day) or NOTHING for one in own)
+        is_believed = np.max([known_s(to_columns(slots)) for slots in believed], axis=0) > 0
+        old, new = (to_columns(_shown(derivation, group, day)) for derivation in (before, after))
+        is_same = np.isclose(new[:4], old[:4], rtol=1e-3, atol=0.05).all(axis=0)
+        is_same &= np.isclose(new[4], old[4], rtol=0.2) | (new[4] > old[4])
+        differs = ~np.isclose(energy_wh(given), energy_wh(new), rtol=1e-3, atol=0.05)
+        changes.added_hours += _hours((known_s(new) - known_s(old))[is_believed & ~is_same].clip(0))
+        changes.replaced_hours += _hours(known_s(old)[is_believed & ~is_same])
+        if group[0] != HOUSE:
+            changes.kept_hours += _hours(known_s(given)[is_believed & is_same & differs])
+        changes.set_aside_hours += _hours(given_s[~is_believed])
+
+
+def _shown(derivation: Derivation, group: Group, day: int) -> SlotDay:
+    if group[0] == HOUSE:
+        return derivation.series(day).get(HOUSE, NOTHING)
+    flow = derivation.flow(group, day)
+    return flow.slots if flow else NOTHING
+
+
+def _hours(seconds: DayColumns) -> float:
+    return float(seconds.sum()) / HOUR_S
+
+
+def _new_weather(history: History, hours: list[WeatherHour]) -> list[WeatherHour]:
     """Return the hours that would change what is stored. Coarser values only fill what is empty."""
     if not hours:
         return []
     starts_s = [hour.start_s for hour in hours]
-    stored = {row[0]: row[1:] for row in history.weather(min(starts_s), max(starts_s))}
+    stored = {row[0]: row for row in history.weather(min(starts_s), max(starts_s))}
 
     def is_new(hour: WeatherHour) -> bool:
-        old = list(stored[hour.start_s])
-        step_s = old.pop(3)
-        values = (hour.temperature_c, hour.humidity_pct, hour.wind_speed_ms, hour.irradiance_wm2)
+        was = WeatherHour(*stored[hour.start_s])
+        may_replace = hour.step_s <= was.step_s
+        values = structs.astuple(structs.replace(hour, step_s=was.step_s))
         return any(
-            new is not None
-            and (was is None or (hour.step_s <= (step_s or 0) and abs(new - was) > 0.006))
-            for new, was in zip(values, old, strict=True)
+            new is not None and (old is None or (may_replace and abs(new - old) > 0.006))
+            for new, old in zip(values, stored[hour.start_s], strict=True)
         )
 
-    new = [hour for hour in hours if hour.start_s not in stored or is_new(hour)]
-    changes.weather_hours = len({hour.start_s for hour in new})
-    return new
+    return [hour for hour in hours if hour.start_s not in stored or is_new(hour)]

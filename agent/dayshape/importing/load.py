@@ -3,23 +3,32 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from dayshape.config.schema import Config
+from dayshape.config.sources import DEFAULT_MAX_POWER_W, PartName
 from dayshape.config.units import UNITS
 from dayshape.errors import UserError
-from dayshape.importing.changes import Changes, changed_days, known_hours, new_weather
+from dayshape.importing.changes import Import, store
 from dayshape.importing.files import FileContents, negate, read_file
 from dayshape.importing.merging import add_registers, disagree, overlay_days
 from dayshape.importing.options import ImportOptions
-from dayshape.importing.seams import Seams
+from dayshape.importing.seams import CounterRun, Seams
 from dayshape.importing.slots import Days, energy_wh
 from dayshape.importing.summary import ImportSummary, summarise
 from dayshape.importing.vocabulary import known_unit, units_of
-from dayshape.metering.channels import file_channel
-from dayshape.metering.house import house_load
+from dayshape.metering.channels import Source
+from dayshape.metering.slot_sums import SLIGHT_WH
 from dayshape.records.readings import HOUSE
-from dayshape.storage.history import HistoryWriter, has_history, pack, read_history
+from dayshape.storage.history import (
+    History,
+    HistoryWriter,
+    draft_history,
+    empty_history,
+    has_history,
+    read_history,
+)
 
 
 def import_files(
@@ -35,37 +44,98 @@ def import_files(
 
     Readings over a day after `now_s` are rejected. Repeating an import changes nothing.
     """
-    options = _with_known_units(options or ImportOptions())
-    role, seams = options.role, Seams(options.role)
-    if is_stored := has_history(config.state_dir):
-        with read_history(config.state_dir) as history:
-            seams.recall(history)
-    files = list(_read_all(config, paths, options, now_s, seams, progress))
-    summaries = [summarise(file, role, config.home.timezone) for file in files]
-    days = _combine(files, options)
-    weather = [hour for file in files for hour in file.weather]
-    is_house_load = role == "grid" and any(file.is_house_load for file in files)
-    changes = Changes()
-    if not dry_run:
-        # All was read before the lock is taken: a running daemon waits for as long as it is held.
-        with HistoryWriter(config.state_dir) as writer, writer.transaction():
-            for day, channels in changed_days(writer, days, role, is_house_load, changes):
-                own, house = channels[file_channel(role)], house_load(channels, config.meter)
-                writer.put_packed(day, file_channel(role), packed := pack(own))
-                writer.put_packed(day, HOUSE, packed if house is own else pack(house))
-            seams.store(writer)
-            writer.put_weather(new_weather(writer, weather, changes))
-    elif is_stored:
-        with read_history(config.state_dir) as history:
-            for _ in changed_days(history, days, role, is_house_load, changes):
-                pass
-            new_weather(history, weather, changes)
+    options, state_dir = _with_known_units(options or ImportOptions()), config.state_dir
+    _check_name(options)
+    # All is read before the lock is taken: a running daemon waits for as long as it is held.
+    with read_history(state_dir) if has_history(state_dir) else empty_history(state_dir) as history:
+        joins = Seams(_earlier_imports(history, options))
+        files, runs = [], []
+        for file in _read_all(config, paths, options, now_s, joins, progress):
+            files.append(file)
+            runs.append(joins.take_new_runs())
+        summaries = [summarise(file, options.role, config.home.timezone) for file in files]
+        imports = _as_imports(files, runs, config, options, history)
+    if dry_run:
+        with draft_history(state_dir) as draft:
+            changes = store(draft, imports, config.home.timezone.key)
     else:
-        changes.added_hours = sum(known_hours(columns) for columns in days.values())
-        changes.weather_hours = len({hour.start_s for hour in weather})
-    for name in ("added_hours", "replaced_hours", "kept_hours"):
-        setattr(changes, name, round(getattr(changes, name), 2))
+        with HistoryWriter(state_dir) as writer, writer.transaction():
+            changes = store(writer, imports, config.home.timezone.key)
     return ImportSummary(summaries, changes, dry_run)
+
+
+def _check_name(options: ImportOptions) -> None:
+    if options.name is None:
+        if options.role == "part":
+            raise UserError("--role part needs --name, such as --name heat_pump.")
+    elif options.role not in ("part", "exclude"):
+        raise UserError("--name goes with --role part or --role exclude.")
+    else:
+        try:
+            msgspec.convert(options.name, PartName)
+        except msgspec.ValidationError:
+            raise UserError(f"--name {options.name!r} is not a name like heat_pump.") from None
+
+
+def _earlier_imports(history: History, options: ImportOptions) -> list[Source]:
+    catalogue = history.catalogue()
+    return [
+        source
+        for source in catalogue.sources
+        if (source.role, source.part) == (options.role, options.name)
+        and not catalogue.corrections(source)
+    ]
+
+
+def _as_imports(
+    files: list[FileContents],
+    runs: list[list[CounterRun]],
+    config: Config,
+    options: ImportOptions,
+    history: History,
+) -> list[Import]:
+    """Return an import for each file, or one for all if they add up to one meter."""
+    limits_w = [meter.max_power_w for meter in config.meter if meter.role == options.role]
+
+    def as_import(own: list[FileContents], own_runs: list[CounterRun], days: Days) -> Import:
+        is_house = options.role == "grid" and any(file.is_house_load for file in own)
+        source = Source(
+            id=0,
+            kind="import",
+            name=", ".join(file.path.name for file in own).encode(errors="replace").decode(),
+            role=HOUSE if is_house and not _is_only_the_grid(days, history) else options.role,
+            part=options.name,
+            channel="",
+            zone=config.home.timezone.key,
+            max_power_w=max([DEFAULT_MAX_POWER_W, *limits_w]),
+            replaces=options.replace,
+            counter_runs=list(own_runs),
+        )
+        return Import(source, days, [hour for file in own for hour in file.weather])
+
+    if options.add or any(file.only_export for file in files):
+        every_run = [run for own in runs for run in own]
+        return [as_import(files, every_run, _combine(files, options))]
+    earlier: Days = {}
+    for file in files:
+        _refuse_another_meter(earlier, file)
+        earlier |= file.days
+    return [as_import([file], own, file.days) for file, own in zip(files, runs, strict=True)]
+
+
+def _is_only_the_grid(days: Days, history: History) -> bool:
+    """What `export` wrote has solar counted in, unless it shows export and is of another history."""
+    exports = any(energy_wh(columns).min() < -SLIGHT_WH for columns in days.values())
+    return exports and not any(history.packed_house_days(min(days), max(days)))
+
+
+def _refuse_another_meter(earlier: Days, file: FileContents) -> None:
+    if earlier and disagree(earlier, file.days):
+        raise UserError(
+            f"{file.path}: it has other readings for the same times as a file before it. If "
+            "it is the export, give it as --export-file. If it is another tariff or phase, "
+            "give --add. If it is another meter, import it apart, with its --role."
+        )
 
 
 def _with_known_units(options: ImportOptions) -> ImportOptions:
@@ -81,7 +151,7 @@ def _read_all(
     paths: Sequence[Path],
     options: ImportOptions,
     now_s: float | None,
-    seams: Seams,
+    joins: Seams,
     progress: Callable[[float], None],
 ) -> Iterator[FileContents]:
     every = [*(path for path in paths if path not in options.export_file), *options.export_file]
@@ -90,7 +160,7 @@ def _read_all(
         def report(share: float, done: int = done) -> None:
             progress((done + share) / len(every))
 
-        file = read_file(path, config, options, now_s, seams, report)
+        file = read_file(path, config, options, now_s, joins, report)
         if path in options.export_file:
             if sum(energy_wh(columns).sum() for columns in file.days.values()) > 0:
                 negate(file.days)
@@ -106,13 +176,8 @@ def _combine(files: list[FileContents], options: ImportOptions) -> Days:
         days = export if file.only_export else main
         if options.add:
             days.update(add_registers([(1, days), (1, file.days)]))
-        elif disagree(days, file.days):
-            raise UserError(
-                f"{file.path}: it has other readings for the same times as a file before it. If "
-                "it is the export, give it as --export-file. If it is another tariff or phase, "
-                "give --add. If it is another meter, import it apart, with its --role."
-            )
         else:
+            _refuse_another_meter(days, file)
             overlay_days(days, file.days)
     if not export:
         return main

@@ -5,21 +5,19 @@ from typing import Final
 
 import numpy as np
 
-from dayshape.importing.series import Mask
 from dayshape.importing.slots import (
     BRIDGED_WH,
     COVERED_S,
     STEP_S,
-    DayColumns,
     Days,
     energy_wh,
     known_s,
+    to_columns,
+    to_slot_day,
 )
+from dayshape.metering.layers import layered
 from dayshape.records.readings import SLOT_S
 
-# Stamps jitter, so a step must be clearly shorter to count as finer.
-FINER: Final = 0.8
-_SLACK_S: Final = 0.5
 # A register that moved less than this in a slot neither coarsens it nor hides its shape.
 _IDLE_WH: Final = 0.5
 
@@ -57,39 +55,11 @@ def add_registers(registers: Sequence[tuple[int, Days]], *, all_needed: bool = F
     return total
 
 
-def overlay(old: DayColumns, new: DayColumns) -> DayColumns:
-    """Return a day with each slot from the better account, and from the new one if they tie.
-
-    What was measured beats what was spread over an outage, and finer readings beat coarser ones.
-    Laying the same account over the result changes nothing.
-    """
-    old_known, new_known = known_s(old), known_s(new)
-    old_finer = (old[COVERED_S] > 0) & (old[STEP_S] < FINER * new[STEP_S])
-    stays = (
-        (new_known <= 0)
-        | old_finer
-        | (old_known > new_known + _SLACK_S)
-        | (old[COVERED_S] > new[COVERED_S] + _SLACK_S)
-    )
-    merged = np.where(stays, old, new)
-    # One file may end within the slot in which the next begins.
-    fits = np.abs(old_known + new_known - SLOT_S) < _SLACK_S
-    meeting = fits & (_ends(old_known > 0, new_known > 0) | _ends(new_known > 0, old_known > 0))
-    merged[:STEP_S, meeting] = old[:STEP_S, meeting] + new[:STEP_S, meeting]
-    return merged
-
-
-def _ends(earlier: Mask, later: Mask) -> Mask:
-    """Mark the slots that are the last of one account and the first of the other."""
-    # Beyond the day's edges, each is taken to run as it would if they met there.
-    earlier, later = np.r_[True, earlier, False], np.r_[False, later, True]
-    shared = earlier[1:-1] & later[1:-1]
-    return np.asarray(shared & earlier[:-2] & ~earlier[2:] & ~later[:-2] & later[2:])
-
-
 def overlay_days(days: Days, more: Days) -> None:
-    for day, columns in more.items():
-        days[day] = overlay(days[day], columns) if day in days else columns
+    """Lay a later file over an earlier one, as the history would."""
+    lower, upper = ({day: to_slot_day(one[day]) for day in one} for one in (days, more))
+    merged = layered(lower.get, upper.get)
+    days.update({day: to_columns(slots) for day in lower | upper if (slots := merged(day))})
 
 
 def disagree(days: Days, more: Days) -> bool:

@@ -1,20 +1,19 @@
 """Join a file of counter readings to its neighbours, so that the step between them is not lost."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Final, NamedTuple
 
-import msgspec
 import numpy as np
 
-from dayshape.config.sources import Role
 from dayshape.importing.series import Account, Series
 from dayshape.importing.vocabulary import words
+from dayshape.metering.channels import Source
 from dayshape.metering.counter import plausible_wh
 from dayshape.records.readings import DAY_S
-from dayshape.storage.history import History, HistoryWriter, decode
 
 # Over a longer break, the rise of another meter with the same column names would look plausible.
-LONGEST_SEAM_S: Final = 2 * DAY_S
+LONGEST_JOIN_S: Final = 2 * DAY_S
 
 
 class Reading(NamedTuple):
@@ -31,20 +30,20 @@ class CounterRun(NamedTuple):
 
 
 class Seams:
-    """The runs of a role's counters in this import and in earlier ones."""
+    """The runs of a role's counters in this import, and in the sources imported earlier."""
 
-    def __init__(self, role: Role) -> None:
-        self._state = f"counter runs/{role}"
-        self._runs: set[CounterRun] = set()
+    def __init__(self, earlier: Iterable[Source] = ()) -> None:
+        self._runs = {
+            CounterRun(register, Reading(*first), Reading(*last))
+            for source in earlier
+            for register, first, last in source.counter_runs
+        }
         self._closed: set[frozenset[Reading]] = set()
+        self._new: list[CounterRun] = []
 
-    def recall(self, history: History) -> None:
-        self._runs |= decode(history.state(self._state) or b"[]", set[CounterRun])
-
-    def store(self, writer: HistoryWriter) -> None:
-        self.recall(writer)
-        if self._runs:
-            writer.put_state(self._state, msgspec.json.encode(sorted(self._runs)))
+    def take_new_runs(self) -> list[CounterRun]:
+        runs, self._new = self._new, []
+        return runs
 
     def join(self, series: Series, max_w: float, account: Account) -> Series:
         """Return an ordered counter with the readings of other files that adjoin it."""
@@ -55,6 +54,7 @@ class Seams:
         )
         own = CounterRun(words(series.name), first, last)
         self._runs.add(own)
+        self._new.append(own)
         runs = [run for run in self._runs if run.register == own.register]
         earlier = [run.last for run in runs if run.first.time_s < first.time_s]
         later = [run.first for run in runs if run.last.time_s > last.time_s]
@@ -81,10 +81,10 @@ class Seams:
         near = min(others, key=lambda one: (way * one.time_s, abs(one.wh - end.wh)))
         # The gap is negative where another file overlaps this end.
         gap_s, rise_wh = way * (near.time_s - end.time_s), way * (near.wh - end.wh)
-        fits = 0 < gap_s <= LONGEST_SEAM_S and abs(rise_wh) <= plausible_wh(gap_s, max_w)
+        fits = 0 < gap_s <= LONGEST_JOIN_S and abs(rise_wh) <= plausible_wh(gap_s, max_w)
         # A zero may stand in for the real total.
         woke = rise_wh > 0 and not (near.wh and end.wh)
-        if not fits or woke or (seam := frozenset((near, end))) in self._closed:
+        if not fits or woke or (join := frozenset((near, end))) in self._closed:
             return []
-        self._closed.add(seam)
+        self._closed.add(join)
         return [near]

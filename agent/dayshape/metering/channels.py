@@ -1,21 +1,175 @@
-"""The names under which sources' slots are stored: `<role>/<source key>`."""
+"""The catalogue of a history: whose readings each channel holds, and the corrections over them.
+
+House load is derived from the channels and this catalogue alone, never from today's config.
+A channel is named `<role>[:<part>]/<key>`, so that a lost catalogue can be pieced together.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Final, Literal
 
-from dayshape.config.sources import MeterSource, Role
+from msgspec import Struct
+
+from dayshape.config.sources import DEFAULT_MAX_POWER_W, MeterSource
+
+NEVER: Final = 2**62
+# Meters that show the whole home between them, so that the silence of one is a gap.
+MAIN_ROLES: Final = ("grid", "load")
+# Format 1 kept all the imports of a role under this one key.
+FORMER_FILE_KEY: Final = "file"
+STATISTICS_SUFFIX: Final = "#statistics"
+
+Kind = Literal["live", "import", "statistics", "set aside"]
+# A time and a counter's Wh then.
+CounterReading = tuple[float, float]
 
 
-def file_channel(role: Role) -> str:
-    return f"{role}/file"
+class Term(Struct, array_like=True):
+    """The time for which a live meter counts in its role's sum."""
+
+    not_before_s: int  # where the readings ended when it was configured
+    since_s: int = NEVER
+    until_s: int = NEVER
+
+
+class Source(Struct, omit_defaults=True, kw_only=True):
+    id: int
+    kind: Kind
+    name: str  # the file's name, or the topic
+    role: str  # a meter's; `house` for what `export` wrote; or `weather`
+    part: str | None = None
+    channel: str
+    zone: str | None = None  # without one, its readings are not checked
+    max_power_w: float = DEFAULT_MAX_POWER_W
+    terms: list[Term] = []
+    # The rest is an import's.
+    replaces: bool = False  # it stands even over finer readings
+    checksum: int = 0  # of its amounts, without their signs
+    weather_span_s: tuple[int, int] | None = None
+    # Each register's first and last reading, which the next file's are joined to.
+    counter_runs: list[tuple[str, CounterReading, CounterReading]] = []
+
+    @property
+    def is_configured(self) -> bool:
+        return bool(self.terms) and self.terms[-1].until_s == NEVER
+
+
+class Correction(Struct, omit_defaults=True, kw_only=True):
+    """Laid over the readings of these sources from `since_s` up to `until_s`."""
+
+    sources: list[int]
+    since_s: int = -NEVER
+    until_s: int = NEVER
+    factor: float | None = None  # None forgets them
+    is_whole: bool = False  # it takes in all that they had stored
+
+
+class Change(Struct, omit_defaults=True, kw_only=True):
+    """One import or correction: what `undo` takes back."""
+
+    imported: list[int] = []
+    correction: Correction | None = None
+
+
+class Catalogue(Struct, omit_defaults=True):
+    sources: list[Source] = []
+    changes: list[Change] = []
+    last_id: int = 0
+
+    def add(self, source: Source) -> Source:
+        """Give a source its id, and a channel of its own unless it names one."""
+        taken = {other.channel for other in self.sources}
+        prefix = channel_prefix(source.role, source.part)
+        self.last_id += 1
+        while f"{prefix}#{self.last_id}" in taken:
+            self.last_id += 1
+        source.id, source.channel = self.last_id, source.channel or f"{prefix}#{self.last_id}"
+        self.sources.append(source)
+        return source
+
+    def by_channel(self) -> dict[str, Source]:
+        return {source.channel: source for source in self.sources}
+
+    def corrections(self, source: Source) -> list[Correction]:
+        laid = (change.correction for change in self.changes)
+        return [one for one in laid if one and source.id in one.sources]
+
+    def is_forgotten(self, source: Source) -> bool:
+        return any(one.is_whole and one.factor is None for one in self.corrections(source))
+
+    def edited_channels(self, meters: Sequence[MeterSource]) -> set[str]:
+        """Return the channels that have been added to the config, or taken out of it."""
+        configured = {source.channel for source in self.sources if source.is_configured}
+        return configured ^ set(live_channels(meters))
+
+    def take_zone(self, zone: str | None) -> None:
+        for source in self.sources:
+            source.zone = source.zone or zone
+
+    def follow(self, meters: Sequence[MeterSource], recorded_until_s: int) -> None:
+        """Take up an edit of the config, which holds from where the readings end.
+
+        A meter that takes another's place is needed at once. One that is only added counts from
+        its first reading, so the others lose nothing while it is waited for.
+        """
+        wanted, vacated = dict(zip(live_channels(meters), meters, strict=True)), set()
+        for source in self.sources:
+            if source.is_configured and source.channel not in wanted:
+                source.terms[-1].until_s = recorded_until_s
+                if source.terms[-1].since_s < NEVER:
+                    vacated.add(source.role)
+        known = self.by_channel()
+        for channel, meter in wanted.items():
+            source = known.get(channel) or self.add(source_of(channel))
+            source.max_power_w = meter.max_power_w
+            if not source.is_configured:
+                since_s = recorded_until_s if meter.role in vacated else NEVER
+                source.terms.append(Term(recorded_until_s, since_s))
+
+    def note_reading(self, source: Source, time_s: int) -> tuple[int, int] | None:
+        """Begin a meter's term no later than this reading. Return the time that it gained."""
+        if not source.is_configured:
+            return None
+        term = source.terms[-1]
+        since_s, before_s = max(time_s, term.not_before_s), term.since_s
+        if since_s >= before_s:
+            return None
+        term.since_s = since_s
+        # Phases that were configured together are all needed once any of them has spoken.
+        for other in self.sources if source.role in MAIN_ROLES else ():
+            if other.role == source.role and other.is_configured:
+                own = other.terms[-1]
+                if own.not_before_s == term.not_before_s:
+                    own.since_s = min(own.since_s, since_s)
+        return since_s, before_s
+
+
+def channel_prefix(role: str, part: str | None) -> str:
+    return f"{role}:{part}/" if part else f"{role}/"
 
 
 def live_channels(meters: Sequence[MeterSource]) -> list[str]:
     """Return each meter's channel. Its key is its topic, numbered where that is taken."""
-    taken = Counter({file_channel(meter.role) for meter in meters})
+    taken = Counter({f"{meter.role}/{FORMER_FILE_KEY}" for meter in meters})
     names = []
     for meter in meters:
-        name = f"{meter.role}/{meter.topic}"
+        name = channel_prefix(meter.role, meter.name) + meter.topic
         taken[name] += 1
         names.append(name if taken[name] == 1 else f"{name}#{taken[name]}")
     return names
+
+
+def source_of(channel: str) -> Source:
+    """Return all that a channel's name tells of its source."""
+    group, _, key = channel.partition("/")
+    role, _, part = group.partition(":")
+    kind: Kind = "live"
+    if key.endswith(STATISTICS_SUFFIX):
+        kind, key = "statistics", key.removesuffix(STATISTICS_SUFFIX)
+    elif key.startswith("#aside"):
+        kind = "set aside"
+    elif key == FORMER_FILE_KEY or (key.startswith("#") and key[1:].isdigit()):
+        kind, key = "import", "earlier imports"
+    topic, _, number = key.rpartition("#")
+    name = topic if topic and number.isdigit() else key
+    return Source(id=0, kind=kind, name=name, role=role, part=part or None, channel=channel)

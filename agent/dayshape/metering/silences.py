@@ -4,13 +4,14 @@ Many such devices stop reporting when they have nothing to report. The evidence 
 were doing when last heard, and what the main meter saw meanwhile.
 """
 
+from collections.abc import Callable
 from typing import Final
 
-from dayshape.config.sources import Role
-from dayshape.metering.slot_sums import WHOLE_S, copy_of
-from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
+from dayshape.metering.slot_sums import WHOLE_S, copy_of, known_s
+from dayshape.records.readings import HOUR_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
 _LOW_W: Final = 100.0
+_AWAKE_W: Final = 5.0
 _DUSK_SHARE_OF_PEAK: Final = 0.15
 _EXPORT_W: Final = 50.0
 # How far daylight is taken to reach from a slot that shows the sun to be up.
@@ -33,20 +34,46 @@ def _mean_watts(slots: SlotDay) -> Watts:
     ]
 
 
-def with_idle_time(role: Role, slots: SlotDay, main: SlotDay) -> SlotDay:
-    """Return the slots with the time that the source spent idle counted as measured."""
+def daylight(earlier_days: list[SlotDay]) -> list[bool] | None:
+    """Mark the slots in which an inverter was producing on any of these days."""
+    lit = [
+        any((w or 0) > _AWAKE_W for w in watts)
+        for watts in zip(*map(_mean_watts, earlier_days), strict=True)
+    ]
+    return lit if sum(lit) >= _DAYLIGHT_SLOTS else None
+
+
+def with_idle_time(
+    role: str, slots: SlotDay, main: SlotDay, usual_daylight: Callable[[], list[bool] | None]
+) -> SlotDay:
+    """Return the slots with the time that the source spent idle counted as measured.
+
+    Panels that are silent all day while nothing is exported are under snow or switched off, or
+    else give little. Their day is then taken as no energy, but not as measured.
+    """
     if min(slots.covered_s) >= WHOLE_S:
         return slots
     watts, main_w = _mean_watts(slots), _mean_watts(main)
     missing = [c + b < WHOLE_S for c, b in zip(slots.covered_s, slots.bridged_s, strict=True)]
+    unsure = [False] * SLOTS_PER_DAY
     if role == "solar":
         active = _in_daylight(watts, main_w)
+        if watts.count(None) == SLOTS_PER_DAY:
+            lit = usual_daylight()
+            if lit and any(active):
+                active = [a or b for a, b in zip(active, lit, strict=True)]
+            elif not any(active):
+                is_long = SLOTS_PER_DAY - main_w.count(None) >= _SURELY_DAYLIGHT_SLOTS
+                unsure = lit or [is_long] * SLOTS_PER_DAY
     else:
         active = _still_running(watts, missing, main_w, role)
     filled = copy_of(slots)
-    for slot in range(SLOTS_PER_DAY):
+    for slot, main_s in enumerate(known_s(main)):
+        if unsure[slot]:
+            filled.bridged_s[slot] = main_s
+            continue
         if missing[slot] and not active[slot]:
-            filled.covered_s[slot] = SLOT_S - filled.bridged_s[slot]
+            filled.covered_s[slot] = max(main_s - filled.bridged_s[slot], filled.covered_s[slot])
         if filled.bridged_s[slot] and abs(watts[slot] or 0) < _LOW_W / 4:
             filled.measured_wh[slot] += filled.bridged_wh[slot]
             filled.covered_s[slot] += filled.bridged_s[slot]
@@ -86,13 +113,10 @@ def _in_daylight(watts: Watts, main_w: Watts) -> list[bool]:
                 if not 0 <= near < SLOTS_PER_DAY or watts[near] is not None:
                     break
                 active[near] = True
-    is_unheard = watts.count(None) == SLOTS_PER_DAY and not any(active)
-    if is_unheard and SLOTS_PER_DAY - main_w.count(None) >= _SURELY_DAYLIGHT_SLOTS:
-        return [True] * SLOTS_PER_DAY  # the meter is dead, and nothing shows when the sun was up
     return active
 
 
-def _still_running(watts: Watts, missing: list[bool], main_w: Watts, role: Role) -> list[bool]:
+def _still_running(watts: Watts, missing: list[bool], main_w: Watts, role: str) -> list[bool]:
     """Mark silences that began under load, until the main meter shows that the load has ended."""
 
     def has_ended(slot: int, running_w: float) -> bool:

@@ -1,4 +1,4 @@
-"""Combine several channels' slots of one day: as a sum, or by choosing the best account."""
+"""Combine several channels' slots of one day: sum them, choose among them, scale or blank them."""
 
 from array import array
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from dayshape.records.readings import SLOT_S, SLOTS_PER_DAY, SlotDay
 WHOLE_S: Final = SLOT_S - 0.01
 # A source that moves less than this in a slot does not coarsen it.
 SLIGHT_WH: Final = 2.0
+
+NOTHING: Final = SlotDay()
 
 Quality = tuple[int, int, float]
 
@@ -30,6 +32,33 @@ def negated(slots: SlotDay) -> SlotDay:
 
 def known_s(slots: SlotDay) -> list[float]:
     return list(map(add, slots.covered_s, slots.bridged_s))
+
+
+def energy_wh(slots: SlotDay) -> list[float]:
+    return list(map(add, slots.measured_wh, slots.bridged_wh))
+
+
+def only(slots: SlotDay, kept: Sequence[float]) -> SlotDay:
+    """Return the slots with a gap wherever `kept` is false."""
+    return chosen([NOTHING, slots], list(map(bool, kept)))
+
+
+def scaled(slots: SlotDay, factor: float, span: range) -> SlotDay:
+    slots = copy_of(slots)
+    for slot in span:
+        slots.measured_wh[slot] *= factor
+        slots.bridged_wh[slot] *= factor
+    return slots
+
+
+def with_zero_time(slots: SlotDay, zero_s: Sequence[float]) -> SlotDay:
+    """Count so many more seconds of each slot as measured at no power, or fewer if negative."""
+    slots = copy_of(slots)
+    for slot, seconds in enumerate(zero_s):
+        if seconds:
+            covered_s = min(slots.covered_s[slot] + seconds, SLOT_S - slots.bridged_s[slot])
+            slots.covered_s[slot] = max(covered_s, 0)
+    return slots
 
 
 def qualities(slots: SlotDay) -> list[Quality]:

@@ -16,12 +16,12 @@ from dayshape.storage.history import (
     BACKUP_FILE,
     HISTORY_FILE,
     SCHEMA,
+    EditableHistory,
     History,
     history_lock,
     open_read_only,
-    upgrade,
 )
-from dayshape.storage.salvage import salvage
+from dayshape.storage.recovery import rebuild_catalogue, salvage
 
 # A long history is copied less often than daily, to spare the SD card.
 BACKUP_BYTES_PER_DAY: Final = 5_000_000
@@ -76,8 +76,12 @@ def restore(state_dir: Path, now_s: float, *, salvaging: bool = True) -> str:
         with closing(sqlite3.connect(partial)) as fresh:
             if not has_backup:
                 fresh.executescript(SCHEMA)
-            upgrade(fresh)
-            recovered = salvaging and salvage(history, fresh)
+            replacement = EditableHistory(fresh, partial)
+            with fresh:
+                replacement.upgrade()
+            if recovered := salvaging and salvage(history, fresh):
+                with fresh:
+                    rebuild_catalogue(replacement)
         aside.mkdir(parents=True, exist_ok=True)
         for old in sorted(aside.parent.iterdir())[:-KEPT_DAMAGED_FILES]:
             if old != aside:

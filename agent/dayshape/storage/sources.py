@@ -1,0 +1,258 @@
+"""Add sources' readings to a history, and keep the derived series in step with them.
+
+Call these inside a writer's transaction, or on a draft.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Final
+
+from dayshape.config.sources import MeterSource
+from dayshape.metering.channels import (
+    NEVER,
+    STATISTICS_SUFFIX,
+    Catalogue,
+    Source,
+    Term,
+    channel_prefix,
+    live_channels,
+    source_of,
+)
+from dayshape.metering.house import Derivation
+from dayshape.metering.layers import layered
+from dayshape.metering.plausibility import REACH_DAYS, Doubt
+from dayshape.metering.slot_sums import known_s, only
+from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, SlotDay
+from dayshape.storage.history import (
+    CATALOGUE_STATE,
+    LEDGER_STATE,
+    PROBLEMS_STATE,
+    EditableHistory,
+    History,
+    Problem,
+    pack,
+)
+
+_PROBLEM_SHOWN_S: Final = DAY_S
+
+# A source's slots by UTC day.
+SlotDays = Mapping[int, SlotDay]
+
+
+def record(
+    history: EditableHistory,
+    meters: Sequence[MeterSource],
+    zone: str,
+    changes: Mapping[tuple[int, str], SlotDay],
+    now_s: float,
+) -> None:
+    """Add what live meters have booked, by UTC day and channel."""
+    catalogue, configured, days = history.catalogue(), live_channels(meters), set[int]()
+
+    def add(channels: Iterable[str]) -> None:
+        for channel in channels:
+            for day in sorted(day for day, name in changes if name == channel):
+                slots = history.slots(channel, day)
+                slots.add(changes[day, channel])
+                history.put_slots(day, channel, slots)
+                days.update(_note_readings(catalogue, channel, day, slots))
+
+    # What a crash or a full disk left unsaved may be from before an edit of the config.
+    former = sorted({channel for _, channel in changes}.difference(configured))
+    for channel in set(former) - catalogue.by_channel().keys():
+        catalogue.add(source_of(channel)).terms.append(Term(-NEVER))
+    add(former)
+    _follow_config(history, catalogue, meters)
+    add(configured)
+    catalogue.take_zone(zone)
+    derive(history, catalogue, days, now_s=now_s)
+
+
+def fill_meter(
+    history: EditableHistory,
+    meters: Sequence[MeterSource],
+    index: int,
+    days: SlotDays,
+    zone: str | None = None,
+) -> None:
+    """Lay slots from elsewhere, such as Home Assistant's statistics, under one meter's own.
+
+    They show where it has none or only a total. Each call extends the same source.
+    """
+    catalogue, own = history.catalogue(), live_channels(meters)[index]
+    _follow_config(history, catalogue, meters)
+    channel, changed = own + STATISTICS_SUFFIX, set[int]()
+    if days and channel not in catalogue.by_channel():
+        catalogue.add(source_of(channel)).max_power_w = meters[index].max_power_w
+    catalogue.take_zone(zone)
+    stored = {day: history.slots(channel, day) for day in days}
+    merged = layered(stored.get, days.get)
+    for day in sorted(days):
+        if (slots := merged(day)) and slots != stored[day]:
+            history.put_slots(day, channel, slots)
+            changed.update(_note_readings(catalogue, own, day, slots))
+    derive(history, catalogue, changed)
+
+
+def _follow_config(history: History, catalogue: Catalogue, meters: Sequence[MeterSource]) -> None:
+    is_edited = catalogue.edited_channels(meters)
+    catalogue.follow(meters, recorded_until_s(history, catalogue) if is_edited else -NEVER)
+
+
+def _note_readings(catalogue: Catalogue, channel: str, day: int, slots: SlotDay) -> set[int]:
+    """Return the days that readings change: their own, and those that their meter's term gains."""
+    span_s = known_span_s(day, slots)
+    gained = span_s and catalogue.note_reading(catalogue.by_channel()[channel], span_s[0])
+    if not gained or gained[1] == NEVER:
+        return {day}
+    return {day, *range(gained[0] // DAY_S, gained[1] // DAY_S + 1)}
+
+
+def known_span_s(day: int, slots: SlotDay) -> tuple[int, int] | None:
+    """Return where a day's readings begin and end, if they run on from the one to the other."""
+    seconds = known_s(slots)
+    known = [slot for slot, known_for_s in enumerate(seconds) if known_for_s > 0.5]
+    if not known:
+        return None
+    first_s, last_s = (day * DAY_S + slot * SLOT_S for slot in (known[0], known[-1]))
+    return first_s + SLOT_S - round(seconds[known[0]]), last_s + round(seconds[known[-1]])
+
+
+def recorded_until_s(history: History, catalogue: Catalogue) -> int:
+    """Return where the live readings end."""
+    ends_s = [-NEVER]
+    for source in catalogue.sources:
+        if source.kind in ("live", "statistics") and (days := history.span(source.channel)):
+            span_s = known_span_s(days[1], history.slots(source.channel, days[1]))
+            ends_s.append(span_s[1] if span_s else days[1] * DAY_S)
+    return max(ends_s)
+
+
+def derive(
+    history: EditableHistory,
+    catalogue: Catalogue,
+    changed: Iterable[int],
+    *,
+    now_s: float | None = None,
+    each_day: Callable[[Derivation, int], None] = lambda _derivation, _day: None,
+) -> None:
+    """Store the catalogue, and derive again the days that changed and those that they bear on.
+
+    `now_s` is given for live readings, whose faults become the history's problems.
+    """
+    derivation, changed = Derivation(catalogue, history.channels), set(changed)
+    days, doubts = set[int](), list[Doubt]()
+    for day in _within_reach(derivation, changed):
+        channels = derivation.channels(day)
+        if not channels and day not in changed:
+            continue
+        series = derivation.series(day)
+        history.put_series(day, {name: _stored(slots, channels) for name, slots in series.items()})
+        doubts += [doubt for by, doubt in derivation.doubts(day) if not by or by.kind == "live"]
+        days.add(day)
+        each_day(derivation, day)
+    history.put_record(CATALOGUE_STATE, catalogue)
+    _update_problems(history, days, doubts, now_s)
+
+
+def _within_reach(derivation: Derivation, changed: set[int]) -> Iterator[int]:
+    """Yield the days in order, as far as may be, since the derivation keeps only some at hand."""
+    done: set[int] = set()
+    for day in sorted(changed):
+        reach = max(REACH_DAYS, derivation.reach_days(day))
+        near = [other for other in range(day - reach, day + reach + 1) if other not in done]
+        done.update(near)
+        yield from near
+
+
+def _stored(series: SlotDay, channels: Mapping[str, SlotDay]) -> bytes | str:
+    return next((name for name, slots in channels.items() if slots == series), "") or pack(series)
+
+
+def _update_problems(
+    history: EditableHistory, days: set[int], doubts: list[Doubt], now_s: float | None
+) -> None:
+    """Keep the latest stretch of each fault. One that is no longer found has been mended."""
+    before = history.record(PROBLEMS_STATE, list[Problem]) or []
+    found = {(one.source, one.kind): one for one in sorted(doubts, key=lambda one: one.end_s)}
+    problems = {
+        (problem.source, problem.kind): problem
+        for problem in before
+        if (problem.source, problem.kind) in found or (problem.end_s - 1) // DAY_S not in days
+    }
+    if now_s is not None:
+        for key, doubt in found.items():
+            if key not in problems or doubt.end_s > problems[key].end_s:
+                problems[key] = Problem(*key, doubt.text, doubt.start_s, doubt.end_s, now_s)
+        for problem in problems.values():
+            problem.is_current = abs(now_s - problem.noted_s) < _PROBLEM_SHOWN_S
+    if problems or before:
+        history.put_record(PROBLEMS_STATE, list(problems.values()))
+
+
+def measured_after_s(history: History, time_s: float) -> float:
+    """Return for how long the busiest live meter was measured after a time."""
+    first_day, slot = divmod(int(time_s // SLOT_S), SLOTS_PER_DAY)
+    return max(
+        (
+            sum(
+                sum(history.slots(name, day).covered_s[slot * (day == first_day) :]) for day in days
+            )
+            for name, days in history.channel_days(first_day).items()
+            if source_of(name).kind == "live"
+        ),
+        default=0.0,
+    )
+
+
+def set_aside_future(history: EditableHistory, now_s: float) -> None:
+    """Move the live readings that lie after `now_s` to sources that count for nothing.
+
+    A counter's rise that was spread from before now into that future goes with them.
+    """
+    catalogue, changed = history.catalogue(), set[int]()
+    for source in [source for source in catalogue.sources if source.kind == "live"]:
+        first = _first_wrong_slot(history, source.channel, int(now_s // SLOT_S))
+        aside: Source | None = None
+        for day in history.channel_days(first // SLOTS_PER_DAY).get(source.channel, ()):
+            slots = history.slots(source.channel, day)
+            is_wrong = [day * SLOTS_PER_DAY + slot >= first for slot in range(SLOTS_PER_DAY)]
+            wrong, right = only(slots, is_wrong), only(slots, [not one for one in is_wrong])
+            if not any(known_s(wrong)):
+                continue
+            if aside is None:
+                key = f"#aside{int(now_s)}-{catalogue.last_id}"
+                aside = catalogue.add(source_of(channel_prefix(source.role, source.part) + key))
+                aside.name = source.name
+            history.put_slots(day, aside.channel, wrong)
+            history.drop_slots(day, source.channel)
+            if any(known_s(right)):
+                history.put_slots(day, source.channel, right)
+            changed.add(day)
+        for term in source.terms:
+            term.not_before_s = min(term.not_before_s, int(now_s))
+            term.since_s, term.until_s = (
+                edge_s if edge_s == NEVER else min(edge_s, int(now_s))
+                for edge_s in (term.since_s, term.until_s)
+            )
+    derive(history, catalogue, changed)
+    history.drop_state(LEDGER_STATE)
+    # Today's and tomorrow's forecasts may be right, wherever on earth the home is.
+    history.drop_after(int(now_s), datetime.fromtimestamp(now_s + 1.6 * DAY_S, UTC).date())
+
+
+def _first_wrong_slot(history: History, channel: str, now_slot: int) -> int:
+    def steps_back(first: int) -> Iterator[tuple[int, float]]:
+        """Yield each slot from this one back, with the length of the outage that it lies in."""
+        for day in range(first // SLOTS_PER_DAY, 0, -1):
+            slots, start = history.slots(channel, day), day * SLOTS_PER_DAY
+            for slot in range(min(first - start, SLOTS_PER_DAY - 1), -1, -1):
+                yield start + slot, slots.step_s[slot] if slots.bridged_s[slot] else 0
+
+    walk = steps_back(now_slot + 1)
+    _, outage_s = next(walk)
+    if outage_s:
+        return next(index for index, length_s in walk if length_s != outage_s) + 1
+    day, slot = divmod(now_slot + 1, SLOTS_PER_DAY)
+    # The slot under way stays, unless it runs on into the future.
+    return now_slot if known_s(history.slots(channel, day))[slot] else now_slot + 1
