@@ -90,6 +90,15 @@ def test_a_failure_to_draw_shows_in_health_and_stops_nothing(home, tmp_path):
         assert b'dayshape_healthy{home="home"} 0' in fetch(port, "/metrics").body
 
 
+def test_a_problem_in_health_is_at_the_top_of_the_page(home, tmp_path):
+    config, port, observer = home
+    environment = with_modules(tmp_path, matplotlib="raise ImportError('damaged install')")
+    with daemon_process(config, driven_daemon.COMMAND, env=environment):
+        observer.latest("health", lambda health: "chart could not" in str(health["problems"]))
+
+        wait_for(lambda: b"A problem:</b> The chart could not" in fetch(port).body, "the problem")
+
+
 def test_without_the_extra_there_is_health_but_no_page_or_chart(home, tmp_path):
     config, port, observer = home
     hidden = "import sys; sys.modules.update(jinja2=None, matplotlib=None)"

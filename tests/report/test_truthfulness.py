@@ -3,15 +3,22 @@
 import re
 from dataclasses import replace
 
+import msgspec
 import pytest
 
+from dayshape.analysis.model import current_model
 from dayshape.config.loading import load_config
+from dayshape.config.tariff import Tariff
 from dayshape.importing.load import import_files
 from dayshape.records.forecasts import PartForecast, Term
+from dayshape.report.facts import gather
 from dayshape.report.page import render_facts, render_page
+from dayshape.storage.history import read_history
 from tests.report.test_in_browser import LAYOUT_FAULTS, MARKUP
 from tests.support.daemon import write_config
 from tests.support.report_homes import NOW
+
+TARIFF = {"currency": "EUR", "import": 0.3, "export": 0.08, "standing_per_day": 0.5}
 
 
 @pytest.fixture(params=[320, 1280])
@@ -241,3 +248,47 @@ def test_each_part_is_drawn_and_placed_within_or_on_top_of_the_total(facts_of, v
     assert "Car 5.0 kWh, on top of the total." in text_of(page, "#parts")
     assert page.locator("#parts .bar").count() == 50
     assert page.evaluate(LAYOUT_FAULTS) == []
+
+
+def test_a_tariff_gives_costs_and_savings_with_what_they_rest_on(config_of, show):
+    config, tariff = config_of("net export"), msgspec.convert(TARIFF, Tariff)
+    with read_history(config.state_dir) as history:
+        facts = gather(history, config.home, current_model(config.state_dir), NOW, tariff)
+    yesterday, (*_, self_use, planned) = facts.past.reports[-1], facts.battery_cases
+
+    page = show(render_facts(facts))
+
+    assert f"cost about {facts.outlook.days[1].cost:.2f} EUR" in text_of(page, "#tomorrow")
+    assert f"Cost {yesterday.cost:.2f} EUR" in text_of(page, "#yesterday")
+    assert f"W, {yesterday.base_load_w * 8.76 * 0.3:.0f} EUR a year" in text_of(page, "#yesterday")
+    battery = text_of(page, "#battery")
+    assert "rests on 60 days, with readings for 100% of the time, 15 minutes apart" in battery
+    assert "Nothing is scaled up to fill gaps or a year" in battery
+    assert self_use.saving > 10
+    assert f"15 kWh {self_use.saving:.2f} {planned.saving:.2f}" in battery
+    assert page.locator("#battery path").count() == 2
+    page.set_viewport_size({"width": 320, "height": 640})
+    assert page.evaluate(LAYOUT_FAULTS) == []
+
+
+def test_a_lost_price_file_is_a_problem_and_not_the_end_of_the_page(config_of, tmp_path, show):
+    config, prices = config_of("stopped"), {"import": {"file": str(tmp_path / "prices.csv")}}
+    tariff = msgspec.convert(prices, Tariff, dec_hook=lambda kind, text: kind(text))
+
+    page = show(render_page(config.state_dir, config.home, NOW, tariff))
+
+    assert "prices.csv" in text_of(page, "#problems")
+    assert "prices.csv" in text_of(page, "#battery")
+
+
+def test_open_meteo_is_credited_only_where_it_is_used_and_no_other_link_leaves(facts_of, show):
+    def links(facts):
+        return show(render_facts(facts)).eval_on_selector_all(
+            "a:not([href^='#'])", "all => all.map(link => link.href)"
+        )
+
+    assert links(facts_of("troubled")) == []
+    assert links(replace(facts_of("troubled"), credits_open_meteo=True)) == 2 * [
+        "https://open-meteo.com/",
+        "https://creativecommons.org/licenses/by/4.0/",
+    ]

@@ -28,7 +28,7 @@ def command(config: Config, out: Path) -> None:
         raise UserError(NEEDS_EXTRA)
     from dayshape.report.page import render_page
 
-    page = render_page(config.state_dir, config.home, datetime.now(UTC)).encode()
+    page = render_page(config.state_dir, config.home, datetime.now(UTC), config.tariff).encode()
     with click.open_file(out, "wb") as file:
         file.write(page)
     click.echo(f"Wrote {out}, {len(page) / 1000:,.0f} kB.", err=True)

@@ -17,8 +17,8 @@ from dayshape.publishing.metrics import CONTENT_TYPE, format_metrics
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import Outlook
 from dayshape.records.health import Health
-from dayshape.records.jobs import AnalysisResult, JobRequest
-from dayshape.report.requests import NEEDS_EXTRA, can_render_page
+from dayshape.records.jobs import AnalysisResult
+from dayshape.report.requests import NEEDS_EXTRA, PageRequest, can_render_page
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,13 @@ class Page:
         self._lock, self._waiting = threading.Lock(), threading.BoundedSemaphore(MAX_WAITING)
         self._job, self._life = Job(PAGE, clock), Timer(clock)
         self._gzipped: bytes | None = None
+        self._shown: tuple[str, ...] = ()
+
+    def show_problems(self, problems: list[str]) -> None:
+        """Keep the top of the page in step with `health`, but for a failure to draw it."""
+        shown = tuple(problem for problem in problems if problem != self.problem)
+        if shown != self._shown:
+            self._shown, self._job.is_wanted = shown, True
 
     def outdate(self) -> None:
         self._job.is_wanted, self.problem = True, None
@@ -65,7 +72,8 @@ class Page:
             if self._job.is_due:
                 self._gzipped = None
                 self._life.start(MAX_AGE_S)
-                self._job.start(request_for(JobRequest, self._config, self._clock.now_s()))
+                now_s = self._clock.now_s()
+                self._job.start(request_for(PageRequest, self._config, now_s, problems=self._shown))
         if self._job.is_running and self._waiting.acquire(blocking=False):
             self._job.wait(WAIT_S)
             self._waiting.release()
@@ -117,6 +125,7 @@ class Web(Extension):
     def on_health(self, health: Health) -> None:
         self._health = health
         self._health_life.start(_STUCK_S)
+        self._page.show_problems(health.problems)
 
     def stop(self) -> None:
         self._server.stop()

@@ -7,14 +7,18 @@ from typing import Final
 
 import numpy as np
 
+from dayshape.analysis.costs import add_costs
 from dayshape.analysis.days import judge_days
 from dayshape.analysis.forecasts import outlook
 from dayshape.analysis.model import Model
 from dayshape.analysis.profiles import MAX_STEP_H
+from dayshape.analysis.savings import Case, savings_by_size
 from dayshape.analysis.table import DayTable, load_table, stored_dates
 from dayshape.arrays import Flags, Floats, coarsen
 from dayshape.config.schema import Home
+from dayshape.config.tariff import Tariff
 from dayshape.errors import UserError
+from dayshape.importing.open_meteo import is_credited
 from dayshape.records.calendar import midnight_s
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import IssuedForecast, Outlook
@@ -66,10 +70,20 @@ class Facts:
     outlook: Outlook | None  # None until there are enough readings
     past: Past | None  # None without any
     excluded: frozenset[str]  # the parts that are outside house load
+    credits_open_meteo: bool
+    currency: str | None
+    # Given a tariff: what batteries would have saved, or else why that is not known.
+    battery_cases: list[Case]
+    no_savings_reason: str | None
 
 
 def gather(
-    history: History, home: Home, model: Model, now: datetime, problems: Sequence[str] = ()
+    history: History,
+    home: Home,
+    model: Model,
+    now: datetime,
+    tariff: Tariff | None = None,
+    problems: Sequence[str] = (),
 ) -> Facts:
     """Read the facts. `problems` are the daemon's, where there is one to ask."""
     now = now.astimezone(home.timezone)
@@ -77,16 +91,29 @@ def gather(
         coming = outlook(history, home, model, now)
     except UserError:
         coming = None
+    past = _past(history, home, model, now)
+    reports, forecasts = past.reports if past else [], coming.days if coming else []
+    problems = [*problems, *add_costs(history, tariff, home.timezone, reports, forecasts)]
+    cases, no_savings_reason = [], None
+    if tariff and past:
+        try:
+            cases = savings_by_size(history, home, tariff, now.date())
+        except UserError as error:
+            no_savings_reason = str(error)
     return Facts(
         home=home,
         now=now,
         model=model,
         problems=list(dict.fromkeys(problems)),
         outlook=coming,
-        past=_past(history, home, model, now),
+        past=past,
         excluded=frozenset(
             name for name, series in history.parts().items() if series.startswith(EXCLUDED)
         ),
+        credits_open_meteo=is_credited(history),
+        currency=tariff.currency if tariff else None,
+        battery_cases=cases,
+        no_savings_reason=no_savings_reason,
     )
 
 

@@ -17,8 +17,10 @@ import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dayshape.analysis.model import current_model
-from dayshape.config.requests import home_of
+from dayshape.analysis.savings import BatteryChoice
+from dayshape.config.requests import home_of, tariff_of
 from dayshape.config.schema import Home
+from dayshape.config.tariff import Tariff
 from dayshape.errors import UserError
 from dayshape.report import words
 from dayshape.report.accuracy import track_record
@@ -29,6 +31,7 @@ from dayshape.report.gaps import find_gaps
 from dayshape.report.patterns import family_tree, portraits, view_patterns
 from dayshape.report.plot import SIDE
 from dayshape.report.requests import PageRequest
+from dayshape.report.savings import view_savings
 from dayshape.report.workings import workings
 from dayshape.storage.history import read_history
 
@@ -47,9 +50,15 @@ FILTERS: Final = (
 )
 
 
-def render_page(state_dir: Path, home: Home, now: datetime, problems: Sequence[str] = ()) -> str:
+def render_page(
+    state_dir: Path,
+    home: Home,
+    now: datetime,
+    tariff: Tariff | None = None,
+    problems: Sequence[str] = (),
+) -> str:
     with read_history(state_dir) as history:
-        return render_facts(gather(history, home, current_model(state_dir), now, problems))
+        return render_facts(gather(history, home, current_model(state_dir), now, tariff, problems))
 
 
 def render_facts(facts: Facts) -> str:
@@ -61,12 +70,14 @@ def render_facts(facts: Facts) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {function.__name__: function for function in FILTERS}
-    templates.globals |= {"SIDE": SIDE, "MAX_YEARS": MAX_YEARS}
+    templates.globals |= {
+        "SIDE": SIDE,
+        "MAX_YEARS": MAX_YEARS,
+        "EFFICIENCY": BatteryChoice.efficiency,
+    }
     script = templates.get_template("page.js").render()
     return templates.get_template("page.html").render(
         vars(facts) | (_views(facts, facts.past) if facts.past else {"forecasts": []}),
-        currency=None,
-        credits_open_meteo=False,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -79,10 +90,11 @@ def _views(facts: Facts, past: Past) -> dict[str, object]:
         "forecasts": [view_forecast(forecast, zone, past.coverage) for forecast in forecasts],
         "patterns": patterns,
         "latest": latest_day(past, patterns, facts.model.method),
-        "sheets": sheets(past, patterns, None),
+        "sheets": sheets(past, patterns, facts.currency),
         "portraits": portraits(patterns),
         "record": track_record(facts, past),
         "gaps": find_gaps(past.coverage, facts.now, zone),
+        "savings": view_savings(facts.battery_cases) if facts.battery_cases else None,
         "tree": family_tree(facts.model.patterns, patterns),
         "workings": workings(facts.model.demand),
     }
@@ -96,6 +108,7 @@ def main() -> None:
             Path(request.state_dir),
             home,
             datetime.fromtimestamp(request.now_s, UTC),
+            tariff_of(request),
             request.problems,
         )
     except (UserError, sqlite3.Error) as error:
