@@ -50,7 +50,8 @@ def _in_words(found: "Comparison") -> str:
         way = "fell" if found.change_kwh_per_day < 0 else "rose"
         verdict = f"Use {way} by more than the weather explains. Habits drift too."
     return (
-        f"Since {found.changed_on}, at the same weather: {change} (90% range {span}).\n{verdict}\n\n"
+        f"Since {found.changed_on}, at the same weather: {change} (90% range {span}).\n"
+        f"{verdict}\n\n"
         f"  Used       {found.actual_kwh_per_day:.2f} kWh a day, on {found.days_after} days to "
         f"{found.last_date} at a mean of {found.temperature_after_c} °C\n"
         f"  Expected   {found.expected_kwh_per_day:.2f} kWh a day, from {found.days_before} days "
