@@ -1,0 +1,160 @@
+"""`dayshape init --home-assistant`: from the Energy dashboard to a config and a first forecast."""
+
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Final
+from urllib.parse import urlsplit
+
+import click
+import msgspec
+
+from dayshape.cli.config_text import Entry, settings_text, sources_text
+from dayshape.cli.terminal import print_table, progress
+from dayshape.config.countries import public_holidays
+from dayshape.config.loading import parse_config
+from dayshape.config.schema import Config, HomeAssistant, HomeAssistantUrl
+from dayshape.errors import UserError
+from dayshape.home_assistant.client import connected
+from dayshape.home_assistant.dashboard import Dashboard, Device, read_dashboard
+from dayshape.records.readings import DAY_S, HOUR_S
+
+_SHOWN_DAYS: Final = 30
+_WEATHER_OFFER: Final = (
+    "Fetch past weather and forecasts from Open-Meteo? It is free for private use, and is sent "
+    "your place to about a kilometre."
+)
+
+
+def write_config(path: Path, flags: dict[str, Any], mqtt: Mapping[str, object], ask: bool) -> None:
+    """`flags` are those of `init`, and `mqtt` is the config's section."""
+    link = _link(flags)
+    with connected(link) as client:
+        known = client.ask("get_config")
+        dashboard = read_dashboard(client, time.time())
+    parts, excluded = _chosen_devices(dashboard, flags, ask)
+    meters = [*dashboard.meters, *dashboard.device_meters(parts, excluded)]
+    entries = [Entry("meter", dashboard.keys(one), f"{one.role.title()}.", True) for one in meters]
+    entries += [
+        Entry("meter", dashboard.keys(one), "A device: make it a part, or exclude it.", False)
+        for device in dashboard.devices
+        if device not in (*parts, *excluded)
+        for one in dashboard.device_meters([device], [])
+    ]
+    has_service = flags["weather_service"]
+    if has_service is None:
+        has_service = ask and click.confirm(_WEATHER_OFFER, default=True)
+    if entity := dashboard.weather_entity:
+        entries += [
+            Entry(kind, {"entity": entity}, "Home Assistant's own.", not has_service)
+            for kind in ("weather", "weather_forecast")
+        ]
+    state_dir = flags["state_dir"] and str(Path(flags["state_dir"]).expanduser().absolute())
+    tariff = {"currency": known.get("currency"), **dashboard.prices}
+    text = settings_text(
+        _home(known, flags),
+        state_dir or "state",
+        mqtt,
+        home_assistant={"url": link.url, "token_file": str(link.token_file)},
+        weather_service={"name": "open-meteo"} if has_service else None,
+        tariff=tariff if "import" in tariff else None,
+    )
+    if "import" not in tariff and str(tariff["currency"]).isalpha():
+        text += f"# tariff: {{currency: {tariff['currency']}, import: 0.30}}\n"
+    text += sources_text(entries)
+    config = parse_config(text, path)
+    public_holidays(config.home.country)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    print_table(
+        ("Role", "Adds", "Takes away"),
+        [
+            (
+                f"{one.role} {one.name or ''}",
+                ", ".join(one.energy or one.power),
+                ", ".join(one.energy_export),
+            )
+            for one in meters
+        ],
+    )
+    click.echo(f"Wrote {path}, with days in the time zone {config.home.timezone}.")
+    first_results(config)
+
+
+def broker_guess(url: str) -> str:
+    """Home Assistant's broker is nearly always on its own machine."""
+    try:
+        return urlsplit(url).hostname or "127.0.0.1"
+    except ValueError:
+        return "127.0.0.1"
+
+
+def _link(flags: dict[str, Any]) -> HomeAssistant:
+    if not flags["token_file"]:
+        raise UserError(
+            "--home-assistant needs --token-file. Make a long-lived access token under Profile, "
+            "Security in Home Assistant, and save it in a file."
+        )
+    try:
+        url = msgspec.convert(flags["home_assistant"], HomeAssistantUrl)
+    except msgspec.ValidationError:
+        raise UserError(
+            "--home-assistant takes an address such as http://homeassistant.local:8123."
+        ) from None
+    return HomeAssistant(url=url, token_file=Path(flags["token_file"]))
+
+
+def _home(known: dict[str, Any], flags: dict[str, Any]) -> dict[str, object]:
+    try:
+        public_holidays(country := known.get("country"))
+    except UserError:
+        country = None
+    return {
+        "name": flags["name"],
+        "timezone": flags["timezone"] or known["time_zone"],
+        "country": flags["country"] or country,
+        "latitude": round(known["latitude"], 2),
+        "longitude": round(known["longitude"], 2),
+    }
+
+
+def _chosen_devices(
+    dashboard: Dashboard, flags: dict[str, Any], ask: bool
+) -> tuple[list[Device], list[Device]]:
+    if flags["part"] or flags["exclude"] or not (ask and dashboard.devices):
+        return list(map(dashboard.find, flags["part"])), list(map(dashboard.find, flags["exclude"]))
+    numbered = {str(number): one for number, one in enumerate(dashboard.devices, 1)}
+    print_table((">", "Device", "Statistic"), [(n, d.label, d.statistic) for n, d in numbered.items()])
+
+    def picked(question: str) -> list[Device]:
+        answer = click.prompt(f"{question} Numbers, or Enter for none", "", show_default=False)
+        return [numbered.get(one) or dashboard.find(one) for one in answer.replace(",", " ").split()]
+
+    while True:
+        try:
+            excluded = picked("Which are to be left out of house load, such as a car?")
+            parts = picked("Which stay in it, and are also forecast apart, such as a heat pump?")
+            dashboard.device_meters(parts, excluded)
+        except UserError as error:
+            click.echo(error)
+        else:
+            return parts, excluded
+
+
+def first_results(config: Config) -> None:
+    """Import, train and forecast. The config is written by now, so a failure stops only its step."""
+    from dayshape.analysis.model import current_model
+    from dayshape.home_assistant.statistics import catch_up
+    from dayshape.training.gate import open_gate
+    from dayshape.training.nightly import train_nightly
+
+    with progress("Importing statistics") as advance:
+        notes = catch_up(config, time.time(), advance)
+    for note in notes:
+        click.echo(note)
+    if not _show_house_load(config):
+        click.echo("There is no history yet. The first forecast comes after a full day.")
+        return
+    with open_gate(config.state_dir, config.home, datetime.now(UTC)) as gate:
+        click.echo(train_nightly(gate))

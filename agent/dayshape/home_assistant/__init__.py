@@ -1,0 +1,1 @@
+"""Home Assistant as a source: its WebSocket API, entities, statistics and Energy dashboard."""

@@ -1,0 +1,123 @@
+"""One authenticated connection to Home Assistant's WebSocket API."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any, Final
+
+import msgspec
+from websockets.exceptions import InvalidHandshake, WebSocketException
+from websockets.sync.client import ClientConnection, connect
+
+from dayshape.config.schema import HomeAssistant
+from dayshape.errors import UserError
+
+# The states of ten thousand entities take about 6 MiB.
+MOST_MESSAGE_BYTES: Final = 32 * 1024 * 1024
+CONNECT_TIMEOUT_S: Final = 10
+ANSWER_TIMEOUT_S: Final = 120
+_MAKE_A_TOKEN: Final = "Make a long-lived access token under Profile, Security in Home Assistant."
+
+# The library's log would show each frame, and one of them holds the token.
+_NO_LOG: Final = logging.Logger("websockets", logging.CRITICAL + 1)
+
+
+class TokenError(UserError):
+    """Trying again soon is no use, and may get this address banned."""
+
+
+class RefusedError(UserError):
+    """Home Assistant understood a command, and would not or could not carry it out."""
+
+    def __init__(self, kind: str, error: dict[str, Any]) -> None:
+        super().__init__(f"Home Assistant refused {kind}: {str(error.get('message'))[:200]}")
+        self.code = error.get("code")
+
+
+class Client:
+    def __init__(self, socket: ClientConnection) -> None:
+        self._socket = socket
+        self._ids = count(1)
+
+    def send(self, kind: str, **fields: object) -> int:
+        """Send a command, and return the id that its result and events will carry."""
+        number = next(self._ids)
+        self._socket.send(msgspec.json.encode({"id": number, "type": kind, **fields}), text=True)
+        return number
+
+    def receive(self, timeout_s: float) -> dict[str, Any]:
+        """Return the next message, or raise TimeoutError."""
+        message = self._socket.recv(timeout_s, decode=False)
+        return msgspec.json.decode(message, type=dict[str, Any])
+
+    def ask(self, kind: str, **fields: object) -> Any:
+        """Return a command's result. Not for use beside subscriptions, whose events it drops."""
+        number = self.send(kind, **fields)
+        while (reply := self.receive(ANSWER_TIMEOUT_S)).get("id") != number:
+            pass
+        if not reply.get("success"):
+            raise RefusedError(kind, reply.get("error") or {})
+        return reply.get("result")
+
+
+@contextmanager
+def connected(settings: HomeAssistant) -> Iterator[Client]:
+    """Yield a client once Home Assistant has fully started. Every failure is a UserError."""
+    assert settings.url
+    assert settings.token_file
+    token = _read_token(settings.token_file)
+    with _failures_in_words(settings.url):
+        socket = connect(
+            _socket_url(settings.url),
+            proxy=None,
+            compression=None,
+            open_timeout=CONNECT_TIMEOUT_S,
+            close_timeout=1,
+            max_size=MOST_MESSAGE_BYTES,
+            logger=_NO_LOG,
+        )
+    with socket, _failures_in_words(settings.url):
+        client = Client(socket)
+        if client.receive(CONNECT_TIMEOUT_S).get("type") != "auth_required":
+            raise InvalidHandshake("it did not ask for a token")
+        socket.send(msgspec.json.encode({"type": "auth", "access_token": token}), text=True)
+        if client.receive(CONNECT_TIMEOUT_S).get("type") != "auth_ok":
+            raise TokenError(
+                f"Home Assistant refused the token in {settings.token_file}. {_MAKE_A_TOKEN}"
+            )
+        # Until then its entities are missing, or show what they read before the restart.
+        if client.ask("get_config").get("state") != "RUNNING":
+            raise UserError("Home Assistant is still starting.")
+        yield client
+
+
+@contextmanager
+def _failures_in_words(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidHandshake, msgspec.DecodeError, RecursionError) as error:
+        raise UserError(
+            f"{url} does not answer as Home Assistant does ({str(error)[:100]}). Give the address "
+            "of its start page, such as http://homeassistant.local:8123."
+        ) from None
+    except (OSError, ValueError, WebSocketException) as error:
+        why = getattr(error, "strerror", None) or str(error)[:100] or "timed out"
+        raise UserError(f"Home Assistant at {url} cannot be reached: {why}.") from None
+
+
+def _socket_url(url: str) -> str:
+    """A ws address is taken as it is, for proxies that serve the API under another path."""
+    return url if url.startswith("ws") else f"ws{url[4:].rstrip('/')}/api/websocket"
+
+
+def _read_token(path: Path) -> str:
+    try:
+        token = path.read_text("utf-8-sig", errors="replace").strip()
+    except OSError as error:
+        raise UserError(f"Cannot read the token in {path}: {error.strerror}.") from None
+    if not re.fullmatch(r"[\w.~+/=-]{1,4096}", token, re.ASCII):
+        raise UserError(f"{path} must hold only the token, as UTF-8 text. {_MAKE_A_TOKEN}")
+    return token
