@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Final
 from urllib.parse import urlsplit
@@ -18,9 +18,8 @@ from dayshape.config.schema import Config, HomeAssistant, HomeAssistantUrl
 from dayshape.errors import UserError
 from dayshape.home_assistant.client import connected
 from dayshape.home_assistant.dashboard import Dashboard, Device, read_dashboard
-from dayshape.records.readings import DAY_S, HOUR_S
+from dayshape.records.readings import BATTERY, DAY_S, GRID, HOUSE, SLOT_S, SOLAR
 
-_SHOWN_DAYS: Final = 30
 _WEATHER_OFFER: Final = (
     "Fetch past weather and forecasts from Open-Meteo? It is free for private use, and is sent "
     "your place to about a kilometre."
@@ -80,6 +79,7 @@ def write_config(path: Path, flags: dict[str, Any], mqtt: Mapping[str, object], 
     )
     click.echo(f"Wrote {path}, with days in the time zone {config.home.timezone}.")
     first_results(config)
+    click.echo("Next: `dayshape run`.")
 
 
 def broker_guess(url: str) -> str:
@@ -143,11 +143,9 @@ def _chosen_devices(
 
 
 def first_results(config: Config) -> None:
-    """Import, train and forecast. The config is written by now, so a failure stops only its step."""
-    from dayshape.analysis.model import current_model
+    """Import the statistics, train, and show what came of it."""
+    from dayshape.cli import forecast, train
     from dayshape.home_assistant.statistics import catch_up
-    from dayshape.training.gate import open_gate
-    from dayshape.training.nightly import train_nightly
 
     with progress("Importing statistics") as advance:
         notes = catch_up(config, time.time(), advance)
@@ -156,5 +154,35 @@ def first_results(config: Config) -> None:
     if not _show_house_load(config):
         click.echo("There is no history yet. The first forecast comes after a full day.")
         return
-    with open_gate(config.state_dir, config.home, datetime.now(UTC)) as gate:
-        click.echo(train_nightly(gate))
+    context = click.get_current_context()
+    # The config and the history stand by now, and the daemon tries each of these again.
+    for step, options in ((train.command, {"nightly": True}), (forecast.command, {})):
+        try:
+            context.invoke(step, config=config, **options)
+        except UserError as error:
+            click.echo(error)
+        click.echo()
+
+
+def _show_house_load(config: Config) -> bool:
+    """Print the sums behind house load, where a wrong sign shows. Say whether there is any."""
+    from dayshape.analysis.slots import house_slots, known_span_s
+    from dayshape.storage.history import read_history
+
+    with read_history(config.state_dir) as history:
+        if (span_s := known_span_s(history)) is None:
+            return False
+        count = (span_s[1] - span_s[0]) // SLOT_S + 1
+        named = {"grid, net": GRID, "solar": SOLAR, "battery, net": BATTERY, **history.parts()}
+        rows = []
+        for name, series in {**named, "house load": HOUSE}.items():
+            wh, covered_s, bridged_wh, bridged_s, _ = house_slots(history, span_s[0], count, series)
+            if days := float((covered_s + bridged_s).sum(dtype=float)) / DAY_S:
+                kwh = float((wh + bridged_wh).sum(dtype=float)) / 1000
+                rows.append((name, f"{days:,.1f}", f"{kwh:,.1f}", f"{kwh / days:.2f}"))
+        problems = history.problems()
+    first, last = (datetime.fromtimestamp(one, config.home.timezone).date() for one in span_s)
+    print_table(("", ">Days", ">kWh", ">kWh a day"), rows, f"From {first} to {last}")
+    for problem in problems:
+        click.echo(problem)
+    return True

@@ -1,0 +1,60 @@
+"""Read the sources that are Home Assistant's entities, and fill their gaps from its statistics."""
+
+from typing import Final
+
+import msgspec
+
+from dayshape.daemon.clock import Timer
+from dayshape.daemon.extension import Context, Extension
+from dayshape.daemon.jobs import Job, Task
+from dayshape.home_assistant.entities import Follower, is_external
+from dayshape.records.health import Health
+from dayshape.records.readings import HOUR_S, SLOT_S
+
+STATISTICS: Final = Task(
+    "dayshape.home_assistant.statistics", "Statistics could not be read", 1800, 60, HOUR_S, 10
+)
+# A slot's statistics are compiled soon after its end, and one row more shows how a gap ended.
+_COMPILED_S: Final = 2 * SLOT_S + 30
+_LEAST_APART_S: Final = 60
+
+
+class Entities(Extension):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        config, clock = context.config, context.clock
+        self._sources = config.entity_sources()
+        self._unread = {one.topic for one in self._sources if is_external(one.topic)}
+        self._every_s = HOUR_S if self._unread else 6 * HOUR_S
+        self._job = Job(STATISTICS, clock)
+        self._next, self._rest = Timer(clock), Timer(clock)
+        self._returns, self._is_owed = 0, False
+        self._was_connected = False
+        self._notes: list[str] = []
+        self._follower = Follower(config.home_assistant, self._sources, context.feed, clock.steady_s)
+        self._follower.start()
+
+    def tick(self, now_s: float) -> None:
+        follower, job = self._follower, self._job
+        if (outcome := job.collect()) and not outcome.failure:
+            self._notes = msgspec.json.decode(outcome.output, type=list[str])
+        if follower.is_connected and not self._was_connected:
+            job.is_wanted = True
+        self._was_connected = follower.is_connected
+        if follower.states.returns != self._returns and not self._is_owed:
+            self._returns, self._is_owed = follower.states.returns, True
+            self._next.start(_COMPILED_S)
+        if self._next.allows(self._every_s):
+            job.is_wanted, self._is_owed = True, False
+        if follower.is_connected and job.is_due and self._rest.allows(_LEAST_APART_S):
+            job.start(msgspec.to_builtins(self.context.config, enc_hook=str))
+
+    def describe(self, health: Health) -> None:
+        follower = self._follower
+        mistakes = [text for source in self._sources for text in follower.mistakes(source)]
+        health.problems += filter(None, (follower.problem or self._job.problem, *mistakes))
+        health.notes += self._notes
+
+    def stop(self) -> None:
+        self._job.stop()
+        self._follower.stop()
