@@ -9,11 +9,6 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /tmp --shell /usr/sbin/nologin dayshape \
     && install -d -o dayshape -g dayshape -m 750 /data
-COPY . /src
-RUN python3 -m venv /opt/dayshape \
-    && /opt/dayshape/bin/pip install --no-cache-dir --only-binary :all: '/src[report]' \
-    && ln -s /opt/dayshape/bin/dayshape /usr/local/bin/ \
-    && rm -r /src
 ENV DAYSHAPE_CONFIG=/data/dayshape.yaml \
     DAYSHAPE_HEARTBEAT_FILE=/dev/shm/dayshape-heartbeat \
     HOME=/tmp \
@@ -23,6 +18,11 @@ VOLUME /data
 # The daemon touches the file while its loop and its connection's thread both work.
 HEALTHCHECK --interval=30s --start-period=2m \
     CMD find "$DAYSHAPE_HEARTBEAT_FILE" -mmin -2 | grep -q .
+COPY . /src
+RUN python3 -m venv /opt/dayshape \
+    && /opt/dayshape/bin/pip install --no-cache-dir --only-binary :all: '/src[report]' \
+    && ln -s /opt/dayshape/bin/dayshape /usr/local/bin/ \
+    && rm -r /src
 USER 10001:10001
 ENTRYPOINT ["dayshape"]
 CMD ["run"]
