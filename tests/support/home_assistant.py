@@ -20,7 +20,11 @@ from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
 
 TOKEN = "a-token-that-must-stay-secret"
 SUPERVISOR_TOKEN = "the-supervisors-own-secret"
-COUNTER = {"unit_of_measurement": "kWh", "state_class": "total_increasing", "device_class": "energy"}
+COUNTER = {
+    "unit_of_measurement": "kWh",
+    "state_class": "total_increasing",
+    "device_class": "energy",
+}
 PREFERENCES = {
     "energy_sources": [
         {
@@ -50,7 +54,9 @@ class SimulatedCounters:
         random, hour, day = np.random.default_rng(1), time_s % DAY_S / HOUR_S, time_s // DAY_S
         winter = np.cos(2 * np.pi * (day - 15) / 365.25)
         cloud, cold, drives = random.random((3, days + 2))[:, (day - day[0]).astype(int)]
-        pump_w = np.maximum(300 + 500 * winter + 400 * cold, 20) * random.uniform(0.7, 1.3, len(day))
+        pump_w = np.maximum(300 + 500 * winter + 400 * cold, 20) * random.uniform(
+            0.7, 1.3, len(day)
+        )
         car_w = 7000.0 * ((drives < 0.3) & (hour > 20) & (hour < 22.5))
         house_w = pump_w + random.gamma(4, 60, len(day)) + 700 * np.exp(-((hour - 18) ** 2) / 4)
         sun = np.maximum(np.cos((hour - 11) * np.pi / 12) - 0.4 * winter, 0)
@@ -154,7 +160,9 @@ class StandInHass(_SocketServer):
             if kind == "subscribe_entities":
                 wanted = command["entity_ids"]
                 self._subscribers.append((socket, number, wanted))
-                self._event(socket, number, {"a": {e: self.states[e] for e in wanted if e in self.states}})
+                self._event(
+                    socket, number, {"a": {e: self.states[e] for e in wanted if e in self.states}}
+                )
             elif kind == "weather/subscribe_forecast":
                 self._event(socket, number, {"type": "hourly", "forecast": self.forecast})
 
@@ -252,7 +260,9 @@ class Ingress(ThreadingHTTPServer):
 class _Forwarder(BaseHTTPRequestHandler):
     def do_GET(self):
         server, status, headers = self.server, 200, [("Content-Type", "text/html")]
-        body = f'<iframe src="{server.PREFIX}/" style="width: 100%; height: 95vh"></iframe>'.encode()
+        body = (
+            f'<iframe src="{server.PREFIX}/" style="width: 100%; height: 95vh"></iframe>'.encode()
+        )
         if self.path.startswith(f"{server.PREFIX}/"):
             sent = {"Host": "homeassistant.local:8123", "X-Ingress-Path": server.PREFIX}
             add_on = HTTPConnection("127.0.0.1", server.target_port, 60, (server.peer, 0))

@@ -43,7 +43,7 @@ def write_config(path: Path, flags: dict[str, Any], mqtt: Mapping[str, object], 
     ]
     has_service = flags["weather_service"]
     if has_service is None:
-        has_service = ask and click.confirm(_WEATHER_OFFER, default=True)
+        has_service = ask and click.confirm(_WEATHER_OFFER, default=False)
     if entity := dashboard.weather_entity:
         entries += [
             Entry(kind, {"entity": entity}, "Home Assistant's own.", not has_service)
@@ -114,8 +114,10 @@ def _home(known: dict[str, Any], flags: dict[str, Any]) -> dict[str, object]:
         "name": flags["name"],
         "timezone": flags["timezone"] or known["time_zone"],
         "country": flags["country"] or country,
-        "latitude": round(known["latitude"], 2),
-        "longitude": round(known["longitude"], 2),
+        **{
+            key: round(known[key], 2) if flags[key] is None else flags[key]
+            for key in ("latitude", "longitude")
+        },
     }
 
 
@@ -125,11 +127,15 @@ def _chosen_devices(
     if flags["part"] or flags["exclude"] or not (ask and dashboard.devices):
         return list(map(dashboard.find, flags["part"])), list(map(dashboard.find, flags["exclude"]))
     numbered = {str(number): one for number, one in enumerate(dashboard.devices, 1)}
-    print_table((">", "Device", "Statistic"), [(n, d.label, d.statistic) for n, d in numbered.items()])
+    print_table(
+        (">", "Device", "Statistic"), [(n, d.label, d.statistic) for n, d in numbered.items()]
+    )
 
     def picked(question: str) -> list[Device]:
         answer = click.prompt(f"{question} Numbers, or Enter for none", "", show_default=False)
-        return [numbered.get(one) or dashboard.find(one) for one in answer.replace(",", " ").split()]
+        return [
+            numbered.get(one) or dashboard.find(one) for one in answer.replace(",", " ").split()
+        ]
 
     while True:
         try:

@@ -4,10 +4,11 @@ from typing import Final
 
 import msgspec
 
+from dayshape.config.entities import is_external
 from dayshape.daemon.clock import Timer
 from dayshape.daemon.extension import Context, Extension
 from dayshape.daemon.jobs import Job, Task
-from dayshape.home_assistant.entities import Follower, is_external
+from dayshape.home_assistant.entities import Follower
 from dayshape.records.health import Health
 from dayshape.records.readings import HOUR_S, SLOT_S
 
@@ -24,14 +25,16 @@ class Entities(Extension):
         super().__init__(context)
         config, clock = context.config, context.clock
         self._sources = config.entity_sources()
-        self._unread = {one.topic for one in self._sources if is_external(one.topic)}
-        self._every_s = HOUR_S if self._unread else 6 * HOUR_S
+        has_external = any(is_external(one.topic) for one in self._sources)
+        self._every_s = HOUR_S if has_external else 6 * HOUR_S
         self._job = Job(STATISTICS, clock)
         self._next, self._rest = Timer(clock), Timer(clock)
         self._returns, self._is_owed = 0, False
         self._was_connected = False
         self._notes: list[str] = []
-        self._follower = Follower(config.home_assistant, self._sources, context.feed, clock.steady_s)
+        self._follower = Follower(
+            config.home_assistant, self._sources, context.feed, clock.steady_s
+        )
         self._follower.start()
 
     def tick(self, now_s: float) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Final
 
+from dayshape.config.entities import is_external
 from dayshape.errors import UserError
 from dayshape.home_assistant.client import Client, RefusedError
-from dayshape.home_assistant.entities import is_external
 from dayshape.records.readings import DAY_S
 
 SET_IT_UP: Final = (
@@ -158,7 +158,10 @@ def _meter(source: dict[str, Any]) -> Meter | None:
         return None
     role, adding, taking = _KINDS[source["type"]]
     # Older releases list the grid's counters and power sensors one level down.
-    places = [source, *(one for key in ("flow_from", "flow_to", "power") for one in source.get(key, []))]
+    places = [
+        source,
+        *(one for key in ("flow_from", "flow_to", "power") for one in source.get(key, [])),
+    ]
 
     def named(keys: Sequence[str]) -> list[str]:
         return [place[key] for place in places for key in keys if place.get(key)]

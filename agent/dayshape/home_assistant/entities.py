@@ -11,7 +11,7 @@ from typing import Any, Final
 
 import msgspec
 
-from dayshape.config.entities import FORECAST_SUFFIX, LINK_TOPIC
+from dayshape.config.entities import FORECAST_SUFFIX, LINK_TOPIC, is_external
 from dayshape.config.schema import HomeAssistant
 from dayshape.config.sources import ForecastSource, Source
 from dayshape.config.units import UNITS, conversion
@@ -46,11 +46,6 @@ _RARE_UNITS: Final = {
     "GJ": (1 / 3.6, "MWh"),
     "ft/s": (0.3048, "m/s"),
 }
-
-
-def is_external(entity: str) -> bool:
-    """An external statistic, such as a utility's, has no state and arrives hours or days late."""
-    return ":" in entity
 
 
 def entities_of(source: Source) -> list[str]:

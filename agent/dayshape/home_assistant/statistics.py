@@ -15,12 +15,13 @@ import msgspec
 import numpy as np
 
 from dayshape.arrays import Flags, Floats
+from dayshape.config.entities import is_external
 from dayshape.config.schema import Config
 from dayshape.config.sources import MeterSource, Source, Value
 from dayshape.config.units import Conversion, Quantity, conversion
 from dayshape.errors import UserError
 from dayshape.home_assistant.client import Client, connected
-from dayshape.home_assistant.entities import entities_of, is_external
+from dayshape.home_assistant.entities import entities_of
 from dayshape.importing.counters import counter_days
 from dayshape.importing.merging import add_registers, overlay_days
 from dayshape.importing.series import Account, Series
@@ -183,7 +184,9 @@ def _download(client: Client, source: Source, since_s: float, now_s: float) -> I
                 rows = np.concatenate((hours, fine[fine[:, 0] >= hours[:, 1].max(initial=0)]))
         if len(rows):
             start_s, end_s, values = rows.T
-            yield _Read(key, value, Rows(quantity, end_s, end_s - start_s, values * factor + offset))
+            yield _Read(
+                key, value, Rows(quantity, end_s, end_s - start_s, values * factor + offset)
+            )
 
 
 def _factors(described: dict[str, Any], quantity: Quantity, value: Value) -> Conversion | None:

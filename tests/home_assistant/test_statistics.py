@@ -1,0 +1,160 @@
+"""A simulated home's statistics, with the faults that Home Assistant's own have."""
+
+import time
+
+import numpy as np
+import pytest
+
+from dayshape.analysis.slots import house_slots
+from dayshape.config.loading import load_config
+from dayshape.home_assistant.statistics import catch_up
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
+from dayshape.storage.history import read_history
+from tests.support.daemon import write_config
+
+
+def two_way(role, adding, taking):
+    counters = {"energy": {"entity": adding}, "energy_export": {"entity": taking}}
+    return {"entity": adding, "role": role, **counters}
+
+
+GRID = two_way("grid", "sensor.bought", "sensor.sold")
+REST = [
+    two_way("battery", "sensor.given", "sensor.stored"),
+    {"entity": "sensor.solar", "role": "solar"},
+    {"entity": "sensor.car", "role": "exclude", "name": "car"},
+    {"entity": "sensor.pump", "role": "part", "name": "pump"},
+]
+
+
+@pytest.fixture
+def read(link, tmp_path):
+    def catch_up_with(meters=(GRID, *REST), **sections):
+        path = write_config(tmp_path, 1, meters, home_assistant=link, **sections)
+        return catch_up(load_config(path), time.time())
+
+    return catch_up_with
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Return the house's energy, measured time and bridged time over a span."""
+
+    def sums(since_s, until_s):
+        with read_history(tmp_path / "state") as history:
+            slots = house_slots(history, since_s, (until_s - since_s) // SLOT_S)
+        wh, covered_s, bridged_wh, bridged_s, _ = slots.sum(axis=1, dtype=float)
+        return wh + bridged_wh, covered_s, bridged_s
+
+    return sums
+
+
+@pytest.fixture
+def span(counters):
+    return counters.start_s + HOUR_S, counters.end_s
+
+
+def test_house_load_is_the_truth_however_often_it_is_read(read, stored, counters, span):
+    for _ in range(2):
+        assert read() == []
+
+        wh, covered_s, _ = stored(*span)
+        assert wh == pytest.approx(counters.true_wh(*span), rel=1e-4)
+        assert covered_s == span[1] - span[0]
+
+
+@pytest.mark.parametrize("counts_on", [True, False])
+def test_rows_written_for_the_time_that_home_assistant_was_down_are_no_zeros(
+    hass, read, stored, counters, span, counts_on
+):
+    """A meter's own counter goes on meanwhile. One that Home Assistant adds up does not."""
+    down_s = (counters.start_s // DAY_S + 2) * DAY_S + 9 * HOUR_S
+    up_s = down_s + 6 * HOUR_S
+    for entity in counters.kwh:
+        totals = dict(hass.rows["hour"][entity])
+        before, lost = totals[down_s - HOUR_S], totals[up_s - HOUR_S] - totals[down_s - HOUR_S]
+        for rows in hass.rows.values():
+            rows[entity] = [
+                (s, before if down_s <= s < up_s else kwh - lost * (s >= up_s and not counts_on))
+                for s, kwh in rows[entity]
+            ]
+
+    read()
+
+    _, covered_s, bridged_s = stored(down_s, up_s)
+    assert (covered_s, bridged_s) == (0, 6 * HOUR_S if counts_on else 0)
+    lost_wh = 0 if counts_on else counters.true_wh(down_s, up_s)
+    assert stored(*span)[0] == pytest.approx(counters.true_wh(*span) - lost_wh, rel=1e-3)
+
+
+def test_an_inverter_that_sleeps_at_night_leaves_the_night_measured(
+    hass, read, stored, counters, span
+):
+    for rows in hass.rows.values():
+        solar = rows["sensor.solar"]
+        rows["sensor.solar"] = [
+            b for a, b in zip([(0, 0), *solar], solar, strict=False) if a[1] != b[1]
+        ]
+
+    read()
+
+    whole_days = span[0] + DAY_S, span[1]
+    wh, covered_s, _ = stored(*whole_days)
+    assert wh == pytest.approx(counters.true_wh(*whole_days), rel=0.02)
+    assert covered_s > 0.97 * 4.9 * DAY_S
+
+
+def test_a_sum_that_leapt_by_the_meters_whole_total_adds_nothing(
+    hass, read, stored, counters, span
+):
+    leap_s = counters.start_s + 2 * DAY_S
+    for rows in hass.rows.values():
+        rows["sensor.bought"] = [
+            (s, kwh + 9000 * (s >= leap_s)) for s, kwh in rows["sensor.bought"]
+        ]
+
+    (note,) = read()
+
+    assert note.startswith("sensor.bought: ")
+    assert stored(*span)[0] == pytest.approx(counters.true_wh(*span), rel=0.03)
+
+
+def test_a_new_sensor_for_the_same_meter_does_not_count_the_past_again(
+    hass, read, stored, counters, span
+):
+    read()
+    for rows in hass.rows.values():
+        rows["sensor.clamp"] = rows["sensor.bought"]
+
+    read([two_way("grid", "sensor.clamp", "sensor.sold"), *REST])
+
+    assert stored(*span)[0] == pytest.approx(counters.true_wh(*span), rel=1e-4)
+
+
+def test_a_source_added_later_brings_its_past(read, stored, counters, span):
+    read([{"entity": "sensor.bought"}, REST[0]])
+
+    read()
+
+    assert stored(*span)[0] == pytest.approx(counters.true_wh(*span), rel=1e-4)
+
+
+def test_power_and_weather_are_read_from_their_means(hass, read, stored, span, tmp_path):
+    hours_s = range(span[0], span[0] + DAY_S, HOUR_S)
+    watts = np.random.default_rng(1).uniform(200, 900, 24).tolist()
+    hass.means = {"sensor.watts": ("power", "W"), "sensor.sun": (None, "W/m²")}
+    hass.rows["hour"]["sensor.watts"] = [(s, -w) for s, w in zip(hours_s, watts, strict=True)]
+    hass.rows["hour"]["sensor.sun"] = [(s, 250) for s in hours_s]
+
+    read([{"entity": "sensor.watts", "invert": True}], weather=[{"entity": "sensor.sun"}])
+
+    assert stored(*span)[0] == pytest.approx(sum(watts), rel=1e-5)
+    with read_history(tmp_path / "state") as history:
+        assert [row[-1] for row in history.weather(*span)] == [250] * 24
+
+
+def test_an_entity_without_statistics_is_named(read):
+    assert (
+        "sensor.template: Home Assistant has no statistics"
+        in read([{"entity": "sensor.template"}])[0]
+    )
