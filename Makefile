@@ -4,7 +4,7 @@ HASS_PYTHON ?= $(or $(shell command -v python3.14),$(CONDA_PYTHON))
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint starter test-home-assistant test-emhass test-node-red
+.PHONY: demo test lint starter test-home-assistant test-image test-emhass test-node-red
 
 # Without a terminal nobody could press Ctrl-C, so the demo ends after its first results.
 demo: $(VENV)/.demo
@@ -26,7 +26,12 @@ starter: $(VENV)/.dev
 
 # The programs that read our topics, each in an environment of its own. Not part of CI.
 test-home-assistant test-emhass: test-%: .venv-%/.ready
-	.venv-$*/bin/pytest -q tests/consumers/test_$(subst -,_,$*).py
+	.venv-$*/bin/pytest -q tests/consumers/test_$(subst -,_,$*)*.py
+
+# Builds and runs the container and the add-on. Needs root, buildah, mmdebstrap and Chromium.
+test-image: .venv-home-assistant/.ready
+	tests/consumers/build_images.sh
+	.venv-home-assistant/bin/pytest -q tests/consumers/test_image.py
 
 test-node-red: $(VENV)/.dev .venv-node-red/.ready
 	NODE_RED=$(CURDIR)/.venv-node-red/node_modules/.bin/node-red \

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
@@ -14,6 +15,7 @@ import msgspec
 from dayshape.cli.options import config_option, json_option, print_json_lines
 from dayshape.cli.readout import in_words, keep_rejections_off_the_terminal, show_house_load
 from dayshape.config.countries import public_holidays
+from dayshape.config.entities import is_external
 from dayshape.config.schema import Config, Mqtt
 from dayshape.config.sources import MeterSource
 from dayshape.metering.decoding import wildcard_levels
@@ -25,6 +27,7 @@ from dayshape.records.messages import Message
 
 if TYPE_CHECKING:
     from dayshape.broker.connection import Connection
+    from dayshape.home_assistant.entities import Follower
 
 # After every source has spoken, this long is left for its other topics.
 _SETTLE_S: Final = 1.0
@@ -61,7 +64,9 @@ def command(config: Config, seconds: float, as_json: bool) -> None:
         return
     keep_rejections_off_the_terminal()
     intake, survey = Intake(config, None), Survey()
-    refused = _listen(config.mqtt, intake, survey, seconds)
+    lock = threading.Lock()
+    with _following(config, intake, lock) as follower:
+        refused = _listen(config.mqtt, intake, survey, seconds, lock)
     now_s = time.time()
     shown = [{} if feed.offline_by else feed.shown() for feed in intake.feeds[: len(config.meter)]]
     repeats = list(counted_twice(config.meter, shown))
@@ -70,7 +75,9 @@ def command(config: Config, seconds: float, as_json: bool) -> None:
         notes = [
             f"The broker refuses to let this user read {t}." for t in refused if t in feed.topics
         ]
-        notes += _diagnose(feed, survey.topics, seconds, now_s)
+        notes += (follower and _entity_notes(feed, follower)) or _diagnose(
+            feed, survey.topics, seconds, now_s
+        )
         notes += [f"Warning: {sentence}" for second, sentence in repeats if second == index]
         if as_json:
             print_json_lines([{**msgspec.structs.asdict(health), "values": values, "notes": notes}])
@@ -94,11 +101,41 @@ def _files(section: msgspec.Struct, above: str = "") -> Iterator[tuple[str, Path
             yield above + key, value
 
 
-def _listen(mqtt: Mqtt, intake: Intake, survey: Survey, seconds: float) -> list[str]:
+@contextmanager
+def _following(config: Config, intake: Intake, lock: threading.Lock) -> Iterator["Follower | None"]:
+    """Feed the intake from Home Assistant too, if a source names an entity."""
+    if not (sources := config.entity_sources()):
+        yield None
+        return
+    from dayshape.home_assistant.client import connected
+    from dayshape.home_assistant.entities import Follower
+
+    def deliver(topic: str, payload: bytes) -> None:
+        with lock:
+            intake.handle(topic, payload, False, time.time())
+
+    with connected(config.home_assistant):
+        click.echo("Connected to Home Assistant.", err=True)
+    follower = Follower(config.home_assistant, sources, deliver)
+    follower.start()
+    try:
+        yield follower
+    finally:
+        follower.stop()
+
+
+def _entity_notes(feed: Feed, follower: "Follower") -> list[str]:
+    if is_external(feed.source.entity or ""):
+        return ["It has no live state. The daemon reads its statistics every hour."]
+    return follower.mistakes(feed.source) if feed.source.entity else []
+
+
+def _listen(
+    mqtt: Mqtt, intake: Intake, survey: Survey, seconds: float, lock: threading.Lock
+) -> list[str]:
     """Feed the intake until all sources have spoken. Return the topics that the broker refused."""
     from dayshape.broker.connection import connect, listen
 
-    lock = threading.Lock()
     refused: list[str] = []
     waiting_s = time.monotonic()
 
@@ -141,7 +178,7 @@ def _diagnose(feed: Feed, heard: Collection[str], seconds: float, now_s: float) 
         )
     elif not health.accepted and not health.rejected:
         notes.append(feed.last_miss or _silence(feed, heard, seconds))
-    if values and not feed.source.device:
+    if values and not (feed.source.device or feed.source.entity):
         unread = [key for key in feed.source.QUANTITIES if feed.source.values(key)]
         notes += [f"{key}: not seen yet; check its field." for key in unread if key not in values]
     if isinstance(feed.source, MeterSource):

@@ -1,15 +1,18 @@
 """The text of a new config file."""
 
 import json
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Final
+from pathlib import Path
+from typing import Any, Final
 
+import click
 from msgspec import Struct
 
 _HEADINGS: Final = {
     "meter": "Roles: grid, solar, battery, load (the house), part (within it), exclude (a car).",
     "weather": "Optional: outdoor weather.",
-    "weather_forecast": "Optional: a weather forecast that something republishes on the broker.",
+    "weather_forecast": "Optional: a weather forecast, from the broker or a weather entity.",
 }
 _EXAMPLES: Final = {
     "meter": "{device: tasmota, topic: tele/mains/SENSOR}",
@@ -27,13 +30,33 @@ class Entry(Struct):
     in_use: bool
 
 
-def settings_text(
-    home: Mapping[str, object],
-    state_dir: str,
-    mqtt: Mapping[str, object],
-    **sections: Mapping[str, object] | None,
+def wants_weather_service() -> bool:
+    try:
+        return click.confirm("Fetch weather from Open-Meteo? It is sent your home's place.", False)
+    except click.Abort:
+        if sys.stdin.isatty():
+            raise
+        return False  # piped answers need not reach an optional question
+
+
+def config_text(
+    flags: Mapping[str, Any], entries: Sequence[Entry], **sections: Mapping[str, object] | None
 ) -> str:
-    """Return the config's text up to its sources. Empty `sections` are left out."""
+    """Return the config for `init`'s flags. Empty `sections` are left out."""
+    home = {key: flags[key] for key in ("name", "timezone", "country", "latitude", "longitude")}
+    mqtt = {}
+    if not flags["offline"]:
+        mqtt = {key: flags[key] for key in ("host", "port", "username", "password_file", "tls")}
+        if flags["ca_file"]:
+            mqtt["tls"] = {"ca_file": flags["ca_file"]}
+    state_dir = (
+        str(Path(flags["state_dir"]).expanduser().absolute()) if flags["state_dir"] else "state"
+    )
+    if flags["weather_service"]:
+        service = sections["weather_service"] = {"name": "open-meteo"}
+        if server := flags["weather_server"]:
+            for kind in ("forecast", "archive"):
+                service[f"{kind}_url"] = f"{server.rstrip('/')}/v1/{kind}"
     lines = [
         "# dayshape's config. `dayshape check` validates it and shows what is being read.",
         "",
@@ -46,11 +69,6 @@ def settings_text(
         f"mqtt: {_flow(mqtt)}" if mqtt else "# mqtt: {host: 127.0.0.1, port: 1883}",
         *(f"{name}: {_flow(keys)}" for name, keys in sections.items() if keys),
     ]
-    return "\n".join(lines) + "\n"
-
-
-def sources_text(entries: Sequence[Entry]) -> str:
-    lines = []
     for kind, heading in _HEADINGS.items():
         listed = [entry for entry in entries if entry.kind == kind]
         lines += ["", f"# {heading}", f"{kind}:"]

@@ -10,7 +10,7 @@ from typing import Any, Final
 import click
 
 from dayshape.broker.connection import connect
-from dayshape.cli.config_text import Entry, settings_text, sources_text
+from dayshape.cli.config_text import Entry, config_text, wants_weather_service
 from dayshape.cli.init_choices import by_flags, by_questions, entries_for, is_main, reads
 from dayshape.cli.options import DEFAULT_CONFIG
 from dayshape.cli.readout import keep_rejections_off_the_terminal, show_house_load
@@ -48,7 +48,11 @@ def _system_zone() -> str | None:
     help="The file to write.",
 )
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
-@click.option("--host", help="The broker.  [default: 127.0.0.1]")
+@click.option("--home-assistant", metavar="URL", help="Take all from its Energy dashboard.")
+@click.option("--token-file", type=_FILE, help="A file that holds Home Assistant's access token.")
+@click.option("--part", multiple=True, metavar="DEVICE", help="Of that dashboard: forecast apart.")
+@click.option("--exclude", multiple=True, metavar="DEVICE", help="Of that dashboard: leave out.")
+@click.option("--host", help="The broker.  [default: 127.0.0.1, or Home Assistant's machine]")
 @click.option("--port", type=click.IntRange(1, 65535), help="[default: 1883, or 8883 with TLS]")
 @click.option("--username", help="The broker's user name.")
 @click.option("--password-file", type=_FILE, help="A file that holds the broker's password.")
@@ -65,6 +69,7 @@ def _system_zone() -> str | None:
     default=None,
     help="Fetch weather from Open-Meteo, which is sent the place.  [default: off]",
 )
+@click.option("--weather-server", metavar="URL", help="An Open-Meteo server of your own.")
 @click.option("--state-dir", help="Where history and models go.  [default: state, by the config]")
 @click.option(
     "--seconds",
@@ -82,10 +87,17 @@ def _system_zone() -> str | None:
     help="Ask questions, or take the flags and defaults.  [default: ask on a terminal]",
 )
 def command(path: Path, force: bool, ask: bool | None, **flags: Any) -> None:
-    """Listen to the broker and write a config."""
+    """Write a config, from what the broker carries or from Home Assistant."""
     if path.exists() and not force:
         raise UserError(f"{path} exists. Name another file with -c, or replace it with --force.")
     ask = sys.stdin.isatty() if ask is None else ask
+    if flags["home_assistant"]:
+        from dayshape.cli.init_home_assistant import write_config
+
+        write_config(path, flags, ask)
+        return
+    if flags["token_file"] or flags["part"] or flags["exclude"]:
+        raise UserError("--token-file, --part and --exclude go with --home-assistant.")
     _ask_for_zone_and_broker(flags, ask)
     entries = [
         Entry("meter", {"device": name, "topic": topic}, "Named on the command line.", True)
@@ -93,7 +105,7 @@ def command(path: Path, force: bool, ask: bool | None, **flags: Any) -> None:
     ]
     if flags["weather_service"]:
         _ask_for_place(flags, ask)
-    config, survey = parse_config(_text(flags, entries), path), Survey()
+    config, survey = parse_config(config_text(flags, entries), path), Survey()
     public_holidays(config.home.country)
     is_asking = ask and not (flags["meter"] or flags["weather"] or flags["unit"])
     if config.mqtt:
@@ -121,10 +133,10 @@ def command(path: Path, force: bool, ask: bool | None, **flags: Any) -> None:
             "with --meter and --unit, listen for longer with --seconds, or name one with "
             "--device, as in --device tasmota=tele/mains/SENSOR."
         )
-    if ask and flags["weather_service"] is None and _wants_weather_service():
+    if ask and flags["weather_service"] is None and wants_weather_service():
         flags["weather_service"] = True
         _ask_for_place(flags, ask)
-    text = _text(flags, entries)
+    text = config_text(flags, entries)
     _write(path, text, parse_config(text, path))
     show_house_load([(m, values.get("power")) for m, values in zip(meters, shown, strict=True)])
 
@@ -140,15 +152,6 @@ def _ask_for_zone_and_broker(flags: dict[str, Any], ask: bool) -> None:
         answer("host", "Broker", "127.0.0.1")
 
 
-def _wants_weather_service() -> bool:
-    try:
-        return click.confirm("Fetch weather from Open-Meteo? It is sent your home's place.", False)
-    except click.Abort:
-        if sys.stdin.isatty():
-            raise
-        return False  # piped answers need not reach an optional question
-
-
 def _ask_for_place(flags: dict[str, Any], ask: bool) -> None:
     for name, way, most in (("latitude", "north", 90), ("longitude", "east", 180)):
         if flags[name] is None and not ask:
@@ -158,25 +161,11 @@ def _ask_for_place(flags: dict[str, Any], ask: bool) -> None:
             flags[name] = click.prompt(question, type=click.FloatRange(-most, most))
 
 
-def _text(flags: dict[str, Any], entries: list[Entry]) -> str:
-    home = {key: flags[key] for key in ("name", "timezone", "country", "latitude", "longitude")}
-    mqtt = {}
-    if not flags["offline"]:
-        mqtt = {key: flags[key] for key in ("host", "port", "username", "password_file", "tls")}
-        if flags["ca_file"]:
-            mqtt["tls"] = {"ca_file": flags["ca_file"]}
-    state_dir = (
-        str(Path(flags["state_dir"]).expanduser().absolute()) if flags["state_dir"] else "state"
-    )
-    service = {"name": "open-meteo"} if flags["weather_service"] else None
-    return settings_text(home, state_dir, mqtt, weather_service=service) + sources_text(entries)
-
-
 def _meters(
     flags: dict[str, Any], entries: list[Entry], path: Path, survey: Survey
 ) -> tuple[list[MeterSource], list[dict[str, float]]]:
     """Return the meters as the daemon would load them, and what each makes of what was heard."""
-    config = parse_config(_text(flags, entries), path)
+    config = parse_config(config_text(flags, entries), path)
     return config.meter, [latest_values(meter, survey, config.home) for meter in config.meter]
 
 

@@ -1,16 +1,15 @@
 """`dayshape init --home-assistant`: from the Energy dashboard to a config and a first forecast."""
 
 import time
-from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 from urllib.parse import urlsplit
 
 import click
 import msgspec
 
-from dayshape.cli.config_text import Entry, settings_text, sources_text
+from dayshape.cli.config_text import Entry, config_text, wants_weather_service
 from dayshape.cli.terminal import print_table, progress
 from dayshape.config.countries import public_holidays
 from dayshape.config.loading import parse_config
@@ -20,18 +19,18 @@ from dayshape.home_assistant.client import connected
 from dayshape.home_assistant.dashboard import Dashboard, Device, read_dashboard
 from dayshape.records.readings import BATTERY, DAY_S, GRID, HOUSE, SLOT_S, SOLAR
 
-_WEATHER_OFFER: Final = (
-    "Fetch past weather and forecasts from Open-Meteo? It is free for private use, and is sent "
-    "your place to about a kilometre."
-)
 
-
-def write_config(path: Path, flags: dict[str, Any], mqtt: Mapping[str, object], ask: bool) -> None:
-    """`flags` are those of `init`, and `mqtt` is the config's section."""
+def write_config(path: Path, flags: dict[str, Any], ask: bool) -> None:
+    """`flags` are those of `init`. Any that are given overrule what Home Assistant says."""
     link = _link(flags)
     with connected(link) as client:
         known = client.ask("get_config")
         dashboard = read_dashboard(client, time.time())
+    flags |= {key: one for key, one in _home(known).items() if flags[key] is None}
+    if not (flags["offline"] or flags["host"]):
+        # Its broker is nearly always on the same machine.
+        host = urlsplit(link.url).hostname
+        flags["host"] = click.prompt("Broker, for the results", host) if ask else host
     parts, excluded = _chosen_devices(dashboard, flags, ask)
     meters = [*dashboard.meters, *dashboard.device_meters(parts, excluded)]
     entries = [Entry("meter", dashboard.keys(one), f"{one.role.title()}.", True) for one in meters]
@@ -41,27 +40,22 @@ def write_config(path: Path, flags: dict[str, Any], mqtt: Mapping[str, object], 
         if device not in (*parts, *excluded)
         for one in dashboard.device_meters([device], [])
     ]
-    has_service = flags["weather_service"]
-    if has_service is None:
-        has_service = ask and click.confirm(_WEATHER_OFFER, default=False)
+    if flags["weather_service"] is None:
+        flags["weather_service"] = ask and wants_weather_service()
     if entity := dashboard.weather_entity:
         entries += [
-            Entry(kind, {"entity": entity}, "Home Assistant's own.", not has_service)
+            Entry(kind, {"entity": entity}, "Home Assistant's own.", not flags["weather_service"])
             for kind in ("weather", "weather_forecast")
         ]
-    state_dir = flags["state_dir"] and str(Path(flags["state_dir"]).expanduser().absolute())
     tariff = {"currency": known.get("currency"), **dashboard.prices}
-    text = settings_text(
-        _home(known, flags),
-        state_dir or "state",
-        mqtt,
+    text = config_text(
+        flags,
+        entries,
         home_assistant={"url": link.url, "token_file": str(link.token_file)},
-        weather_service={"name": "open-meteo"} if has_service else None,
         tariff=tariff if "import" in tariff else None,
     )
     if "import" not in tariff and str(tariff["currency"]).isalpha():
-        text += f"# tariff: {{currency: {tariff['currency']}, import: 0.30}}\n"
-    text += sources_text(entries)
+        text += f"\n# tariff: {{currency: {tariff['currency']}, import: 0.30}}\n"
     config = parse_config(text, path)
     public_holidays(config.home.country)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -82,14 +76,6 @@ def write_config(path: Path, flags: dict[str, Any], mqtt: Mapping[str, object], 
     click.echo("Next: `dayshape run`.")
 
 
-def broker_guess(url: str) -> str:
-    """Home Assistant's broker is nearly always on its own machine."""
-    try:
-        return urlsplit(url).hostname or "127.0.0.1"
-    except ValueError:
-        return "127.0.0.1"
-
-
 def _link(flags: dict[str, Any]) -> HomeAssistant:
     if not flags["token_file"]:
         raise UserError(
@@ -105,20 +91,13 @@ def _link(flags: dict[str, Any]) -> HomeAssistant:
     return HomeAssistant(url=url, token_file=Path(flags["token_file"]))
 
 
-def _home(known: dict[str, Any], flags: dict[str, Any]) -> dict[str, object]:
+def _home(known: dict[str, Any]) -> dict[str, object]:
     try:
         public_holidays(country := known.get("country"))
     except UserError:
         country = None
-    return {
-        "name": flags["name"],
-        "timezone": flags["timezone"] or known["time_zone"],
-        "country": flags["country"] or country,
-        **{
-            key: round(known[key], 2) if flags[key] is None else flags[key]
-            for key in ("latitude", "longitude")
-        },
-    }
+    place = {key: round(known[key], 2) for key in ("latitude", "longitude")}
+    return {"timezone": known["time_zone"], "country": country, **place}
 
 
 def _chosen_devices(
@@ -151,6 +130,7 @@ def _chosen_devices(
 def first_results(config: Config) -> None:
     """Import the statistics, train, and show what came of it."""
     from dayshape.cli import forecast, train
+    from dayshape.cli.weather import fetch_after_import
     from dayshape.home_assistant.statistics import catch_up
 
     with progress("Importing statistics") as advance:
@@ -160,6 +140,7 @@ def first_results(config: Config) -> None:
     if not _show_house_load(config):
         click.echo("There is no history yet. The first forecast comes after a full day.")
         return
+    fetch_after_import(config)
     context = click.get_current_context()
     # The config and the history stand by now, and the daemon tries each of these again.
     for step, options in ((train.command, {"nightly": True}), (forecast.command, {})):

@@ -13,7 +13,7 @@ import msgspec
 
 from dayshape.config.entities import FORECAST_SUFFIX, LINK_TOPIC, is_external
 from dayshape.config.schema import HomeAssistant
-from dayshape.config.sources import ForecastSource, Source
+from dayshape.config.sources import ForecastSource, MeterSource, Source, WeatherSource
 from dayshape.config.units import UNITS, conversion
 from dayshape.errors import UserError
 from dayshape.home_assistant.client import Client, RefusedError, TokenError, connected
@@ -66,9 +66,14 @@ def document(entity: str, state: str, attributes: dict[str, Any]) -> dict[str, A
         return found
     found |= _measure("state", state, attributes.get("unit_of_measurement"))
     unit = found["unit"] = found.pop("state_unit")
-    measured = {name for name in UNITS if isinstance(unit, str) and conversion(name, unit)}
-    # A unit that fits nothing is offered as a meter's and a station's, which then say why not.
-    for name in ("power", "temperature") if not measured else measured:
+    measured: set[str] = {
+        name for name in UNITS if isinstance(unit, str) and conversion(name, unit)
+    }
+    # A meter or a station that finds no unit of its own is offered this one, and says why not.
+    for kind in (MeterSource, WeatherSource):
+        if not measured & set(kind.QUANTITIES.values()):
+            measured.add(next(iter(kind.QUANTITIES)))
+    for name in measured:
         found |= {name: found["state"], f"{name}_unit": unit}
     return found
 
