@@ -1,7 +1,7 @@
 """The built container and add-on, run with buildah's chroot isolation: `make test-image`.
 
 They share this machine's loopback with real Home Assistant, real Mosquitto and a stand-in for the
-Supervisor. There is no Docker engine here, so the tests run the image's own health check themselves.
+Supervisor. With no Docker engine, the tests run the image's health check themselves.
 """
 
 import json
