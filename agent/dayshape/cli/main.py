@@ -12,7 +12,7 @@ from dayshape.errors import UserError
 # Summaries stand here so that `--help` imports no command.
 COMMANDS: Final = {
     "demo": ("demo", "Run the whole product on a simulated home."),
-    "init": ("init", "Listen to the broker and write a config."),
+    "init": ("init", "Write a config, from the broker or from Home Assistant."),
     "check": ("check", "Validate the config and show what is being read."),
     "run": ("run", "Run the daemon."),
     "import": ("import_files", "Load meter or weather history from files."),
@@ -27,6 +27,7 @@ COMMANDS: Final = {
     "report": ("report", "Write one self-contained HTML page about the home."),
     "model": ("model", "Show and manage models."),
     "fleet": ("fleet", "Collect and train many homes."),
+    "add-on": ("add_on", "Run as a Home Assistant add-on."),
     "home-assistant": ("home_assistant", "Remove the device from Home Assistant."),
 }
 

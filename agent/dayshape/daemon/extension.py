@@ -46,6 +46,8 @@ class Context:
     latest: Latest
     # Saves what is waiting, then runs the analysis job; calls close together are merged.
     request_analysis: Callable[[], None]
+    # Hands the sources a message that did not come from the broker; safe from any thread.
+    feed: Callable[[str, bytes], None]
 
 
 class Extension:

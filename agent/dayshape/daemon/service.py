@@ -6,6 +6,7 @@ import select
 import socket
 import zlib
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Final
 
 from dayshape.broker.connection import Connection, Outbox
@@ -32,6 +33,7 @@ from dayshape.storage.history import LEDGER_STATE
 log = logging.getLogger(__name__)
 
 _FAULT_LOG_EVERY_S: Final = 600
+_HEARTBEAT_EVERY_S: Final = 5
 
 
 def configured(context: Context) -> list[Extension]:
@@ -52,6 +54,10 @@ def configured(context: Context) -> list[Extension]:
         from dayshape.daemon.sharing import Sharing
 
         kinds.append(Sharing)
+    if config.entity_sources():
+        from dayshape.daemon.entities import Entities
+
+        kinds.append(Entities)
     if config.web:
         from dayshape.daemon.web import Web
 
@@ -103,7 +109,14 @@ class Daemon:
         self._analyst = Analyst(config, recorder, Job(self._analysis, clock, self._doorbell.ring))
         self._saver = Saver(inlet, recorder, self._analyst)
         context = Context(
-            config, clock, self._topics, self._outbox, recorder, self._latest, self._saver.hurry
+            config,
+            clock,
+            self._topics,
+            self._outbox,
+            recorder,
+            self._latest,
+            self._saver.hurry,
+            self._feed,
         )
         self._extensions = Extensions(configured(context))
         self._source_topics = {*intake.subscriptions}
@@ -142,6 +155,9 @@ class Daemon:
             # Home Assistant's status is for discovery, and for the meters that it relays.
             if topic not in self._source_topics:
                 return
+        self._feed(topic, payload, retained)
+
+    def _feed(self, topic: str, payload: bytes, retained: bool = False) -> None:
         self._inlet.handle(topic, payload, retained)
         if topic in self._forecast_topics:
             self._saver.save_soon()
@@ -234,7 +250,9 @@ class Notifier:
         address = os.environ.get("NOTIFY_SOCKET", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address
         self._ping_every_s = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6 / 4
-        self._ping = Timer(clock)
+        # A container's health check looks at how long ago this was touched.
+        self._heartbeat_file = os.environ.get("DAYSHAPE_HEARTBEAT_FILE")
+        self._ping, self._beat = Timer(clock), Timer(clock)
 
     def send(self, line: str) -> None:
         if self._address:
@@ -245,3 +263,6 @@ class Notifier:
     def ping_watchdog(self) -> None:
         if self._ping_every_s and self._ping.allows(self._ping_every_s):
             self.send("WATCHDOG=1")
+        if self._heartbeat_file and self._beat.allows(_HEARTBEAT_EVERY_S):
+            with suppress(OSError):
+                Path(self._heartbeat_file).touch()

@@ -17,7 +17,7 @@ SET_IT_UP: Final = (
 )
 # For each kind of source: its role, the counters that add to house load, and those that take away.
 # A battery's "from" is discharge in its total, and charge in its directions.
-_KINDS: Final = {
+_KINDS: Final[dict[str, tuple[str, Sequence[str], Sequence[str]]]] = {
     "grid": ("grid", ("stat_energy_from",), ("stat_energy_to",)),
     "home": ("load", ("stat_energy_to",), ()),
     "solar": ("solar", ("stat_energy_from",), ()),

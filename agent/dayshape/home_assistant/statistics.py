@@ -14,7 +14,7 @@ from typing import Any, Final, NamedTuple
 import msgspec
 import numpy as np
 
-from dayshape.arrays import Flags, Floats
+from dayshape.arrays import Flags
 from dayshape.config.entities import is_external
 from dayshape.config.schema import Config
 from dayshape.config.sources import MeterSource, Source, Value
@@ -24,13 +24,13 @@ from dayshape.home_assistant.client import Client, connected
 from dayshape.home_assistant.entities import entities_of
 from dayshape.importing.counters import counter_days
 from dayshape.importing.merging import add_registers, overlay_days
-from dayshape.importing.series import Account, Series
+from dayshape.importing.series import Account, Floats, Series
 from dayshape.importing.slots import COVERED_S, Days, Intervals, spread_all, to_columns, to_slot_day
 from dayshape.importing.weather import weather_hours
 from dayshape.metering.channels import live_channels
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, WeatherHour
 from dayshape.storage.history import HistoryWriter, has_history, read_history
-from dayshape.storage.sources import fill_meter
+from dayshape.storage.sources import fill_meters
 
 _STATE: Final = "statistics"
 _EARLIEST_S: Final = 1_262_304_000  # 2010: a utility's statistics may be older than the house's
@@ -114,12 +114,13 @@ def catch_up(
         mark.until_s = max(mark.until_s, now_s - _AWAITED_S, *ends_s)
 
     with HistoryWriter(config.state_dir) as writer, writer.transaction():
+        gaps = {}
         for name, days in slots.items():
             for day, columns in days.items():
                 if live := writer.channels(day).get(name):
                     columns[:, to_columns(live)[COVERED_S] > SLOT_S - 1] = 0
-            gaps = {day: to_slot_day(columns) for day, columns in days.items() if columns.any()}
-            fill_meter(writer, config.meter, names.index(name), gaps)
+            gaps[name] = {day: to_slot_day(one) for day, one in days.items() if one.any()}
+        fill_meters(writer, config.meter, config.home.timezone.key, gaps)
         writer.put_weather(weather)
         writer.put_state(_STATE, msgspec.json.encode(marks))
     return notes
@@ -133,13 +134,7 @@ def _marks(config: Config, sources: dict[str, Source]) -> dict[str, _Mark]:
             marks = msgspec.json.decode(history.state(_STATE) or b"{}", type=dict[str, _Mark])
     for name, source in sources.items():
         entities = entities_of(source)
-        if name not in marks:
-            # A sensor that takes another's place may have measured the same past.
-            group = name.partition("/")[0] + "/"
-            gone = [one for one in marks if one not in sources and one.startswith(group)]
-            first_s = max((marks.pop(one).until_s for one in gone), default=_EARLIEST_S)
-            marks[name] = _Mark(entities, first_s, first_s)
-        mark = marks[name]
+        mark = marks.setdefault(name, _Mark(entities, _EARLIEST_S, _EARLIEST_S))
         if set(mark.entities) - set(entities):
             mark.first_s = mark.until_s  # the past would lose that counter if it were read again
         elif set(entities) - set(mark.entities):

@@ -126,6 +126,18 @@ class Catalogue(Struct, omit_defaults=True):
                 since_s = recorded_until_s if meter.role in vacated else NEVER
                 source.terms.append(Term(recorded_until_s, since_s))
 
+    def open_past(self, meter: Source) -> None:
+        """Let a meter that brings its own past count for it, back to where a forerunner ended."""
+        ends_s = [
+            term.until_s
+            for other in self.sources
+            if other.role == meter.role and (other.part == meter.part or other.name == meter.name)
+            for term in other.terms
+            if term.since_s < term.until_s < NEVER
+        ]
+        term = meter.terms[-1]
+        term.not_before_s = min(term.not_before_s, max(ends_s, default=-NEVER))
+
     def note_reading(self, source: Source, time_s: int) -> tuple[int, int] | None:
         """Begin a meter's term no later than this reading. Return the time that it gained."""
         if not source.is_configured:

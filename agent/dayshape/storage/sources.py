@@ -68,29 +68,30 @@ def record(
     derive(history, catalogue, days, now_s=now_s)
 
 
-def fill_meter(
+def fill_meters(
     history: EditableHistory,
     meters: Sequence[MeterSource],
-    index: int,
-    days: SlotDays,
-    zone: str | None = None,
+    zone: str,
+    by_channel: Mapping[str, SlotDays],
 ) -> None:
-    """Lay slots from elsewhere, such as Home Assistant's statistics, under one meter's own.
+    """Lay slots from elsewhere, such as Home Assistant's statistics, under the meters' own.
 
-    They show where it has none or only a total. Each call extends the same source.
+    They show where a meter has none or only a total. Each call extends the same sources.
     """
-    catalogue, own = history.catalogue(), live_channels(meters)[index]
+    catalogue, changed = history.catalogue(), set[int]()
     _follow_config(history, catalogue, meters)
-    channel, changed = own + STATISTICS_SUFFIX, set[int]()
-    if days and channel not in catalogue.by_channel():
-        catalogue.add(source_of(channel)).max_power_w = meters[index].max_power_w
+    for own, days in by_channel.items():
+        meter, channel = catalogue.by_channel()[own], own + STATISTICS_SUFFIX
+        if days and channel not in catalogue.by_channel():
+            catalogue.add(source_of(channel)).max_power_w = meter.max_power_w
+        catalogue.open_past(meter)
+        stored = {day: history.slots(channel, day) for day in days}
+        merged = layered(stored.get, days.get)
+        for day in sorted(days):
+            if (slots := merged(day)) and slots != stored[day]:
+                history.put_slots(day, channel, slots)
+                changed.update(_note_readings(catalogue, own, day, slots))
     catalogue.take_zone(zone)
-    stored = {day: history.slots(channel, day) for day in days}
-    merged = layered(stored.get, days.get)
-    for day in sorted(days):
-        if (slots := merged(day)) and slots != stored[day]:
-            history.put_slots(day, channel, slots)
-            changed.update(_note_readings(catalogue, own, day, slots))
     derive(history, catalogue, changed)
 
 
