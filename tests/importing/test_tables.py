@@ -104,8 +104,8 @@ REFUSED = {
     "only export": table("time,Export Wh", str),
     "31 days apart": ["date,kWh", "2025-07-01,310", "2025-08-01,280", "2025-09-01,300"],
     "gzip file is damaged": SAVED["gzip"][:-20],
-    "xlsx or CSV": b"\xd0\xcf\x11\xe0 an old workbook",
-    "cannot be read as an xlsx": b"PK\x03\x04 cut short",
+    "cannot be read as a workbook": b"\xd0\xcf\x11\xe0 an old workbook",
+    "cannot be unpacked": b"PK\x03\x04 cut short",
 }
 
 
@@ -125,7 +125,7 @@ def test_bad_cells_are_gaps_and_are_counted_with_their_line(home):
     summary = home.load([*lines, "Total,43.1"])
 
     assert home.hourly_wh() == [*WH[:2], *[None] * 5, *WH[7:]]
-    assert (summary.rejected, summary.meter.gaps, summary.meter.gap_hours) == (4, 1, 5)
+    assert (summary.rejected, summary.meter.gaps, summary.meter.gap_hours) == (3, 1, 5)
     assert "line 6, '#DIV/0!'" in [rejection.example for rejection in summary.rejections]
 
 
@@ -233,9 +233,9 @@ def test_a_workbook_is_read_from_the_sheet_that_has_readings(home):
 
 
 def test_several_sheets_of_readings_need_a_choice(home):
-    path = workbook(home, "Import", "Export")
+    path = workbook(home, "Flat", "Shop")
 
-    with pytest.raises(UserError, match="--sheet: 'Import', 'Export'"):
+    with pytest.raises(UserError, match="--sheet 'Flat' or --sheet 'Shop'"):
         home.load_paths(path)
 
-    assert home.load_paths(path, sheet="import").files[0].rows == 48
+    assert home.load_paths(path, sheet="flat").files[0].rows == 48

@@ -56,11 +56,9 @@ def _choice(literal: object) -> "click.Choice[str]":
 @config_option
 @click.argument("files", nargs=-1, required=True, type=FILE)
 @click.option("--dry-run", is_flag=True, help="Show what would be stored, and store nothing.")
-@click.option(
-    "--role", type=_choice(Role), default="grid", show_default=True, help="What the files measure."
-)
+@click.option("--role", type=_choice(Role), help="What the files measure.  [default: grid]")
 @click.option("--name", metavar="NAME", help="Of a part or an excluded load, such as heat_pump.")
-@click.option("--replace", is_flag=True, help="Use the files even where finer readings are stored.")
+@click.option("--replace", is_flag=True, help="Put the files in place of stored readings.")
 @click.option("--unit", multiple=True, metavar="UNIT", help="Such as kWh, W, F or mph. Repeatable.")
 @click.option(
     "--column", multiple=True, metavar="NAME", help="A column or series to add. Repeatable."
@@ -71,6 +69,7 @@ def _choice(literal: object) -> "click.Choice[str]":
 @click.option("--temperature-column", metavar="NAME", help="The outdoor temperature.")
 @click.option("--humidity-column", metavar="NAME", help="The relative humidity.")
 @click.option("--wind-column", metavar="NAME", help="The wind speed.")
+@click.option("--irradiance-column", metavar="NAME", help="The sun on level ground.")
 @click.option("--time-column", multiple=True, metavar="NAME", help="Twice for a date and a time.")
 @click.option(
     "--where", multiple=True, type=_condition, metavar="COLUMN=VALUE", help="Read only such rows."
@@ -86,7 +85,7 @@ def _choice(literal: object) -> "click.Choice[str]":
 @click.option("--date-order", type=_choice(DateOrder), help="How to read 01/02/2025.")
 @click.option("--decimal", type=click.Choice(list(DECIMAL_MARKS)), help="The decimal mark.")
 @click.option("--invert", is_flag=True, help="Flip the sign, where export or charging is positive.")
-@click.option("--sheet", metavar="NAME", help="The sheet of a workbook.")
+@click.option("--sheet", metavar="NAME", help="The sheet of a workbook, or the file in a zip.")
 @click.option(
     "--encoding",
     type=_encoding,
@@ -100,21 +99,27 @@ def command(
     files: tuple[Path, ...],
     dry_run: bool,
     as_json: bool,
+    role: Role | None,
     decimal: str | None,
     **given: Any,
 ) -> None:
     """Load meter or weather history from FILES.
 
-    A file is CSV, gzipped CSV, xlsx, NEM12 or Home Assistant's database. Most need no options,
-    and one that does is refused with a message that names the option. All the files are stored
-    or none, and repeating an import changes nothing.
+    A file is CSV, NEM12, a workbook, Green Button XML, JSON, a zip of these, or Home Assistant's
+    database. Most need no options, and one that does is refused with a message that names the
+    option. All the files are stored or none, and repeating an import changes nothing.
     """
     # Modules and rows are many small objects, and searching them for cycles is wasted time.
     gc.set_threshold(100_000)
     from dayshape.importing.load import import_files
 
     gc.freeze()
-    options = ImportOptions(decimal=DECIMAL_MARKS.get(decimal or ""), **given)
+    options = ImportOptions(
+        role=role or "grid",
+        role_assumed=not role,
+        decimal=DECIMAL_MARKS.get(decimal or ""),
+        **given,
+    )
     with progress("Reading") as advance:
         summary = import_files(
             config, files, options, dry_run=dry_run, now_s=time.time(), progress=advance

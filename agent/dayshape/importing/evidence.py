@@ -1,13 +1,39 @@
-"""What a file's values show that its names leave unsaid."""
+"""What a file's values show that its names leave unsaid, and the questions to ask where they don't.
 
+The evidence is the file's own shape, and the readings already stored for the same days.
+"""
+
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Final, NamedTuple
 from zoneinfo import ZoneInfo
 
+import numpy as np
+
 from dayshape.errors import UserError
-from dayshape.importing.series import Series, clock, spans, typical
-from dayshape.importing.vocabulary import says
+from dayshape.importing.options import ImportOptions, Stamps
+from dayshape.importing.series import Floats, Series, clock, gaps_s, spans, typical
+from dayshape.importing.slots import COVERED_S, STEP_S, DayColumns, Days, energy_wh, known_s
+from dayshape.importing.vocabulary import flow_of, flows_in_title, saying, says
 from dayshape.importing.wall_clock import offset_s
-from dayshape.records.readings import DAY_S
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR
+
+# The believed readings of the file's role on a UTC day.
+Stored = Callable[[int], DayColumns | None]
+
+# Where only the edges of a file could tell, a shift shorter than this is not worth a question.
+LEAST_ASKED_STEP_S: Final = 600
+COMPARED_DAYS: Final = 45
+LEAST_COMPARED_STEPS: Final = 12
+MAX_SHIFT_SLOTS: Final = 14 * SLOTS_PER_HOUR
+# Two meters of one flow differ by less than this share, and two flows by more.
+CLOSE_MISFIT: Final = 0.25
+# A clamp may read a third off. More is another unit, or another number of phases.
+LEAST_SCALE: Final = 1.5
+# Asleep, an inverter or an export register shows a trickle at most.
+NIGHT_SHARE_OF_SUN: Final = 0.04
 
 
 def read_at_ends(series: Series) -> Series:
@@ -18,12 +44,227 @@ def read_at_ends(series: Series) -> Series:
     return replace(series, time_s=start_s + length_s, length_s=None)
 
 
-def check_stamps(series: Series, zone: ZoneInfo) -> None:
-    step_s = typical(spans(series)[1])
-    first_s, last_s = (time_s + offset_s(time_s, zone) for time_s in series.time_s[[0, -1]])
-    whole_days = first_s % DAY_S == step_s and last_s % DAY_S == 0
-    if whole_days and not series.stamps and not series.held:
-        raise UserError(
-            f"it runs from {clock(series.time_s[0], zone)} to midnight, as if each time ended its "
-            "interval. Give --stamps end, or --stamps start if they do not."
+def settle_stamps(registers: list[Series], zone: ZoneInfo, stored: Stored) -> Stamps | None:
+    """Say which end of its interval each time marks, if the file does not. Ask where in doubt."""
+    series = max(registers, key=lambda one: len(one.time_s))
+    step_s = typical(gaps_s(series.time_s))
+    if series.stamps or series.held or not 0 < step_s < DAY_S / 2:
+        return None
+    first_s = min(one.time_s[0] for one in registers)
+    last_s = max(one.time_s[-1] for one in registers)
+
+    # Days may be those of the home, or of the clock on which the times were written.
+    home_offsets_s = offset_s(first_s, zone), offset_s(last_s, zone)
+    edges_s = np.array([home_offsets_s, series.offsets_s or home_offsets_s], float)
+    edges_s += [first_s, last_s + step_s]
+    starts, ends = edges_s % DAY_S == 0, (edges_s - step_s) % DAY_S == 0
+    whole_days = (last_s + step_s - first_s) % DAY_S == 0
+    if (starts[:, 0] & (starts[:, 1] | whole_days)).any():
+        return "start"
+    if found := series.likely_stamps or _stored_stamps(registers, step_s, stored):
+        return found
+    # Samples taken at any moment are no intervals.
+    on_grid = (series.time_s[:100] % min(step_s, 900) == 0).all()
+    short = step_s < LEAST_ASKED_STEP_S or not on_grid
+    if not ends.all(axis=1).any() and (short or (starts.any() and not ends.any())):
+        return "start"
+    hint = "as if each time ended" if ends.any() else "and nothing shows if a time starts or ends"
+    raise UserError(
+        f"it runs from {clock(first_s, zone)} to {clock(last_s, zone)}, {hint} its interval. "
+        "Give --stamps end, or --stamps start if times start their intervals."
+    )
+
+
+def _stored_stamps(registers: list[Series], step_s: float, stored: Stored) -> Stamps | None:
+    """Say whether each row is like the stored step after its time, or the one before."""
+    series = max(registers, key=lambda one: (one.sign, len(one.time_s)))
+    slots = round(step_s / SLOT_S)
+    days = range(int(series.time_s[0] // DAY_S), int(series.time_s[-1] // DAY_S) + 1)
+    rows = []
+    for day, wh in _overlap(days, stored) if slots else ():
+        own = slice(*np.searchsorted(series.time_s, [day * DAY_S, (day + 1) * DAY_S]))
+        at = ((series.time_s[own] - (day - 1) * DAY_S) // SLOT_S).astype(int)
+        # An import register knows nothing of export.
+        wh = np.maximum(wh, 0) if np.nanmin(series.values[own], initial=0) >= 0 else wh
+        sums = np.convolve(wh, np.ones(slots), "valid")
+        rows.append([series.values[own], sums[at], sums[at - slots]])
+    table = np.concatenate(rows, axis=1) if rows else np.zeros((3, 0))
+    table = table[:, ~np.isnan(table).any(axis=0)]
+    if table.shape[1] < LEAST_COMPARED_STEPS or not table.sum(axis=1).all():
+        return None
+    own_share, *stored_shares = table / table.sum(axis=1, keepdims=True)
+    start, end = (float(np.abs(own_share - shares).sum()) for shares in stored_shares)
+    if min(start, end) < CLOSE_MISFIT and _clearly_less(min(start, end), max(start, end)):
+        return "start" if start < end else "end"
+    return None
+
+
+def doubt_of_grid(path: Path, registers: list[Series], days: Days, zone: ZoneInfo) -> str:
+    """Return the question to ask of a file whose shape or names are unlike a grid meter's."""
+    flows = {flow_of(series.name) for series in registers}
+    if flows & {"import", "net"} or any(series.sign < 0 for series in registers):
+        return ""
+    night_w, noon_w = _night_and_noon_w(days, zone)
+    name = registers[0].name
+    if night_w < 0 and not night_w > -0.1 * abs(noon_w):
+        return (
+            "it exports through the night. Give --invert if export is positive in it, "
+            "--role battery if it is a battery's, or --role grid if it is right."
         )
+    named = flows_in_title(path.stem) if registers[0].quantity == "energy" else {}
+    shapeless = np.isnan(noon_w)
+    if noon_w > 0 and night_w < NIGHT_SHARE_OF_SUN * noon_w:
+        why = "it flows by day and hardly at night, as export or generation does"
+    elif "mains" in flows:
+        return ""
+    elif word := saying(name, "appliance") or (shapeless and saying(name, "feed_in")):
+        why = f"{name[:80]!r} speaks of {word!r}"
+    elif named.keys() & ({"gas", "export", "solar"} if shapeless else {"gas", "export"}):
+        if "import" in named or says(path.stem, "electric"):
+            return ""
+        why = f"its name speaks of {next(iter(named.values()))!r}"
+    else:
+        return ""
+    return (
+        f"{why}, so it may not be what the home drew from the grid. Give --role grid if it is. "
+        "Otherwise give --role solar, or --role part or exclude with a --name, or give it as "
+        "--export-file beside the file of imports."
+    )
+
+
+def _night_and_noon_w(days: Days, zone: ZoneInfo) -> tuple[float, float]:
+    """Return the mean power from 22:00 to 4:00 and from 10:00 to 16:00, or NaN if unknown."""
+    wh, seconds = np.zeros(SLOTS_PER_DAY), np.zeros(SLOTS_PER_DAY)
+    for day in sorted(days)[:: len(days) // 100 + 1]:
+        shaped = (days[day][COVERED_S] > 0) & (days[day][STEP_S] <= 3 * HOUR_S)
+        shift = offset_s(day * DAY_S, zone) // SLOT_S + 2 * SLOTS_PER_HOUR
+        wh += np.roll(energy_wh(days[day]) * shaped, shift)
+        seconds += np.roll(known_s(days[day]) * shaped, shift)
+    (night_wh, _, noon_wh, _), (night_s, _, noon_s, _) = (
+        amounts.reshape(4, -1).sum(axis=1) for amounts in (wh, seconds)
+    )
+    # Inverters write no rows at night, so several days without one are dark too.
+    if noon_s < 3 * HOUR_S or (night_s < 3 * HOUR_S and noon_s < 9 * HOUR_S):
+        return np.nan, np.nan
+    return night_wh * HOUR_S / max(night_s, HOUR_S), noon_wh * HOUR_S / noon_s
+
+
+class _Fit(NamedTuple):
+    """A way to move and scale a file, and by what share it then differs from stored readings."""
+
+    misfit: float
+    factor: float
+    shift_s: int  # on the newest day
+    zone_offset_s: int | None  # if the shifts are those of reading its times at this offset
+
+
+def check_against_stored(
+    days: Days, stored: Stored, zone: ZoneInfo, options: ImportOptions, *, zone_assumed: bool
+) -> None:
+    """Stop where the files fit the stored readings clearly better shifted, negated or scaled."""
+    if options.replace or not (overlap := _overlap(days, stored)):
+        return
+    numbers = [day for day, _ in overlap]
+    ours = np.array([_three_days(day, days.get) for day in numbers])
+    theirs = np.array([wh for _, wh in overlap])[:, SLOTS_PER_DAY : 2 * SLOTS_PER_DAY]
+    own_step_s, stored_step_s = (
+        typical(
+            np.concatenate([one[STEP_S][one[STEP_S] > 0] for one in columns if one is not None])
+        )
+        for columns in (map(days.get, numbers), map(stored, numbers))
+    )
+    step_s = max(own_step_s, stored_step_s, 900)
+    width = next(
+        n for n in (3, 6, 12, 24, 72, SLOTS_PER_DAY) if n * SLOT_S >= min(step_s - 60, DAY_S)
+    )
+    theirs = theirs.reshape(len(numbers), -1, width).sum(axis=2)
+    offsets_s = np.array([offset_s((day + 0.5) * DAY_S, zone) for day in numbers])
+
+    def fit(shifts_s: Floats, zone_offset_s: int | None, *, scaled: bool) -> _Fit:
+        firsts = SLOTS_PER_DAY - (shifts_s // SLOT_S).astype(int).clip(
+            -SLOTS_PER_DAY, SLOTS_PER_DAY
+        )
+        moved = np.take_along_axis(ours, firsts[:, None] + np.arange(SLOTS_PER_DAY), axis=1)
+        pairs = np.array([moved.reshape(len(numbers), -1, width).sum(axis=2), theirs])
+        misfit, factor = _misfit(*pairs[:, ~np.isnan(pairs).any(axis=0)], width, scaled=scaled)
+        return _Fit(misfit, factor, int(shifts_s[0]), zone_offset_s)
+
+    unmoved = np.zeros(len(numbers))
+    as_it_is, best = (fit(unmoved, None, scaled=scaled) for scaled in (False, True))
+    if not _clearly_less(0, as_it_is.misfit) or np.isinf(as_it_is.misfit):
+        return
+    if width <= SLOTS_PER_HOUR:
+        reach_s = MAX_SHIFT_SLOTS * SLOT_S
+        shifts = [(offsets_s - at_s, at_s) for at_s in range(-reach_s, reach_s + 1, HOUR_S)]
+        shifts += [(unmoved + by_s, None) for by_s in range(-reach_s, reach_s + 1, 900)]
+        shifted = min(
+            (fit(*shift, scaled=True) for shift in shifts),
+            key=lambda one: (round(one.misfit, 3), abs(one.shift_s)),
+        )
+        best = shifted if _clearly_less(shifted.misfit, best.misfit) else best
+    if best.misfit < CLOSE_MISFIT and _clearly_less(best.misfit, as_it_is.misfit):
+        raise UserError(_question(best, own_step_s, options, zone_assumed=zone_assumed))
+
+
+def _misfit(ours: Floats, theirs: Floats, width: int, *, scaled: bool) -> tuple[float, float]:
+    """Return the share by which energies differ, after the factor that is returned with it."""
+    total_wh, own_wh = np.abs(theirs).sum(), np.abs(ours).sum()
+    enough = 2 if width == SLOTS_PER_DAY else LEAST_COMPARED_STEPS
+    if len(ours) < enough or not (total_wh and own_wh):
+        return np.inf, 1
+    factor = 1.0
+    if scaled:
+        # Any flat line is a multiple of any other, so there only a slip of units counts.
+        flat = theirs.std() < 0.05 * total_wh / len(theirs)
+        apart = max(total_wh / own_wh, own_wh / total_wh) >= (50 if flat else LEAST_SCALE)
+        factor = (total_wh / own_wh if apart else 1) * (-1 if ours @ theirs < 0 else 1)
+    return float(np.abs(factor * ours - theirs).sum() / total_wh), float(factor)
+
+
+def _clearly_less(misfit: float, other: float) -> bool:
+    return other > 2.5 * misfit + 0.05
+
+
+def _question(fit: _Fit, step_s: float, options: ImportOptions, *, zone_assumed: bool) -> str:
+    changes, remedies = [], []
+    if fit.shift_s or fit.zone_offset_s is not None:
+        way = "later" if fit.shift_s > 0 else "earlier"
+        changes.append(f"{abs(fit.shift_s) / 60:g} minutes {way}" if fit.shift_s else "shifted")
+        ways = []
+        if abs(abs(fit.shift_s) - step_s) < 1 and (fit.shift_s < 0 or options.stamps == "end"):
+            ways.append(f"--stamps {'end' if fit.shift_s < 0 else 'start'}")
+        if zone_assumed and options.timezone:
+            ways.append("another --timezone")
+        elif zone_assumed and (offset := fit.zone_offset_s) is not None:
+            ways.append(f"--timezone {f'Etc/GMT{-offset // HOUR_S:+}' if offset else 'UTC'}")
+        remedies += [" or ".join(ways)] if ways else []
+    if fit.factor < 0:
+        changes.append("with its sign flipped")
+        if options.role != "solar":
+            remedies.append("no --invert" if options.invert else "--invert")
+    if abs(fit.factor) != 1:
+        changes.append(f"times {abs(fit.factor):.4g}")
+        remedies.append("its true --unit, with --column")
+    advice = f"If the file is at fault, give {' and '.join(remedies)}. " if remedies else ""
+    return (
+        f"The file fits the {options.role} readings stored for the same days far better "
+        f"{' and '.join(changes)}. {advice}If the stored readings are wrong, give --replace to "
+        "put the file in their place; `dayshape history undo` takes that back."
+    )
+
+
+def _overlap(days: Iterable[int], stored: Stored) -> list[tuple[int, Floats]]:
+    """Return the newest days that are stored too, each with its neighbours' energy around it."""
+    shared = (day for day in sorted(days, reverse=True) if stored(day) is not None)
+    return [(day, _three_days(day, stored)) for day in islice(shared, COMPARED_DAYS)]
+
+
+def _three_days(day: int, read: Stored) -> Floats:
+    """Return Wh by slot from the day before to the day after, NaN where a slot is not whole."""
+    wh = np.full((3, SLOTS_PER_DAY), np.nan)
+    for row, columns in enumerate(map(read, (day - 1, day, day + 1))):
+        if columns is not None:
+            seconds = known_s(columns)
+            whole = seconds > 0.9 * SLOT_S
+            wh[row, whole] = energy_wh(columns)[whole] * SLOT_S / seconds[whole]
+    return wh.ravel()

@@ -1,8 +1,7 @@
 """Read one history file of any kind into slots and hours of weather."""
 
-import io
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Final
 from zoneinfo import ZoneInfo
@@ -14,14 +13,13 @@ from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.errors import UserError
 from dayshape.importing.counters import OFF_TRACK
 from dayshape.importing.energy import kind_of, series_days
-from dayshape.importing.evidence import check_stamps, read_at_ends
-from dayshape.importing.filetypes.rows import Block, csv_blocks
+from dayshape.importing.evidence import Stored, doubt_of_grid, read_at_ends, settle_stamps
+from dayshape.importing.filetypes import read_series
 from dayshape.importing.merging import add_registers
 from dayshape.importing.options import ImportOptions, Kind
 from dayshape.importing.seams import Seams
 from dayshape.importing.series import Account, Series, clock, in_order
 from dayshape.importing.slots import BRIDGED_WH, MEASURED_WH, Days, energy_wh, known_s
-from dayshape.importing.table import read_table
 from dayshape.importing.vocabulary import METERED, says
 from dayshape.importing.weather import weather_hours
 from dayshape.records.readings import DAY_S, HOUR_S, SLOTS_PER_DAY, WeatherHour
@@ -30,8 +28,6 @@ from dayshape.records.readings import DAY_S, HOUR_S, SLOTS_PER_DAY, WeatherHour
 MAX_REJECTED_SHARE: Final = 0.2
 # No home averages less. Such a file is in kW or kWh, whatever it says.
 LEAST_MEAN_W: Final = 2.0
-_SQLITE_MAGIC: Final = b"SQLite format 3\0"
-_OLD_WORKBOOK_MAGIC: Final = b"\xd0\xcf\x11\xe0"
 
 
 @dataclass
@@ -44,6 +40,7 @@ class FileContents:
     weather: list[WeatherHour] = field(default_factory=list)
     only_export: bool = False
     is_house_load: bool = False  # written by `export`, with solar and the rest already counted
+    zone_assumed: bool = False  # its times state no offset
 
 
 def read_file(
@@ -53,61 +50,26 @@ def read_file(
     now_s: float | None,
     seams: Seams,
     progress: Callable[[float], None],
+    stored: Stored = lambda _day: None,
 ) -> FileContents:
     """Return what a file holds, or raise UserError. Nothing is stored."""
     contents, zone = FileContents(path), config.home.timezone
     account = contents.account
     try:
-        found = _read_series(path, zone, options, account, progress)
+        found = read_series(path, zone, options, account, progress)
         found = list(_usable(found, zone, now_s, account))
         _refuse_if_mostly_rejected(account, len(found))
         contents.series = [(series.name, series.sign) for series in found]
         weather = [series for series in found if series.quantity not in METERED]
         contents.weather = weather_hours(weather, zone, account)
         if registers := [series for series in found if series.quantity in METERED]:
-            _add_meter(contents, registers, config, options, seams)
+            _add_meter(contents, registers, config, options, seams, stored)
         _refuse_if_mostly_rejected(account, len(found))
         if not contents.days and not contents.weather:
-            raise UserError("it holds no readings that can be used. Check --column and --unit.")
+            raise UserError(" ".join(["it holds no readings that can be used.", *account.notes]))
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     return contents
-
-
-def _read_series(
-    path: Path,
-    zone: ZoneInfo,
-    options: ImportOptions,
-    account: Account,
-    progress: Callable[[float], None],
-) -> list[Series]:
-    # The size and position of a pipe are unknown, and the limits need both.
-    if path.exists() and not path.is_file():
-        raise UserError("it is not a regular file. Save the data to a file first.")
-    with path.open("rb") as file:
-        magic = file.peek(len(_SQLITE_MAGIC))
-        if magic.startswith(_SQLITE_MAGIC):
-            from dayshape.importing.filetypes.statistics import read_statistics
-
-            return read_statistics(path, options, account)
-        if magic.startswith(_OLD_WORKBOOK_MAGIC):
-            raise UserError("it is an xls or a locked workbook. Save it as xlsx or CSV.")
-        if magic.startswith(b"PK\x03\x04"):
-            from dayshape.importing.filetypes.workbook import workbook_blocks  # slow to load
-
-            blocks = workbook_blocks(file, options.sheet)
-        else:
-            blocks = csv_blocks(file, options.encoding)
-        shown = _reporting(blocks, file, path.stat().st_size, progress)
-        return read_table(shown, zone, options, account)
-
-
-def _reporting(
-    blocks: Iterable[Block], file: io.BufferedReader, size: int, progress: Callable[[float], None]
-) -> Iterator[Block]:
-    for block in blocks:
-        progress(file.tell() / size)
-        yield block
 
 
 def _usable(
@@ -143,6 +105,7 @@ def _add_meter(
     config: Config,
     options: ImportOptions,
     seams: Seams,
+    stored: Stored,
 ) -> None:
     account, zone = contents.account, config.home.timezone
     limits_w = [meter.max_power_w for meter in config.meter if meter.role == options.role]
@@ -152,10 +115,13 @@ def _add_meter(
     contents.kind = kind = kind_of(registers, max_w)
     contents.only_export = all(series.sign < 0 for series in registers)
     contents.is_house_load = registers[0].coverage is not None
+    contents.zone_assumed = registers[0].zone_assumed
     if kind == "counter":
         registers = [seams.join(read_at_ends(series), max_w, account) for series in registers]
-    else:
-        check_stamps(registers[0], zone)
+    elif stamps := settle_stamps(registers, zone, stored):
+        registers = [replace(series, stamps=stamps) for series in registers]
+        if stamps == "end":
+            account.note("Each time was found to end its interval.")
     contents.days = days = add_registers(
         [(series.sign, series_days(series, kind, max_w, zone, account)) for series in registers],
         all_needed=any(says(series.name, "phase") for series in registers),
@@ -174,6 +140,14 @@ def _add_meter(
     if backwards or (options.invert and options.role != "solar"):
         contents.only_export = False
         negate(days)
+    explained = options.invert or options.column or contents.path in options.export_file
+    if options.role_assumed and not (explained or contents.is_house_load):
+        doubt = doubt_of_grid(contents.path, registers, days, zone)
+        # Scripts import a logger's counter, or the plain format, with no options.
+        if doubt and not (kind == "counter" or registers[0].name == "power_w"):
+            raise UserError(doubt)
+        if doubt:
+            account.note(f"It was read as the grid meter's, but {doubt}")
 
 
 def negate(days: Days) -> None:

@@ -17,6 +17,9 @@ class ImportOptions(Struct, frozen=True, kw_only=True):
     """Each field is the option of `dayshape import` with the same name."""
 
     role: Role = "grid"
+    role_assumed: bool = (
+        False  # no --role was given, so a file that looks like another is asked about
+    )
     name: str | None = None
     replace: bool = False
     unit: tuple[str, ...] = ()
@@ -27,6 +30,7 @@ class ImportOptions(Struct, frozen=True, kw_only=True):
     temperature_column: str | None = None
     humidity_column: str | None = None
     wind_column: str | None = None
+    irradiance_column: str | None = None
     time_column: tuple[str, ...] = ()
     where: tuple[tuple[str, str], ...] = ()
     kind: Kind | None = None

@@ -2,9 +2,11 @@
 account of what was left out. A missing row is a gap, not a longer row before it.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Final, Self
+from itertools import product
+from typing import Any, Final, Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -18,12 +20,17 @@ from dayshape.records.readings import DAY_S
 Floats = NDArray[np.float64]
 Seconds = NDArray[np.float32]
 Mask = NDArray[np.bool_]
+TOTALS_NOTE: Final = "Rows that only add up other rows were passed over."
 _ARRAYS: Final = ("time_s", "values", "length_s", "power_w", "coverage")
+
+
+class NoReadingsError(UserError):
+    """A table holds nothing to import, which is no fault where another beside it does."""
 
 
 @dataclass
 class Series:
-    """One column or register. Values are in W, Wh, °C, % or m/s, and NaN where there is none."""
+    """One column or register. Values are in W, Wh, °C, %, m/s or W/m², and NaN in a gap."""
 
     name: str
     quantity: Quantity
@@ -36,12 +43,23 @@ class Series:
     stamps: Stamps | None = None
     kind: Kind | None = None
     held: bool = False  # a row is written only when the value changes
+    likely_stamps: Stamps | None = None  # where nothing states them
+    offsets_s: tuple[int, int] | None = None  # from UTC, of its first and last time as written
+    zone_assumed: bool = False  # --timezone would move it
 
     def take(self, rows: Mask | NDArray[np.intp] | slice) -> Self:
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             return self  # ten years of minutes are too many to copy for nothing
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         return replace(self, **{name: a[rows] for name, a in arrays.items() if a is not None})
+
+    def followed_by(self, others: list[Self]) -> Self:
+        parts = {name: [getattr(one, name) for one in (self, *others)] for name in _ARRAYS}
+        joined: dict[str, Any] = {
+            name: None if any(a is None for a in arrays) else np.concatenate(arrays)
+            for name, arrays in parts.items()
+        }
+        return replace(self, **joined)
 
 
 @dataclass
@@ -71,6 +89,15 @@ class Account:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+
+@dataclass
+class Table:
+    """One of the tables that a file may hold, on its sheets or side by side."""
+
+    choice: str  # the option that reads only this one
+    series: list[Series]
+    account: Account
 
 
 # This many like gaps in a row are the meter's step, which may change within a file.
@@ -158,6 +185,9 @@ def clock(time_s: float, zone: ZoneInfo) -> str:
 
 def in_order(series: Series, zone: ZoneInfo, account: Account) -> Series:
     """Return the series oldest first. Of rows with one time, the last that has a value stands."""
+    if series.quantity == "energy" and len(totals := _total_rows(series)):
+        account.note(TOTALS_NOTE)
+        series = series.take(np.delete(np.arange(len(series.values)), totals))
     time_s = series.time_s
     if (time_s[1:] > time_s[:-1]).all():
         return series
@@ -183,6 +213,86 @@ def in_order(series: Series, zone: ZoneInfo, account: Account) -> Series:
         account.reject("replaced by a later row with the same time", len(conflicts), first)
     account.duplicates += int(repeated.sum()) - len(conflicts)
     return series.take(last)
+
+
+def _total_rows(series: Series) -> NDArray[np.intp]:
+    """Return the rows that are the sum of their period, of their day, or of the whole file."""
+    time_s, wh, length_s = series.time_s, series.values, series.length_s
+    if len(wh) <= RUN_ROWS:
+        return np.zeros(0, np.intp)
+    for row, rest in ((0, wh[1:]), (len(wh) - 1, wh[:-1])):
+        stands_out = abs(wh[row]) > 3 * max(np.fmax.reduce(rest), -np.fmin.reduce(rest))
+        if stands_out and abs(np.nansum(rest) - wh[row]) < 0.005 * abs(wh[row]):
+            return np.array([row])
+    in_step = (time_s[1:] > time_s[:-1]).all() or (time_s[1:] < time_s[:-1]).all()
+    if length_s is not None and typical(length_s) > 0:
+        rows = np.flatnonzero(length_s > 3 * typical(length_s))
+        reach_s = length_s[rows]
+    elif in_step:
+        return np.zeros(0, np.intp)
+    else:
+        # A day's total stands at its midnight, beside the smaller first reading of the day.
+        order = np.lexsort((np.nan_to_num(np.abs(wh)), time_s))
+        rows = order[1:][(np.diff(time_s[order]) == 0) & (np.abs(np.diff(wh[order])) > 0)]
+        reach_s = np.full(len(rows), DAY_S, np.float32)
+    if not len(rows):
+        return rows
+    parts = np.delete(np.arange(len(wh)), rows)
+    parts = parts[np.argsort(time_s[parts])]
+    before_wh = np.append(0, np.nancumsum(wh[parts]))
+    first, stop = np.searchsorted(time_s[parts], [time_s[rows], time_s[rows] + reach_s])
+    # The slack is for a day that a clock change made longer or shorter.
+    adds_up = np.abs(before_wh[stop] - before_wh[first] - wh[rows]) <= 0.1 * np.abs(wh[rows])
+    stated = length_s is not None and adds_up.mean() > 0.5
+    return np.asarray(rows[(stop - first > 2) & (adds_up | stated)])
+
+
+def join_tables(tables: list[Table], account: Account) -> list[Series]:
+    """Return the series of tables that follow or complete each other. Of rivals, the finer."""
+    kept: list[Table] = []
+    for table in sorted(tables, key=_step_s):
+        rival = next((other for other in kept if _compete(other, table)), None)
+        if rival is None:
+            kept.append(table)
+        elif _step_s(table) > 1.5 * _step_s(rival):
+            account.note(f"A coarser table of the same times was left out: see {table.choice}.")
+        else:
+            raise UserError(
+                f"it holds several tables for the same times. Give {rival.choice} or "
+                f"{table.choice}."
+            )
+    parts: dict[tuple[str, str, int], list[Series]] = {}
+    for table in kept:
+        account.format = table.account.format
+        account.rows += table.account.rows
+        for rejection in table.account.rejections:
+            account.reject(rejection.reason, rejection.count, rejection.example)
+        for note in table.account.notes:
+            account.note(note)
+        own = Counter((one.name, one.quantity, one.sign) for one in table.series)
+        for one in table.series:
+            key = (one.name, one.quantity, one.sign)
+            # Columns of one table that share a name are still apart.
+            own[key] -= 1
+            parts.setdefault((f"{one.name} {own[key]}", one.quantity, one.sign), []).append(one)
+        table.series = []
+    return [first.followed_by(rest) if rest else first for first, *rest in parts.values()]
+
+
+def _step_s(table: Table) -> float:
+    return min((typical(np.abs(gaps_s(one.time_s[:10_000]))) for one in table.series), default=0)
+
+
+def _compete(table: Table, other: Table) -> bool:
+    """Say whether both give one flow, or one kind of weather, for more than the edge of a span."""
+    for one, two in product(table.series, other.series):
+        metered = {one.quantity, two.quantity} <= {"power", "energy"}
+        alike = one.sign == two.sign and (metered or one.quantity == two.quantity)
+        if alike and len(one.time_s) and len(two.time_s):
+            firsts_s, lasts_s = np.array([(s.time_s.min(), s.time_s.max()) for s in (one, two)]).T
+            if lasts_s.min() - firsts_s.max() >= min(2 * DAY_S, (lasts_s - firsts_s).min() / 2):
+                return True
+    return False
 
 
 def _net_of_blocks(series: Series, times: int, account: Account) -> Floats | None:

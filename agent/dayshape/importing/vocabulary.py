@@ -14,7 +14,7 @@ from dayshape.config.sources import Role
 from dayshape.config.units import UNITS, Quantity, conversion
 from dayshape.errors import UserError
 from dayshape.importing.options import Kind, Stamps
-from dayshape.importing.series import Floats
+from dayshape.importing.series import Floats, NoReadingsError
 
 
 class Format(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -23,13 +23,19 @@ class Format(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str = ""
     columns: list[str] = []
     stamps: Stamps | None = None
+    likely_stamps: Stamps | None = None  # unless the file's first and last times disagree
+    ending: str = ""  # a column that alone holds the mean of the step before its time
     kind: Kind | None = None
+    counted_at_end: bool = False  # a counter was read a step after its time
     held: bool = False  # a row is written only when the value changes
+    values: list[str] = []  # columns that say the same, best first
+    unit: str | None = None
 
 
 class _Vocabulary(msgspec.Struct, forbid_unknown_fields=True):
     words: dict[str, str]
     units: dict[str, str]
+    exposures: dict[str, float]
     zones: dict[str, float]
     formats: list[Format]
 
@@ -52,13 +58,24 @@ def _whole(pattern: str) -> str:
     return rf"(?<!\w)(?:{pattern})(?!\w)"
 
 
+def saying(name: str, meaning: str) -> str:
+    """Return the first words of a name that have this meaning."""
+    found = _pattern(meaning).search(words(name))
+    return found[0] if found else ""
+
+
 def says(name: str, meaning: str) -> bool:
-    return re.search(_whole(_vocabulary().words[meaning]), words(name)) is not None
+    return _pattern(meaning).search(words(name)) is not None
+
+
+@cache
+def _pattern(meaning: str) -> re.Pattern[str]:
+    return re.compile(_whole(_vocabulary().words[meaning]))
 
 
 def without(name: str, meaning: str) -> str:
     """Return the words of a name, less those with this meaning."""
-    return " ".join(re.sub(_whole(_vocabulary().words[meaning]), "", words(name)).split())
+    return " ".join(_pattern(meaning).sub("", words(name)).split())
 
 
 def unit_in(name: str, among: Iterable[str] | None = None) -> str | None:
@@ -76,6 +93,12 @@ def unit_named(text: str) -> str | None:
     return next((unit for unit in spellings if re.fullmatch(spellings[unit], words(text))), None)
 
 
+def exposure_wh(name: str) -> float | None:
+    """Return the Wh/m² in one of a column's units, if it holds the sun's energy over each row."""
+    units = _vocabulary().exposures
+    return next((units[unit] for unit in units if re.search(_whole(unit), words(name))), None)
+
+
 def zone_offset_min(abbreviation: str) -> int | None:
     hours = _vocabulary().zones.get(abbreviation.upper())
     return None if hours is None else round(hours * 60)
@@ -83,12 +106,14 @@ def zone_offset_min(abbreviation: str) -> int | None:
 
 def format_of(names: Iterable[str]) -> Format:
     header = set(map(words, names))
-    known = (known for known in _vocabulary().formats if header.issuperset(known.columns))
-    return next(known, Format())
+    for known in _vocabulary().formats:
+        if all(any(re.fullmatch(column, name) for name in header) for column in known.columns):
+            return known
+    return Format()
 
 
 METERED: Final[tuple[Quantity, ...]] = ("energy", "power")
-WEATHER: Final[tuple[Quantity, ...]] = ("temperature", "humidity", "wind")
+WEATHER: Final[tuple[Quantity, ...]] = ("temperature", "humidity", "wind", "irradiance")
 
 
 def units_of(quantities: tuple[Quantity, ...]) -> list[str]:
@@ -150,9 +175,10 @@ def settle_unit(
 
 # In the order in which a name is tried.
 FLOWS: Final = (
-    "ignored", "charge", "discharge", "export", "import", "net", "mains", "solar", "battery",
-    "use", "plain",
+    "gas", "ignored", "charge", "discharge", "export", "import", "net", "mains", "solar",
+    "battery", "use",
 )  # fmt: skip
+NO_FLOW: Final = ("gas", "ignored")
 # For each role, the flows that are added and subtracted, best first. Each must be in the file.
 Recipe = tuple[str | None, str | None]
 _MAINS: Final[tuple[Recipe, ...]] = (
@@ -166,11 +192,19 @@ RECIPES: Final[dict[Role, tuple[Recipe, ...]]] = {
     # A battery's own meter imports while it charges.
     "battery": (("discharge", "charge"), ("battery", None), ("export", "import"), ("plain", None)),
     "exclude": (("charge", None), *_MAINS),
+    "part": (("charge", None), ("use", None), *_MAINS),
 }
 
 
 def flow_of(name: str) -> str:
     return next((flow for flow in FLOWS if says(name, flow)), "plain")
+
+
+def flows_in_title(title: str) -> dict[str, str]:
+    """Return the flows that free text speaks of, each with its words."""
+    text = f"{saying(title, 'of_energy')} {without(title, 'everyday')}" if len(title) < 100 else ""
+    found = {flow: saying(text, flow) for flow in ("gas", "export", "import", "solar", "use")}
+    return {flow: phrase for flow, phrase in found.items() if phrase}
 
 
 def choose_flows(names: Sequence[str], role: Role, *, strict: bool = False) -> dict[int, int]:
@@ -183,8 +217,14 @@ def choose_flows(names: Sequence[str], role: Role, *, strict: bool = False) -> d
         by_flow.setdefault(flow_of(name), []).append(position)
     recipe = next((recipe for recipe in RECIPES[role] if by_flow.keys() >= set(recipe)), None)
     if recipe is None:
-        other = "solar" if "solar" in by_flow else "battery"
-        hint = f"give --role {other}, or " if by_flow.keys() - {None, "ignored"} else ""
+        if by_flow.keys() == {None, "gas"}:
+            raise NoReadingsError(
+                f"{names[0][:80]!r} speaks of gas, water or heat. Download the file for "
+                "electricity or, if this is it, name its readings with --column."
+            )
+        flows = by_flow.keys() - {None, *NO_FLOW}
+        other = "solar" if "solar" in flows else "grid" if role == "battery" else "battery"
+        hint = f"give --role {other}, or " if flows else ""
         raise _unclear(names, f"nothing in it looks like {role} power or energy", hint)
     one_way = role == "grid" and recipe[1] is None and recipe[0] not in ("net", "mains")
     # Generation may be the export or all that the panels made, and use may include some of it.
@@ -219,7 +259,8 @@ def _parts(names: Sequence[str], positions: list[int], numbered: bool) -> list[i
     distinct = len({words(names[position]) for position in positions}) == len(positions)
     if len(totals) > 1 or len(stems) > 1 or not distinct:
         raise _unclear([names[position] for position in positions], "it has several series")
-    if totals and not (says(names[totals[0]], "counter") or words(names[totals[0]]) in stems):
+    total = names[totals[0]] if totals else ""
+    if total and not (says(total, "total") or says(total, "counter") or words(total) in stems):
         raise _unclear([names[position] for position in positions], "it has several series")
     return totals or positions
 
@@ -228,5 +269,5 @@ def _unclear(names: Sequence[str], why: str, hint: str = "") -> UserError:
     listed = ", ".join(repr(name[:80]) for name in names[:30])
     return UserError(
         f"{why}: it holds {listed}. To go on, {hint}name what to add with --column and what to "
-        "subtract with --export-column."
+        "subtract with --export-column (and their --unit, if the file does not state it)."
     )

@@ -33,7 +33,7 @@ def clock_changes(first_s: float, last_s: float, zone: tzinfo) -> list[ClockChan
     return changes
 
 
-def wall_to_utc(wall_s: Floats, zone: tzinfo) -> Floats:
+def wall_to_utc(wall_s: Floats, zone: tzinfo, values: Floats | None = None) -> Floats:
     """Return one series' times, given in the file's order, with NaN for those that never were."""
     if not len(wall_s):
         return wall_s
@@ -53,14 +53,27 @@ def wall_to_utc(wall_s: Floats, zone: tzinfo) -> Floats:
         near_s = wall_s[rows]
         if after_s > before_s:
             # The instant of the change goes by either name, but not by both.
-            skipped = (near_s < high_s) & ((near_s > low_s) | (near_s == high_s).any())
-            utc_s[rows[skipped]] = np.nan
+            used_s = near_s if values is None else near_s[np.abs(values[rows]) > 0]
+            early = low_s in used_s and high_s not in used_s
+            name_s = low_s if early or high_s not in near_s else high_s
+            utc_s[rows[near_s != name_s]] = np.nan
         else:
             # Stamps that end an interval may repeat 03:00 where those that start one repeat 02:00.
             ends = (near_s == high_s).sum() > max((near_s == low_s).sum(), 1)
             rows = rows[near_s != (low_s if ends else high_s)]
             utc_s[rows] = wall_s[rows] - np.where(_second_pass(wall_s[rows]), after_s, before_s)
     return utc_s
+
+
+def shows_ends(wall_s: Floats, values: Floats, zone: tzinfo) -> bool:
+    """Say whether a clock change goes by its old name, as only the end of an interval does."""
+    for time_s, before_s, after_s in clock_changes(wall_s.min(), wall_s.max(), zone):
+        old, new = (np.abs(values[wall_s == time_s + offset]) for offset in (before_s, after_s))
+        if after_s > before_s and (old > 0).any() and not (new > 0).any():
+            return True
+        if after_s < before_s and (len(old), len(new)) == (2, 1):
+            return True
+    return False
 
 
 def _second_pass(wall_s: Floats) -> Mask:

@@ -6,14 +6,24 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from dayshape.errors import UserError
-from dayshape.importing.series import Account, Floats, Series, check_step, clock, spans, typical
-from dayshape.importing.vocabulary import WEATHER
+from dayshape.importing.series import (
+    Account,
+    Floats,
+    Series,
+    check_step,
+    clock,
+    gaps_s,
+    spans,
+    typical,
+)
+from dayshape.importing.vocabulary import WEATHER, exposure_wh
 from dayshape.metering.decoding import WEATHER_RANGES
 from dayshape.records.readings import HOUR_S, WeatherHour
 
 
 def weather_hours(found: Sequence[Series], zone: ZoneInfo, account: Account) -> list[WeatherHour]:
     """Return the hours for which any of these ordered series has a value."""
+    found = [series for series in found if _shows_hours(series, account)]
     by_quantity = {series.quantity: _hourly(series, zone, account) for series in found}
     if len(by_quantity) < len(found):
         raise UserError("it has several series of one kind of weather. Name one with --column.")
@@ -28,11 +38,19 @@ def weather_hours(found: Sequence[Series], zone: ZoneInfo, account: Account) -> 
     cells = np.where(np.isnan(table[:, hours]), np.array(None), table[:, hours].round(3))
     step_s = max(step_s for _, _, step_s in by_quantity.values())
     return [
-        WeatherHour(start_s, temperature, humidity, wind, step_s)
-        for start_s, temperature, humidity, wind in zip(
+        WeatherHour(start_s, temperature, humidity, wind, step_s, irradiance)
+        for start_s, temperature, humidity, wind, irradiance in zip(
             ((first + hours) * HOUR_S).tolist(), *cells.tolist(), strict=True
         )
     ]
+
+
+def _shows_hours(series: Series, account: Account) -> bool:
+    """A day's sun, spread evenly, would shine all night."""
+    coarse = series.quantity == "irradiance" and typical(gaps_s(series.time_s)) > 3 * HOUR_S
+    if coarse:
+        account.note(f"{series.name!r} was left out: the sun is read by the hour, not by the day.")
+    return not coarse
 
 
 def _hourly(series: Series, zone: ZoneInfo, account: Account) -> tuple[int, Floats, int]:
@@ -41,6 +59,8 @@ def _hourly(series: Series, zone: ZoneInfo, account: Account) -> tuple[int, Floa
         (series.time_s, np.full(1, HOUR_S, np.float32)) if len(series.values) < 2 else spans(series)
     )
     check_step(step_s := typical(length_s))
+    if series.quantity == "irradiance" and (wh := exposure_wh(series.name)):
+        series.values = series.values * wh * HOUR_S / length_s
     values = _plausible(series, zone, account)
     hour = (start_s // HOUR_S).astype(np.int64)
     first, weight_s = int(hour[0]), length_s
@@ -68,4 +88,4 @@ def _plausible(series: Series, zone: ZoneInfo, account: Account) -> Floats:
         first = f"{clock(series.time_s[bad[0]], zone)}, {values[bad[0]]:.4g}; check --unit"
         account.reject(f"{series.quantity} outside {low:g} to {high:g}", len(bad), first)
         values[bad] = np.nan
-    return values
+    return np.maximum(values, 0) if series.quantity == "irradiance" else values

@@ -1,18 +1,30 @@
 """The one table reader: blocks of rows in, series out, whatever wrote the file."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, compress
 from operator import itemgetter
-from typing import Final
+from typing import Any, Final
 from zoneinfo import ZoneInfo
 
 import numpy as np
+from msgspec.structs import replace
 
 from dayshape.errors import UserError
-from dayshape.importing.filetypes.rows import Block, Row
 from dayshape.importing.options import DateOrder, ImportOptions
-from dayshape.importing.series import Account, Floats, Mask, Seconds, Series
-from dayshape.importing.table.columns import RegisterReader, find_value_columns
+from dayshape.importing.series import (
+    TOTALS_NOTE,
+    Account,
+    Floats,
+    Mask,
+    NoReadingsError,
+    Seconds,
+    Series,
+    Table,
+    gaps_s,
+    typical,
+)
+from dayshape.importing.table.columns import RegisterReader, find_value_columns, wanted_by
 from dayshape.importing.table.layout import (
     HEAD_ROWS,
     Header,
@@ -21,37 +33,86 @@ from dayshape.importing.table.layout import (
     find_header,
     is_blank,
     is_nem12,
+    side_by_side,
     unfold_days,
     unfold_nem12,
+    within,
 )
-from dayshape.importing.table.numbers import NumberReader
+from dayshape.importing.table.numbers import NumberReader, is_number
+from dayshape.importing.table.rows import Block, Row
 from dayshape.importing.table.stamps import FIRST_YEAR, LAST_YEAR, choose_order, form_of
 from dayshape.importing.table.times import TimeReader, find_time_columns, in_utc, stated_zone
-from dayshape.importing.vocabulary import format_of, says, to_base, unit_named, words
+from dayshape.importing.vocabulary import (
+    WEATHER,
+    flow_of,
+    flows_in_title,
+    format_of,
+    says,
+    to_base,
+    unit_in,
+    unit_named,
+    words,
+)
 from dayshape.records.readings import DAY_S, HOUR_S
 
 NO_TIME: Final = f"no date and time from {FIRST_YEAR} to {LAST_YEAR}"
 MAX_UNDATED_ROWS: Final = 20_000
 
 
-def read_table(
-    blocks: Iterable[Block], zone: ZoneInfo, options: ImportOptions, account: Account
-) -> list[Series]:
-    """Return a file's series in the file's order. Times without an offset are in `zone`."""
+def read_tables(
+    blocks: Iterable[Block], zone: ZoneInfo, options: ImportOptions, title: str = ""
+) -> list[Table]:
+    """Return a sheet's tables, their series in its order. Times with no offset are in `zone`."""
     head, blocks = _peek(blocks)
     if all(map(is_blank, head.rows)):
-        raise UserError("it is empty. Download or save it again.")
-    if is_nem12(head.rows):
-        account.format = "NEM12"
+        raise NoReadingsError("it is empty. Download or save it again.")
+    if nem12 := is_nem12(head.rows):
         head, blocks = _peek(unfold_nem12(chain([head], blocks)))
     header = find_header(head.rows, options.time_column)
     if clock_columns(header):
         head, blocks = _peek(unfold_days(chain([_body(head, header)], blocks), header))
         header = find_header(head.rows, options.time_column)
-    reader = _TableReader(header, _body(head, header).rows, options, account)
-    for block in chain([_body(head, header)], blocks):
-        reader.add(block)
-    return list(reader.finish(zone))
+    header.above.insert(0, [title])
+    body = _body(head, header)
+    tables = side_by_side(header, body.rows)
+    if len(tables) == 1:
+        readers = [_TableReader(header, body.rows, options)]
+    else:
+        readers = _readers_beside(tables, body.rows, options)
+    for block in chain([body], blocks):
+        for reader in readers:
+            reader.add(block)
+    if nem12:
+        readers[0].account.format = "NEM12"
+    return [Table(one.choice, list(one.finish(zone)), one.account) for one in readers]
+
+
+def _readers_beside(
+    tables: list[tuple[Header, range]], rows: list[Row], options: ImportOptions
+) -> list["_TableReader"]:
+    """Return a reader for each table that has a column which the user named, or else for all."""
+    readers, unknown = [], {one.name for one in wanted_by(options)}
+    marks: set[str] = set()
+    for header, span in tables:
+        own = {one.name for one in wanted_by(options) if header.named(one.name) in span}
+        unknown -= own
+        if own or not (options.column or options.export_column):
+            named: dict[str, Any] = {
+                option: tuple(
+                    name for name in getattr(options, option) if header.named(name) in span
+                )
+                for option in ("column", "export_column", "time_column")
+            }
+            named |= {
+                f"{kind}_column": None
+                for kind in WEATHER
+                if getattr(options, f"{kind}_column") not in own
+            }
+            readers.append(_TableReader(header, rows, replace(options, **named), span, marks))
+    if unknown:
+        listed = "; ".join(header.listed() for header, _ in tables)
+        raise UserError(f"the column {min(unknown)!r} is not among its columns: {listed}.")
+    return readers
 
 
 def _peek(blocks: Iterable[Block]) -> tuple[Block, Iterator[Block]]:
@@ -65,9 +126,16 @@ def _body(head: Block, header: Header) -> Block:
 
 class _TableReader:
     def __init__(
-        self, header: Header, rows: list[Row], options: ImportOptions, account: Account
+        self,
+        header: Header,
+        rows: list[Row],
+        options: ImportOptions,
+        span: range | None = None,
+        marks: set[str] | None = None,
     ) -> None:
-        self._header, self._options, self._account = header, options, account
+        self._header, self._options, self._span = header, options, span
+        self.account = account = Account()
+        rows = [within(row, span) for row in rows[: 5 * HEAD_ROWS]] if span else rows
         sample = [row for row in rows[: 5 * HEAD_ROWS] if form_of(cell_at(row, header.time_column))]
         sample = sample[:HEAD_ROWS]
         self._format = format_of(header.names)
@@ -79,10 +147,13 @@ class _TableReader:
             (header.require(name, "--where"), words(text)) for name, text in options.where
         ]
         self._stamps, self._ends = TimeReader(self._times.stamp), TimeReader(self._times.end)
-        self._numbers = NumberReader(options.decimal)
-        self._registers = RegisterReader(self._columns, " ".join(header.facts("label")[:1]))
-        self._banners = {words(" ".join(row)) for row in (*header.above, header.names)}
-        self._undated = 0
+        self._numbers = NumberReader(options.decimal, marks)
+        self._registers = RegisterReader(self._columns, header)
+        self.choice = f"--column {self._columns.values[0].column + 1}"
+        self._banners = set(map(_banner, header.above))
+        self._block_names = header.names
+        self._rows = self._undated = 0
+        self._first_unreadable: dict[int, str] = {}
         # For telling 1,234 kWh from 1,234 Wh, where the unit stands in a column of its own.
         unit_cell = "" if self._columns.unit is None else cell_at(sample[0], self._columns.unit)
         self._likely_unit = unit_named(unit_cell) or next(iter(options.unit), None)
@@ -99,10 +170,11 @@ class _TableReader:
         if self._times.end:
             self._ends.add(column)
         self._registers.add(column, timed)
-        self._account.rows += int(timed.sum())
+        self.account.rows += int(timed.sum())
         untimed = np.flatnonzero(~timed).tolist()
         for row in untimed:
-            self._pass_over(int(lines[row]), rows[row])
+            self._pass_over(int(lines[row]), rows[row], self._rows + row)
+        self._rows += len(rows)
         columns = self._columns
         read = [(value.column, value.unit) for value in (*columns.values, columns.power) if value]
         for index, unit in read + ([] if columns.coverage is None else [(columns.coverage, None)]):
@@ -118,11 +190,13 @@ class _TableReader:
             values = self._numbers.add(index, cells, unit or self._likely_unit)
             if len(bad := np.flatnonzero(np.isinf(values))):
                 first = f"line {lines[bad[0]]}, {cells[bad[0]].strip()[:40]!r}"
-                self._account.reject("not a number", len(bad), first)
+                self._first_unreadable.setdefault(index, first)
 
     def _tidy(self, block: Block) -> Block:
         """Return the wanted rows, each as long as the header."""
         lines, rows = block
+        if self._span:
+            rows = [within(row, self._span) for row in rows]
         if not all(map(any, rows)):
             filled = list(map(any, rows))
             lines, rows = lines[filled], list(compress(rows, filled))
@@ -140,20 +214,41 @@ class _TableReader:
             lines, rows = lines[kept], [rows[n] for n in kept]
         return Block(lines, rows)
 
-    def _pass_over(self, line: int, row: Row) -> None:
-        """Account for a row without a time: an empty one, a banner, a header or damage."""
+    def _pass_over(self, line: int, row: Row, index: int) -> None:
+        """Account for a row without a time: a header, a title, a total, an empty one or damage."""
         self._undated += 1
-        if self._undated > max(MAX_UNDATED_ROWS, self._account.rows / 2):
+        if self._undated > max(MAX_UNDATED_ROWS, self.account.rows / 2):
             raise UserError(f"most of its rows up to line {line} have no date. Is it a table?")
-        if is_blank(row) or words(" ".join(row)) in self._banners:
+        filled = [cell for cell in row if cell.strip()]
+        if not words("".join(filled)) or self._follow_header(line, row, index):
             return
-        name = words(self._header.names[self._header.time_column])
-        if name and words(row[self._header.time_column]) == name and self._account.rows:
-            raise UserError(
-                f"line {line} starts a second table with other columns. Put each in its own file."
-            )
-        self._account.rows += 1
-        self._account.reject(NO_TIME, 1, f"line {line}, {', '.join(filter(None, row))[:60]!r}")
+        flows = flows_in_title(filled[0]) if len(filled) == len(self._columns.values) == 1 else {}
+        if len(directions := flows.keys() & {"import", "export"}) == 1:
+            self._registers.start_block(index, flows[directions.pop()])
+        elif any(says(cell, "total") for cell in filled[:3] if not is_number(cell)):
+            self.account.note(TOTALS_NOTE)
+        elif not _banner(row) or _banner(row) not in self._banners:
+            self.account.rows += 1
+            self.account.reject(NO_TIME, 1, f"line {line}, {', '.join(filled)[:60]!r}")
+
+    def _follow_header(self, line: int, row: Row, index: int) -> bool:
+        """Say whether a row is a header: the same again, or one for a block of another flow."""
+        if words(" ".join(row)) == words(" ".join(self._block_names)):
+            return True
+        time_column, (value, *others) = self._header.time_column, self._columns.values
+        time, old, new = row[time_column], self._block_names[value.column], row[value.column]
+        same_time = words(time) and words(time) == words(self._header.names[time_column])
+        if not (same_time or (says(time, "time") and unit_in(new) and not is_number(new))):
+            return False
+        if not others and unit_in(new) == unit_in(old) and flow_of(new) != flow_of(old):
+            self._registers.start_block(index, " ".join(new.split()))
+            self._block_names = row
+            return True
+        if _banner(row) in self._banners or not self.account.rows:
+            return False
+        raise UserError(
+            f"line {line} starts a second table with other columns. Put each in its own file."
+        )
 
     def finish(self, home_zone: ZoneInfo) -> Iterator[Series]:
         options, columns = self._options, self._columns
@@ -164,26 +259,37 @@ class _TableReader:
         if ends_days and self._times.stamp[-1].form == "hour":
             self._stamps.start_counted_hours(order, zone)
             marks = "start"
+        first_s, last_s = self._stamps.edge_offsets_s()
         time_s, is_wall, length_s = self._finish_times(order)
+        newest_first = len(time_s) and time_s[0] > time_s[-1]
         values = self._numbers.finish()
         if not values:
             raise UserError("no row is left to read. Check --where.")
+        for index, first in self._first_unreadable.items():
+            self._reject_unreadable(values[index], first)
         _void_damaged_rows([values[v.column] for v in columns.values if "energy" in v.quantities])
         for value in columns.values:
             name = self._header.title(value.column)
-            split = self._registers.split(value, name, values[value.column], options, self._account)
+            split = self._registers.split(value, name, values[value.column], options, self.account)
             for label, quantity, sign, rows in split:
                 series = Series(
-                    name=label if columns.labels and len(columns.values) == 1 else name,
+                    name=label or name,
                     quantity=quantity,
-                    sign=min(sign, value.sign),
+                    sign=sign,
                     time_s=time_s,
                     values=values[value.column],
                     length_s=length_s,
                     stamps="start" if self._times.end else marks,
                     kind=options.kind or self._format.kind,
                     held=self._format.held,
+                    likely_stamps=columns.stamps or self._format.likely_stamps,
+                    offsets_s=(last_s, first_s) if newest_first else (first_s, last_s),
                 )
+                if words(name) == self._format.ending != "" and not options.stamps:
+                    series.stamps = "end"
+                if self._format.counted_at_end and quantity == "energy" and length_s is None:
+                    step_s = typical(np.abs(gaps_s(time_s[rows])))
+                    series.length_s = np.full(len(time_s), step_s, np.float32)
                 if quantity == "energy" and columns.power and columns.power.unit:
                     series.power_w = to_base(
                         values[columns.power.column].copy(), columns.power.unit
@@ -192,13 +298,22 @@ class _TableReader:
                 timed = ~np.isnan(time_s[rows])
                 series = series.take(rows).take(timed)
                 told = options.timezone is not None
-                yield in_utc(series, is_wall[rows][timed], zone, self._account, told=told)
+                yield in_utc(series, is_wall[rows][timed], zone, self.account, told=told)
+
+    def _reject_unreadable(self, values: Floats, first: str) -> None:
+        """Count the cells that are no numbers, except a run that stands for days to come."""
+        unreadable, read = np.isinf(values), np.flatnonzero(np.isfinite(values))
+        if len(read) and (ends := unreadable.sum() - unreadable[read[0] : read[-1]].sum()) > 2:
+            self.account.note(f"{ends:,} rows at its start or end hold no number.")
+            unreadable = unreadable[read[0] : read[-1]]
+        if count := int(unreadable.sum()):
+            self.account.reject("not a number", count, first)
 
     def _finish_times(self, order: DateOrder) -> tuple[Floats, Mask, Seconds | None]:
         dated = self._stamps.dates != 0
         time_s, is_wall = self._stamps.finish(order)
         if count := int((dated & np.isnan(time_s)).sum()):
-            self._account.reject(NO_TIME, count, f"an impossible date when read as {order}")
+            self.account.reject(NO_TIME, count, f"an impossible date when read as {order}")
         if not self._times.end:
             return time_s, is_wall, None
         length_s = self._ends.finish(order)[0]
@@ -207,6 +322,11 @@ class _TableReader:
             # An end a little before its start lies in a repeated hour, not on the next day.
             length_s = (length_s + 2 * HOUR_S) % DAY_S - 2 * HOUR_S
         return time_s, is_wall, length_s.astype(np.float32)
+
+
+def _banner(row: Row) -> str:
+    """Return a row's words without its digits, which change from one day's title to the next."""
+    return re.sub(r"[\d ]", "", words(" ".join(row)))
 
 
 def _void_damaged_rows(columns: list[Floats]) -> None:

@@ -3,22 +3,25 @@
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import product
+from typing import Final, NamedTuple
 
 import numpy as np
 
-from dayshape.config.units import Quantity
+from dayshape.config.units import USUAL_UNITS, Quantity
 from dayshape.errors import UserError
-from dayshape.importing.filetypes.rows import MAX_ROWS, MAX_SERIES, Row, too_large
-from dayshape.importing.options import ImportOptions
-from dayshape.importing.series import Account, Floats, Mask
+from dayshape.importing.options import ImportOptions, Stamps
+from dayshape.importing.series import Account, Floats, Mask, NoReadingsError
 from dayshape.importing.table.layout import Header, cell_at
-from dayshape.importing.table.numbers import is_number, unit_beside
+from dayshape.importing.table.numbers import NumberReader, is_missing, is_number, unit_beside
+from dayshape.importing.table.rows import MAX_ROWS, MAX_SERIES, Row, too_large
 from dayshape.importing.vocabulary import (
     METERED,
+    NO_FLOW,
     WEATHER,
     choose_flows,
     flow_of,
+    format_of,
     known_unit,
     quantity_of,
     says,
@@ -27,8 +30,11 @@ from dayshape.importing.vocabulary import (
     unit_in,
     unit_named,
     units_of,
+    without,
     words,
 )
+
+MAX_BLOCK_KINDS: Final = 20
 
 
 class Wanted(NamedTuple):
@@ -40,7 +46,7 @@ class Wanted(NamedTuple):
 
 
 def wanted_by(options: ImportOptions) -> list[Wanted]:
-    weather = (options.temperature_column, options.humidity_column, options.wind_column)
+    weather = (getattr(options, f"{kind}_column") for kind in WEATHER)
     return [
         *(Wanted(name, 1, METERED + WEATHER) for name in options.column),
         *(Wanted(name, -1, METERED) for name in options.export_column),
@@ -65,6 +71,7 @@ class ValueColumns:
     wanted_labels: list[Wanted] = field(default_factory=list)
     power: ValueColumn | None = None  # beside a single column of energy
     coverage: int | None = None
+    stamps: Stamps | None = None  # as a counter beside the readings shows
 
 
 def find_value_columns(
@@ -101,16 +108,17 @@ def find_value_columns(
             else:
                 account.note(f"{header.title(value.column)!r} was left out: give its --unit.")
     if not found.values:
-        raise UserError(
+        raise NoReadingsError(
             f"no column of power, energy or weather was found among {header.listed()}. "
-            "Name one with --column, and give its --unit."
+            "If one holds electricity, name it with --column, and give its --unit."
         )
+    found.stamps = finder.counted_stamps(found.values[0].column)
     return found
 
 
 class _Finder:
     def __init__(self, header: Header, sample: list[Row], times: set[int]) -> None:
-        self._header = header
+        self._header, self._sample, self._format = header, sample, format_of(header.names)
         self._cells = {
             column: [cell for row in sample if (cell := cell_at(row, column))]
             for column in range(len(header.names))
@@ -119,19 +127,57 @@ class _Finder:
         self.numeric = [
             column
             for column, cells in self._cells.items()
-            if column not in times
-            and (self.has_numbers(column) or all(says(cell, "missing") for cell in cells))
+            if column not in times and (self.has_numbers(column) or all(map(is_missing, cells)))
         ]
 
     def has_numbers(self, column: int) -> bool:
         return any(map(is_number, self._cells[column]))
 
     def directions(self) -> list[int]:
-        """Return the columns that, whatever their name, call some of their rows export."""
+        """Return the columns that, whatever their name, call rows export, generation or gas."""
+
+        def directs(cell: str) -> bool:
+            flow = flow_of(cell)
+            return flow == "export" or (flow in ("gas", "solar") and not without(cell, flow))
+
         texts = {c: set(cells) for c, cells in self._cells.items() if c not in self.numeric}
-        return [
-            c for c, cells in texts.items() if len(cells) < 9 and "export" in map(flow_of, cells)
-        ]
+        return [c for c, cells in texts.items() if len(cells) < 9 and any(map(directs, cells))]
+
+    def _numbers(self, column: int) -> Floats:
+        values = NumberReader(None).add(0, [cell_at(row, column) for row in self._sample], None)
+        return np.where(np.isinf(values), np.nan, values)
+
+    def _is_counter(self, column: int) -> bool:
+        if not says(self._header.names[column], "counter"):
+            return False
+        values = self._numbers(column)
+        changes = np.diff(values[~np.isnan(values)])
+        return bool((changes >= 0).all() or (changes <= 0).all())
+
+    def counted_stamps(self, column: int) -> Stamps | None:
+        """Say whether a counter beside a column rises by each amount before or after its time."""
+        for counter in self.numeric:
+            if counter == column or not self._is_counter(counter):
+                continue
+            rises, amounts = np.diff(self._numbers(counter)), self._numbers(column)
+            if np.nansum(rises) < 0:  # newest first
+                rises, amounts = -rises[::-1], amounts[::-1]
+            start, end = (_misfit(rises, rows) for rows in (amounts[:-1], amounts[1:]))
+            if min(start, end) < 0.1 and max(start, end) > 3 * min(start, end) + 0.02:
+                return "start" if start < end else "end"
+        return None
+
+    def _without_counters(self, meters: list[ValueColumn]) -> list[ValueColumn]:
+        """Leave out each counter whose flow another column gives row by row."""
+        if len(meters) < 2:
+            return meters
+        flows = {value: flow_of(self._header.names[value.column]) for value in meters}
+        counters = [value for value in meters if self._is_counter(value.column)]
+        others = [value for value in meters if value not in counters]
+        # Counters of tariffs or of export need not say that they are counters.
+        given = {flows[v] for v in others if _rises_and_falls(self._numbers(v.column))}
+        given |= {"plain"} if given & {"import", "use"} else set()
+        return [value for value in meters if value in others or flows[value] not in given]
 
     def _own_unit(self, column: int, quantities: tuple[Quantity, ...]) -> str | None:
         among = units_of(quantities)
@@ -142,9 +188,11 @@ class _Finder:
     def unit(self, column: int, quantities: tuple[Quantity, ...]) -> str | None:
         """Return the unit in a column's name, in its cells or in the lines above the header."""
         if "energy" not in quantities:
-            return self._own_unit(column, quantities) or ("%" if "humidity" in quantities else None)
+            return self._own_unit(column, quantities) or USUAL_UNITS.get(quantities[0])
         is_weather = any(says(self._header.names[column], kind) for kind in WEATHER)
-        above = filter(None, map(unit_named, self._header.facts("unit")))
+        lone = [text for row in self._header.above if (text := "".join(row)) in row]
+        stated = [*self._header.facts("unit"), *lone, self._format.unit or ""]
+        above = filter(None, map(unit_named, stated))
         own = self._own_unit(column, quantities if is_weather else METERED)
         return own or next((unit for unit in above if quantity_of(unit) in METERED), None)
 
@@ -170,7 +218,10 @@ class _Finder:
     def meters(self, free: list[int], *, guess: bool) -> list[ValueColumn]:
         """Return the columns in a unit of energy or power, or else those that may be."""
         names = {column: self._header.names[column] for column in free}
-        usable = [column for column in free if flow_of(names[column]) != "ignored"]
+        by_name = {words(name): column for column, name in names.items() if self._cells[column]}
+        if best := [by_name[name] for name in self._format.values if name in by_name]:
+            return [ValueColumn(best[0], 1, METERED + WEATHER, None)]
+        usable = [column for column in free if flow_of(names[column]) not in NO_FLOW]
         stated = [column for column in usable if self._own_unit(column, METERED)]
         usable = [
             column
@@ -195,7 +246,7 @@ class _Finder:
         energy = [value for value in meters if value not in power]
         if energy and power and not any(self._cells[value.column] for value in energy):
             energy = []
-        candidates = energy or power
+        candidates = self._without_counters(energy) or power
         names = [self._header.title(value.column) for value in candidates]
         signs = choose_flows(names, options.role)
         if unused := [name for position, name in enumerate(names) if position not in signs]:
@@ -204,6 +255,20 @@ class _Finder:
             found.power = power[0]
             found.coverage = next(iter(self._header.saying("coverage")), None)
         return [candidates[position]._replace(sign=sign) for position, sign in signs.items()]
+
+
+def _misfit(rises: Floats, amounts: Floats) -> float:
+    """Return the share by which two columns differ, whatever their units."""
+    both = ~np.isnan(rises + amounts)
+    totals = rises[both].sum(), amounts[both].sum()
+    if both.sum() < 8 or not all(totals):
+        return 1.0
+    return float(np.abs(rises[both] / totals[0] - amounts[both] / totals[1]).sum())
+
+
+def _rises_and_falls(values: Floats) -> bool:
+    changes = np.diff(values)
+    return bool(min((changes > 0).sum(), (changes < 0).sum()) > len(changes) / 10)
 
 
 class Register(NamedTuple):
@@ -231,10 +296,10 @@ def find_wanted(wanted: Sequence[Wanted], labels: Iterable[str]) -> dict[str, Wa
 class RegisterReader:
     """Numbers each row by the cells that describe it."""
 
-    def __init__(self, columns: ValueColumns, title: str) -> None:
-        self._columns = columns
+    def __init__(self, columns: ValueColumns, header: Header) -> None:
+        self._columns, self._header = columns, header
         self._described = [*columns.labels, *([] if columns.unit is None else [columns.unit])]
-        self._title = title
+        self._blocks: list[tuple[int, str]] = []  # the first row of each, and its flow's name
         self._keys: dict[tuple[str, ...], int] = {}
         self._numbers = array("H")
 
@@ -248,6 +313,12 @@ class RegisterReader:
             raise too_large(f"{MAX_SERIES} series")
         self._numbers.extend([self._keys.get(key, 0) for key in keys])
 
+    def start_block(self, row: int, name: str) -> None:
+        """Give the rows from this one on to another register."""
+        first = self._header.names[self._columns.values[0].column]
+        self._blocks = self._blocks or [(0, self._header.subject(first) or first)]
+        self._blocks.append((row, name))
+
     def split(
         self,
         value: ValueColumn,
@@ -257,11 +328,13 @@ class RegisterReader:
         account: Account,
     ) -> list[Register]:
         """Return the registers of a column that count, and turn their values into base units."""
-        groups = self._groups(values)
+        groups = self._groups(
+            values, self._header.subject(name) if "energy" in value.quantities else ""
+        )
         wanted = find_wanted(self._columns.wanted_labels, (key.label for key in groups))
-        gas = {key.label for key in groups if says(key.unit, "gas")}
+        gas = {key.label for key in groups if says(key.unit, "gas_unit")}
         if gas and all(key.label in gas for key in groups):
-            raise UserError("its units are those of gas. Download the file for electricity.")
+            raise NoReadingsError("its units are those of gas. Download the file for electricity.")
         registers: dict[tuple[str, Quantity], Register] = {}
         for (label, unit_cell), rows in groups.items():
             unwanted = label in gas or (len(groups) > 1 and says(unit_cell, "ignored"))
@@ -285,12 +358,37 @@ class RegisterReader:
                 rows = rows | np.asarray(earlier.rows)
             registers[key] = Register(label, key[1], sign, rows)
         found = list(registers.values())
-        return found if wanted else self._choose(found, value, options, account)
+        found = found if wanted else self._choose(found, value, options, account)
+        if self._blocks:
+            return found
+        labelled = self._columns.labels and len(self._columns.values) == 1
+        return [
+            one._replace(label=one.label if labelled else name, sign=min(one.sign, value.sign))
+            for one in found
+        ]
 
-    def _groups(self, values: Floats) -> dict[_Key, Mask | slice]:
+    def _groups(self, values: Floats, title: str) -> dict[_Key, Mask | slice]:
         """Return the rows of each register that has any value."""
+        described = self._described_groups(values, title)
+        if not self._blocks:
+            return described
+        firsts, names = zip(*self._blocks, strict=True)
+        if len(set(names)) * len(described) > MAX_BLOCK_KINDS:
+            raise too_large(f"{MAX_BLOCK_KINDS} kinds of block")
+        lengths = np.diff(firsts, append=len(values))
+        groups: dict[_Key, Mask | slice] = {}
+        for name, (key, rows) in product(dict.fromkeys(names), described.items()):
+            own = np.repeat([each == name for each in names], lengths)
+            own &= True if isinstance(rows, slice) else rows
+            if np.isfinite(values[own]).any():
+                groups[_Key(f"{name} {key.label}" if self._columns.labels else name, key.unit)] = (
+                    own
+                )
+        return groups
+
+    def _described_groups(self, values: Floats, title: str) -> dict[_Key, Mask | slice]:
         if not self._described:
-            return {_Key(self._title, ""): slice(None)}
+            return {_Key(title, ""): slice(None)}
         numbers = np.frombuffer(self._numbers, np.uint16)
         filled = np.bincount(numbers[np.isfinite(values)], minlength=len(self._keys) + 1)
         if len(self._keys) * len(numbers) > 10 * MAX_ROWS:
@@ -298,7 +396,9 @@ class RegisterReader:
         count = len(self._columns.labels)
         groups: dict[_Key, Mask | slice] = {}
         for cells, number in self._keys.items():
-            key = _Key(" ".join(" ".join(cells[:count]).split()), "".join(cells[count:]).strip())
+            label = " ".join(" ".join(cells[:count]).split())
+            label = f"{label} {title}".strip() if flow_of(label) == "plain" else label
+            key = _Key(label, "".join(cells[count:]).strip())
             if filled[number]:
                 groups[key] = (numbers == number) | np.asarray(groups.get(key, False))
         return groups

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, zip_longest
 from typing import Final
 
 import numpy as np
 
 from dayshape.errors import UserError
-from dayshape.importing.filetypes.rows import MAX_COLUMNS, MAX_ROWS, Block, Row, too_large
+from dayshape.importing.series import NoReadingsError
 from dayshape.importing.table.numbers import is_number
+from dayshape.importing.table.rows import MAX_COLUMNS, MAX_ROWS, Block, Row, too_large
 from dayshape.importing.table.stamps import form_of
-from dayshape.importing.vocabulary import says, unit_in, unit_named, words
+from dayshape.importing.vocabulary import flow_of, flows_in_title, says, unit_in, unit_named, words
 
 HEAD_ROWS: Final = 200
 RUN_ROWS: Final = 3
@@ -57,6 +58,25 @@ class Header:
                     found += [value, *below[column : column + 1], *row[column + 1 : column + 2]]
         return [cell.strip() for cell in found if cell.strip()]
 
+    def subject(self, name: str) -> str:
+        """Return the words above the header that give the flow of a column that does not."""
+        if flow_of(name) not in ("plain", "use"):
+            return ""
+        stated = [fact for fact in self.facts("label") if flow_of(fact) not in ("plain", "ignored")]
+        stated += [fact for fact in self.facts("unit") if says(fact, "gas_unit")]
+        if stated:
+            return stated[0]
+        cells = [cell for row in self.above for cell in row]
+        titles = [flows_in_title(cell) for cell in cells]
+        flows = {flow: phrase for title in titles for flow, phrase in title.items()}
+        if "gas" in flows and not any(says(cell, "electric") for cell in (*cells, *self.names)):
+            return flows["gas"]
+        if "import" in flows:
+            return "" if "export" in flows else flows["import"]
+        if any("export" in title and "use" not in title for title in titles):
+            return flows["export"]
+        return "" if "use" in flows or flow_of(name) == "use" else flows.get("solar", "")
+
 
 def is_blank(row: Row) -> bool:
     return not "".join(row).strip()
@@ -70,12 +90,16 @@ def time_counts(rows: list[Row]) -> list[int]:
     """Return how many of each column's cells are dates, or numbers under a time's name."""
     counts = []
     for cells in zip_longest(*(row[:MAX_COLUMNS] for row in rows), fillvalue=""):
-        forms = [form_of(cell) if cell else None for cell in cells]
-        dates = [
-            cell for cell, form in zip(cells, forms, strict=True) if form not in (None, "clock")
-        ]
-        named = bool(dates) and any(says(cell, "time") for cell in cells if not is_number(cell))
-        counts.append(sum(named or not is_number(cell) for cell in dates))
+        dated = [row for row, cell in enumerate(cells) if form_of(cell) not in (None, "clock")]
+        numbers = [row for row in dated if is_number(cells[row])]
+        count = len(dated) - len(numbers)
+        if numbers:
+            # A meter's number may look like a count of seconds, but it stays the same.
+            names = [cell for cell in cells[: numbers[-1]] if words(cell) and not is_number(cell)]
+            names = [name for name in names if form_of(name) is None and not unit_named(name)]
+            varies = len(numbers) == 1 or len({cells[row] for row in numbers}) > 1
+            count += len(numbers) * (varies and any(says(name, "time") for name in names))
+        counts.append(count)
     return counts
 
 
@@ -104,6 +128,11 @@ def find_header(rows: list[Row], time_names: tuple[str, ...]) -> Header:
     parts = zip_longest(*head[top : last + 1], fillvalue="")
     names = [" ".join(" ".join(cells).split()) for cells in parts]
     names += [""] * (column + 1 - len(names))
+    if _only_units(names, column):
+        # Inverters put a column's name some rows above its unit.
+        named_above = (row for row in head[:top][::-1] if _names_flows(row, column))
+        own = next(named_above, [])
+        names = [f"{cell_at(own, n)} {name}".strip() for n, name in enumerate(names)]
     return Header(names, head[:top], filled[last] + 1, column)
 
 
@@ -111,6 +140,56 @@ def _only_units(row: Row, time_column: int) -> bool:
     others = [cell for column, cell in enumerate(row) if column != time_column and words(cell)]
     units = sum(unit_named(cell) is not None for cell in others)
     return units > 0 and 2 * units >= len(others) and not any(map(is_number, others))
+
+
+def _names_flows(row: Row, time_column: int) -> bool:
+    return not cell_at(row, time_column) and any(
+        flow_of(cell) not in ("plain", "ignored") for cell in row
+    )
+
+
+def side_by_side(header: Header, rows: list[Row]) -> list[tuple[Header, range]]:
+    """Return the tables that stand beside each other, each with times of its own.
+
+    Every header keeps the file's numbering of columns, with no names left of its own.
+    """
+    columns = [[cell_at(row, n) for row in rows[:HEAD_ROWS]] for n in range(len(header.names))]
+    dated = [
+        n
+        for n, cells in enumerate(columns)
+        if any(form_of(cell) in ("date", "datetime") and not is_number(cell) for cell in cells[:3])
+    ]
+    valued = [n for n, cells in enumerate(columns) if any(map(is_number, cells[:RUN_ROWS]))]
+    firsts = dated[:1]
+    for column in dated[1:]:
+        first, name = firsts[-1], header.names[column]
+        repeated = re.sub(r"[\d ]", "", words(name)) == re.sub(
+            r"[\d ]", "", words(header.names[first])
+        )
+        apart = not (header.names[column - 1] or any(columns[column - 1]))
+        uneven = list(map(bool, columns[column])) != list(map(bool, columns[first]))
+        surrounded = any(first < n < column for n in valued) and max(valued) > column
+        if surrounded and (repeated or apart or uneven) and not says(name, "not_time"):
+            firsts.append(column)
+    if len(firsts) < 2:
+        return [(header, range(len(header.names)))]
+    spans = [range(*edges) for edges in pairwise([0, *firsts[1:], len(header.names)])]
+    return [
+        (
+            replace(
+                header,
+                names=within(header.names, span),
+                above=[within(row, span) for row in header.above],
+                time_column=first,
+            ),
+            span,
+        )
+        for first, span in zip(firsts, spans, strict=True)
+    ]
+
+
+def within(row: Row, columns: range) -> Row:
+    return [""] * columns.start + row[columns.start : columns.stop]
 
 
 def _time_column(head: list[Row], time_names: tuple[str, ...]) -> int:
@@ -123,10 +202,11 @@ def _time_column(head: list[Row], time_names: tuple[str, ...]) -> int:
                 counts[column] = sum(form_of(cell) not in (None, "clock") for cell in cells)
     if not any(counts):
         sample = ", ".join(head[min(len(head) - 1, 1)])[:80] if head else ""
-        raise UserError(
+        epochs = any(form_of(cell) == "number" for row in head[-RUN_ROWS:] for cell in row)
+        advice = "If a column counts seconds since 1970, name it with --time-column"
+        raise NoReadingsError(
             f"no rows with a date were found{f' (one row reads {sample!r})' if sample else ''}. "
-            "It should be a CSV or xlsx table with times such as 2025-01-31 18:30; "
-            "for epoch times, give --time-column."
+            f"{advice if epochs else 'Each row needs a time such as 2025-01-31 18:30'}."
         )
     return next(column for column, count in enumerate(counts) if count >= 0.8 * max(counts))
 
@@ -208,10 +288,14 @@ def _nem12_day(channel: Row, row: Row, line: int) -> list[Row]:
     ]
 
 
-def clock_columns(header: Header) -> list[int]:
-    """Return the columns named by a time of day, if the table has a day's worth of them."""
-    columns = [column for column, name in enumerate(header.names) if form_of(name) == "clock"]
-    return columns if len(columns) >= MIN_TIME_COLUMNS else []
+def clock_columns(header: Header) -> dict[int, str]:
+    """Return the columns named by a time or an hour's number, if there is a day's worth of them."""
+    clocks = {n: name for n, name in enumerate(header.names) if form_of(name) == "clock"}
+    numbered = (re.fullmatch(r"(?:hour|hr|he?)? ?0?(\d\d?)", words(name)) for name in header.names)
+    hours = {n: found[1] for n, found in enumerate(numbered) if found}
+    if len(clocks) < MIN_TIME_COLUMNS and len(hours) in (24, 25):
+        return hours
+    return clocks if len(clocks) >= MIN_TIME_COLUMNS else {}
 
 
 def unfold_days(blocks: Iterable[Block], header: Header) -> Iterator[Block]:
@@ -221,13 +305,14 @@ def unfold_days(blocks: Iterable[Block], header: Header) -> Iterator[Block]:
     # A daily total is no reading, but its name may be the only one to give the unit.
     unit = next(filter(None, map(unit_in, header.names)), "")
     kept = [c for c in others if not (unit_in(header.names[c]) or says(header.names[c], "plain"))]
-    rows = [*header.above, [*(header.names[column] for column in kept), "time", f"value {unit}"]]
+    time = "hour" if all(map(str.isdecimal, clocks.values())) else "time"
+    rows = [*header.above, [*(header.names[column] for column in kept), time, f"value {unit}"]]
     lines = [1] * len(rows)
     for block in blocks:
         for line, row in zip(block.lines.tolist(), block.rows, strict=True):
             if not is_blank(row):
                 shared = [cell_at(row, column) for column in kept]
-                rows += ([*shared, header.names[clock], cell_at(row, clock)] for clock in clocks)
+                rows += ([*shared, clock, cell_at(row, n)] for n, clock in clocks.items())
                 lines += [line] * len(clocks)
             if len(rows) > 5000:
                 yield Block(np.array(lines, np.int32), rows)

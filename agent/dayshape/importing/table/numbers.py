@@ -39,6 +39,11 @@ def is_number(cell: str) -> bool:
     return not found["unit"] or unit_named(found["unit"]) is not None
 
 
+def is_missing(cell: str) -> bool:
+    """Say whether a cell stands for no reading, as a sentence in any language does."""
+    return says(cell, "missing") or re.fullmatch(r"[^\d#]*\w\.? \w\D*", cell[:200]) is not None
+
+
 def _plain(cell: str) -> str:
     cell = unicodedata.normalize("NFKC", cell[:100]).replace("−", "-").strip(" \t\n\0=\"'")
     return _SPACED_THOUSANDS.sub("", cell)
@@ -57,9 +62,10 @@ class _Doubt(NamedTuple):
 class NumberReader:
     """Reads the columns of one file, and learns its decimal mark from the cells that show it."""
 
-    def __init__(self, decimal: str | None) -> None:
+    def __init__(self, decimal: str | None, marks: set[str] | None = None) -> None:
+        """`marks` is shared with the readers of other tables in the file."""
         self._given = decimal
-        self._marks = {decimal} if decimal else set()
+        self._marks = {decimal} if decimal else set() if marks is None else marks
         self._doubts: list[_Doubt] = []
         self._columns: dict[int, array[float]] = {}
 
@@ -111,7 +117,7 @@ class NumberReader:
     def _cell(self, cell: str, unit: str | None) -> tuple[float, str]:
         """Return a value, and its mark if that could be either kind."""
         if not (found := _CELL.fullmatch(_plain(cell))):
-            return (math.nan if says(cell, "missing") else UNREADABLE), ""
+            return (math.nan if is_missing(cell) else UNREADABLE), ""
         digits, doubt = found["digits"], ""
         mark = max(".,", key=digits.rfind) if "." in digits or "," in digits else ""
         if mark and not found["exponent"] and re.fullmatch(_GROUPED.format(mark), digits):

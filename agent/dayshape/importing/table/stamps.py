@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from dayshape.errors import UserError
 from dayshape.importing.options import DateOrder
-from dayshape.importing.vocabulary import words, zone_offset_min
+from dayshape.importing.vocabulary import says, words, zone_offset_min
 from dayshape.records.readings import DAY_S, HOUR_S
 
 Form = Literal["datetime", "date", "clock", "hour", "number"]
@@ -31,27 +31,34 @@ MONTHS: Final = (
     "jun|juin|giu", "jul|juil|lug", "aug|aou|ago", "sep|set", "oct|okt|ott|out", "nov",
     "dec|dez|dic",
 )  # fmt: skip
-_NAME = r"[^\W\d_]{3,10}"
+_NAME = r"[^\W\d_]{3,12}"
+# A weekday in any language, or a word such as `at`.
+_WORD = r"\(?[^\W\d_][^\s\d,:;/()]{0,19}\)?"
 _DATES = (
     r"(?P<y>0000)[-/.] ?(?P<m>00?)[-/.] ?(?P<d>00?)\.?",
     r"(?P<a>00?)(?P<mark>[-/.]) ?(?P<b>00?)[-/.] ?(?P<c>0000|00)",
-    rf"(?P<d>00?)(?:st|nd|rd|th|\.)?[- /]?(?P<name>{_NAME})\.?,?[- /]?(?P<y>0000|00)",
+    rf"(?P<d>00?)(?:st|nd|rd|th|\.| de)?[- /]?(?P<name>{_NAME})(?: de|\.?,?)[- /]?(?P<y>0000|00)",
     rf"(?P<name>{_NAME})\.? (?P<d>00?)(?:st|nd|rd|th)?,? (?P<y>0000)",
 )
 _CLOCK = r"(?P<H>00?)(?:[:h.](?P<M>00)(?:[:.](?P<S>00)(?:[.,](?P<f>0{1,3})0*)?)?|(?=\s?[ap]))"
 _HALF = r"(?:\s?(?P<half>[ap])\.?m\.?)?"
 _OFFSET = r"(?P<sign>[-+])(?P<oh>00?)(?::?(?P<om>00))?(?: [a-z]{3,4})?"
 _ZONE = rf"\s?(?P<zone>z|utc|[a-z]{{2,3}}t)?(?:{_OFFSET})?"
-_TIME = _CLOCK + _HALF + _ZONE
-_WEEKDAY = rf"(?:{_NAME}\.?,? )??"
+_TIME = rf"{_CLOCK}(?: ?uhr| ?uur| ?h)?{_HALF}{_ZONE}"
+_WEEKDAY = rf"(?:(?P<weekday>{_WORD}),? +)??"
+_BETWEEN = rf"(?:[t_]|,?\s+(?:- )?|,? ?{_WORD},? +)"
 _SHAPES: Final = (
-    *(rf"{_WEEKDAY}{date}(?:(?:[t_]|,?\s+(?:- |at )?){_TIME})?" for date in _DATES),
+    *(rf"{_WEEKDAY}{date}(?:{_BETWEEN}{_TIME}|,? ?\({_WORD})?" for date in _DATES),
     rf"(?P<y>0000)(?P<m>00)(?P<d>00)(?:[t _]?(?P<H>00):?(?P<M>00):?(?P<S>00)?{_ZONE})?",
     rf"(?!00?\.00$){_TIME}",
 )
 _DIGITS_TO_ZERO: Final = str.maketrans("123456789", "0" * 9)
+# No-break spaces, and what they or an accent become in a file that is not UTF-8.
+_ODD_SPACE: Final = re.compile(r"[^\S ]|(?<=[0\s])\ufffd|\ufffd(?=[0\s])")
 _PERIOD: Final = re.compile(
-    r"(.*:\d\d\S*(?: ?[ap]m)?)(?: (?:to|tot|bis|-|–) |/|(?<=^\d\d:\d\d)[-–])(.*\d:\d\d.*)", re.I
+    r"(.*:\d\d\S*(?:\s?[ap]m)?)"
+    r"(?:\s+(?:to|tot|bis|-|–)\s+|/|(?<=^\d\d:\d\d)[-–]|(?<=^\d:\d\d)[-–])(.*\d:\d\d.*)",
+    re.IGNORECASE,
 )
 
 
@@ -66,7 +73,8 @@ class StampColumn:
 
 def split_period(cell: str) -> tuple[str, str] | None:
     """Return both ends of a period such as `2025-10-19 00:00 to 2025-10-19 01:00`."""
-    found = _PERIOD.fullmatch(cell.strip()) if len(cell) < 2 * MAX_STAMP_LENGTH else None
+    cell = cell.replace("\ufffd", " ").strip()
+    found = _PERIOD.fullmatch(cell) if len(cell) < 2 * MAX_STAMP_LENGTH else None
     return (found[1], found[2]) if found else None
 
 
@@ -132,9 +140,12 @@ def _match(shape: str) -> re.Match[str] | None:
     # Ruling out readings spares compiling every pattern.
     if "0" not in shape or re.fullmatch(r"-?0*[.,]0*|-?0{1,7}", shape):
         return None
+    shape = _ODD_SPACE.sub(" ", shape)
     for pattern in _SHAPES:
         if found := re.fullmatch(rf"[\s']*{pattern}[\s']*", shape, re.IGNORECASE):
             month, zone = found.groupdict().get("name"), found["zone"] or "UTC"
+            if (weekday := found.groupdict().get("weekday")) and says(weekday, "total"):
+                return None
             if (not month or _month(month)) and zone_offset_min(zone) is not None:
                 return found
     return None
@@ -174,7 +185,8 @@ def _read_shape(
     clock_ms = ((hour * 60 + minute) * 60 + second) * 1000
     clock_ms += number("f") * 10 ** (3 - len(parts.get("f", "")))
     offset_min = (number("oh") * 60 + number("om")) * (-1 if parts.get("sign") == "-" else 1)
-    offset_min += zone_offset_min(parts.get("zone", "")) or 0
+    if "sign" not in parts:  # in `CET+0100`, the offset repeats the abbreviation
+        offset_min += zone_offset_min(parts.get("zone", "")) or 0
     valid &= (clock_ms <= DAY_MS) & (np.abs(offset_min) <= 14 * 60)
     stamps.clock_ms[rows] = np.where(valid, clock_ms, -1)
     if "zone" in parts or "sign" in parts:

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dayshape.errors import UserError
-from dayshape.importing.filetypes.rows import Row
 from dayshape.importing.options import DateOrder, Stamps
 from dayshape.importing.series import Account, Floats, Mask, Series
 from dayshape.importing.table.layout import Header, cell_at
 from dayshape.importing.table.numbers import is_number
+from dayshape.importing.table.rows import Row
 from dayshape.importing.table.stamps import (
     DAY_MS,
     HOUR_MS,
@@ -32,7 +32,13 @@ from dayshape.importing.table.stamps import (
     split_period,
 )
 from dayshape.importing.vocabulary import says
-from dayshape.importing.wall_clock import clock_changes, real_lengths, wall_to_utc
+from dayshape.importing.wall_clock import (
+    clock_changes,
+    offset_s,
+    real_lengths,
+    shows_ends,
+    wall_to_utc,
+)
 from dayshape.records.readings import DAY_S
 
 _SLICE_ROWS: Final = 2**18
@@ -172,6 +178,12 @@ class TimeReader:
         clocks_ms = np.frombuffer(self._clocks_ms, np.int32)
         return bool((clocks_ms == DAY_MS).any() and not (clocks_ms == 0).any())
 
+    def edge_offsets_s(self) -> tuple[int, int]:
+        """Return the offsets written with the file's first and last time."""
+        offsets_min = np.frombuffer(self._offsets_min, np.int16)[self.dates != 0]
+        first, last = 60 * offsets_min[[0, -1]].astype(int) if len(offsets_min) else (0, 0)
+        return int(first), int(last)
+
     def start_counted_hours(self, order: DateOrder, zone: tzinfo) -> None:
         """Turn hours that are counted from 1 into their starts on the wall clock."""
         days, clocks_ms = days_of(self.dates, order), np.frombuffer(self._clocks_ms, np.int32)
@@ -229,9 +241,12 @@ def in_utc(series: Series, is_wall: Mask, zone: tzinfo, account: Account, *, tol
     """Convert the rows that are on the wall clock. `told` says that the user gave the zone."""
     if not is_wall.any():
         return series
-    wall_s = series.time_s
+    wall_s, series.zone_assumed = series.time_s, True
+    series.offsets_s = offset_s(wall_s.min(), zone), offset_s(wall_s.max(), zone)
     if is_wall.all():
-        series.time_s = wall_to_utc(wall_s, zone)
+        if not series.stamps and shows_ends(wall_s, series.values, zone):
+            series.likely_stamps = "end"
+        series.time_s = wall_to_utc(wall_s, zone, series.values)
     else:
         series.time_s = wall_s.copy()
         series.time_s[is_wall] = wall_to_utc(wall_s[is_wall], zone)

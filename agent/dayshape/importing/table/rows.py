@@ -19,9 +19,8 @@ MAX_TEXT_BYTES: Final = 2048 * MIB
 MAX_LINE_BYTES: Final = 64 * 1024
 MAX_COLUMNS: Final = 2000
 MAX_SERIES: Final = 1000
-MAX_WORKBOOK_BYTES: Final = 512 * MIB
-# Every part of a workbook but its sheets is held in memory.
-MAX_WORKBOOK_PART_BYTES: Final = 64 * MIB
+MAX_UNPACKED_BYTES: Final = 512 * MIB
+MAX_TABLES: Final = 200
 # Real readings shrink by 5 to 40 times. Small files may shrink by more.
 MAX_EXPANSION: Final = 100
 FREE_EXPANSION_BYTES: Final = 4 * MIB
@@ -43,6 +42,7 @@ BLOCK_BYTES: Final = 256 * 1024
 # A comma comes last, since it is also the decimal mark of files with another separator.
 SEPARATORS: Final = "\t;|,"
 MAX_CELL_LINES: Final = 8
+UTF_16_ADVICE: Final = "If it is UTF-16, as Windows writes it, give --encoding utf-16-le."
 
 Row = list[str]
 
@@ -60,7 +60,9 @@ def csv_blocks(file: io.BufferedReader, encoding: str) -> Iterator[Block]:
     separator, first_line = "", 1
     try:
         while lines := text.readlines(BLOCK_BYTES):
-            separator = separator or _separator(lines[:500])
+            if not separator:
+                lines[0] = lines[0].removeprefix("\ufeff")
+                separator = _separator(lines[:500])
             if '"' in (joined := "".join(lines)) and joined.count('"') % 2:
                 lines += _rest_of_cell(text)
             if not joined.isspace():
@@ -73,7 +75,7 @@ def csv_blocks(file: io.BufferedReader, encoding: str) -> Iterator[Block]:
     except csv.Error as error:
         raise UserError(f"a quote after line {first_line} is never closed. Remove it.") from error
     except UnicodeError as error:
-        raise UserError(f"it is not {encoding} text. Correct --encoding.") from error
+        raise UserError(f"it is not {encoding} text ({error}). {UTF_16_ADVICE}") from error
 
 
 class _Limited(io.RawIOBase):
@@ -105,7 +107,7 @@ class _Limited(io.RawIOBase):
 
 def _separator(lines: list[str]) -> str:
     if sum(line.count("\0") for line in lines) > sum(map(len, lines)) / 4:
-        raise UserError("it is not UTF-8 text. Save it as CSV, or give --encoding, such as utf-16.")
+        raise UserError(f"it is not UTF-8 text. {UTF_16_ADVICE}")
     splits = {
         separator: sum(
             sum(map(bool, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))) > 1
