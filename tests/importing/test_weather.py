@@ -3,6 +3,7 @@ from datetime import UTC, timedelta
 import pytest
 
 from dayshape.errors import UserError
+from dayshape.storage.history import read_history
 from tests.support.history_files import AUTUMN, JUNE, times
 
 DAILY = ["date,temperature_c", "2025-10-25,5", "2025-10-26,6", "2025-10-27,7"]
@@ -62,3 +63,31 @@ def test_a_sensors_error_code_is_rejected(home):
 
     assert home.load(["time,temperature_c", *rows]).rejected == 1
     assert temperatures(home) == [4, None, 4]
+
+
+@pytest.mark.parametrize(
+    ("name", "factor", "first"),
+    [
+        ("irradiance_wm2", 1, 0),
+        ("GHI", 1, 0),
+        ("Solar Radiation (W/m^2)", 1, 0),
+        ("Globalstrahlung [kW/m²]", 0.001, 0),
+        ("Global radiation (J/cm2)", 0.36, 0),
+        ("shortwave_radiation (W/m²)", 1, -1),  # Open-Meteo's mean of the hour before
+    ],
+)
+def test_the_sun_is_read_as_the_mean_of_its_hour(home, name, factor, first):
+    rows = (f"{t:%F %R},{100 * n * factor:.4f},7" for n, t in enumerate(times(JUNE, 6)))
+
+    summary = home.load([f"time,{name},Diffuse radiation (W/m²)", *rows])
+
+    with read_history(home.config.state_dir) as history:
+        hours = history.weather(0, 2**32)
+    assert [hour[-1] for hour in hours] == pytest.approx(range(0, 600, 100), abs=0.1)
+    assert (hours[0][0], summary.meter) == (JUNE.timestamp() + 3600 * first, None)
+
+
+def test_a_days_sun_is_not_spread_over_its_night(home):
+    summary = home.load([f"{DAILY[0]},irradiance_wm2", *(f"{row},90" for row in DAILY[1:])])
+
+    assert "the sun is read by the hour" in summary.notes[0]

@@ -171,7 +171,7 @@ def _sheets_of(path: Path, folder: Path, inside: str) -> Iterator[_Sheet]:
     command = [sys.executable, "-P", workbook.__file__, str(path), str(folder)]
     done = subprocess.run(command, capture_output=True, check=False)
     cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].rpartition("Error")[2]
-    if done.returncode < 0 or b"MemoryError" in done.stderr:
+    if done.returncode < 0 or re.search(rb"MemoryError|Cell limit", done.stderr):
         memory_mib = workbook.MAX_MEMORY_BYTES // MIB
         raise too_large(f"{workbook.MAX_CELLS:,} cells, empty ones too, or {memory_mib:,} MiB")
     if done.returncode:

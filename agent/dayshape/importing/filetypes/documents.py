@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, Final
 from xml.parsers import expat
 
@@ -118,9 +119,8 @@ def _parse(file: io.BufferedReader) -> list[_Entry]:
     parser.StartDoctypeDeclHandler = _refuse_doctype
     parser.StartElementHandler, parser.EndElementHandler = feed.start, feed.end
     parser.CharacterDataHandler = feed.text
-    if file.seek(0, io.SEEK_END) > MAX_UNPACKED_BYTES:
+    if Path(file.name).stat().st_size > MAX_UNPACKED_BYTES:
         raise too_large(f"{MAX_UNPACKED_BYTES // MIB} MiB of XML")
-    file.seek(0)
     try:
         while chunk := file.read(MIB):
             before = feed.progress
@@ -228,11 +228,11 @@ def _table(
 
 def json_blocks(file: io.BufferedReader) -> Iterator[Block]:
     """Yield a document's lists of records as one table, with what surrounds them as titles."""
-    if len(text := file.read(MAX_JSON_BYTES + 1)) > MAX_JSON_BYTES:
+    if Path(file.name).stat().st_size > MAX_JSON_BYTES:
         raise too_large(f"{MAX_JSON_BYTES // MIB} MiB of JSON")
     titles: list[Row] = []
     try:
-        documents = msgspec.json.Decoder().decode_lines(text.removeprefix(b"\xef\xbb\xbf"))
+        documents = msgspec.json.Decoder().decode_lines(file.read().removeprefix(b"\xef\xbb\xbf"))
         document = documents[0] if len(documents) == 1 else documents
         records = list(_records(document, {}, titles, 0))
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
