@@ -186,7 +186,8 @@ def check_against_stored(
         )
         moved = np.take_along_axis(ours, firsts[:, None] + np.arange(SLOTS_PER_DAY), axis=1)
         pairs = np.array([moved.reshape(len(numbers), -1, width).sum(axis=2), theirs])
-        misfit, factor = _misfit(*pairs[:, ~np.isnan(pairs).any(axis=0)], width, scaled=scaled)
+        ours_wh, theirs_wh = pairs[:, ~np.isnan(pairs).any(axis=0)]
+        misfit, factor = _misfit(ours_wh, theirs_wh, width, scaled=scaled)
         return _Fit(misfit, factor, int(shifts_s[0]), zone_offset_s)
 
     unmoved = np.zeros(len(numbers))
@@ -195,12 +196,15 @@ def check_against_stored(
         return
     if width <= SLOTS_PER_HOUR:
         reach_s = MAX_SHIFT_SLOTS * SLOT_S
-        shifts = [(offsets_s - at_s, at_s) for at_s in range(-reach_s, reach_s + 1, HOUR_S)]
-        shifts += [(unmoved + by_s, None) for by_s in range(-reach_s, reach_s + 1, 900)]
-        shifted = min(
-            (fit(*shift, scaled=True) for shift in shifts),
-            key=lambda one: (round(one.misfit, 3), abs(one.shift_s)),
-        )
+        # Another zone moves each day by its own amount, where the clocks change between them.
+        fits = [
+            fit(offsets_s - at_s, at_s, scaled=True)
+            for at_s in range(-reach_s, reach_s + 1, HOUR_S)
+        ]
+        fits += [
+            fit(unmoved + by_s, None, scaled=True) for by_s in range(-reach_s, reach_s + 1, 900)
+        ]
+        shifted = min(fits, key=lambda one: (round(one.misfit, 3), abs(one.shift_s)))
         best = shifted if _clearly_less(shifted.misfit, best.misfit) else best
     if best.misfit < CLOSE_MISFIT and _clearly_less(best.misfit, as_it_is.misfit):
         raise UserError(_question(best, own_step_s, options, zone_assumed=zone_assumed))

@@ -282,7 +282,8 @@ def _flatten(
     """Return a record's plain values and its lists of records, by their paths."""
     if depth > MAX_DEPTH:
         raise too_large(f"{MAX_DEPTH} levels of nesting")
-    own, lists = {}, {}
+    own: dict[str, Any] = {}
+    lists: dict[str, Any] = {}
     for key, value in node.items():
         if isinstance(value, dict):
             inner, inner_lists = _flatten(value, f"{prefix}{key}.", depth + 1)

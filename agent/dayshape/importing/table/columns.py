@@ -126,9 +126,14 @@ class _Finder:
         # A column may be empty for as long as the sample lasts.
         self.numeric = [
             column
-            for column, cells in self._cells.items()
-            if column not in times and (self.has_numbers(column) or all(map(is_missing, cells)))
+            for column in self._cells
+            if column not in times and (self.has_numbers(column) or self._is_unfilled(column))
         ]
+
+    def _is_unfilled(self, column: int) -> bool:
+        # Under a unit, a sentence stands for no reading. Elsewhere it is a status or a label.
+        cells, has_unit = self._cells[column], unit_in(self._header.names[column])
+        return all(is_missing(cell) if has_unit else says(cell, "missing") for cell in cells)
 
     def has_numbers(self, column: int) -> bool:
         return any(map(is_number, self._cells[column]))

@@ -55,7 +55,18 @@ class Header:
             for column, cell in enumerate(row):
                 key, _, value = cell.partition(":")
                 if says(key, meaning):
-                    found += [value, *below[column : column + 1], *row[column + 1 : column + 2]]
+                    beside = cell_at(row, column + 1)
+                    # In a list of keys and values, the cell below is the next key.
+                    paired = (
+                        column == 0 and beside and is_blank(row[2:]) and not says(beside, "zone")
+                    )
+                    found += (
+                        [value]
+                        if value.strip()
+                        else [beside]
+                        if paired
+                        else [cell_at(below, column), beside]
+                    )
         return [cell.strip() for cell in found if cell.strip()]
 
     def subject(self, name: str) -> str:

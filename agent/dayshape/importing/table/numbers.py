@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dayshape.errors import UserError
 from dayshape.importing.series import Floats, typical
-from dayshape.importing.vocabulary import convert, quantity_of, says, unit_named
+from dayshape.importing.vocabulary import convert, quantity_of, says, unit_named, words
 
 # A cell is NaN where it says there was no reading, and infinite where it cannot be read.
 UNREADABLE: Final = math.inf
@@ -41,7 +41,8 @@ def is_number(cell: str) -> bool:
 
 def is_missing(cell: str) -> bool:
     """Say whether a cell stands for no reading, as a sentence in any language does."""
-    return says(cell, "missing") or re.fullmatch(r"[^\d#]*\w\.? \w\D*", cell[:200]) is not None
+    sentence = len(words(cell).split()) > 1 and not re.search(r"[\d#]", cell)
+    return sentence or says(cell, "missing")
 
 
 def _plain(cell: str) -> str:
