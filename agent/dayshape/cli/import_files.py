@@ -126,12 +126,16 @@ def command(
         )
     if as_json:
         print_json_lines([summary])
-        return
-    for file in summary.files:
-        click.echo(f"{file.file} ({file.format})")
-        for label, text in _file_lines(file):
-            click.echo(f"  {label:<9}{text}")
-    click.echo(_outcome(summary))
+    else:
+        for file in summary.files:
+            click.echo(f"{file.file} ({file.format})")
+            for label, text in _file_lines(file):
+                click.echo(f"  {label:<9}{text}")
+        click.echo(_outcome(summary))
+    if config.weather_service and not dry_run:
+        from dayshape.cli.weather import fetch_after_import
+
+        fetch_after_import(config)
 
 
 def _file_lines(file: "FileSummary") -> Iterator[tuple[str, str]]:
@@ -170,6 +174,7 @@ def _weather_lines(weather: "WeatherSummary") -> Iterator[tuple[str, str]]:
         "°C": weather.mean_temperature_c,
         "% humidity": weather.mean_humidity_pct,
         "m/s wind": weather.mean_wind_speed_ms,
+        "W/m² sun": weather.mean_irradiance_wm2,
     }
     yield (
         "mean",
@@ -181,11 +186,17 @@ def _outcome(summary: "ImportSummary") -> str:
     changes = summary.changes
     hours = {
         "of readings added": changes.added_hours,
-        "of earlier imports replaced": changes.replaced_hours,
+        "of stored readings replaced": changes.replaced_hours,
+        "of readings set aside": changes.set_aside_hours,
         "of weather added or updated": changes.weather_hours,
     }
     done = ", ".join(f"{count:,g} hours {what}" for what, count in hours.items() if count)
-    text = f"{done}." if done else "Nothing new: the history already has all of this."
+    sentences = [f"{done}."] if done else []
     if changes.kept_hours:
-        text += f" For {changes.kept_hours:,g} hours it keeps the finer readings that it has."
+        sentences.append(
+            f"For {changes.kept_hours:,g} hours the history keeps the finer readings that it has. "
+            "If those are wrong, import again with --replace."
+        )
+    text = " ".join(sentences) or "Nothing new: the history already has all of this."
+    text = "\n".join([text, *changes.notes])
     return f"Dry run, so nothing was stored. Otherwise: {text}" if summary.dry_run else text

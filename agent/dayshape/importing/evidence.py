@@ -44,12 +44,14 @@ def read_at_ends(series: Series) -> Series:
     return replace(series, time_s=start_s + length_s, length_s=None)
 
 
-def settle_stamps(registers: list[Series], zone: ZoneInfo, stored: Stored) -> Stamps | None:
-    """Say which end of its interval each time marks, if the file does not. Ask where in doubt."""
+def settle_stamps(
+    registers: list[Series], zone: ZoneInfo, stored: Stored
+) -> tuple[Stamps | None, str]:
+    """Return the end of its interval that each time was found to mark, or a question to ask."""
     series = max(registers, key=lambda one: len(one.time_s))
     step_s = typical(gaps_s(series.time_s))
     if series.stamps or series.held or not 0 < step_s < DAY_S / 2:
-        return None
+        return None, ""
     first_s = min(one.time_s[0] for one in registers)
     last_s = max(one.time_s[-1] for one in registers)
 
@@ -60,16 +62,17 @@ def settle_stamps(registers: list[Series], zone: ZoneInfo, stored: Stored) -> St
     starts, ends = edges_s % DAY_S == 0, (edges_s - step_s) % DAY_S == 0
     whole_days = (last_s + step_s - first_s) % DAY_S == 0
     if (starts[:, 0] & (starts[:, 1] | whole_days)).any():
-        return "start"
+        return "start", ""
     if found := series.likely_stamps or _stored_stamps(registers, step_s, stored):
-        return found
+        return found, ""
     # Samples taken at any moment are no intervals.
     on_grid = (series.time_s[:100] % min(step_s, 900) == 0).all()
     short = step_s < LEAST_ASKED_STEP_S or not on_grid
     if not ends.all(axis=1).any() and (short or (starts.any() and not ends.any())):
-        return "start"
-    hint = "as if each time ended" if ends.any() else "and nothing shows if a time starts or ends"
-    raise UserError(
+        return "start", ""
+    likely = ends.any() and not starts.any()
+    hint = "as if each time ended" if likely else "and nothing shows if a time starts or ends"
+    return None, (
         f"it runs from {clock(first_s, zone)} to {clock(last_s, zone)}, {hint} its interval. "
         "Give --stamps end, or --stamps start if times start their intervals."
     )
@@ -162,7 +165,7 @@ def check_against_stored(
     days: Days, stored: Stored, zone: ZoneInfo, options: ImportOptions, *, zone_assumed: bool
 ) -> None:
     """Stop where the files fit the stored readings clearly better shifted, negated or scaled."""
-    if options.replace or not (overlap := _overlap(days, stored)):
+    if not (overlap := _overlap(days, stored)):
         return
     numbers = [day for day, _ in overlap]
     ours = np.array([_three_days(day, days.get) for day in numbers])
@@ -251,7 +254,7 @@ def _question(fit: _Fit, step_s: float, options: ImportOptions, *, zone_assumed:
         remedies.append("its true --unit, with --column")
     advice = f"If the file is at fault, give {' and '.join(remedies)}. " if remedies else ""
     return (
-        f"The file fits the {options.role} readings stored for the same days far better "
+        f"it fits the {options.role} readings stored for the same days far better "
         f"{' and '.join(changes)}. {advice}If the stored readings are wrong, give --replace to "
         "put the file in their place; `dayshape history undo` takes that back."
     )

@@ -13,7 +13,13 @@ from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.errors import UserError
 from dayshape.importing.counters import OFF_TRACK
 from dayshape.importing.energy import kind_of, series_days
-from dayshape.importing.evidence import Stored, doubt_of_grid, read_at_ends, settle_stamps
+from dayshape.importing.evidence import (
+    Stored,
+    check_against_stored,
+    doubt_of_grid,
+    read_at_ends,
+    settle_stamps,
+)
 from dayshape.importing.filetypes import read_series
 from dayshape.importing.merging import add_registers
 from dayshape.importing.options import ImportOptions, Kind
@@ -50,7 +56,7 @@ def read_file(
     now_s: float | None,
     seams: Seams,
     progress: Callable[[float], None],
-    stored: Stored = lambda _day: None,
+    stored: Stored,
 ) -> FileContents:
     """Return what a file holds, or raise UserError. Nothing is stored."""
     contents, zone = FileContents(path), config.home.timezone
@@ -116,10 +122,12 @@ def _add_meter(
     contents.only_export = all(series.sign < 0 for series in registers)
     contents.is_house_load = registers[0].coverage is not None
     contents.zone_assumed = registers[0].zone_assumed
+    question = ""
     if kind == "counter":
         registers = [seams.join(read_at_ends(series), max_w, account) for series in registers]
-    elif stamps := settle_stamps(registers, zone, stored):
-        registers = [replace(series, stamps=stamps) for series in registers]
+    else:
+        stamps, question = settle_stamps(registers, zone, stored)
+        registers = [replace(series, stamps=stamps or series.stamps) for series in registers]
         if stamps == "end":
             account.note("Each time was found to end its interval.")
     contents.days = days = add_registers(
@@ -140,6 +148,9 @@ def _add_meter(
     if backwards or (options.invert and options.role != "solar"):
         contents.only_export = False
         negate(days)
+    if question and not (options.add or options.replace or contents.only_export):
+        # A file in another zone is off the day's edge too, and that is the better question.
+        check_against_stored(days, stored, zone, options, zone_assumed=contents.zone_assumed)
     explained = options.invert or options.column or contents.path in options.export_file
     if options.role_assumed and not (explained or contents.is_house_load):
         doubt = doubt_of_grid(contents.path, registers, days, zone)
@@ -148,6 +159,8 @@ def _add_meter(
             raise UserError(doubt)
         if doubt:
             account.note(f"It was read as the grid meter's, but {doubt}")
+    if question:
+        raise UserError(question)
 
 
 def negate(days: Days) -> None:

@@ -1,6 +1,7 @@
 """Load users' files into the history: all of them, or nothing."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -10,7 +11,8 @@ from dayshape.config.schema import Config
 from dayshape.config.sources import DEFAULT_MAX_POWER_W, PartName
 from dayshape.config.units import UNITS
 from dayshape.errors import UserError
-from dayshape.importing.changes import Import, store
+from dayshape.importing.changes import Import, store, stored_readings
+from dayshape.importing.evidence import Stored, check_against_stored
 from dayshape.importing.files import FileContents, negate, read_file
 from dayshape.importing.merging import add_registers, disagree, overlay_days
 from dayshape.importing.options import ImportOptions
@@ -49,12 +51,14 @@ def import_files(
     # All is read before the lock is taken: a running daemon waits for as long as it is held.
     with read_history(state_dir) if has_history(state_dir) else empty_history(state_dir) as history:
         joins = Seams(_earlier_imports(history, options))
+        stored = cache(stored_readings(history, options.role, options.name))
         files, runs = [], []
-        for file in _read_all(config, paths, options, now_s, joins, progress):
+        for file in _read_all(config, paths, options, now_s, joins, progress, stored):
             files.append(file)
             runs.append(joins.take_new_runs())
         summaries = [summarise(file, options.role, config.home.timezone) for file in files]
         imports = _as_imports(files, runs, config, options, history)
+        _check_imports(imports, files, config, options, history, stored)
     if dry_run:
         with draft_history(state_dir) as draft:
             changes = store(draft, imports, config.home.timezone.key)
@@ -62,6 +66,29 @@ def import_files(
         with HistoryWriter(state_dir) as writer, writer.transaction():
             changes = store(writer, imports, config.home.timezone.key)
     return ImportSummary(summaries, changes, dry_run)
+
+
+def _check_imports(
+    imports: list[Import],
+    files: list[FileContents],
+    config: Config,
+    options: ImportOptions,
+    history: History,
+    stored: Stored,
+) -> None:
+    """Compare each import with the stored readings, unless it is meant to differ from them."""
+    mends = (
+        options.invert or options.stamps or options.timezone or (options.unit and options.column)
+    )
+    again = {source.name for source in history.catalogue().sources} if mends else set()
+    zone_assumed = any(file.zone_assumed for file in files)
+    for one in imports:
+        if not (options.replace or one.source.name in again or one.source.role == HOUSE):
+            try:
+                zone = config.home.timezone
+                check_against_stored(one.days, stored, zone, options, zone_assumed=zone_assumed)
+            except UserError as error:
+                raise UserError(f"{one.source.name}: {error}") from error
 
 
 def _check_name(options: ImportOptions) -> None:
@@ -124,7 +151,7 @@ def _as_imports(
 
 
 def _is_only_the_grid(days: Days, history: History) -> bool:
-    """What `export` wrote has solar counted in, unless it shows export and is of another history."""
+    """What `export` wrote has solar counted in, unless it shows export and is from elsewhere."""
     exports = any(energy_wh(columns).min() < -SLIGHT_WH for columns in days.values())
     return exports and not any(history.packed_house_days(min(days), max(days)))
 
@@ -153,6 +180,7 @@ def _read_all(
     now_s: float | None,
     joins: Seams,
     progress: Callable[[float], None],
+    stored: Stored,
 ) -> Iterator[FileContents]:
     every = [*(path for path in paths if path not in options.export_file), *options.export_file]
     for done, path in enumerate(every):
@@ -160,7 +188,7 @@ def _read_all(
         def report(share: float, done: int = done) -> None:
             progress((done + share) / len(every))
 
-        file = read_file(path, config, options, now_s, joins, report)
+        file = read_file(path, config, options, now_s, joins, report, stored)
         if path in options.export_file:
             if sum(energy_wh(columns).sum() for columns in file.days.values()) > 0:
                 negate(file.days)

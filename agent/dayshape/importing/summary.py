@@ -40,6 +40,7 @@ class WeatherSummary(Struct, kw_only=True):
     mean_temperature_c: float | None
     mean_humidity_pct: float | None
     mean_wind_speed_ms: float | None
+    mean_irradiance_wm2: float | None
 
 
 class FileSummary(Struct, kw_only=True):
@@ -122,4 +123,5 @@ def _weather(hours: list[WeatherHour], zone: ZoneInfo) -> WeatherSummary:
         mean_temperature_c=mean("temperature_c"),
         mean_humidity_pct=mean("humidity_pct"),
         mean_wind_speed_ms=mean("wind_speed_ms"),
+        mean_irradiance_wm2=mean("irradiance_wm2"),
     )

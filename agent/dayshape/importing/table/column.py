@@ -8,10 +8,10 @@ import numpy as np
 
 from dayshape.config.tariff import PriceFile
 from dayshape.errors import UserError
-from dayshape.importing.filetypes.rows import Row, csv_blocks
 from dayshape.importing.series import Account, Series, in_order
 from dayshape.importing.table.layout import HEAD_ROWS, Header, cell_at, find_header, is_blank
 from dayshape.importing.table.numbers import NumberReader, is_number
+from dayshape.importing.table.rows import Row, csv_blocks
 from dayshape.importing.table.stamps import choose_order, form_of
 from dayshape.importing.table.times import TimeReader, find_time_columns, in_utc, stated_zone
 
