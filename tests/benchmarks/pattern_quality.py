@@ -35,7 +35,7 @@ def pattern_ids(model, table):
     return np.array([pattern.id for pattern in model.patterns])[ranks[:, 0]]
 
 
-def explained_shares(table):
+def explained_shares(table, methods=("default", "paper")):
     """Return the held-out hourly variance explained by ours, the paper's and k-means."""
     profiles = day_profiles(table)
     rows = np.flatnonzero(profiles.judged)
@@ -44,7 +44,7 @@ def explained_shares(table):
     trained_w, held_out_w = hourly_w[:split], hourly_w[split:]
     total = np.square(held_out_w - trained_w.mean(axis=0)).sum()
     shares = []
-    for method in ("default", "paper"):
+    for method in methods:
         model = trained_patterns(table.rows(0, rows[split]), None, PATTERNS, method)
         means_w = {pattern.id: coarsen(np.array(pattern.mean_w), 24) for pattern in model.patterns}
         fitted_w = [means_w[found] for found in pattern_ids(model, table)[split:]]
@@ -91,18 +91,33 @@ def kept_as_a_pattern_is_added(table):
     return kept
 
 
-def main(folder, *patterns):
-    names = (
-        corpus_homes(*patterns) if patterns in (("train",), ("test",)) else home_names(*patterns)
-    )
-    figures, days, growing, counts, twins = [], [], [], Counter(), 0
-    for name in names:
+def score_corpus(folder, use):
+    """Print how well the patterns of the corpus's homes describe them, and how they are named."""
+    shares, counts, twins = [], Counter(), 0
+    for name in corpus_homes(use):
         _, table = public_home(name, folder)
-        kept = kept_after_retraining(table)
+        shares.append(explained_shares(table, ["default"]))
         model = trained_patterns(table)
         counts[len(model.patterns)] += 1
         twins += shared_words(model) + shared_words(trained_patterns(table, None, PATTERNS))
-        noise = kept_under_noise(model, table)
+    ours, k_means = np.transpose(shares)
+    print(f"Explained in {len(shares)} homes: {ours.mean():.3f}, by k-means {k_means.mean():.3f}")
+    print(
+        f"Ours / k-means, 10%, 50% and 90% of homes: {np.quantile(ours / k_means, [0.1, 0.5, 0.9])}"
+    )
+    print(f"Homes by their number of patterns: {sorted(counts.items())}")
+    print(f"Patterns with the words of another, by default or with {PATTERNS}: {twins}")
+
+
+def main(folder, *patterns):
+    if patterns in (("train",), ("test",)):
+        score_corpus(folder, *patterns)
+        return
+    names, figures, days, growing = home_names(*patterns), [], [], []
+    for name in names:
+        _, table = public_home(name, folder)
+        kept = kept_after_retraining(table)
+        noise = kept_under_noise(trained_patterns(table), table)
         figures.append([*explained_shares(table), noise, np.mean(kept), min(kept)])
         growing.append(kept_as_a_pattern_is_added(table))
         days.append(day_profiles(table).judged.sum())
@@ -120,7 +135,6 @@ def main(folder, *patterns):
         ),
         "Held-out hourly variance explained, and days that keep their pattern",
     )
-    print(f"Homes by their number of patterns: {sorted(counts.items())}. Same words: {twins}")
     by_day = {day: [kept[day] for kept in growing if day in kept] for day in DAYS_FOR_PATTERNS}
     print_table(
         [">Day", ">Id kept", ">Worst home"],

@@ -22,7 +22,7 @@ from dayshape.importing.open_meteo import is_credited
 from dayshape.records.calendar import midnight_s
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import IssuedForecast, Outlook
-from dayshape.records.readings import EXCLUDED, HOUR_S, SLOTS_PER_HOUR
+from dayshape.records.readings import EXCLUDED, HOUR_S, SLOTS_PER_HOUR, SOLAR
 from dayshape.report.gaps import Coverage, read_coverage
 from dayshape.storage.history import History
 
@@ -71,6 +71,7 @@ class Facts:
     past: Past | None  # None without any
     excluded: frozenset[str]  # the parts that are outside house load
     credits_open_meteo: bool
+    has_solar: bool  # metered apart, so that the cost of the house's load overstates the bill
     currency: str | None
     # Given a tariff: what batteries would have saved, or else why that is not known.
     battery_cases: list[Case]
@@ -93,7 +94,8 @@ def gather(
         coming = None
     past = _past(history, home, model, now)
     reports, forecasts = past.reports if past else [], coming.days if coming else []
-    problems = [*problems, *add_costs(history, tariff, home.timezone, reports, forecasts)]
+    problems = [*problems, *history.problems()]
+    problems += add_costs(history, tariff, home.timezone, reports, forecasts)
     cases, no_savings_reason = [], None
     if tariff and past:
         try:
@@ -111,6 +113,7 @@ def gather(
             name for name, series in history.parts().items() if series.startswith(EXCLUDED)
         ),
         credits_open_meteo=is_credited(history),
+        has_solar=history.span(SOLAR) is not None,
         currency=tariff.currency if tariff else None,
         battery_cases=cases,
         no_savings_reason=no_savings_reason,

@@ -16,7 +16,7 @@ MAX_STEP_MINUTES: Final = 60
 class Savings:
     bare: Case  # with no battery
     sizes: list[tuple[Case, Case]]  # each size's self-use and planned
-    plot: Plot | None  # None where the readings are too coarse to say
+    plot: Plot | None  # None where the readings are too coarse to say, or nothing is saved
 
 
 def view_savings(cases: list[Case]) -> Savings:
@@ -26,6 +26,9 @@ def view_savings(cases: list[Case]) -> Savings:
     )
     if bare.step_minutes > MAX_STEP_MINUTES:
         return Savings(bare, [], None)
+    sizes = list(zip(self_use, planned, strict=True))
+    if not any(round(case.saving, 2) for case in cases):
+        return Savings(bare, sizes, None)
     sizes_kwh = np.array([0, *(case.battery_kwh for case in self_use)])
     plot = Plot(
         "What a battery would have saved, by its size",
@@ -36,4 +39,4 @@ def view_savings(cases: list[Case]) -> Savings:
     )
     for style, line in (("expected", planned), ("baseline", self_use)):
         plot.line(style, sizes_kwh, np.array([0, *(case.saving for case in line)]))
-    return Savings(bare, list(zip(self_use, planned, strict=True)), plot)
+    return Savings(bare, sizes, plot)
