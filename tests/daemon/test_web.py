@@ -75,6 +75,30 @@ def test_what_is_served_and_drawn_follows_what_is_published(home, mosquitto):
     assert len(chart) < 50_000
 
 
+def test_the_results_are_served_as_published_and_the_curve_in_any_step(home):
+    config, port, observer = home
+    with daemon_process(config, driven_daemon.COMMAND):
+        observer.latest("summary", lambda summary: summary["curve_ready"])
+        for topic in ("forecast/today", "forecast/tomorrow", "forecast/curve", "day"):
+            assert json.loads(fetch(port, f"/{topic}").body) == observer.latest(topic)
+        curves = [json.loads(fetch(port, f"/forecast/curve?step={n}").body) for n in (15, 60)]
+        refusals = [fetch(port, f"/forecast/curve?step={text}") for text in ("45", "", "1e1")]
+
+    assert [len(curve["load_power_forecast"]) for curve in curves] == [4 * 49, 49]
+    assert curves[0]["next_48h_kwh"] == curves[1]["next_48h_kwh"]
+    assert all(one.status == 400 and b"15, 30 or 60" in one.body for one in refusals)
+
+
+def test_a_home_without_a_forecast_serves_the_reason(tmp_path, mosquitto):
+    config = write_config(tmp_path, mosquitto.port, web={"port": (port := free_port())})
+    with Observer(mosquitto.port) as observer, daemon_process(config):
+        observer.latest("summary")
+        replies = [fetch(port, path) for path in ("/forecast/curve", "/forecast/today", "/day")]
+
+    assert [reply.status for reply in replies] == [503] * 3
+    assert b"no current forecast" in replies[0].body
+
+
 def test_a_failure_to_draw_shows_in_health_and_stops_nothing(home, tmp_path):
     config, port, observer = home
     broken = "raise ImportError('damaged install')"

@@ -21,7 +21,7 @@ from tests.support.mosquitto import free_port
 from tests.support.web import fetch
 
 TOKEN = "correct-horse-battery"
-ROUTES = {"/": lambda: Reply(HTTPStatus.OK, gzip.compress(b"private"), is_gzipped=True)}
+ROUTES = {"/": lambda _query: Reply(HTTPStatus.OK, gzip.compress(b"private"), is_gzipped=True)}
 
 
 def serving(**settings):

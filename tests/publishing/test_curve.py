@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dayshape.publishing.curve import load_curve
+from dayshape.publishing.curve import STEPS_MINUTES, load_curve
 from tests.support.daemon import BERLIN
 from tests.support.results import outlook
 
@@ -57,6 +57,13 @@ def test_a_skipped_hour_is_left_out():
     assert watts["2026-03-29T03:00:00+02:00"] == 1020
 
 
+def test_the_range_follows_the_outer_quantiles_at_the_same_times():
+    curve = berlin_curve("2026-10-25 00:00")
+
+    assert curve.load_power_low == {t: round(w / 2) for t, w in curve.load_power_forecast.items()}
+    assert curve.load_power_high["2026-10-25T02:00:00+01:00"] == 1545
+
+
 def test_a_net_flow_has_no_curve():
     assert berlin_curve("2026-06-10 13:40", basis="net") is None
 
@@ -68,23 +75,25 @@ def test_no_load_is_negative():
     assert min(load_curve(forecasts, BERLIN).load_power_forecast.values()) == 0
 
 
-@given(st.sampled_from(CLOCK_CHANGES), st.integers(-3 * 86_400, 86_400))
-def test_both_shapes_cover_two_days_without_a_gap_and_agree(change, offset_s):
+@given(
+    st.sampled_from(CLOCK_CHANGES), st.integers(-3 * 86_400, 86_400), st.sampled_from(STEPS_MINUTES)
+)
+def test_both_shapes_cover_two_days_without_a_gap_and_agree(change, offset_s, minutes):
     zone = ZoneInfo(change[0])
     now_s = datetime.fromisoformat(change[1]).replace(tzinfo=zone).timestamp() + offset_s
     forecasts = outlook(datetime.fromtimestamp(now_s, zone))
 
-    curve = load_curve(forecasts, zone)
+    curve = load_curve(forecasts, zone, minutes)
 
     times_s = [datetime.fromisoformat(time).timestamp() for time in curve.load_power_forecast]
-    assert {later - earlier for earlier, later in pairwise(times_s)} == {1800}
-    assert times_s[0] <= now_s < times_s[0] + 1800
-    last_day = curve.end.date() - timedelta(days=3) == forecasts.days[0].date
+    assert {later - earlier for earlier, later in pairwise(times_s)} == {60 * minutes}
+    assert times_s[0] <= now_s < times_s[0] + 60 * minutes
+    last_day = (curve.end + timedelta(minutes=minutes - 1)).date() > forecasts.days[-1].date
     assert curve.end.timestamp() >= now_s + 48 * 3600 or last_day
-    steps_kwh = [watts / 2000 for watts in curve.load_power_forecast.values()]
-    assert sum(steps_kwh[:96]) == pytest.approx(curve.next_48h_kwh, abs=0.03)
+    steps_kwh = [watts * minutes / 60_000 for watts in curve.load_power_forecast.values()]
+    assert sum(steps_kwh[: 48 * 60 // minutes]) == pytest.approx(curve.next_48h_kwh, abs=0.03)
     totals = {point.last_updated.timestamp(): point.energy for point in curve.load_forecast}
     for start_s, end_s in pairwise(time_s for time_s in totals if time_s >= times_s[0]):
         inside = [kwh for s, kwh in zip(times_s, steps_kwh, strict=True) if start_s <= s < end_s]
         assert totals[end_s] - totals[start_s] == pytest.approx(sum(inside), abs=0.002)
-    assert len(msgspec.json.encode(curve)) < 10_000
+    assert len(msgspec.json.encode(curve)) < 16_384 or minutes == 15

@@ -4,17 +4,17 @@ import re
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from dayshape.publishing.device import QUANTITIES, device_id
 from dayshape.publishing.home_assistant import discovery
-from dayshape.publishing.summary import Summary
+from dayshape.publishing.sensors import device_id, home_sensors
 
 names = st.text(
     st.characters(exclude_characters="/+#", exclude_categories=["Cc", "Cs"]), min_size=1
 )
 
 
-def document(name, patterns=()):
-    return json.loads(discovery("homeassistant", name, patterns, "1", has_chart=True).payload)
+def document(name, patterns=(), parts=(), currency=None, has_chart=True):
+    sensors = home_sensors(parts, currency)
+    return json.loads(discovery("ha", name, sensors, patterns, "1", has_chart=has_chart).payload)
 
 
 def test_a_plain_name_is_its_own_id():
@@ -42,10 +42,20 @@ def test_any_name_gives_valid_ids_and_stays_out_of_templates(name):
         assert re.fullmatch(r"[a-z_]+\.[a-z0-9]+(_[a-z0-9]+)*", component["default_entity_id"])
 
 
-def test_every_summary_value_is_shown():
-    shown = {quantity.key for quantity in QUANTITIES}
+@given(st.lists(names, unique=True, max_size=4))
+@example(["heat pump", "heat_pump", "Heat-Pump", "家", "宅", "3phase", "'] }}"])
+def test_any_parts_get_valid_ids_of_their_own(parts):
+    added = document("home", parts=parts)["components"].keys() - document("home")["components"]
 
-    assert shown == set(Summary.__struct_fields__) - {"forecast_until"}
+    assert len(added) == 2 * len(parts)
+    assert all(re.fullmatch("[a-z]+(_[a-z0-9]+)+", key) for key in added)
+
+
+def test_a_cost_is_money_in_the_tariffs_currency():
+    cost = document("home", currency="gbp")["components"]["tomorrow_cost"]
+
+    assert (cost["device_class"], cost["unit_of_measurement"]) == ("monetary", "GBP")
+    assert "device_class" not in document("home", currency="")["components"]["tomorrow_cost"]
 
 
 def test_the_pattern_sensor_has_no_options_until_there_are_patterns():
@@ -54,4 +64,4 @@ def test_the_pattern_sensor_has_no_options_until_there_are_patterns():
 
 
 def test_there_is_no_image_without_a_chart():
-    assert b"image" not in discovery("homeassistant", "home", [], "1", has_chart=False).payload
+    assert "chart" not in document("home", has_chart=False)["components"]

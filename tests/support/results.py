@@ -30,6 +30,7 @@ def forecast(now, lead, basis):
         used_kwh=4,
         remaining_kwh=energy_kwh - 4,
         hourly_kwh=hourly_kwh,
+        hourly_quantiles_kwh=[[kwh * (0.5 + n / 8) for kwh in hourly_kwh] for n in range(9)],
         pattern=None,
         pattern_name=None,
         rules=[],

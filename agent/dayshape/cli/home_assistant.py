@@ -21,7 +21,7 @@ def command() -> None:
 @config_option
 def remove(config: Config) -> None:
     """Remove the device and its entities from Home Assistant."""
-    from dayshape.publishing.device import device_name
+    from dayshape.publishing.sensors import device_name
 
     device = f'"{device_name(config.home.name)}"'
     if clear_discovery(config, _CONFIRMATION_S):

@@ -1,6 +1,7 @@
 """Be a device that Home Assistant, and whatever reads Homie, finds by itself."""
 
 import threading
+from datetime import datetime
 from importlib.metadata import version
 from typing import Final
 
@@ -10,13 +11,14 @@ from dayshape.broker.connection import Connection, Outbox
 from dayshape.daemon.clock import Timer
 from dayshape.daemon.extension import Context, Extension
 from dayshape.publishing.home_assistant import discovery
-from dayshape.publishing.homie import AWAY, SERIES, HomieDevice
-from dayshape.publishing.summary import Summary
+from dayshape.publishing.homie import AWAY, HomieDevice
+from dayshape.publishing.sensors import Value, summary
 from dayshape.records.health import Health
 from dayshape.records.messages import Message
 from dayshape.report.requests import can_draw_chart
 
 _ANNOUNCED_PATTERNS: Final = "announced_patterns"
+_ANNOUNCED_SENSORS: Final = "announced_sensors"
 # Home Assistant applies a state at once, but a new list of options a moment later.
 _SETTLE_S: Final = 2
 _AWAY_COMMANDS: Final = {b"true": b"ON", b"false": b"OFF"}
@@ -33,47 +35,60 @@ class HomeAssistant(Extension):
         prefixes = {"homeassistant", context.config.home_assistant.prefix}
         self.subscriptions = [f"{prefix}/status" for prefix in sorted(prefixes)]
         self._version, self._has_chart = version("dayshape"), can_draw_chart()
-        self._summary: Summary | None = None
+        self._summary: dict[str, Value | datetime] = {}
         stored = context.recorder.state(_ANNOUNCED_PATTERNS)
         self._announced = msgspec.json.decode(stored or b"[]", type=list[str])
         self._accepted = set(self._announced)  # what the pattern sensor is sure to take
         self._settling: Timer | None = None
-        self._announce()  # the outbox sends it on every connect
+        stored = context.recorder.state(_ANNOUNCED_SENSORS)
+        self._earlier_keys = msgspec.json.decode(stored or b"[]", type=list[str])
+        self._keys: list[str] | None = None
+        context.outbox.publish(self._discovery())  # it is sent again on every connect
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if payload == b"online":
-            self._announce()
+            self.context.outbox.publish(self._discovery())
             self._publish_summary()
 
     def on_health(self, health: Health) -> None:
-        result = self.context.latest.result
-        names = result.model.pattern_names if result else self._announced
+        latest, recorder = self.context.latest, self.context.recorder
+        names = latest.result.model.pattern_names if latest.result else self._announced
         # A state outside its sensor's options is an error, so a dropped name leaves first.
         self._accepted.intersection_update(names)
-        self._summary = self.context.latest.summary(health)
-        self._publish_summary()
+        if now := latest.current(health):
+            self._summary = summary(latest.sensors, now)
+            self._publish_summary()
         if names != self._announced:
             self._announced, self._settling = names, Timer(self.context.clock, _SETTLE_S)
-            self.context.recorder.put_state(_ANNOUNCED_PATTERNS, msgspec.json.encode(names))
-            self._announce()
+            recorder.put_state(_ANNOUNCED_PATTERNS, msgspec.json.encode(names))
+        # Only a forecast says which imported parts there are, so none is removed without one.
+        if now and now.today and self._keys != (keys := [one.key for one in latest.sensors]):
+            self._earlier_keys, self._keys = [*self._earlier_keys, *(self._keys or [])], keys
+            recorder.put_state(_ANNOUNCED_SENSORS, msgspec.json.encode(keys))
+        self.context.outbox.publish_if_changed(self._discovery())
 
     def tick(self, now_s: float) -> None:
         if self._settling and self._settling.is_over:
             self._accepted, self._settling = set(self._announced), None
             self._publish_summary()
 
-    def _announce(self) -> None:
-        config = self.context.config
-        prefix, name = config.home_assistant.prefix, config.home.name
-        self.context.outbox.publish(
-            discovery(prefix, name, self._announced, self._version, has_chart=self._has_chart)
+    def _discovery(self) -> Message:
+        config, sensors = self.context.config, self.context.latest.sensors
+        return discovery(
+            config.home_assistant.prefix,
+            config.home.name,
+            sensors,
+            self._announced,
+            self._version,
+            has_chart=self._has_chart,
+            removed=[key for key in self._earlier_keys if self._keys and key not in self._keys],
         )
 
     def _publish_summary(self) -> None:
-        if summary := self._summary:
-            if summary.yesterday_pattern not in self._accepted:
-                summary = msgspec.structs.replace(summary, yesterday_pattern=None)
-            self.context.outbox.publish(self.context.topics.message("summary", summary))
+        if values := self._summary:
+            if values["yesterday_pattern"] not in self._accepted:
+                values = values | {"yesterday_pattern": None}
+            self.context.outbox.publish(self.context.topics.message("summary", values))
 
 
 class Homie(Extension):
@@ -96,8 +111,8 @@ class Homie(Extension):
             will=self._device.state("lost"),
             on_ready=self._has_reconnected.set,
         )
-        for message in self._device.description():
-            self._outbox.publish(message)
+        self._description: list[Message] = []
+        self._describe()
         self._announcements: bytes | None = None
         self._rejected = 0
 
@@ -120,10 +135,10 @@ class Homie(Extension):
             health.problems.append(f"Homie's connection to the broker: {problem}.")
 
     def on_health(self, health: Health) -> None:
-        if summary := self.context.latest.summary(health):
-            curve = self.context.outbox.latest(self.context.topics["forecast/curve"])
-            series = curve.decode() if curve and summary.curve is not None else None
-            for message in (*self._device.values(summary), self._device.value(SERIES, series)):
+        latest = self.context.latest
+        self._describe()
+        if now := latest.current(health):
+            for message in self._device.values(latest.sensors, now):
                 self._outbox.publish_if_changed(message)
 
     def tick(self, now_s: float) -> None:
@@ -141,3 +156,13 @@ class Homie(Extension):
     def stop(self) -> None:
         if self._connection.is_alive():
             self._connection.stop(self._device.state("disconnected"))
+
+    def _describe(self) -> None:
+        """A device may change its properties only while its state is `init`."""
+        description = self._device.description(self.context.latest.sensors)
+        if description != self._description:
+            self._description = description
+            self._connection.publish(self._device.state("init"))
+            for message in description:
+                self._outbox.publish_if_changed(message)
+            self._connection.publish(self._device.state("ready"))

@@ -2,16 +2,16 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
-from zoneinfo import ZoneInfo
 
 from dayshape.broker.connection import Outbox
 from dayshape.config.schema import Config
 from dayshape.daemon.clock import Clock, Timer
 from dayshape.daemon.recorder import Recorder
-from dayshape.publishing.summary import Summary, summarise
+from dayshape.publishing.curve import LoadCurve, load_curve
+from dayshape.publishing.sensors import Current, Sensor, current, home_sensors
 from dayshape.publishing.topics import Topics
 from dayshape.records.health import Health
 from dayshape.records.jobs import AnalysisResult
@@ -25,15 +25,27 @@ FIRST_RESULT_PATIENCE_S: Final = 30
 class Latest:
     """The latest results, which must be withdrawn when they go stale."""
 
-    def __init__(self, clock: Clock, zone: ZoneInfo) -> None:
+    def __init__(self, clock: Clock, config: Config) -> None:
+        self._config, self._patience = config, Timer(clock, FIRST_RESULT_PATIENCE_S)
         self.result: AnalysisResult | None = None
-        self._zone, self._patience = zone, Timer(clock, FIRST_RESULT_PATIENCE_S)
+        self.curve: LoadCurve | None = None
+        self.sensors = self._sensors([])
 
-    def summary(self, health: Health) -> Summary | None:
+    def take(self, result: AnalysisResult) -> None:
+        config, self.result = self._config, result
+        self.curve = load_curve(result.outlook, config.home.timezone, config.curve.step_minutes)
+        if result.outlook:
+            self.sensors = self._sensors(result.outlook.days[0].parts)
+
+    def current(self, health: Health) -> Current | None:
         """Return None while the first result is due, so that a restart blanks no value."""
         if self.result is None and not self._patience.is_over:
             return None
-        return summarise(self.result, health, self._zone)
+        return current(self.result, self.curve, health, self._config.home.timezone)
+
+    def _sensors(self, parts: Iterable[str]) -> list[Sensor]:
+        tariff, named = self._config.tariff, (one.name for one in self._config.meter if one.name)
+        return home_sensors(sorted({*named, *parts}), (tariff.currency or "") if tariff else None)
 
 
 @dataclass(frozen=True)

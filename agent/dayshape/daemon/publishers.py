@@ -12,7 +12,6 @@ from dayshape.daemon.extension import Context, Extension
 from dayshape.daemon.jobs import CHART, Job
 from dayshape.errors import UserError
 from dayshape.publishing.announcements import set_away, set_extra, upcoming
-from dayshape.publishing.curve import load_curve
 from dayshape.publishing.readings import ReadingFeed
 from dayshape.records.calendar import local_date
 from dayshape.records.forecasts import Announcements
@@ -129,8 +128,7 @@ class Curve(Extension):
         self._is_retained = bool(payload)
 
     def on_results(self, result: AnalysisResult) -> None:
-        context = self.context
-        curve = load_curve(result.outlook, context.config.home.timezone)
+        context, curve = self.context, self.context.latest.curve
         self._is_unwanted = curve is None
         if curve:
             context.outbox.publish_if_changed(context.topics.message("forecast/curve", curve))
@@ -138,8 +136,8 @@ class Curve(Extension):
 
     def on_health(self, health: Health) -> None:
         # EMHASS pads an outdated curve with its last value, and says nothing.
-        if summary := self.context.latest.summary(health):
-            self._is_unwanted = summary.curve is None
+        if now := self.context.latest.current(health):
+            self._is_unwanted = now.curve is None
 
     def tick(self, now_s: float) -> None:
         if self._is_unwanted and self._is_retained:

@@ -71,7 +71,7 @@ class Daemon:
         self._doorbell = Doorbell()
         self._is_stopping = self._has_reconnected = False
         self._topics, self._outbox = Topics(config.home.name), Outbox()
-        self._notifier, self._latest = Notifier(clock), Latest(clock, config.home.timezone)
+        self._notifier, self._latest = Notifier(clock), Latest(clock, config)
         self._forecast_topics = {source.topic for source in config.weather_forecast}
         self._log_pace = Timer(clock)
 
@@ -199,15 +199,15 @@ class Daemon:
             self._analyst.request()  # days that ended while the broker was away are still owed
 
     def _publish(self, result: AnalysisResult) -> None:
+        self._latest.take(result)
+        self._extensions.each(Extension.on_results, result)
         for message in self._topics.results(result):
             self._outbox.publish_if_changed(message)
         if self._connection.ready.is_set():
             self._analyst.mark_published()
         if result.outlook:
             self._recorder.put_issued(result.outlook.to_store)
-        self._latest.result = result
         self._health.hurry()
-        self._extensions.each(Extension.on_results, result)
 
     def _shut_down(self) -> None:
         self._notifier.send("STOPPING=1")

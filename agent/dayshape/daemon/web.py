@@ -1,7 +1,8 @@
-"""Serve the page, a health check and Prometheus metrics."""
+"""Serve the page, the results as JSON, a health check and Prometheus metrics."""
 
 import logging
 import threading
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import Final
 
@@ -12,8 +13,10 @@ from dayshape.config.schema import Config
 from dayshape.daemon.clock import Clock, Timer
 from dayshape.daemon.extension import Context, Extension
 from dayshape.daemon.jobs import PAGE, Job
-from dayshape.daemon.web_server import Reply, Server, plain
+from dayshape.daemon.web_server import Query, Reply, Server, plain
+from dayshape.publishing.curve import STEPS_MINUTES, load_curve
 from dayshape.publishing.metrics import CONTENT_TYPE, format_metrics
+from dayshape.publishing.sensors import Current
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import Outlook
 from dayshape.records.health import Health
@@ -107,10 +110,18 @@ class Web(Extension):
         self._health_life = Timer(context.clock)
         self._outlook: Outlook | None = None
         self._day: DayReport | None = None
-        routes = {"/": self._page.reply, "/health": self._check, "/metrics": self._metrics}
+        routes: dict[str, Callable[[Query], Reply]] = {
+            "/": lambda _: self._page.reply(),
+            "/forecast/today": lambda _: self._result(lambda now: now.today),
+            "/forecast/tomorrow": lambda _: self._result(lambda now: now.tomorrow),
+            "/forecast/curve": self._curve,
+            "/day": lambda _: _json(self._day) if self._day else _not_yet("No day has ended yet."),
+            "/health": lambda _: self._check(),
+            "/metrics": lambda _: self._metrics(),
+        }
         self._server = Server(settings, routes)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        log.info("Serving http://%s:%d/ with /health and /metrics.", host, settings.port)
+        log.info("Serving http://%s:%d/.", host, settings.port)
 
     def on_results(self, result: AnalysisResult) -> None:
         self._outlook, self._day = result.outlook, result.days[-1] if result.days else None
@@ -138,9 +149,36 @@ class Web(Extension):
         if (health := self._current_health()) is None:
             return plain(HTTPStatus.SERVICE_UNAVAILABLE, "The daemon is starting, or is stuck.")
         status = HTTPStatus.OK if health.state == "ok" else HTTPStatus.SERVICE_UNAVAILABLE
-        return Reply(status, msgspec.json.encode(health), "application/json")
+        return _json(health, status)
+
+    def _result(self, pick: Callable[[Current], object]) -> Reply:
+        """An optimiser must not be handed a forecast that has gone stale."""
+        latest, health = self.context.latest, self._current_health()
+        if not (health and (now := latest.current(health)) and now.today):
+            reason = latest.result and latest.result.no_outlook_reason
+            return _not_yet(f"There is no current forecast. {reason or 'See /health.'}")
+        if record := pick(now):
+            return _json(record)
+        return _not_yet("A net flow has no curve, since its solar would be counted twice.")
+
+    def _curve(self, query: Query) -> Reply:
+        config = self.context.config
+        step = query.get("step", str(config.curve.step_minutes))
+        if step not in map(str, STEPS_MINUTES):
+            return plain(HTTPStatus.BAD_REQUEST, "step must be 15, 30 or 60, in minutes.")
+        if int(step) == config.curve.step_minutes:
+            return self._result(lambda now: now.curve)
+        return self._result(lambda _: load_curve(self._outlook, config.home.timezone, int(step)))
 
     def _metrics(self) -> Reply:
         name = self.context.config.home.name
         text = format_metrics(name, self._current_health(), self._outlook, self._day)
         return Reply(HTTPStatus.OK, text.encode(), CONTENT_TYPE)
+
+
+def _json(record: object, status: HTTPStatus = HTTPStatus.OK) -> Reply:
+    return Reply(status, msgspec.json.encode(record), "application/json")
+
+
+def _not_yet(reason: str) -> Reply:
+    return plain(HTTPStatus.SERVICE_UNAVAILABLE, reason)

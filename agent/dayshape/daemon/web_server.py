@@ -20,7 +20,7 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from socketserver import ThreadingTCPServer
 from typing import Any, Final, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from dayshape.config.schema import Web
 from dayshape.errors import UserError
@@ -43,6 +43,9 @@ _ALWAYS: Final = {
 }
 
 
+Query = Mapping[str, str]
+
+
 class Reply(NamedTuple):
     status: HTTPStatus
     body: bytes
@@ -62,7 +65,7 @@ class Server(ThreadingTCPServer):
     def __init__(
         self,
         settings: Web,
-        routes: Mapping[str, Callable[[], Reply]],
+        routes: Mapping[str, Callable[[Query], Reply]],
         read_timeout_s: float = READ_TIMEOUT_S,
     ) -> None:
         self.read_timeout_s = read_timeout_s
@@ -168,8 +171,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self) -> Reply:
         routes = self.server.routes
-        if route := routes.get(self.path.partition("?")[0]):
-            return route()
+        path, _, query = self.path.partition("?")
+        if route := routes.get(path):
+            return route(dict(parse_qsl(query, keep_blank_values=True)))
         return plain(HTTPStatus.NOT_FOUND, f"Not found. There is {', '.join(routes)}.")
 
     def _send(self, reply: Reply) -> None:

@@ -1,11 +1,11 @@
 """Home Assistant's discovery message. Templates hold only our own words, never a user's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Final
 
 import msgspec
 
-from dayshape.publishing.device import QUANTITIES, Quantity, device_id, device_name, slug
+from dayshape.publishing.sensors import Sensor, device_id, device_name, slug
 from dayshape.publishing.topics import Topics
 from dayshape.records.messages import Message
 
@@ -13,36 +13,13 @@ Component = dict[str, object]
 
 # `summary` comes each minute. Silence for this long is a daemon that died without its last will.
 EXPIRE_AFTER_S: Final = 600
-_DEVICE_CLASSES: Final[dict[str | None, str]] = {"kWh": "energy", "W": "power"}
-_PARTICULARS: Final[dict[str, Component]] = {
-    "tomorrow_class": {"icon": "mdi:gauge"},
-    "yesterday_pattern": {"icon": "mdi:chart-bell-curve"},
-    "unusual_day": {"icon": "mdi:calendar-alert"},
-    "unusual_reason": {"icon": "mdi:text"},
-    "base_load": {"state_class": "measurement"},
-    "forecast_error": {
-        "entity_category": "diagnostic",
-        "suggested_display_precision": 2,
-        "json_attributes_template": "{{ value_json.forecast_error | to_json }}",
-    },
-    "health": {
-        "entity_category": "diagnostic",
-        "icon": "mdi:heart-pulse",
-        # The rest of the report changes each minute, and would fill the recorder.
-        "json_attributes_template": (
-            "{{ {'problems': value_json.problems, 'notes': value_json.notes} | to_json }}"
-        ),
-    },
-    "curve": {"json_attributes_template": "{{ value or '{}' }}"},  # the topic may be cleared
-}
-_ATTRIBUTE_TOPICS: Final = {
-    "tomorrow_energy": "forecast/tomorrow",
-    "today_energy": "forecast/today",
-    "curve": "forecast/curve",
-    "yesterday_pattern": "day",
-    "forecast_error": "health",
-    "health": "health",
-}
+_KINDS: Final = {"kWh": ("energy", 1), "W": ("power", 0)}  # device class and decimals
+# The topic may be cleared. In 15-minute steps its range would take it past what the recorder keeps.
+_CURVE_ATTRIBUTES: Final = (
+    "{% if value and value_json.step_minutes == 15 %}"
+    "{{ dict(value_json, load_power_low=none, load_power_high=none) | to_json }}"
+    "{% else %}{{ value or '{}' }}{% endif %}"
+)
 
 
 def discovery_topic(prefix: str, home_name: str) -> str:
@@ -50,10 +27,18 @@ def discovery_topic(prefix: str, home_name: str) -> str:
 
 
 def discovery(
-    prefix: str, home_name: str, pattern_names: Sequence[str], version: str, *, has_chart: bool
+    prefix: str,
+    home_name: str,
+    sensors: Sequence[Sensor],
+    pattern_names: Sequence[str],
+    version: str,
+    *,
+    has_chart: bool,
+    removed: Iterable[str] = (),
 ) -> Message:
+    """`removed` are the keys of sensors that were announced before, and are gone."""
     topics, device = Topics(home_name), device_id(home_name)
-    components = {quantity.key: _sensor(quantity, topics, pattern_names) for quantity in QUANTITIES}
+    components = {sensor.key: _component(sensor, topics, pattern_names) for sensor in sensors}
     components["away"] = {
         "platform": "switch",
         "name": "Away",
@@ -85,42 +70,49 @@ def discovery(
         "origin": {"name": "dayshape", "sw_version": version},
         "availability": [{"topic": topics["status"]}],
         "qos": 1,
-        "components": components,
+        "components": {key: {"platform": "sensor"} for key in removed} | components,
     }
     return Message(discovery_topic(prefix, home_name), msgspec.json.encode(document))
 
 
-def _sensor(quantity: Quantity, topics: Topics, pattern_names: Sequence[str]) -> Component:
-    key = quantity.key
-    sensor: Component = {
+def _component(sensor: Sensor, topics: Topics, pattern_names: Sequence[str]) -> Component:
+    key = sensor.key
+    component: Component = {
         "platform": "sensor",
-        "name": quantity.name,
+        "name": sensor.name,
         "state_topic": topics["summary"],
-        # A null renders as `None`, which Home Assistant takes for unknown.
-        "value_template": f"{{{{ value_json.{key} }}}}",
+        # A null renders as `None`, which Home Assistant takes for unknown. A key that is missing,
+        # from a summary older than the sensor, must do so too.
+        "value_template": f"{{{{ value_json.get('{key}') }}}}",
         "expire_after": EXPIRE_AFTER_S,
     }
-    if quantity.datatype == "boolean":
-        sensor |= {"platform": "binary_sensor", "payload_on": "True", "payload_off": "False"}
-    if quantity.unit:
-        # No `state_class` for energy: these are no meters, and must stay out of the statistics.
-        sensor |= {
-            "unit_of_measurement": quantity.unit,
-            "device_class": _DEVICE_CLASSES[quantity.unit],
-            "suggested_display_precision": 1 if quantity.unit == "kWh" else 0,
+    if sensor.datatype == "boolean":
+        component |= {"platform": "binary_sensor", "payload_on": "True", "payload_off": "False"}
+    if sensor.unit:
+        # No `state_class` for energy or money: these are no meters, and stay out of the statistics.
+        device_class, precision = _KINDS.get(sensor.unit, ("monetary", 2))
+        component |= {
+            "unit_of_measurement": sensor.unit,
+            "device_class": device_class,
+            "suggested_display_precision": precision,
         }
-    if options := (pattern_names if key == "yesterday_pattern" else quantity.options):
-        sensor |= {"device_class": "enum", "options": options}
-    if quantity.group == "forecast":
-        sensor |= _while_fresh(key, topics)
-    if key in _ATTRIBUTE_TOPICS:
-        sensor["json_attributes_topic"] = topics[_ATTRIBUTE_TOPICS[key]]
-    return sensor | _PARTICULARS.get(key, {})
+    if options := (pattern_names if key == "yesterday_pattern" else sensor.options):
+        component |= {"device_class": "enum", "options": options}
+    if sensor.group in ("forecast", "parts"):
+        component |= _while_fresh(key, topics)
+    if sensor.attributes:
+        component["json_attributes_topic"] = topics[sensor.attributes]
+    if key == "curve":
+        component["json_attributes_template"] = _CURVE_ATTRIBUTES
+    return component | dict(sensor.particulars)
 
 
 def _while_fresh(key: str, topics: Topics) -> Component:
     """A retained message restarts `expire_after` when it is replayed, so look at its age too."""
-    is_fresh = f"value_json.{key} is not none and now() < as_datetime(value_json.forecast_until)"
+    is_fresh = (
+        f"value_json.get('{key}') is not none and (not value_json.forecast_until"
+        " or now() < as_datetime(value_json.forecast_until))"
+    )
     return {
         "availability_mode": "all",
         "availability": [
