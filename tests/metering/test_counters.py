@@ -149,7 +149,7 @@ def test_an_outage_while_exporting_is_bridged_although_imports_stood_still():
 def test_a_counter_in_another_unit_than_its_power_is_pointed_out():
     readings = [{"w": 900, "kwh": (5 + n * 0.075) / 1000} for n in range(6)]
 
-    assert "check both units" in Gateway(BOTH).send_every(300, readings).health(1500).warnings[0]
+    assert "check both units" in Gateway(BOTH).send_every(300, readings).health(1500).problems[0]
 
 
 def test_correcting_a_unit_in_the_config_starts_the_counter_afresh():
@@ -213,7 +213,7 @@ def test_a_reset_of_a_net_counter_is_not_export():
 
 
 def test_power_adds_nothing_after_the_counters_last_reading():
-    readings = [{"t": T0 + 300 * n, "w": 2900, "kwh": 6 + n / 25} for n in range(13)]
+    readings = [{"t": T0 + 300 * n, "w": 700, "kwh": 6 + n / 25} for n in range(13)]
 
     assert Gateway(STAMPED).send_every(0.001, readings, 5 * HOUR).wh() == approx(480)
 

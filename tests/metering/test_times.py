@@ -5,7 +5,7 @@ import random
 import pytest
 from pytest import approx
 
-from tests.support.metering import BOTH, COUNTER, POWER, STAMPED, T0, Gateway
+from tests.support.metering import BOTH, POWER, STAMPED, T0, Gateway
 
 HOUR, DAY = 3600, 86_400
 
@@ -24,7 +24,7 @@ def test_a_burst_of_minute_means_gives_the_files_energy(shuffled, drain_every):
         gateway.send(DAY + HOUR + n / 1000, {"t": T0 + t, "w": rows[t]})
         assert gateway.intake.has_late_readings
         if n % drain_every == 0:
-            gateway.drain(DAY + HOUR + n / 1000)
+            gateway.drain(DAY + HOUR + n / 1000, mid_burst=True)
     gateway.drain(DAY + HOUR + 10)
 
     assert gateway.wh(0, DAY) == approx(sum(rows.values()) / 60, rel=1e-5)
@@ -42,7 +42,7 @@ def test_a_shuffled_burst_of_counter_readings_gives_the_counters_rise(drain_ever
     for sent, n in enumerate(order, 1):
         gateway.send(DAY, {"t": T0 + 60 * n, "kwh": 70 + n * n / 1e5})
         if sent % drain_every == 0:
-            gateway.drain(DAY)
+            gateway.drain(DAY, mid_burst=True)
     gateway.drain(DAY)
 
     assert gateway.wh() == approx(599**2 / 100, rel=1e-4)
@@ -116,31 +116,6 @@ def test_means_stamped_with_their_start_are_not_a_wrong_clock():
     assert gateway.health(2 * HOUR).warnings == []
 
 
-@pytest.mark.parametrize("boot_s", [-2 * DAY, 600, HOUR])
-def test_readings_from_before_the_clock_was_set_move_to_their_true_time(boot_s):
-    gateway = Gateway(POWER).send_every(10, [360] * 120)
-    gateway.drain(1200).restart()
-    gateway.send_every(10, [900] * 13, start_s=boot_s)
-
-    gateway.intake.clock_stepped(9 * HOUR - boot_s, T0 + 9 * HOUR + 120)
-    gateway.drain(9 * HOUR + 120)
-
-    assert gateway.wh(9 * HOUR, 10 * HOUR) == approx(30)
-    assert gateway.wh(-3 * DAY, 9 * HOUR) == approx(120, abs=0.001)
-    assert gateway.covered_s() == approx(1320, abs=0.001)
-
-
-def test_a_counter_bridges_a_power_cut_although_the_clock_woke_where_it_stopped():
-    gateway = Gateway(COUNTER).send_every(60, [20.0, 20.01, 20.02])
-    gateway.restart()
-    gateway.send_every(60, [26.02, 26.03], start_s=150)
-
-    gateway.intake.clock_stepped(6 * HOUR, T0 + 6 * HOUR + 215)
-
-    assert gateway.drain(6 * HOUR + 215).wh() == approx(6030)
-    assert max(gateway.slots("bridged_wh")) < 90
-
-
 @pytest.mark.parametrize("by_s", [-30, -HOUR, -3 * DAY, 30, HOUR])
 def test_a_later_clock_step_loses_no_counted_energy_and_books_no_time_twice(by_s):
     readings = [{"w": 600, "kwh": 8 + n / 100} for n in range(200)]
@@ -165,6 +140,7 @@ def test_a_clock_that_stays_behind_is_reported():
 def test_a_clock_that_was_once_years_ahead_does_not_block_the_meter():
     gateway = Gateway(POWER).send_every(60, [600] * 3, start_s=900 * DAY)
     gateway.restart()
+    gateway.intake.restart_meters()
 
     assert gateway.send_every(60, [600] * 61).wh(1800, HOUR) == approx(300)
 
@@ -200,7 +176,7 @@ def test_a_shuffled_burst_is_exact_although_its_first_readings_trickle_in(seed, 
     for sent, row in enumerate(rows, 1):
         gateway.send(DAY + sent / 100, {key: row[key] for key in ("t", *keys)})
         if sent in (2, 3, 5, 9, 30, len(rows)):
-            gateway.drain(DAY + sent / 100)
+            gateway.drain(DAY + sent / 100, mid_burst=sent < len(rows))
 
     by_slot_wh = [sum(watts[n : n + 5]) / 60 for n in range(0, 240, 5)]
     assert gateway.slots("measured_wh", 0, 4 * HOUR) == approx(by_slot_wh, abs=0.01)

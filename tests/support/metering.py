@@ -83,14 +83,15 @@ class Gateway:
             self.drain(start_s + n * step_s)
         return self
 
-    def drain(self, at_s):
+    def drain(self, at_s, *, mid_burst=False):
+        """As the daemon does, drain again if readings were waiting for the end of their burst."""
         batch = self.intake.drain(T0 + at_s)
         for (day, _), change in batch.changes.items():
             self.days.setdefault(day, SlotDay()).add(change)
         self.weather |= {hour.start_s - T0: hour for hour in batch.weather}
         self.forecast |= {hour.start_s - T0: hour for hour in batch.weather_forecast}
         self.state = batch.ledger_state
-        return self
+        return self.drain(at_s) if self.intake.has_late_readings and not mid_burst else self
 
     def slots(self, name, *span):
         return column(self.days, name, *(T0 + edge for edge in span))

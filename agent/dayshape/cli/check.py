@@ -167,7 +167,7 @@ def _listen(
 def _diagnose(feed: Feed, heard: Collection[str], seconds: float, now_s: float) -> list[str]:
     """Say why a source is silent or odd. `heard` holds every topic of the last `seconds`."""
     health, values = feed.health(now_s), feed.shown()
-    notes = list(health.warnings)
+    notes = [*health.problems, *health.warnings]
     if health.last_rejection:
         notes.append(f"Rejected {health.rejected}, most recently: {health.last_rejection}")
     if health.state == "offline":

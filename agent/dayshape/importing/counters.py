@@ -1,22 +1,23 @@
 """Running counters as slots. The ledger judges every reading that is in any way unusual."""
 
 from collections.abc import Iterable
+from functools import partial
+from math import inf
 from typing import Final
 
 import numpy as np
 
 from dayshape.importing.series import Account, Floats, Series, gaps_s, typical
 from dayshape.importing.slots import STEP_S, DayColumns, Days, Intervals, spread_all, to_columns
-from dayshape.metering.ledger import Ledger
+from dayshape.metering.counter import EXPORT_W
+from dayshape.metering.ledger import LEAP_SHARE, Ledger
 from dayshape.metering.stamps import SLOWEST_S
-from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
+from dayshape.records.readings import HOUR_S, SLOT_S
 
 # The ledger sees this many readings on each side of anything unusual, to learn the pace.
 MARGIN_ROWS: Final = 32
 # The ledger spreads the ticks of a coarser counter over the time that they took to build up.
 FINE_WH: Final = 10
-# A counter may yet return to the track that it left this long ago.
-UNSETTLED_S: Final = 8 * DAY_S
 OFF_TRACK: Final = "off the counter's track"
 _SLICE_ROWS: Final = 2**16
 
@@ -27,20 +28,19 @@ def counter_days(series: Series, max_w: float, account: Account) -> Days:
     read = series.take(~np.isnan(series.values))
     if len(read.values) < 2:
         return days
-    if _runs_backwards(read.values):
+    # A file shows at once what a live counter must prove by falling.
+    if is_net := _runs_backwards(read.values):
         account.note(f"{series.name!r} runs both ways, so its falls were read as export.")
-        rises_wh, length_s = np.diff(read.values), gaps_s(read.time_s)
-        rises_wh[np.abs(rises_wh) * HOUR_S > max_w * length_s] = np.nan
-        return dict(spread_all(Intervals(read.time_s[:-1], length_s, rises_wh)))
-    stretches = _plain_stretches(read, max_w)
+    new_ledger = partial(Ledger, max_power_w=max_w, on_change=series.held, is_net=is_net)
+    stretches = _plain_stretches(read, max_w, is_net)
     # Power adds nothing to a counter that is fine and sound throughout.
     if series.power_w is not None and [first for first, _ in stretches] != [0]:
         read, stretches = series, []
     else:
         read.power_w = None
-    ledger, row = Ledger(max_power_w=max_w, on_change=series.held), 0
+    ledger, row = new_ledger(), 0
     for first, last in stretches:
-        while row < last - MARGIN_ROWS and (row < first + MARGIN_ROWS or not _settled(ledger)):
+        while row < last - MARGIN_ROWS and (row < first + MARGIN_ROWS or not ledger.is_settled):
             _feed(ledger, read.take(slice(row, stop := max(row, first) + MARGIN_ROWS)))
             row = stop
         if row < last - MARGIN_ROWS:
@@ -49,7 +49,7 @@ def counter_days(series: Series, max_w: float, account: Account) -> Days:
                 plain = read.take(slice(start, min(start + _SLICE_ROWS, last) + 1))
                 rises = Intervals(plain.time_s[:-1], gaps_s(plain.time_s), np.diff(plain.values))
                 _add(days, spread_all(rises))
-            ledger, row = Ledger(max_power_w=max_w, on_change=series.held), last
+            ledger, row = new_ledger(), last
     _feed(ledger, read.take(slice(row, None)))
     _close(ledger, days, account)
     return days
@@ -62,7 +62,7 @@ def _runs_backwards(wh: Floats) -> bool:
     return lasting > 0.01 * int((wh[1:] != wh[:-1]).sum())
 
 
-def _plain_stretches(series: Series, max_w: float) -> list[tuple[int, int]]:
+def _plain_stretches(series: Series, max_w: float, is_net: bool) -> list[tuple[int, int]]:
     """Return the first and last row of each long stretch that rises plausibly at a steady pace.
 
     There the ledger would book each rise as it stands, which arrays do twenty times as fast.
@@ -72,22 +72,23 @@ def _plain_stretches(series: Series, max_w: float) -> list[tuple[int, int]]:
         return []
     step_s, rise_wh = typical(gap_s), gaps_s(wh)
     steady = (gap_s >= 0.7 * step_s) & (gap_s <= min(1.5 * step_s, SLOWEST_S))
-    plain = (steady | (gap_s <= SLOT_S)) & (rise_wh >= 0) & (rise_wh <= gap_s * (max_w / HOUR_S))
+    plain = (steady | (gap_s <= SLOT_S)) & (rise_wh <= gap_s * (max_w / HOUR_S))
+    if is_net:
+        plain &= (rise_wh >= gap_s * -(min(EXPORT_W, max_w) / HOUR_S)) & (wh[1:] != 0)
+        plain &= (wh[1:] < 0) | (2 * wh[1:] >= wh[:-1])
+    else:
+        plain &= (rise_wh >= 0) & (wh[1:] >= 0)
+    # A sharp rise after a standstill may be a frozen counter's leap.
+    plain[1:] &= (rise_wh[:-1] != 0) | (rise_wh[1:] < gap_s[1:] * (LEAP_SHARE * max_w / HOUR_S))
     breaks = np.concatenate(([-1], np.flatnonzero(~plain), [len(plain)]))
     stretches = []
     for index in np.flatnonzero(np.diff(breaks) > 4 * MARGIN_ROWS):
         first, last = int(breaks[index]) + 1, int(breaks[index + 1])
         if last < len(plain):
             # How long a counter stood still bears on how far it may then leap.
-            last = first + int(np.searchsorted(wh[first:last], wh[last]))
+            last = first + int(np.max(np.flatnonzero(rise_wh[first:last]), initial=-1)) + 1
         stretches.append((first, last - MARGIN_ROWS))
     return stretches
-
-
-def _settled(ledger: Ledger) -> bool:
-    (counter,) = ledger.counters
-    swapped = counter.former and counter.heard_s - counter.former.resumed_s < UNSETTLED_S
-    return counter.seen_s == counter.heard_s and counter.scale == 1 and not swapped
 
 
 def _feed(ledger: Ledger, series: Series) -> None:
@@ -105,9 +106,11 @@ def _feed(ledger: Ledger, series: Series) -> None:
 
 def _close(ledger: Ledger, days: Days, account: Account) -> None:
     _add(days, ((day, to_columns(slots)) for day, slots in ledger.take().items()))
-    if ledger.refused:
-        note = next((counter.note for counter in ledger.counters), "") or "implausible power"
-        account.reject(OFF_TRACK, ledger.refused, note.partition(";")[0])
+    faults = ledger.faults()
+    if faults.refused:
+        account.reject(OFF_TRACK, faults.refused, faults.note.partition(";")[0] or "too much power")
+    if problem := ledger.lasting_problem(inf) or faults.problem:
+        account.note(f"In this file, {problem.partition(';')[0]}.")
 
 
 def _add(days: Days, more: Iterable[tuple[int, DayColumns]]) -> None:

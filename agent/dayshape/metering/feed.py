@@ -39,6 +39,7 @@ class Tally:
         self.last_rejection: str | None = None
         self._topic = topic
         self._warnings: dict[str, tuple[float, str]] = {}
+        self._problem = (-inf, "")
         self._logged_s: dict[str, float] = {}
 
     def reject(self, why: str, now_s: float) -> None:
@@ -53,6 +54,15 @@ class Tally:
         self._warnings[subject] = (now_s, text)
         if is_new and self._may_log(subject, now_s):
             log.warning("%s: %s", self._topic, text)
+
+    def complain(self, text: str, now_s: float) -> None:
+        """Show `text` as a problem for a day, in place of any earlier one."""
+        self._problem = (now_s, text)
+        if self._may_log("problem", now_s):
+            log.warning("%s", text)
+
+    def problems(self, now_s: float) -> list[str]:
+        return [self._problem[1]] if now_s - self._problem[0] < DAY_S else []
 
     def clear(self, subject: str) -> None:
         self._warnings.pop(subject, None)
@@ -262,4 +272,5 @@ class Feed(ABC):
             rejected=tally.rejected,
             last_rejection=tally.last_rejection,
             warnings=tally.warnings(now_s),
+            problems=tally.problems(now_s),
         )

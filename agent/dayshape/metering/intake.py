@@ -30,18 +30,33 @@ class _Saved(msgspec.Struct, array_like=True):
 class Intake:
     def __init__(self, config: Config, ledger_state: bytes | None) -> None:
         saved, zone = _restore(ledger_state), config.home.timezone
-        self._hours = WeatherHours(saved.weather)
-        self._meters = {
-            channel: MeterFeed(source, zone, saved.meters.get(channel))
-            for channel, source in zip(live_channels(config.meter), config.meter, strict=True)
-        }
+        self._config, self._hours = config, WeatherHours(saved.weather)
         self._weather = [WeatherFeed(source, zone, self._hours) for source in config.weather]
         self._forecasts = [ForecastFeed(source, zone) for source in config.weather_forecast]
+        self._start_meters(saved.meters)
+        self.subscriptions = fewest_filters(t for feed in self._by_broker for t in feed.topics)
+        self._unknown = Tally("other topics")
+
+    def _start_meters(self, states: dict[str, MeterState]) -> None:
+        config = self._config
+        channels = live_channels(config.meter)
+        # A meter with a new role or name is still the same counter.
+        by_topic = {name.partition("/")[2]: states[name] for name in states.keys() - set(channels)}
+        self._meters = {
+            channel: MeterFeed(
+                source,
+                config.home.timezone,
+                states.get(channel) or by_topic.pop(channel.partition("/")[2], None),
+            )
+            for channel, source in zip(channels, config.meter, strict=True)
+        }
         self.feeds: list[Feed] = [*self._meters.values(), *self._weather, *self._forecasts]
         self._by_broker = [feed for feed in self.feeds if not feed.source.entity]
-        self.subscriptions = fewest_filters(t for feed in self._by_broker for t in feed.topics)
         self._routes: dict[str, list[Handler]] = {}
-        self._unknown = Tally("other topics")
+
+    def restart_meters(self) -> None:
+        """Forget the meters' positions, and all that they have booked since the last drain."""
+        self._start_meters({})
 
     @property
     def unknown_messages(self) -> int:
@@ -80,11 +95,7 @@ class Intake:
             feed.interrupt(now_s)
 
     def clock_stepped(self, by_s: float, now_s: float) -> None:
-        """The wall clock jumped by `by_s` and now reads `now_s`.
-
-        A jump in the first minutes is taken as the clock being set after a boot: readings timed
-        by their arrival move with it.
-        """
+        """The wall clock jumped by `by_s` and now reads `now_s`."""
         for feed in self._meters.values():
             feed.clock_stepped(by_s, now_s)
 
@@ -94,6 +105,8 @@ class Intake:
 
     def drain(self, now_s: float) -> Batch:
         """Return everything since the last drain, to be stored whole with its state."""
+        for feed in self.feeds:
+            feed.has_late_readings = False
         changes = {
             (day, channel): slots
             for channel, feed in self._meters.items()
@@ -101,8 +114,6 @@ class Intake:
         }
         for station in self._weather:
             station.hold(now_s)
-        for feed in self.feeds:
-            feed.has_late_readings = False
         weather = self._hours.take(now_s)
         forecast = [hour for feed in self._forecasts for hour in feed.take()]
         saved = _Saved(

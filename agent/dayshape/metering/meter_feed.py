@@ -1,4 +1,4 @@
-"""A live meter: its sums, its ledger, and the gateway's clock going wrong under it."""
+"""A live meter: from a message's values to the meter's own, and on to its ledger."""
 
 import zlib
 from datetime import tzinfo
@@ -9,14 +9,15 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from dayshape.config.sources import MeterSource
+from dayshape.config.sources import DEFAULT_MAX_POWER_W, MeterSource
+from dayshape.metering.backlog import LIVE_S, Backlog, BacklogState
 from dayshape.metering.decoding import Decoded, Pick
 from dayshape.metering.feed import LATE_S, MOST_PARTS, Feed
 from dayshape.metering.fields import ABSENT, BadMessageError, getter
-from dayshape.metering.meter_book import BOOT_S, LIVE_S, BookState, MeterBook
+from dayshape.metering.ledger import Ledger
 from dayshape.metering.slots import Days
 from dayshape.metering.stamps import SLOWEST_S, TRUSTED_AHEAD_S, SourceClock
-from dayshape.records.readings import DAY_S
+from dayshape.records.readings import DAY_S, SourceHealth
 
 # Two counters that are rounded apart, on each of three phases, differ by this much.
 _ROUNDING_WH: Final = 6.0
@@ -24,9 +25,11 @@ _ROUNDING_WH: Final = 6.0
 _FALLS_TO_PROVE_NET: Final = 2
 
 _PART_EXPIRY_S: Final = 960.0
-_STEP_THAT_MATTERS_S: Final = 300.0
-_MOST_CLOCK_BEHIND_S: Final = 30 * DAY_S
-_EARLIEST_TRUE_TIME_S: Final = 1.75e9
+_FIRST_READING_S: Final = 900.0
+# A negative number read as unsigned lies just under one of these, and near the power before it.
+_WRAPS_W: Final = (2.0**16, 2.0**32)
+_WRAP_STEP_W: Final = 8000.0
+_EXCESSES_TO_REPORT: Final = 5
 _OPPOSITE: Final = {"energy": "energy_export", "energy_export": "energy"}
 
 
@@ -120,7 +123,7 @@ class ImportCounter(Struct, array_like=True):
 
 class MeterState(Struct, array_like=True):
     settings: int = 0  # a checksum of how values are read; counters read otherwise do not compare
-    book: BookState = field(default_factory=BookState)
+    backlog: BacklogState = field(default_factory=BacklogState)
     totals: Totals = field(default_factory=Totals)
     clock: SourceClock = field(default_factory=SourceClock)
     imports: ImportCounter = field(default_factory=ImportCounter)
@@ -135,24 +138,29 @@ class MeterFeed(Feed):
         counters = (source.values("energy"), source.values("energy_export"), source.invert)
         settings = zlib.crc32(msgspec.json.encode(counters))
         self.state = state = state or MeterState(settings)
-        if state.settings != settings:
+        self._ledger = Ledger(
+            state.backlog.ledger,
+            max_power_w=source.max_power_w,
+            on_change=source.on_change,
+            timeout_s=source.timeout_s,
+            sign_lags=any(value.negative_when for value in source.values("power")),
+            sleeps=source.role in ("exclude", "part"),
+        )
+        self._backlog = Backlog(state.backlog, self._ledger)
+        is_same, has_power = state.settings == settings, bool(source.values("power"))
+        self._backlog.catch_up()
+        self._ledger.resume(self._backlog.newest_s, same_counters=is_same, has_power=has_power)
+        if not is_same:
             state.settings, state.totals, state.imports = settings, Totals(), ImportCounter()
-            state.book.ledger.imports = state.book.ledger.exports = None
         state.totals.forget_power()
-        state.book.ledger.interrupted_s = state.book.newest_s
-        if source.on_change:
-            state.book.ledger.held_w = None  # it may have changed while we were away
         super().__init__(source, zone, state.clock)
-        self._book = MeterBook(source, state.book)
+        self._last_w, self._excesses = 0.0, 0.0
         self._part_expiry_s = inf if source.on_change else source.timeout_s or _PART_EXPIRY_S
         self._by_arrival = True
         self._says_net = getter(source.net_when) if source.net_when else None
 
     def patience_s(self) -> float:
-        ledger, state = self._book.ledger, self.state.book.ledger
-        if state.held_since_s > -inf or self.source.timeout_s:
-            return max(ledger.patience_s(), 2.5 * state.pace.usual_s(), LIVE_S)
-        return state.imports.pace.patience_s(LIVE_S, SLOWEST_S) if state.imports else BOOT_S
+        return self._ledger.longest_silence_s(LIVE_S, _FIRST_READING_S)
 
     def read(self, picks: list[Pick], document: Any, retained: bool, now_s: float) -> bool:
         if self._says_net and (said := self._says_net(document)) and said is not ABSENT:
@@ -169,22 +177,20 @@ class MeterFeed(Feed):
         time_s = now_s if stamp_s is None else stamp_s
         sums = self.state.totals.update(values, time_s, self._part_expiry_s)
         self._keep_import_apart(sums)
-        if self.source.invert:
-            sums = _inverted(sums)
         accepted = self._vet(sums, now_s)
         if not sums:
             return False
-        book, clock = self._book, self.clock
+        if self.source.invert:
+            sums = _inverted(sums)
+        clock = self.clock
         if stamp_s is None and not self._by_arrival and clock.wrong_by_s and clock.lag_readings > 1:
-            book.move_stamps(clock.wrong_by_s, clock.lag_readings - 1)
+            self._backlog.retime(clock.wrong_by_s, clock.lag_readings - 1)
             self.has_late_readings = True
         self._by_arrival = stamp_s is None
-        book.add((time_s, sums), stamp_s is not None, now_s)
-        if now_s - time_s > LATE_S or now_s - book.ledger.earliest_s > LATE_S:
+        in_doubt = 0 if stamp_s is None else clock.in_doubt
+        self._backlog.add((time_s, sums), stamp_s is not None, now_s, in_doubt)
+        if now_s - time_s > LATE_S or now_s - self._ledger.earliest_s > LATE_S:
             self.has_late_readings = True
-        for counter in book.ledger.counters:
-            if counter.note:
-                self._report_faults(now_s)
         return accepted
 
     def _keep_import_apart(self, sums: dict[str, float | None]) -> None:
@@ -202,12 +208,20 @@ class MeterFeed(Feed):
             sums["energy"] = wh
 
     def _vet(self, sums: dict[str, float | None], now_s: float) -> bool:
-        """Drop implausible power, and say whether any value is left."""
+        """Mend or drop implausible power, and say whether any value is left."""
         watts = sums.get("power")
-        if watts is not None and not abs(watts) <= self.source.max_power_w:
+        if watts is not None and abs(watts - self._last_w) > 2 * _WRAP_STEP_W:
+            watts = sums["power"] = self._unwrapped(watts, now_s)
+        if watts is not None and abs(watts) <= self.source.max_power_w:
+            self._last_w, self._excesses = watts, 0.98 * self._excesses
+        elif watts is not None:
             del sums["power"]
             why = f"power: {watts:.6g} W is beyond max_power_w; an error code, or a wrong unit?"
             self.tally.reject(why, now_s)
+            self._excesses += 1
+            if self._excesses >= _EXCESSES_TO_REPORT:
+                remedy = "correct `unit`, or if the load is real, raise `max_power_w`"
+                self._report(f"its power of {watts:.6g} W is too much for a home; {remedy}", now_s)
         for value in sums.values():
             if value is not None:
                 return True
@@ -216,14 +230,37 @@ class MeterFeed(Feed):
             self.tally.reject("the source, or one part of its sum, is unavailable", now_s)
         return False
 
+    def _unwrapped(self, watts: float, now_s: float) -> float:
+        for wrap_w in _WRAPS_W if self.source.max_power_w <= DEFAULT_MAX_POWER_W else ():
+            # All ones is an error code, and whole thousands are rather watts taken for kilowatts.
+            is_code = watts == wrap_w - 1 or (self._last_w >= 0 and not watts % 1000)
+            if abs(watts - wrap_w - self._last_w) < _WRAP_STEP_W and not is_code:
+                text = "its negative power comes as an unsigned number, and is read as negative"
+                self._report(f"{text}; have the device's register read as signed", now_s)
+                return watts - wrap_w
+        return watts
+
+    def _report(self, problem: str, now_s: float) -> None:
+        self.tally.complain(f"The meter {self.source.topic}: {problem}.", now_s)
+
     def _report_faults(self, now_s: float) -> None:
-        for counter in self._book.ledger.counters:
-            if counter.refused:
-                self.tally.reject(counter.note, now_s)
-                self.tally.rejected += counter.refused - 1
-            if counter.note:
-                self.tally.warn("counter", counter.note, now_s)
-            counter.note, counter.refused = "", 0
+        faults = self._ledger.faults()
+        if faults.refused:
+            self.tally.reject(faults.note, now_s)
+            self.tally.rejected += faults.refused - 1
+        if faults.note:
+            self.tally.warn("counter", faults.note, now_s)
+        if faults.problem:
+            self._report(faults.problem, now_s)
+
+    def health(self, now_s: float) -> SourceHealth:
+        self._report_faults(now_s)
+        health = super().health(now_s)
+        # An inverter's counter may read anything while it sleeps.
+        off_track_s = SLOWEST_S if self.source.role in ("grid", "load") else DAY_S
+        if problem := self._ledger.lasting_problem(off_track_s):
+            health.problems.append(f"The meter {self.source.topic}: {problem}.")
+        return health
 
     def shown(self) -> dict[str, float]:
         parts = self.state.totals.parts
@@ -234,35 +271,27 @@ class MeterFeed(Feed):
         return {k: v or 0.0 for k, v in (_inverted(sums) if self.source.invert else sums).items()}
 
     def interrupt(self, now_s: float) -> None:
-        self._book.catch_up()
+        self._backlog.catch_up()
         # A source that repeats itself is missed in good time, and may yet send a backlog.
         if self.source.on_change or self.offline_by:
-            self._book.unavailable(now_s)
-        self.state.book.ledger.interrupted_s = now_s
+            self._ledger.unavailable(now_s)
+        self._ledger.interrupt(now_s)
 
     def clock_stepped(self, by_s: float, now_s: float) -> None:
         self.clock.lag_readings = 0
-        book = self._book
-        if abs(by_s) > _STEP_THAT_MATTERS_S and book.is_booting(now_s - by_s):
-            book.move_arrivals(by_s)
-            self.has_late_readings = True
-        elif by_s < 0 and self._by_arrival:
-            book.rewind(-by_s)
-        elif by_s > BOOT_S and self.source.on_change:
-            book.unavailable(now_s - by_s)
+        self._backlog.catch_up()
+        if by_s < 0 and self._by_arrival:
+            self._backlog.rewind(-by_s)
+        elif by_s > _FIRST_READING_S and self.source.on_change:
+            self._ledger.unavailable(now_s - by_s)
 
     def take(self, now_s: float) -> Days:
-        days = self._book.take(now_s)
+        days = self._backlog.take(now_s)
+        self.has_late_readings = self._backlog.is_sorting
         self._report_faults(now_s)
-        ahead_s = self.state.book.newest_s - now_s
+        ahead_s = self._backlog.newest_s - now_s
         if ahead_s <= TRUSTED_AHEAD_S:
             self.tally.clear("gateway")
-        elif (
-            ahead_s > _MOST_CLOCK_BEHIND_S
-            and now_s > _EARLIEST_TRUE_TIME_S
-            and not self._book.is_booting(now_s)
-        ):
-            self._book.rewind(ahead_s)  # it was the earlier clock that was wrong
         else:
             text = f"this gateway's clock is {ahead_s / 3600:.1f} h behind the stored readings"
             self.tally.warn("gateway", text, now_s)

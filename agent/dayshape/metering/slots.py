@@ -1,13 +1,10 @@
 """Energy over intervals of time: in 5-minute slots, and as a ledger remembers it."""
 
-from array import array
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
 from itertools import pairwise
-from operator import neg
 from typing import Final
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from dayshape.records.readings import SLOT_S, SLOTS_PER_DAY, SlotDay
 
@@ -61,12 +58,8 @@ def spread(
         start_s = edge_s
 
 
-def merge(days: Days, changes: Days, sign: int = 1) -> None:
-    """Add `changes` to `days`, or with `sign=-1` take them back."""
+def merge(days: Days, changes: Days) -> None:
     for day, change in changes.items():
-        if sign < 0:
-            *amounts, step_s = astuple(change)
-            change = SlotDay(*[array("f", map(neg, column)) for column in amounts] + [step_s])
         days.setdefault(day, SlotDay()).add(change)
 
 
@@ -153,3 +146,74 @@ def between(pieces: list[Piece], start_s: float, end_s: float) -> list[Span]:
             holes.append((start_s, piece_start_s))
         start_s = max(start_s, piece_end_s)
     return [*holes, (start_s, end_s)] if start_s < end_s else holes
+
+
+class Bookings:
+    """One meter's slots since they were last taken, its known time, and its outages.
+
+    `known` and `bridges` are part of the ledger's saved state, and are changed in place.
+    """
+
+    def __init__(self, known: Spans, bridges: list[Piece]) -> None:
+        self.days: Days = {}
+        self.known, self.bridges = known, bridges
+
+    def correct(self, start_s: float, end_s: float, wh: float, step_s: float = 0.0) -> None:
+        """Add energy to time that is already booked."""
+        spread(self.days, start_s, end_s, wh, step_s, False, 0)
+
+    def withdraw(self, start_s: float, end_s: float, wh: float) -> None:
+        """Take back measured time, with the energy that it held."""
+        spread(self.days, start_s, end_s, -wh, 0, False, -1)
+
+    def fill(self, holes: list[Span], wh: float, step_s: float = 0.0) -> None:
+        """Share energy out evenly over several spans that are already booked."""
+        total_s = sum(b - a for a, b in holes)
+        for start_s, end_s in holes if wh else ():
+            share = (end_s - start_s) / total_s if total_s else 1.0
+            self.correct(start_s, end_s, wh * share, step_s)
+
+    def bridge(self, start_s: float, end_s: float, wh: float) -> None:
+        """Book an outage whose energy is known and whose shape is not."""
+        spread(self.days, start_s, end_s, wh, end_s - start_s, True)
+        insort(self.bridges, [start_s, end_s, wh])
+
+    def load_bridges(self, start_s: float, end_s: float, wh: float) -> bool:
+        """Add energy to the outages within an interval, and say whether there are any."""
+        bridges = self.bridges
+        inside = bridges[bisect_left(bridges, [start_s]) : bisect_left(bridges, [end_s])]
+        total_s = sum(b - a for a, b, _ in inside)
+        for bridge in inside:
+            share_wh = wh * (bridge[1] - bridge[0]) / total_s
+            bridge[2] += share_wh
+            spread(self.days, bridge[0], bridge[1], share_wh, 0, True, 0)
+        return bool(inside)
+
+    def turn_to_bridges(self, start_s: float, end_s: float) -> None:
+        """Let time that was booked as measured count as an outage."""
+        inside = [one for one in self.bridges if one[1] > start_s and one[0] < end_s]
+        for a, b in between(inside, start_s, end_s):
+            for hole in self.known.claim(a, b):
+                spread(self.days, *hole, 0.0, 0)
+            self.withdraw(a, b, 0.0)
+            self.bridge(a, b, 0.0)
+
+    def reshape(self, outage: Piece, found: "Bookings") -> None:
+        """Give an outage the shape that late readings show. Its total stays the counter's."""
+        start_s, end_s, wh = outage
+        self.bridges.remove(outage)
+        spread(self.days, start_s, end_s, -wh, 0, True, -1)
+        merge(self.days, found.days)
+        for bridge in found.bridges:
+            insort(self.bridges, bridge)
+        wh -= sum(sum(day.measured_wh) + sum(day.bridged_wh) for day in found.days.values())
+        holes = found.known.holes(start_s, end_s)
+        if not holes or wh * outage[2] < 0:
+            self.correct(start_s, end_s, wh)
+            wh = 0.0
+        open_s = sum(b - a for a, b in holes)
+        for a, b in holes:
+            if b - a <= SLOT_S:
+                spread(self.days, a, b, wh * (b - a) / open_s, b - a)
+            else:
+                self.bridge(a, b, wh * (b - a) / open_s)

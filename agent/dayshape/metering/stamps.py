@@ -69,6 +69,8 @@ class SourceClock(Struct, array_like=True):
     lag_readings: int = 0
     # How far the source's clock is known to be behind; 0 while it is believed.
     wrong_by_s: float = 0.0
+    # How many of the latest readings may yet prove to have come from a wrong clock.
+    in_doubt: int = 0
 
     def time_of(self, earliest_s: float, latest_s: float, now_s: float) -> float | None:
         """Return when a reading was taken, or None if its stamp is not to be believed."""
@@ -77,7 +79,7 @@ class SourceClock(Struct, array_like=True):
             is_live = now_s - latest_s < TRUSTED_AHEAD_S
             stamp_s = latest_s if is_live or earliest_s < self.last_stamp_s else earliest_s
         lag_s, step_s = now_s - stamp_s, stamp_s - self.last_stamp_s
-        self.last_stamp_s = stamp_s
+        self.last_stamp_s, self.in_doubt = stamp_s, 0
         if -_ON_TIME_S / 2 <= lag_s <= _ON_TIME_S:
             self.lag_readings, self.wrong_by_s = 0, 0.0
             return stamp_s
@@ -90,12 +92,13 @@ class SourceClock(Struct, array_like=True):
         is_mean = 0 < lag_s <= min(step_s, SLOWEST_S) + _ON_TIME_S
         # Stamps keep step with their arrival only at a live pace. A replay gains on the clock.
         watched_s = now_s - self.lag_since_s
-        is_live = watched_s >= max(_STEADY_FOR_S, 3 * abs(lag_s - self.lag_s))
-        if is_live and self.lag_readings >= _STEADY_READINGS and step_s > 0:
+        is_live = watched_s >= 3 * abs(lag_s - self.lag_s) and step_s > 0
+        if is_live and watched_s >= _STEADY_FOR_S and self.lag_readings >= _STEADY_READINGS:
             # One long silence can make a known fault look like a mean.
             is_known = abs(lag_s - self.wrong_by_s) <= _STEADY_WITHIN_S
             self.wrong_by_s = lag_s if is_known or not is_mean else 0.0
         if not self.wrong_by_s:
+            self.in_doubt = self.lag_readings if is_live and not (is_mean and step_s < inf) else 0
             return stamp_s
         # A backlog from a wrong clock still tells how far apart its readings were.
         return stamp_s + self.wrong_by_s if lag_s > self.wrong_by_s + _ON_TIME_S else None

@@ -86,3 +86,4 @@ class SourceHealth(msgspec.Struct, kw_only=True):
     rejected: int
     last_rejection: str | None = None
     warnings: list[str] = []
+    problems: list[str] = []  # wrong or lost readings, with their remedy; `health` lists them too
