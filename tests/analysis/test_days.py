@@ -10,6 +10,8 @@ from dayshape.analysis.forecasts import expected_pattern
 from dayshape.analysis.model import starter_model
 from dayshape.arrays import coarsen
 from dayshape.config.loading import load_config
+from dayshape.importing.load import import_files
+from dayshape.importing.options import ImportOptions
 from dayshape.records.forecasts import Announcements
 from dayshape.storage.history import HistoryWriter, read_history
 from dayshape.training.trainer import train_model
@@ -219,6 +221,18 @@ def test_what_residents_announced_is_not_unusual(tmp_path):
     with HistoryWriter(tmp_path / "state") as history, history.transaction():
         history.put_state("announcements", msgspec.json.encode(announced))
     assert unusual_days() == []
+
+
+def test_a_metered_heat_pump_is_no_part_of_base_load(tmp_path):
+    path, file = stored_home(tmp_path, []), tmp_path / "readings.csv"
+    pump_w = np.random.default_rng(0).uniform(600, 1200, 72)
+    house_w = coarsen(simulated_days([19] * 3), 24).ravel() + pump_w
+    for hourly_w, options in ((house_w, {}), (pump_w, {"role": "part", "name": "heat_pump"})):
+        rows = [f"{date_of(n // 24)}T{n % 24:02}:00Z,{w:.0f}" for n, w in enumerate(hourly_w)]
+        file.write_text("\n".join(["timestamp,power_w", *rows]))
+        import_files(load_config(path), [file], ImportOptions(**options))
+
+    assert reports_of(path, date_of(2))[0].base_load_w == pytest.approx(200, abs=25)
 
 
 def test_a_step_in_base_load_is_reported_with_its_date(tmp_path):

@@ -21,6 +21,7 @@ from dayshape.patterns.mixture import find_peaks, fit_mixtures
 from dayshape.patterns.model import PatternModel
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import DEMAND_CLASSES, Announcements
+from dayshape.records.readings import PART, SLOTS_PER_HOUR
 from dayshape.storage.history import History
 
 # The calendar is cut into fixed blocks, and a day is always judged on its own block and the
@@ -58,8 +59,21 @@ def judge_days(
             max(min(end, stored_last), wanted_last),
         )
         rows = np.arange(table.row_of(wanted_first), table.row_of(wanted_last) + 1)
-        reports, expected_w = report_rows(table, home, model, rows, history.announcements())
+        announced, parts_w = history.announcements(), _parts_w(history, table)
+        reports, expected_w = report_rows(table, home, model, rows, announced, parts_w)
         yield JudgedDays(reports, table.rows(rows[0], rows[-1] + 1), expected_w)
+
+
+def _parts_w(history: History, table: DayTable) -> Floats:
+    """Return the hourly power of the parts of house load that are metered apart, (days, 24)."""
+    parts_w = np.zeros((len(table), 24))
+    for series in history.parts().values():
+        if series.startswith(PART):
+            part = load_table(
+                history, table.zone, table.first_date, table.date_of(len(table) - 1), series
+            )
+            parts_w += coarsen(part.energy_wh, 24) / np.maximum(coarsen(part.known, 24), 0.01)
+    return parts_w * SLOTS_PER_HOUR
 
 
 def _blocks(first: date, last: date) -> Iterator[tuple[date, date]]:
@@ -69,7 +83,12 @@ def _blocks(first: date, last: date) -> Iterator[tuple[date, date]]:
 
 
 def report_rows(
-    table: DayTable, home: Home, model: Model, rows: Ints, announced: Announcements
+    table: DayTable,
+    home: Home,
+    model: Model,
+    rows: Ints,
+    announced: Announcements,
+    parts_w: Floats | float = 0,
 ) -> tuple[list[DayReport], Floats]:
     """Return reports and expected hourly power for some rows, each judged on the rows before."""
     profiles = day_profiles(table)
@@ -86,7 +105,7 @@ def report_rows(
     judged = rows[profiles.judged[rows]]
     if len(judged):
         _add_patterns(reports, judged, table, profiles, model.patterns)
-        _add_comparisons(reports, judged, table, profiles)
+        _add_comparisons(reports, judged, table, profiles, parts_w)
     expected_w = np.full((len(table), 24), np.nan)
     if table.known[rows].any():
         expected_w = _add_expectations(reports, table, profiles, home, model, announced)
@@ -117,10 +136,18 @@ def _add_patterns(
 
 
 def _add_comparisons(
-    reports: dict[int, DayReport], rows: Ints, table: DayTable, profiles: Profiles
+    reports: dict[int, DayReport],
+    rows: Ints,
+    table: DayTable,
+    profiles: Profiles,
+    parts_w: Floats | float,
 ) -> None:
+    # A heat pump that is metered apart is known not to be base load.
     base_w, changes = base_loads(
-        profiles.measured_hourly_w, profiles.net, daily_temperature_c(table), table.first_date
+        profiles.measured_hourly_w - parts_w,
+        profiles.net,
+        daily_temperature_c(table),
+        table.first_date,
     )
     similar = most_similar(profiles.imports_w, profiles.judged, rows, MEMORY_DAYS, SIMILAR_DAYS)
     for row, similar_rows in zip(rows, similar, strict=True):
