@@ -1,7 +1,6 @@
 """One paho client for one attempt to connect: credentials, TLS and the size limit."""
 
-import ssl
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from paho.mqtt.client import Client, MQTTv5
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
@@ -10,6 +9,9 @@ from paho.mqtt.properties import Properties
 
 from dayshape.config.schema import Mqtt, Tls
 from dayshape.errors import UserError
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 # Just over the largest message that anything reads. paho holds three copies of it at once.
 MAX_PACKET_BYTES: Final = 2_100_000
@@ -91,7 +93,9 @@ def _read_password(mqtt: Mqtt) -> str | None:
         raise UserError(f"mqtt.password_file: save {mqtt.password_file} as UTF-8 text.") from None
 
 
-def _tls_context(tls: Tls) -> ssl.SSLContext:
+def _tls_context(tls: Tls) -> "SSLContext":
+    import ssl  # a daemon without TLS never loads OpenSSL
+
     key = "ca_file"
     try:
         context = ssl.create_default_context(cafile=tls.ca_file)

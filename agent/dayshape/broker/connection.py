@@ -4,7 +4,6 @@ Each attempt gets a new client, so nothing stale is queued across an outage.
 """
 
 import logging
-import ssl
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -151,11 +150,11 @@ class Connection:
         self._refusal = _HUNG_UP
         try:
             self.endpoint.connect(client, persistent=bool(self._session_id))
-        except ssl.SSLCertVerificationError as error:
-            return f"its TLS certificate is not trusted ({error.verify_message}); check mqtt.tls"
-        except ssl.SSLError as error:
-            return f"the TLS handshake failed ({error.reason}); check mqtt.tls and mqtt.port"
         except (OSError, UnicodeError) as error:
+            if distrust := getattr(error, "verify_message", None):
+                return f"its TLS certificate is not trusted ({distrust}); check mqtt.tls"
+            if isinstance(error, OSError) and (reason := getattr(error, "reason", None)):
+                return f"the TLS handshake failed ({reason}); check mqtt.tls and mqtt.port"
             return f"cannot connect ({error}); check mqtt.host and mqtt.port"
         self._client = client
         self._serve(client, timeout_s)

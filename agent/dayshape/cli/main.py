@@ -16,6 +16,7 @@ COMMANDS: Final = {
     "check": ("check", "Validate the config and show what is being read."),
     "run": ("run", "Run the daemon."),
     "import": ("import_files", "Load meter or weather history from files."),
+    "weather": ("weather", "Fetch weather by location."),
     "export": ("export", "Write the stored house load as CSV."),
     "history": ("history", "List, forget, scale or take back stored readings."),
     "train": ("train", "Train a model on the history."),

@@ -3,6 +3,8 @@
 import logging
 import os
 import signal
+import sys
+from importlib.util import find_spec
 
 import click
 
@@ -14,6 +16,8 @@ from dayshape.config.schema import Config
 @config_option
 def command(config: Config) -> None:
     """Run the daemon. SIGTERM or Ctrl-C stops it with everything saved."""
+    if not ((config.mqtt and config.mqtt.tls) or config.home_assistant.url):
+        _do_without_openssl()
     from dayshape.daemon.clock import Clock
     from dayshape.daemon.service import Daemon
 
@@ -27,3 +31,11 @@ def command(config: Config) -> None:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: daemon.stop())
     daemon.run()
+
+
+def _do_without_openssl() -> None:
+    """Save 4.5 MiB. Libraries import it in case they need it, and allow for its absence."""
+    # Some builds of Python have no SHA-256 of their own.
+    if find_spec("_sha2") or find_spec("_sha256"):
+        for module in ("_ssl", "_hashlib"):
+            sys.modules.setdefault(module, None)  # type: ignore[arg-type]
