@@ -10,6 +10,7 @@ from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -52,13 +53,15 @@ def plans(folder):
     """A 10 kWh battery for a year, planned on each forecast."""
     groups = {
         "Agile, British homes": (AGILE, home_names("london-*", "refit-*")),
-        "EPEX, German homes": (EPEX, [n for n in corpus_homes("train") if n.startswith("opsd")]),
+        "EPEX, German homes with solar": (EPEX, ["opsd-res3", "opsd-res4"]),
     }
     for title, (prices, names) in groups.items():
         saved = []
         for name in names:
             config = load_config(path := imported_home(name, folder))
             if (solar := CORPUS / "homes" / name / "solar.csv.gz").exists():
+                config = msgspec.structs.replace(config, state_dir=path.parent / "solar")
+                import_files(config, [solar.with_name("meter.csv.gz")], ImportOptions(role="load"))
                 import_files(config, [solar], ImportOptions(role="solar"))
             first, last = last_year(config)
             file = moved_prices(prices, first, path.parent)
