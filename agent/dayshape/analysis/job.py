@@ -12,6 +12,7 @@ from dayshape.analysis.days import report_days
 from dayshape.analysis.forecasts import outlook
 from dayshape.analysis.model import find_model
 from dayshape.analysis.table import stored_dates
+from dayshape.analysis.weather import sensor_doubts
 from dayshape.config.requests import home_of, tariff_of
 from dayshape.errors import UserError
 from dayshape.records.jobs import (
@@ -44,6 +45,8 @@ def analyse(request: AnalysisRequest) -> AnalysisResult:
             result.outlook = outlook(history, home, model, now)
         except UserError as error:
             result.no_outlook_reason = str(error)
+        problems, result.notes = sensor_doubts(history, request.now_s)
+        result.problems += problems
         forecasts = result.outlook.days if result.outlook else []
         result.problems += add_costs(history, tariff_of(request), zone, result.days, forecasts)
     return result

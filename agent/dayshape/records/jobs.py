@@ -41,3 +41,4 @@ class AnalysisResult(msgspec.Struct, kw_only=True):
     outlook: Outlook | None = None
     no_outlook_reason: str | None = None
     problems: list[str] = []  # for `health`
+    notes: list[str] = []
