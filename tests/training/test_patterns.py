@@ -96,12 +96,12 @@ def test_however_many_patterns_are_asked_for_no_two_share_their_words(count):
     assert len(words) == len(model.patterns) > 7
 
 
-@pytest.mark.parametrize(("days", "bad_days"), [(42, 7), (364, 7), (364, 21)])
+@pytest.mark.parametrize(("days", "bad_days", "sun_kwh"), [(42, 7, 0), (364, 21, 0), (84, 14, 6)])
 @pytest.mark.parametrize(
     "fault", [lambda w: 2500, lambda w: 10 * w, lambda w: -w], ids=["stuck", "tenfold", "reversed"]
 )
-def test_a_bad_stretch_neither_makes_a_pattern_nor_bends_one(fault, days, bad_days):
-    power_w = simulated_days(WEEK * (days // 7))
+def test_a_bad_stretch_neither_makes_a_pattern_nor_bends_one(fault, days, bad_days, sun_kwh):
+    power_w = simulated_days(WEEK * (days // 7)) - bump_w(13, 2, sun_kwh)
     sound = trained_patterns(table_of(power_w))
     # From one afternoon to another.
     bad = slice((days - bad_days - 2) * 288 + 180, (days - 2) * 288 + 180)
@@ -171,7 +171,7 @@ def test_the_starter_sees_shapes_and_not_the_sizes_of_homes():
 @settings(max_examples=25)
 @given(
     arrays(float, (16, 4), elements=st.floats(-1e5, 1e6)),
-    st.sampled_from([None, 1, 5, 16]),
+    st.sampled_from([None, 1, 5, 8]),
     st.sampled_from(["default", "paper"]),
 )
 @pytest.mark.filterwarnings("error")

@@ -74,7 +74,7 @@ def day_profiles(table: DayTable) -> Profiles:
 
 
 def doubtful_days(profiles: Profiles) -> Flags:
-    """Return the days that look like a meter's fault: stuck, reversed, or far too high.
+    """Return the days that look like a meter's fault: stuck, dead, reversed or far too high.
 
     Nothing is learned from these, so a real day among them costs little. The day on either side
     of a run is doubtful too, since a fault seldom begins at midnight.
@@ -84,14 +84,16 @@ def doubtful_days(profiles: Profiles) -> Flags:
         return doubtful
     hourly_w = coarsen(profiles.power_w[profiles.judged], 24)
     # Low, middle and high hours of each day, and the same of the days in the months around it.
-    levels_w = np.sort(np.maximum(hourly_w, 0))[:, [2, 12, 21]]
+    levels_w = np.sort(np.abs(hourly_w))[:, [2, 12, 21]]
     around = sliding_window_view(np.pad(levels_w, [(45, 45), (0, 0)], "symmetric"), 91, axis=0)
     usual_w = np.median(around, axis=2) + FLOOR_W
+    night_w = np.median(hourly_w[:, :5], axis=1)
     spans_w = sliding_window_view(hourly_w, STUCK_HOURS, axis=1)
     steady = np.ptp(spans_w, axis=2) <= STUCK_SHARE * spans_w[..., 0]
     doubtful[profiles.judged] = (
         (steady & (spans_w[..., 0] > 2 * usual_w[:, :1])).any(axis=1)
-        | (hourly_w <= 0).all(axis=1) & (usual_w[:, 2] > 10 * FLOOR_W)
+        | (hourly_w == 0).all(axis=1)
+        | (night_w < 0) & (np.median(night_w) > 0)
         | (levels_w > WILD_RATIO * usual_w).all(axis=1)
     )
     return np.convolve(doubtful, [1, 1, 1])[1:-1] > 0

@@ -154,9 +154,9 @@ def _times(own_w: Floats, others_w: Floats, leeway: float) -> list[str]:
 
 
 def _comparisons(own_w: Floats, twin_w: Floats, *, every: bool) -> list[str]:
-    """Return how a day differs from its twin: most clearly, or in `every` way there are words for.
+    """Return how a day differs from its twin, the clearest difference first.
 
-    There are more of those than a model can have patterns.
+    With `every` there are more of these than a model can have patterns, so one is always free.
     """
     excess_w = _smoothed(own_w - twin_w)
     scores = {
