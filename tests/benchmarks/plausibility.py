@@ -26,7 +26,7 @@ from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 SHARED = Path(__file__).parents[3] / "shared"
 FAULTS = {
     "zero": lambda w: 0 * w,
-    "stuck": lambda w: np.full_like(w, w[np.nanargmax(w[:12] > 0)]),
+    "stuck": lambda w: np.full_like(w, w[np.argmax(w > 0)]),
     "reversed": lambda w: -w,
     "times 10": lambda w: 10 * w,
     "times 1000": lambda w: 1000 * w,

@@ -145,7 +145,7 @@ def test_utilities_own_files_give_their_totals(tmp_path, shared, name, zone, kwh
 
     meter = home.load_paths(shared / "exports" / f"{name}.csv", unit=unit).files[0].meter
 
-    assert sum(row.energy_wh for row in home.rows()) == pytest.approx(1000 * kwh, rel=1e-3)
+    assert sum(row.energy_wh or 0 for row in home.rows()) == pytest.approx(1000 * kwh, rel=1e-3)
     assert (f"{meter.start:%F %R}", meter.hours) == (start, pytest.approx(hours, rel=1e-4))
 
 

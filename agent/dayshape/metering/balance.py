@@ -22,7 +22,8 @@ _SUSPECTS: Final[tuple[tuple[Role, int, str], ...]] = (
     (
         "exclude",
         0,
-        "The excluded load is likely not behind the main meter: remove it, or check its unit",
+        "The excluded load is likely not behind the main meter, or runs on unmetered sun: remove "
+        "it, check its unit, or add the solar meter",
     ),
     ("battery", -1, "The battery's sign is likely swapped: set `invert: true` on it"),
     ("solar", -1, "The solar meter's sign is likely swapped: set `invert: true` on it"),
@@ -50,23 +51,24 @@ def believed_house(
     sizes_w = [max(map(abs, slot)) for slot in zip(*flows_w.values(), strict=True)]
     slack_w = [_SLACK_W + _SLACK_SHARE * size_w for size_w in sizes_w]
     # Meters report at different moments, so only a deficit that outlasts a report is a fault.
-    span = max(SLOTS_PER_HOUR // 2, int(min(max(house.step_s), HOUR_S) / SLOT_S) + 1)
+    span = max(3, int(min(max(house.step_s), HOUR_S) / SLOT_S) + 1)
     short = _deficits(watts, slack_w, span)
-    sees_sun = "solar" in flows or "load" in flows
-    suspect = _suspect(watts, flows_w, slack_w, span, sees_sun) if short else None
-    is_net = not sees_sun and not suspect
-    if is_net:
-        first = day * SLOTS_PER_DAY
-        hours = {n: datetime.fromtimestamp((first + n) * SLOT_S, zone).hour for n in short}
-        exports = [n for n, w in enumerate(flows_w.get("grid", ())) if w < -_EXPORT_W]
-        # A grid meter alone is judged by its own nights.
-        by_night = [n for n in short if hours[n] not in _SUN_HOURS and n not in exports]
-        is_net = bool(exports) or len(by_night) < len(short)
-        short = by_night
+    first, sees_sun = day * SLOTS_PER_DAY, "solar" in flows or "load" in flows
+    exports = {n for n, w in enumerate(flows_w.get("grid", ())) if w < -_EXPORT_W}
+    dark = [
+        slot
+        for slot in short
+        if datetime.fromtimestamp((first + slot) * SLOT_S, zone).hour not in _SUN_HOURS
+        # Without a battery, the grid meter's own check judges its nights.
+        and ("battery" in flows or slot not in exports)
+    ]
+    suspect = _suspect(watts, flows_w, slack_w, span, not (sees_sun or dark)) if short else None
+    is_net = not (sees_sun or suspect) and (bool(exports) or len(dark) < len(short))
+    short = dark if is_net else short
     doubts = []
     if short:
         gaps, remedy = suspect or (short, _UNEXPLAINED)
-        slots = range(day * SLOTS_PER_DAY + gaps[0], day * SLOTS_PER_DAY + gaps[-1] + 1)
+        slots = range(first + gaps[0], first + gaps[-1] + 1)
         doubts = [doubt("negative", _HOUSE, slots, zone, "comes out below zero", remedy)]
         house = without(house, gaps)
     return (house if is_net else _without_negatives(house)), doubts
@@ -86,7 +88,11 @@ def _deficits(watts: Watts, slack_w: list[float], span: int) -> list[int]:
 
 
 def _suspect(
-    watts: Watts, flows_w: dict[Role, list[float]], slack_w: list[float], span: int, sees_sun: bool
+    watts: Watts,
+    flows_w: dict[Role, list[float]],
+    slack_w: list[float],
+    span: int,
+    may_be_sun: bool,
 ) -> tuple[list[int], str] | None:
     """Find the one mistake that would explain every deficit. Return the slots that it spoils."""
     for role, factor, remedy in _SUSPECTS:
@@ -94,7 +100,7 @@ def _suspect(
         if own_w is None or ("load" in flows_w and role != "exclude"):
             continue
         # Unmetered sun also charges a battery from nowhere, and makes the grid run backwards.
-        if not sees_sun and (role == "grid" or (role == "battery" and max(own_w) < _SLACK_W)):
+        if may_be_sun and (role == "grid" or (role == "battery" and max(own_w) < _SLACK_W)):
             continue
         change = _SIGNS[role] * (factor - 1)
         mended = [None if w is None else w + change * own_w[n] for n, w in enumerate(watts)]

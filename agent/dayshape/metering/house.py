@@ -142,7 +142,7 @@ class Derivation:
 
     def _new_check(self, channel: str) -> SourceCheck:
         source, read = self._sources[channel], partial(self.corrected, channel)
-        zone, role = ZoneInfo(source.zone or "UTC"), "load" if source.role == HOUSE else source.role
+        zone, role = ZoneInfo(source.zone or "UTC"), "grid" if source.role == HOUSE else source.role
         return SourceCheck(
             source.name, cast("Role", role), zone, read, max_power_w=source.max_power_w
         )

@@ -13,7 +13,7 @@ from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime, time, timedelta, tzinfo
 from functools import cache, lru_cache
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from math import inf
 from operator import add
 from statistics import fmean, median
@@ -22,6 +22,7 @@ from typing import Final, Literal, NamedTuple
 from msgspec.structs import astuple
 
 from dayshape.config.sources import DEFAULT_MAX_POWER_W, Role
+from dayshape.metering.stamps import SLOWEST_S
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
 Kind = Literal["zero", "stuck", "rescaled", "reversed", "jump", "negative"]
@@ -49,8 +50,10 @@ _OUTAGE_TIMES_USUAL: Final = 3.0
 _OUTAGE_EXTRA_WH: Final = 100_000.0
 # A home's quiet hours stay within this factor from day to day.
 _SAME_LEVEL: Final = 3.2
+_LIVED_IN_W: Final = 120.0
 
 _MEND: Final = "`dayshape history scale` mends the stored readings"
+_INVERT: Final = f"Its clamp is likely backwards: set `invert: true`, and {_MEND}"
 
 
 class Doubt(NamedTuple):
@@ -103,6 +106,7 @@ class _Day:
         self.slots = slots
         self.is_bridged = slots.bridged_s != _NONE
         self._watts: Watts | None = None
+        self.hourly_w: list[float]
         if slots.covered_s == _WHOLE and not self.is_bridged:
             wh = slots.measured_wh.tolist()
             self.low_w, self.high_w = min(wh) * SLOTS_PER_HOUR, max(wh) * SLOTS_PER_HOUR
@@ -259,11 +263,11 @@ class SourceCheck:
         days = [
             range(start - n * SLOTS_PER_DAY, start - (n - 1) * SLOTS_PER_DAY) for n in (1, 2, 3)
         ]
-        before = [_run_lengths(found, self._is_main) for found in map(self._watts, days) if found]
-        before = [lengths for lengths in before if lengths]
-        if sum(map(len, before)) < 6:
+        before = [self._watts(one) for one in days]
+        runs = [found for one in before if (found := _run_lengths(one, self._is_main))]
+        if sum(map(len, runs)) < 6 or _is_coarse_standby(abs(watts), [*chain(*before)]):
             return None
-        usual_h = median(map(max, before)) / SLOTS_PER_HOUR
+        usual_h = median(map(max, runs)) / SLOTS_PER_HOUR
         hours = len(self._watts(slots)) / SLOTS_PER_HOUR
         if hours < max(least_h, min(4 * usual_h, 24 * REACH_DAYS)):
             return None
@@ -293,11 +297,11 @@ class SourceCheck:
 
     def _judge_heavy(self, slots: range, _watts: float) -> Doubt | None:
         watts, surge_w = self._watts(slots), _SURGE_SHARE * self._max_w
-        before = self._watts(range(slots.start - SLOTS_PER_DAY, slots.start))
-        is_endless = len(watts) >= 20 * SLOTS_PER_HOUR or (
-            not before and min(watts) > surge_w / 1.5
-        )
-        if max(watts) < surge_w and not is_endless:
+        around = self._watts(range(slots.start - SLOTS_PER_HOUR, slots.stop + SLOTS_PER_HOUR))
+        # Of watts taken for kilowatts, only the quiet hours stay under `max_power_w`.
+        is_alone = len(around) == len(watts) >= 2 * SLOTS_PER_HOUR and min(watts) > 0.6 * surge_w
+        is_endless = len(slots) >= 20 * SLOTS_PER_HOUR and median(watts) > 0.4 * surge_w
+        if max(watts) < surge_w and not (is_alone or is_endless):
             return None
         remedy = (
             f"Its unit is likely wrong: correct `unit`, and {_MEND}. A value near 65.5 kW is a "
@@ -316,16 +320,25 @@ class SourceCheck:
         return self._judge(self._judge_slight, day, suspects, lambda _: bounds)
 
     def _judge_slight(self, slots: range, _watts: float) -> Doubt | None:
-        if len(slots) < 2 * SLOTS_PER_HOUR:
-            return None
-        watts = self._watts(slots)
-        # An idle meter flickers around zero; a house in kW neither reads zero nor keeps turning.
+        watts = self._watts(slots) if len(slots) >= 2 * SLOTS_PER_HOUR else []
+        # An idle meter flickers around zero, or reports seldom. A house in kW does neither.
         flickers = sum(a * b <= 0 for a, b in pairwise(watts))
         if len(watts) < 2 * SLOTS_PER_HOUR or flickers > len(watts) / 20:
             return None
-        before = self._watts(range(slots.start - SLOTS_PER_DAY, slots.start))
+        steps_s = (self._day(n // SLOTS_PER_DAY).slots.step_s[n % SLOTS_PER_DAY] for n in slots)
+        if median(steps_s) > min(SLOWEST_S, len(watts) * SLOT_S / 6):
+            return None
+        # The slot before it may hold readings in both units.
+        before = self._watts(range(slots.start - 3 * SLOTS_PER_DAY, slots.start - 1))
         if _quiet(watts) > max(_KILOWATTS_QUIET, _quiet(before or [0.0]) / 300):
             return None
+        # For some hours, the sun can hold an import meter near zero. It will have done so before.
+        if before and len(watts) < 20 * SLOTS_PER_HOUR:
+            last_w, next_w = median(map(abs, before[-6:])), 1000 * median(map(abs, watts[:6]))
+            idle = sum(abs(w) < _KILOWATTS_MOST for w in before)
+            if idle > len(before) / 50 or not last_w / 5 < next_w < last_w * 5:
+                return None
+        slots = range(slots.start - bool(before), slots.stop + 1)
         what = f"reads about {median(watts):.2g} W, too little for a home"
         return self._doubt("rescaled", slots, what, f"It is likely kW: correct `unit`, and {_MEND}")
 
@@ -372,7 +385,8 @@ class SourceCheck:
         is_up = min(factors) > 5 and max(factors) < 2.5 * min(factors) and swing > factor / 2.5
         # An empty house uses less too, so only a slip of the decimal point counts.
         is_down = any(all(0.7 < f * power < 1.4 for f in factors) for power in (10, 100))
-        if not (is_up or (is_down and len(days) > 1)):
+        # Against an empty house, everything rises.
+        if usual.busy_w < _LIVED_IN_W or not (is_up or (is_down and len(days) > 1)):
             return range(0), None
         bounds = (now.quiet_w / 2, inf) if is_up else (-inf, now.busy_w * 2)
         start, stop = days[0] * SLOTS_PER_DAY, (days[-1] + 1) * SLOTS_PER_DAY
@@ -385,23 +399,27 @@ class SourceCheck:
         return range(first, last + 1), self._doubt("rescaled", range(start, stop), what, remedy)
 
     def _reversed(self, day: int, beside: Collection[Role]) -> Iterator[Doubt | None]:
-        remedy = f"Its clamp is likely backwards: set `invert: true`, and {_MEND}"
         today = self._day(day)
         if self._role == "battery" or today.low_w > -_KILOWATTS_MOST:
             return
-        if self._role != "grid":
-            hourly_w = today.hourly_w
+        if self._role == "load":
+            suspects = [n for n, w in enumerate(today.watts) if w and w < 0]
+            yield from self._judge(self._judge_negative, day, suspects, lambda _: (-inf, 0))
+        elif self._role != "grid":
             # An inverter draws a little at night, and a charger may give some back.
-            if min(hourly_w) < -(_KILOWATTS_MOST if self._is_main else 2 * _STANDBY_W) and (
-                max(hourly_w) < -min(hourly_w) / 10
-            ):
+            lowest_w = min(today.hourly_w)
+            if lowest_w < -2 * _STANDBY_W and max(today.hourly_w) < -lowest_w / 10:
                 slots = range(day * SLOTS_PER_DAY, (day + 1) * SLOTS_PER_DAY)
-                yield self._doubt("reversed", slots, f"is a negative {self._role}", remedy)
+                yield self._doubt("reversed", slots, "runs backwards", _INVERT)
         elif "battery" not in beside:
-            remedy += ". If a battery or generator exports then, add its meter"
-            for night in range(day - 1, day + 2):
-                if slots := self._night_exports(night):
-                    yield self._doubt("reversed", slots, "exports all night", remedy)
+            remedy = f"{_INVERT}. If a battery or generator exports then, add its meter"
+            for night in filter(None, map(self._night_exports, range(day - 1, day + 3))):
+                yield self._doubt("reversed", night, "exports all night", remedy)
+
+    def _judge_negative(self, slots: range, _watts: float) -> Doubt | None:
+        if len(slots) < SLOTS_PER_HOUR or fmean(self._watts(slots)) > -_KILOWATTS_MOST:
+            return None
+        return self._doubt("reversed", slots, "is a load that runs backwards", _INVERT)
 
     def _night(self, day: int) -> range:
         """Return the slots from 23:00 to 04:00 in the night that the local date of `day` ends."""
@@ -439,6 +457,12 @@ def _same_as(watts: float) -> tuple[float, float]:
 
 def _ends_flat(hourly_w: list[float]) -> bool:
     return any(abs(a - b) < 0.02 for a, b in pairwise(hourly_w))
+
+
+def _is_coarse_standby(watts: float, before: list[float]) -> bool:
+    """Say whether a value is as low as the home goes, and too few steps of its meter to vary."""
+    grain_w = min((b - a for a, b in pairwise(sorted({round(w) for w in before}))), default=inf)
+    return watts < min(40 * grain_w, max(1.5 * _quiet(before), 2 * _STANDBY_W))
 
 
 def _run_lengths(watts: list[float], with_idle: bool) -> list[int]:
