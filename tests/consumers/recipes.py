@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 EMHASS = "http://127.0.0.1:5000"
+EOS = "http://127.0.0.1:8503"
 OPEN_METEO = "https://api.open-meteo.com"
 
 
@@ -31,8 +32,7 @@ def recording_server(answer=b"{}"):
             requests.append((self.path, body))
             self.wfile.write(answer)
 
-        def do_POST(self):
-            self.do_GET()
+        do_POST = do_PUT = do_GET  # noqa: N815
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -20,8 +20,8 @@ from tests.support.mosquitto import Observer, free_port
 log = logging.getLogger("emhass")
 
 
-async def day_ahead_plan(folder, zone, watts, step_minutes):
-    """Do what EMHASS does for a POST to /action/dayahead-optim, with its default settings."""
+async def emhass_plan(folder, zone, watts, step_minutes, **repeated):
+    """Do what EMHASS does for a POST to either recipe's action, with its default settings."""
     package = Path(emhass.__file__).parent
     paths = {
         "data_path": folder,
@@ -32,14 +32,16 @@ async def day_ahead_plan(folder, zone, watts, step_minutes):
     # Without a token it asks Home Assistant nothing, and given the sun it fetches no weather.
     secrets = {"hass_url": f"http://127.0.0.1:{free_port()}/", "long_lived_token": ""}
     secrets |= {"time_zone": zone.key, "Latitude": 50, "Longitude": 10, "Altitude": 0}
-    posted = {"load_power_forecast": watts, "pv_power_forecast": [0] * 100}
+    posted = {"load_power_forecast": watts, "pv_power_forecast": [0] * 100, **repeated}
     config = await utils.build_config(paths, log, paths["defaults_path"])
     config |= {"optimization_time_step": step_minutes, "weather_forecast_method": "list"}
     params = await utils.build_params(paths, secrets, config, log)
+    action = "naive-mpc-optim" if repeated else "dayahead-optim"
     inputs = await command_line.set_input_data_dict(
-        paths, "profit", json.dumps(params), json.dumps(posted), "dayahead-optim", log
+        paths, "profit", json.dumps(params), json.dumps(posted), action, log
     )
-    return await command_line.dayahead_forecast_optim(inputs, log, debug=True)
+    optimise = command_line.naive_mpc_optim if repeated else command_line.dayahead_forecast_optim
+    return await optimise(inputs, log, debug=True)
 
 
 @pytest.mark.parametrize(
@@ -67,11 +69,14 @@ def test_emhass_plans_on_our_values(
         days = [observer.latest(f"forecast/{day}") for day in ("today", "tomorrow")]
 
     with time_machine.travel(now.timestamp()):
-        plan = asyncio.run(day_ahead_plan(tmp_path, zone, watts, step_minutes))
+        plan = asyncio.run(emhass_plan(tmp_path, zone, watts, step_minutes))
+        repeated = {"prediction_horizon": 24, "soc_init": 0.55}
+        again = asyncio.run(emhass_plan(tmp_path, zone, watts, step_minutes, **repeated))
 
     hourly_kwh = [kwh for day in days for kwh in day["hourly_kwh"]]
     hours = [int(at.timestamp() - midnight_s(now.date(), zone)) // 3600 for at in plan.index]
     assert len(plan) == steps
     assert plan["P_Load"].tolist() == pytest.approx([1000 * hourly_kwh[n] for n in hours], abs=0.5)
+    assert again["P_Load"].tolist() == plan["P_Load"].tolist()[:24]
     assert set(plan["optim_status"]) == {"Optimal"}
     assert [one.message for one in caplog.records if one.levelno >= logging.WARNING] == []

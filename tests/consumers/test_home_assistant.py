@@ -4,6 +4,7 @@ import json
 import logging
 import time
 from datetime import datetime, timedelta
+from itertools import pairwise
 
 import pytest
 import yaml
@@ -13,12 +14,14 @@ from homeassistant.helpers import device_registry, entity_registry
 from homeassistant.helpers.json import json_bytes
 from homeassistant.setup import async_setup_component
 
+from dayshape.daemon.jobs import ANALYSIS
 from dayshape.demo.clock import DrivenClock
 from dayshape.publishing.home_assistant import EXPIRE_AFTER_S
-from tests.consumers.recipes import EMHASS, recipe, recording_server
+from tests.consumers.recipes import EMHASS, EOS, recipe, recording_server
 from tests.consumers.running_hass import RunningHass
 from tests.support.daemon import (
     BERLIN,
+    POWER,
     daemon_thread,
     dayshape,
     import_simulated,
@@ -31,7 +34,8 @@ HOME = "sensor.dayshape_home"
 AWAY = "switch.dayshape_home_away"
 UNUSUAL = "binary_sensor.dayshape_home_unusual_day"
 CHART = "image.dayshape_home_chart"
-ENTITIES = 16
+READY = "binary_sensor.dayshape_home_curve_ready"
+ENTITIES = 18
 FORECASTS = [
     f"{HOME}_{key}"
     for key in (
@@ -86,6 +90,7 @@ def test_every_entity_has_the_published_value_and_its_unit(ha, config, clock, ob
         today, tomorrow = observer.latest("forecast/today"), observer.latest("forecast/tomorrow")
         for key, value, unit in [
             ("tomorrow_class", tomorrow["demand_class"], None),
+            ("tomorrow_against_recent", tomorrow["against_recent"], None),
             ("tomorrow_energy", tomorrow["energy_kwh"], "kWh"),
             ("tomorrow_low", tomorrow["low_kwh"], "kWh"),
             ("tomorrow_high", tomorrow["high_kwh"], "kWh"),
@@ -105,6 +110,7 @@ def test_every_entity_has_the_published_value_and_its_unit(ha, config, clock, ob
         ha.wait(UNUSUAL, "on" if day["unusual"] else "off")
         ha.wait(AWAY, "off")
         ha.wait(CHART)
+        ha.wait(READY, "on")
 
         assert ha.run(image.async_get_image(ha.hass, CHART)).content.startswith(b"\x89PNG")
         assert ha.attribute(f"{HOME}_yesterday_pattern", "date") == day["date"]
@@ -214,7 +220,7 @@ def test_a_stopped_daemon_is_unavailable(ha, config, clock):
 def test_a_forecast_that_is_not_renewed_turns_unavailable(ha, config, clock, observer):
     with ha, daemon_thread(config, clock) as daemon:
         ha.wait(f"{HOME}_curve")
-        daemon._analyst._timeout_s = 0  # from now on every analysis is given up
+        daemon._analyst._job._task = ANALYSIS._replace(timeout_s=0)  # each is now given up
         clock.advance_to(clock.now_s() + 4 * 3600)
 
         for entity_id in [*FORECASTS, CHART]:
@@ -286,13 +292,98 @@ def test_the_emhass_recipe_posts_the_curve_while_there_is_one(
     assert json.loads(body) == {"load_power_forecast": watts}
 
 
-def test_the_predbat_recipe_names_the_running_total(ha, config, clock, observer):
-    (source,) = yaml.safe_load(recipe("predbat-apps.yaml"))["pred_bat"]["load_forecast"]
-    entity_id, attribute = source.split("$")
-    with ha, daemon_thread(config, clock):
-        points = wait_for(lambda: ha.wait(entity_id).attributes.get(attribute))
+def test_the_repeated_optimisation_and_eos_get_the_curve_in_quarter_hours(
+    mosquitto, tmp_path, clock, observer
+):
+    config = lived_in(write_config(tmp_path / "home", mosquitto.port, curve={"step_minutes": 15}))
+    with recording_server() as (address, requests):
+        packages = {
+            name: recipe(name, {server: address})
+            for name, server in [("dayshape_emhass_mpc.yaml", EMHASS), ("dayshape_eos.yaml", EOS)]
+        }
+        with RunningHass(tmp_path / "hass", mosquitto.port, packages) as ha:
+            ha.hass.states.set("sensor.battery_charge", "55")
+            with daemon_thread(config, clock):
+                wait_for(lambda: requests, "EOS to be sent the new curve")
+                ha.wait(READY, "on")
+                assert len(json_bytes(ha.wait(f"{HOME}_curve").attributes)) < MAX_STATE_ATTRS_BYTES
+                trigger(ha, "plan_again_with_emhass")
+            ha.wait(READY, "unavailable")
+            trigger(ha, "plan_again_with_emhass")
 
-    assert points == observer.latest("forecast/curve")["load_forecast"]
+    curve = observer.latest("forecast/curve")
+    watts = curve["load_power_forecast"]
+    eos = {"start_datetime": curve["start"], "interval": "15 minutes"}
+    assert [(path, json.loads(body)) for path, body in requests] == [
+        ("/v1/prediction/import/LoadImport", eos | {"loadforecast_power_w": [*watts.values()]}),
+        (
+            "/action/naive-mpc-optim",
+            {"load_power_forecast": watts, "prediction_horizon": 48, "soc_init": 0.55},
+        ),
+        ("/action/publish-data", {}),
+    ]
+
+
+PREDBAT_HISTORY_KWH = 17
+
+
+def predbat_load_kwh(ha, **changes):
+    """Return the load that Predbat would plan for. It is not packaged, so this models its source:
+
+    the rises of each `load_forecast` are added to its own history, unless `load_forecast_only`,
+    a flag or an entity, is on.
+    """
+    settings = yaml.safe_load(recipe("predbat-apps.yaml"))["pred_bat"] | changes
+    (source,), only = settings["load_forecast"], settings["load_forecast_only"]
+    entity_id, attribute = source.split("$")
+    state = ha.hass.states.get(entity_id)
+    totals = [point["energy"] for point in (state and state.attributes.get(attribute)) or []]
+    forecast_kwh = sum(max(later - earlier, 0) for earlier, later in pairwise(totals))
+    is_only = only is True or ha.states().get(only) == "on"
+    return forecast_kwh + (0 if is_only else PREDBAT_HISTORY_KWH)
+
+
+def test_predbat_plans_on_the_curve_or_on_its_history_and_never_on_nothing(
+    ha, mosquitto, tmp_path, clock, observer
+):
+    config = write_config(tmp_path / "home", mosquitto.port)
+    with ha:
+        with daemon_thread(config, clock) as daemon:
+            ha.wait(READY, "off")
+            assert predbat_load_kwh(ha) == PREDBAT_HISTORY_KWH
+
+            lived_in(config)
+            curve_kwh = observer.latest("forecast/curve")["load_forecast"][-1]["energy"]
+            wait_for(lambda: predbat_load_kwh(ha) == pytest.approx(curve_kwh))
+
+            daemon._analyst._job._task = ANALYSIS._replace(timeout_s=0)
+            clock.advance_to(clock.now_s() + 4 * 3600)
+            ha.wait(f"{HOME}_curve", "unavailable")
+            wait_for(lambda: predbat_load_kwh(ha) == PREDBAT_HISTORY_KWH)
+        ha.wait(READY, "unavailable")
+        assert predbat_load_kwh(ha) == PREDBAT_HISTORY_KWH
+        assert predbat_load_kwh(ha, load_forecast_only=True) == 0
+
+
+def test_parts_and_costs_come_and_go_with_the_config(ha, mosquitto, tmp_path, clock, observer):
+    pump = {**POWER, "topic": "pump", "role": "part", "name": "heat_pump"}
+    tariff = {"currency": "EUR", "import": 0.3}
+    config = write_config(tmp_path / "home", mosquitto.port, [POWER, pump], tariff=tariff)
+    end_s = int(clock.now_s()) // 3600 * 3600
+    rows = [f"{end_s - n * 3600},{40 + n % 7}" for n in range(500, 0, -1)]
+    (tmp_path / "pump.csv").write_text("\n".join(["timestamp,power_w", *rows]))
+    options = ["--role", "part", "--name", "heat_pump"]
+    dayshape("import", "-c", lived_in(config), tmp_path / "pump.csv", *options)
+    with ha:
+        with daemon_thread(config, clock):
+            tomorrow = observer.latest("forecast/tomorrow")
+            pump_kwh = tomorrow["parts"]["heat_pump"]["energy_kwh"]
+            ha.wait(f"{HOME}_part_heat_pump_tomorrow", str(pump_kwh))
+            cost = ha.wait(f"{HOME}_tomorrow_cost", str(tomorrow["cost"]))
+            assert cost.attributes["unit_of_measurement"] == "EUR"
+        with daemon_thread(write_config(tmp_path / "home", mosquitto.port, [POWER, pump]), clock):
+            wait_for(lambda: not [entity for entity in ha.states() if "cost" in entity])
+            assert len(ha.states()) == ENTITIES + 2
 
 
 def test_the_unusual_day_recipe_tells_the_reason(mosquitto, tmp_path, clock, observer):

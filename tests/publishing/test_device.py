@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -49,6 +50,16 @@ def test_any_parts_get_valid_ids_of_their_own(parts):
 
     assert len(added) == 2 * len(parts)
     assert all(re.fullmatch("[a-z]+(_[a-z0-9]+)+", key) for key in added)
+
+
+def test_the_recipes_name_only_entities_that_exist():
+    recipes = (Path(__file__).parents[2] / "config" / "recipes").glob("*.yaml")
+    named = re.findall(r"\w+\.dayshape_home_\w+", "".join(path.read_text() for path in recipes))
+
+    assert "binary_sensor.dayshape_home_curve_ready" in named
+    assert set(named) <= {
+        one["default_entity_id"] for one in document("home")["components"].values()
+    }
 
 
 def test_a_cost_is_money_in_the_tariffs_currency():
