@@ -226,12 +226,20 @@ def choose_flows(names: Sequence[str], role: Role, *, strict: bool = False) -> d
         other = "solar" if "solar" in flows else "grid" if role == "battery" else "battery"
         hint = f"give --role {other}, or " if flows else ""
         raise _unclear(names, f"nothing in it looks like {role} power or energy", hint)
-    one_way = role == "grid" and recipe[1] is None and recipe[0] not in ("net", "mains")
+    # `Grid` alone runs both ways, and `Grid consumption` does not.
+    signed = recipe[0] == "net" or (
+        recipe[0] == "mains" and not says(names[by_flow["mains"][0]], "use")
+    )
+    one_way = role == "grid" and recipe[1] is None and not signed
     # Generation may be the export or all that the panels made, and use may include some of it.
     if "solar" in by_flow and (one_way or (role == "grid" and recipe[0] == "use")):
         why = "it has generation but not both import and export"
         raise _unclear(names, why, "give --role load or solar, or ")
-    unexplained = [n for n in by_flow.get("plain", []) if strict or not says(names[n], "counter")]
+    unexplained = [
+        n
+        for n in by_flow.get("plain", [])
+        if strict or says(names[n], "feed_in") or not says(names[n], "counter")
+    ]
     if unexplained and (one_way or strict) and "plain" not in recipe:
         raise _unclear(names, f"it is not clear what {names[unexplained[0]]!r} is")
     signs = {
@@ -254,7 +262,11 @@ def _parts(names: Sequence[str], positions: list[int], numbered: bool) -> list[i
         rest = without(without(name, "phase"), "tariff").split()
         return " ".join(word for word in rest if not (numbered and word in list("1234")))
 
-    totals = [position for position in positions if stem(names[position]) == words(names[position])]
+    def is_whole(name: str) -> bool:
+        unnumbered = stem(name) == words(name) or says(name, "total")
+        return unnumbered and not (says(name, "phase") or says(name, "tariff"))
+
+    totals = [position for position in positions if is_whole(names[position])]
     stems = {stem(names[position]) for position in positions if position not in totals}
     distinct = len({words(names[position]) for position in positions}) == len(positions)
     if len(totals) > 1 or len(stems) > 1 or not distinct:

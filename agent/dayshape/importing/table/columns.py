@@ -161,28 +161,31 @@ class _Finder:
 
     def counted_stamps(self, column: int) -> Stamps | None:
         """Say whether a counter beside a column rises by each amount before or after its time."""
-        for counter in self.numeric:
-            if counter == column or not self._is_counter(counter):
-                continue
-            rises, amounts = np.diff(self._numbers(counter)), self._numbers(column)
-            if np.nansum(rises) < 0:  # newest first
-                rises, amounts = -rises[::-1], amounts[::-1]
-            start, end = (_misfit(rises, rows) for rows in (amounts[:-1], amounts[1:]))
-            if min(start, end) < 0.1 and max(start, end) > 3 * min(start, end) + 0.02:
-                return "start" if start < end else "end"
+        counters = (other for other in self.numeric if other != column and self._is_counter(other))
+        return next(filter(None, (self._counts(counter, column) for counter in counters)), None)
+
+    def _counts(self, counter: int, column: int) -> Stamps | None:
+        rises, amounts = np.diff(self._numbers(counter)), self._numbers(column)
+        if np.nansum(rises) < 0:  # newest first
+            rises, amounts = -rises[::-1], amounts[::-1]
+        start, end = (_misfit(rises, rows) for rows in (amounts[:-1], amounts[1:]))
+        if min(start, end) < 0.1 and max(start, end) > 3 * min(start, end) + 0.02:
+            return "start" if start < end else "end"
         return None
 
     def _without_counters(self, meters: list[ValueColumn]) -> list[ValueColumn]:
         """Leave out each counter whose flow another column gives row by row."""
-        if len(meters) < 2:
+        if not 1 < len(meters) < 30:
             return meters
-        flows = {value: flow_of(self._header.names[value.column]) for value in meters}
-        counters = [value for value in meters if self._is_counter(value.column)]
-        others = [value for value in meters if value not in counters]
-        # Counters of tariffs or of export need not say that they are counters.
-        given = {flows[v] for v in others if _rises_and_falls(self._numbers(v.column))}
-        given |= {"plain"} if given & {"import", "use"} else set()
-        return [value for value in meters if value in others or flows[value] not in given]
+        flows = {value.column: flow_of(self._header.names[value.column]) for value in meters}
+        counters = [column for column in flows if self._is_counter(column)]
+        amounts = [c for c in flows if counters and _rises_and_falls(self._numbers(c))]
+        repeated = {
+            counter
+            for counter, column in product(counters, amounts)
+            if flows[counter] == flows[column] != "plain" or self._counts(counter, column)
+        }
+        return [value for value in meters if value.column not in repeated]
 
     def _own_unit(self, column: int, quantities: tuple[Quantity, ...]) -> str | None:
         among = units_of(quantities)

@@ -171,20 +171,22 @@ def side_by_side(header: Header, rows: list[Row]) -> list[tuple[Header, range]]:
         if any(form_of(cell) in ("date", "datetime") and not is_number(cell) for cell in cells[:3])
     ]
     valued = [n for n, cells in enumerate(columns) if any(map(is_number, cells[:RUN_ROWS]))]
-    firsts = dated[:1]
+    stems = [re.sub(r"[\d ]", "", words(name)) for name in header.names]
+    firsts, edges = dated[:1], [0]
     for column in dated[1:]:
-        first, name = firsts[-1], header.names[column]
-        repeated = re.sub(r"[\d ]", "", words(name)) == re.sub(
-            r"[\d ]", "", words(header.names[first])
-        )
+        first = firsts[-1]
+        # Whatever stands before the first table's time stands before a repeated one too.
+        lead = firsts[0] if stems[column - firsts[0] : column + 1] == stems[: firsts[0] + 1] else 0
         apart = not (header.names[column - 1] or any(columns[column - 1]))
         uneven = list(map(bool, columns[column])) != list(map(bool, columns[first]))
-        surrounded = any(first < n < column for n in valued) and max(valued) > column
-        if surrounded and (repeated or apart or uneven) and not says(name, "not_time"):
+        own = stems[column] == stems[first] or apart or uneven
+        both_valued = any(edges[-1] <= n < column - lead <= max(valued) for n in valued)
+        if own and both_valued and not says(header.names[column], "not_time"):
             firsts.append(column)
+            edges.append(column - lead)
     if len(firsts) < 2:
         return [(header, range(len(header.names)))]
-    spans = [range(*edges) for edges in pairwise([0, *firsts[1:], len(header.names)])]
+    spans = [range(*pair) for pair in pairwise([*edges, len(header.names)])]
     return [
         (
             replace(

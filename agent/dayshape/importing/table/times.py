@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta, timezone, tzinfo
+from itertools import combinations
 from typing import Final, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -93,6 +94,14 @@ def find_time_columns(header: Header, sample: list[Row], names: tuple[str, ...])
     timed = [part for part in dates if part.form != "date" and varies(part)]
     if not dates:
         raise UserError("the time needs a date too: give --time-column once for each column.")
+    for one, other in combinations(timed, 2):
+        name = header.names[one.column]
+        differ = any(cell_at(row, one.column) != cell_at(row, other.column) for row in sample)
+        if differ and name and name == header.names[other.column]:
+            raise UserError(
+                f"columns {one.column + 1} and {other.column + 1} are both {name!r}, but differ. "
+                "Give the numbers of one table's times and values with --time-column and --column."
+            )
     if len(timed) > 1:
         # A stamp with an offset is never ambiguous.
         timed.sort(key=lambda part: not _has_offset(part, sample))
