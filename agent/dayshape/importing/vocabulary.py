@@ -263,7 +263,8 @@ def _parts(names: Sequence[str], positions: list[int], numbered: bool) -> list[i
         return " ".join(word for word in rest if not (numbered and word in list("1234")))
 
     def is_whole(name: str) -> bool:
-        unnumbered = stem(name) == words(name) or says(name, "total")
+        named = says(name, "total") and words(name).split()[-1] not in list("1234")
+        unnumbered = named or stem(name) == words(name)
         return unnumbered and not (says(name, "phase") or says(name, "tariff"))
 
     totals = [position for position in positions if is_whole(names[position])]
