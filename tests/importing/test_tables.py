@@ -129,6 +129,20 @@ def test_bad_cells_are_gaps_and_are_counted_with_their_line(home):
     assert "line 6, '#DIV/0!'" in [rejection.example for rejection in summary.rejections]
 
 
+@pytest.mark.parametrize("odd", ["", ", ,", "x", "{}, Import, 7,", '{}, "Import", 7', "{}, Gas, 9"])
+def test_an_odd_line_far_into_a_long_file_moves_no_other(home, odd):
+    stamps = [t.isoformat() for t in times(JUNE, 15_000, 5)]
+    lines = [
+        f"{stamp}, Import, {wh % 90}" for stamp, wh in zip(stamps, uneven_wh(15_000), strict=True)
+    ]
+    lines[12_000] = odd.format(stamps[12_000])
+
+    meter = home.load(["time, Register, Wh", *lines], dry_run=True).meter
+
+    read_wh = [int(line.split(",")[2]) for line in lines if "Import" in line]
+    assert meter.energy_kwh == pytest.approx(sum(read_wh) / 1000, abs=1e-3)
+
+
 def test_a_damaged_tariff_does_not_leave_the_other_to_pass_for_the_hour(home):
     lines = table("time,Import T1 Wh,Import T2 Wh", lambda wh: f"{wh},0")
     lines[2] = f"{STAMPS[1]},?x,0"

@@ -108,7 +108,7 @@ class _Sheet:
                 head = next(csv_blocks(file, self.encoding), None)
         except UserError:
             return LEAST_DATED_ROWS  # reading it will say what is wrong
-        return max(time_counts(head.rows[:100]), default=0) if head else 0
+        return max(time_counts(list(head.rows)[:100]), default=0) if head else 0
 
 
 def _reporting(

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, compress
-from operator import itemgetter
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from dayshape.errors import UserError
 from dayshape.importing.options import DateOrder, ImportOptions
@@ -39,7 +39,7 @@ from dayshape.importing.table.layout import (
     within,
 )
 from dayshape.importing.table.numbers import NumberReader, is_number
-from dayshape.importing.table.rows import Block, Row
+from dayshape.importing.table.rows import Block, Grid, Row
 from dayshape.importing.table.stamps import FIRST_YEAR, LAST_YEAR, choose_order, form_of
 from dayshape.importing.table.times import TimeReader, find_time_columns, in_utc, stated_zone
 from dayshape.importing.vocabulary import (
@@ -67,19 +67,19 @@ def read_tables(
     if all(map(is_blank, head.rows)):
         raise NoReadingsError("it is empty. Download or save it again.")
     if nem12 := is_nem12(head.rows):
-        head, blocks = _peek(unfold_nem12(chain([head], blocks)))
+        head, blocks = _peek(unfold_nem12(chain([Block(*head)], blocks)))
     header = find_header(head.rows, options.time_column)
     if clock_columns(header):
-        head, blocks = _peek(unfold_days(chain([_body(head, header)], blocks), header))
+        head, blocks = _peek(unfold_days(chain([head.under(header)], blocks), header))
         header = find_header(head.rows, options.time_column)
     header.above.insert(0, [title])
-    body = _body(head, header)
-    tables = side_by_side(header, body.rows)
+    rows = head.rows[header.first_row :]
+    tables = side_by_side(header, rows)
     if len(tables) == 1:
-        readers = [_TableReader(header, body.rows, options)]
+        readers = [_TableReader(header, rows, options)]
     else:
-        readers = _readers_beside(tables, body.rows, options)
-    for block in chain([body], blocks):
+        readers = _readers_beside(tables, rows, options)
+    for block in chain([head.under(header)], blocks):
         for reader in readers:
             reader.add(block)
     if nem12:
@@ -115,13 +115,20 @@ def _readers_beside(
     return readers
 
 
-def _peek(blocks: Iterable[Block]) -> tuple[Block, Iterator[Block]]:
+class _Head(NamedTuple):
+    """A first block, whose rows are looked at one by one."""
+
+    lines: NDArray[np.int32]
+    rows: list[Row]
+
+    def under(self, header: Header) -> Block:
+        return Block(self.lines[header.first_row :], self.rows[header.first_row :])
+
+
+def _peek(blocks: Iterable[Block]) -> tuple[_Head, Iterator[Block]]:
     rest = iter(blocks)
-    return next(rest, Block(np.zeros(0, np.int32), [])), rest
-
-
-def _body(head: Block, header: Header) -> Block:
-    return Block(head.lines[header.first_row :], head.rows[header.first_row :])
+    lines, rows = next(rest, Block(np.zeros(0, np.int32), []))
+    return _Head(lines, list(rows)), rest
 
 
 class _TableReader:
@@ -164,7 +171,7 @@ class _TableReader:
             return
 
         def column(index: int) -> list[str]:
-            return list(map(itemgetter(index), rows))
+            return rows.column(index) if isinstance(rows, Grid) else [row[index] for row in rows]
 
         timed = self._stamps.add(column)
         if self._times.end:
@@ -181,8 +188,9 @@ class _TableReader:
             cells = column(index)
             for row in untimed:
                 cells[row] = ""
-            if columns.status is not None:
-                zero = {cell for cell in set(column(columns.status)) if says(cell, "nothing_used")}
+            if columns.status is not None and (
+                zero := {cell for cell in set(column(columns.status)) if says(cell, "nothing_used")}
+            ):
                 statuses = zip(cells, column(columns.status), strict=True)
                 cells = [
                     cell.strip() or ("0" if status in zero else "") for cell, status in statuses
@@ -194,13 +202,16 @@ class _TableReader:
 
     def _tidy(self, block: Block) -> Block:
         """Return the wanted rows, each as long as the header."""
-        lines, rows = block
+        width = len(self._header.names)
+        whole = not (self._span or self._where)
+        if whole and isinstance(block.rows, Grid) and block.rows.width == width:
+            return block
+        lines, rows = block.lines, list(block.rows)
         if self._span:
             rows = [within(row, self._span) for row in rows]
         if not all(map(any, rows)):
             filled = list(map(any, rows))
             lines, rows = lines[filled], list(compress(rows, filled))
-        width = len(self._header.names)
         if set(map(len, rows)) != {width}:
             for line, row in zip(lines.tolist(), rows, strict=True):
                 if not is_blank(row[width:]) and form_of(row[self._header.time_column]):

@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import compress, product
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -314,12 +314,22 @@ class RegisterReader:
     def add(self, column: Callable[[int], Sequence[str]], timed: Mask) -> None:
         if not self._described:
             return
-        keys = list(zip(*map(column, self._described), strict=True))
-        for key in dict.fromkeys(keys if timed.all() else (keys[n] for n in np.flatnonzero(timed))):
-            self._keys.setdefault(key, len(self._keys) + 1)
-        if len(self._keys) > MAX_SERIES:
-            raise too_large(f"{MAX_SERIES} series")
-        self._numbers.extend([self._keys.get(key, 0) for key in keys])
+        # Most of these columns never change, and a row's key is quicker without them.
+        columns = list(map(column, self._described))
+        varying = [n for n, cells in enumerate(columns) if cells.count(cells[0]) < len(cells)]
+        keys: Sequence[object] = (
+            columns[varying[0] if varying else 0]
+            if len(varying) < 2
+            else list(zip(*columns, strict=True))
+        )
+        numbers = dict.fromkeys(keys, 0)
+        for key in list(numbers) if timed.all() else dict.fromkeys(compress(keys, timed.tolist())):
+            row = keys.index(key)
+            described = tuple(cells[row] for cells in columns)
+            numbers[key] = self._keys.setdefault(described, len(self._keys) + 1)
+            if len(self._keys) > MAX_SERIES:
+                raise too_large(f"{MAX_SERIES} series")
+        self._numbers.extend(map(numbers.__getitem__, keys))
 
     def start_block(self, row: int, name: str) -> None:
         """Give the rows from this one on to another register."""

@@ -47,9 +47,29 @@ UTF_16_ADVICE: Final = "If it is UTF-16, as Windows writes it, give --encoding u
 Row = list[str]
 
 
+class Grid:
+    """Rows of one width in one flat list, from which a column is a slice."""
+
+    def __init__(self, cells: list[str], width: int) -> None:
+        self._cells, self.width = cells, width  # each row is followed by its line break
+
+    def __len__(self) -> int:
+        return len(self._cells) // (self.width + 1)
+
+    def __getitem__(self, row: int) -> Row:
+        first = row * (self.width + 1)
+        return self._cells[first : first + self.width]
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(list, zip(*map(self.column, range(self.width)), strict=True))
+
+    def column(self, index: int) -> list[str]:
+        return self._cells[index : -1 : self.width + 1]
+
+
 class Block(NamedTuple):
     lines: NDArray[np.int32]  # where each row starts in the file, from 1
-    rows: list[Row]
+    rows: list[Row] | Grid
 
 
 def csv_blocks(file: io.BufferedReader, encoding: str) -> Iterator[Block]:
@@ -65,7 +85,9 @@ def csv_blocks(file: io.BufferedReader, encoding: str) -> Iterator[Block]:
                 separator = _separator(lines[:500])
             if '"' in (joined := "".join(lines)) and joined.count('"') % 2:
                 lines += _rest_of_cell(text)
-            if not joined.isspace():
+            if first_line > 1 and (grid := _as_grid(joined, len(lines), separator)):
+                yield Block(np.arange(first_line, first_line + len(lines), dtype=np.int32), grid)
+            elif not joined.isspace():
                 yield _split(lines, separator, first_line)
             first_line += len(lines)
             if first_line > MAX_ROWS:
@@ -126,6 +148,17 @@ def _rest_of_cell(text: io.TextIOWrapper) -> list[str]:
         if line.count('"') % 2:
             break
     return lines
+
+
+def _as_grid(text: str, count: int, separator: str) -> Grid | None:
+    """Split lines at twice the csv module's speed, if they are alike and have no quotes."""
+    width = text.count(separator, 0, text.find("\n")) + 1
+    if '"' in text or f"\n{separator * (width - 1)}\n" in text:
+        return None
+    text = text.replace(f"{separator} ", separator).replace("\n", f"{separator}\n{separator}")
+    cells = text.split(separator)
+    alike = len(cells) == count * (width + 1) + 1 and set(cells[width :: width + 1]) == {"\n"}
+    return Grid(cells, width) if alike else None
 
 
 def _split(lines: list[str], separator: str, first_line: int) -> Block:
