@@ -171,9 +171,11 @@ def test_registers_are_netted_in_their_own_units(home):
 
 
 def test_a_column_of_directions_is_found_by_its_cells(home):
-    home.load(table("time,Wh,Art", lambda wh: f"{wh},{'Bezug' if wh % 2 else 'Einspeisung'}"))
+    lines = table("time,Wh,Art", lambda wh: f"{wh},{'Bezug' if wh % 2 else 'Einspeisung'}")
 
-    assert home.hourly_wh() == [wh if wh % 2 else -wh for wh in WH]
+    meter = home.load(lines).meter
+
+    assert (meter.energy_kwh, meter.hours) == (sum(wh if wh % 2 else -wh for wh in WH) / 1000, 48)
 
 
 def test_an_unknown_register_is_not_passed_over(home):

@@ -129,7 +129,7 @@ def _read(source: PriceFile, home_zone: ZoneInfo) -> tuple[Floats, Floats, Float
     """Return the start, length and price of a file's rows, oldest first."""
     # Most homes have no price file, and the table reader is slow to load.
     from dayshape.importing.series import spans
-    from dayshape.importing.table.column import read_column
+    from dayshape.importing.table.prices import read_column
 
     series = read_column(source, home_zone)
     for unit, scale in _SMALL_UNITS:
