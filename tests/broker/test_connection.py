@@ -6,8 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from dayshape.broker.client import MAX_PACKET_BYTES
-from dayshape.broker.connection import Connection, connect
+from dayshape.broker.connection import MAX_PACKET_BYTES, Connection, connect
 from dayshape.config.schema import Mqtt, Tls
 from dayshape.demo.broker import embedded_broker
 from dayshape.errors import UserError

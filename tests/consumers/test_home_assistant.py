@@ -16,7 +16,7 @@ from homeassistant.setup import async_setup_component
 
 from dayshape.daemon.jobs import ANALYSIS
 from dayshape.demo.clock import DrivenClock
-from dayshape.publishing.home_assistant import EXPIRE_AFTER_S
+from dayshape.publishing.discovery import EXPIRE_AFTER_S
 from tests.consumers.recipes import EMHASS, EOS, recipe, recording_server
 from tests.consumers.running_hass import RunningHass
 from tests.support.daemon import (

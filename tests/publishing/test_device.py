@@ -5,7 +5,7 @@ from pathlib import Path
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from dayshape.publishing.home_assistant import discovery
+from dayshape.publishing.discovery import discovery
 from dayshape.publishing.sensors import device_id, home_sensors
 
 names = st.text(

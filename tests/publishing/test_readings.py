@@ -1,6 +1,6 @@
 from zoneinfo import ZoneInfo
 
-from dayshape.publishing.readings import PATIENCE_S, ReadingFeed
+from dayshape.publishing.topics import PATIENCE_S, ReadingFeed
 from dayshape.records.readings import SlotDay
 
 UTC = ZoneInfo("UTC")

@@ -38,7 +38,7 @@ def remove(config: Config) -> None:
 def clear_discovery(config: Config, timeout_s: float) -> bool:
     """Return whether the broker held the device."""
     from dayshape.broker.connection import connect
-    from dayshape.publishing.home_assistant import discovery_topic
+    from dayshape.publishing.discovery import discovery_topic
     from dayshape.records.messages import Message
 
     if config.mqtt is None:

@@ -10,8 +10,7 @@ import msgspec
 from dayshape.broker.connection import Connection, Outbox
 from dayshape.daemon.clock import Timer
 from dayshape.daemon.extension import Context, Extension
-from dayshape.publishing.home_assistant import discovery
-from dayshape.publishing.homie import AWAY, HomieDevice
+from dayshape.publishing.discovery import AWAY, HomieDevice, discovery
 from dayshape.publishing.sensors import Value, summary
 from dayshape.records.health import Health
 from dayshape.records.messages import Message

@@ -94,6 +94,7 @@ class RollCall:
             if is_unanswered and prompt.is_over and not has_prompted:
                 # A release without the roll call cannot give way, but does report a bad command.
                 has_prompted = True
+                patience.start(ANSWER_PATIENCE_S)
                 guest.publish(Message(self._topics["set/extra"], b"", retain=False), qos=0)
             try:
                 topic, payload, retained = inbox.get(timeout=0.1)

@@ -12,7 +12,7 @@ from dayshape.daemon.extension import Context, Extension
 from dayshape.daemon.jobs import CHART, Job
 from dayshape.errors import UserError
 from dayshape.publishing.announcements import set_away, set_extra, upcoming
-from dayshape.publishing.readings import ReadingFeed
+from dayshape.publishing.topics import ReadingFeed
 from dayshape.records.calendar import local_date
 from dayshape.records.forecasts import Announcements
 from dayshape.records.health import Health

@@ -10,9 +10,8 @@ from dayshape.config.schema import Config
 from dayshape.metering.channels import live_channels
 from dayshape.metering.decoding import fewest_filters
 from dayshape.metering.feed import Feed, Handler, Tally
-from dayshape.metering.forecast_feed import ForecastFeed
 from dayshape.metering.meter_feed import MeterFeed, MeterState
-from dayshape.metering.weather_feed import HourMeans, WeatherFeed, WeatherHours
+from dayshape.metering.weather_feed import ForecastFeed, HourMeans, WeatherFeed, WeatherHours
 from dayshape.records.readings import Batch, SourceHealth
 
 log = logging.getLogger(__name__)
