@@ -13,6 +13,7 @@ panel_title: dayshape
 # Stopped for the copy, so that SQLite's files agree. Statistics fill the gap afterwards.
 backup: cold
 timeout: 30
+tmpfs: true # where the token and the password are kept
 options:
   parts: []
   exclusions: []

@@ -94,7 +94,7 @@ class Station(weather.WeatherEntity):
 def test_a_weather_entity_that_appears_late_gives_readings_and_a_forecast(ha, mosquitto, tmp_path):
     def forecast():
         with read_history(tmp_path / "state") as history:
-            return list(history.weather_forecast(0, 2**40))
+            return list(history.weather(0, 2**40, forecast=True))
 
     with ha, Observer(mosquitto.port) as observer:
         ha.set("sensor.grid", 1)

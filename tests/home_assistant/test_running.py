@@ -16,21 +16,41 @@ from dayshape.config.loading import load_config
 from dayshape.records.readings import HOUR_S
 from tests.support.daemon import COMMAND, daemon_process, json_lines, stored_wh, write_config
 from tests.support.home_assistant import SUPERVISOR_TOKEN, TOKEN, Ingress, StandInSupervisor
-from tests.support.mosquitto import Observer, free_port, is_listening, wait_for
+from tests.support.mosquitto import (
+    Mosquitto,
+    Observer,
+    free_port,
+    is_listening,
+    require_mosquitto,
+    wait_for,
+)
+from tests.support.open_meteo import OpenMeteo
 from tests.support.web import fetch
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_init_asks_only_what_home_assistant_does_not_know(hass, link, counters, tmp_path):
+    require_mosquitto()
     hass.set("weather.home", "sunny", {"supported_features": 3})
-    path = tmp_path / "dayshape.yaml"
-    flags = ["--home-assistant", hass.url, "--token-file", link["token_file"], "--ask"]
-    answers = "broker.lan\n7\n2\nheat_pump\nn\n"  # there is no seventh device
+    path, users = tmp_path / "dayshape.yaml", tmp_path / "users"
+    subprocess.run(["mosquitto_passwd", "-b", "-c", users, "me", "sesame"], check=True)
+    # The broker, its login, an exclusion that is not listed and one that is, a part, the weather.
+    answers = ["", "me", "sesame", "7", "2", "heat_pump", "y"]
 
-    done = subprocess.run(
-        [*COMMAND, "init", "-c", path, *flags], input=answers, capture_output=True, text=True
-    )
+    with Mosquitto(tmp_path, f"password_file {users}") as broker, OpenMeteo() as weather:
+        flags = [f"--home-assistant={hass.url}", f"--token-file={link['token_file']}", "--ask"]
+        flags += [
+            f"--port={broker.port}",
+            f"--weather-server=http://127.0.0.1:{weather.server_port}",
+        ]
+        done = subprocess.run(
+            [*COMMAND, "init", "-c", path, *flags],
+            input="\n".join([*answers, ""]),
+            capture_output=True,
+            text=True,
+            start_new_session=True,  # or the password would be asked for on the tests' terminal
+        )
 
     assert done.returncode == 0, done.stderr
     config = load_config(path)
@@ -41,7 +61,10 @@ def test_init_asks_only_what_home_assistant_does_not_know(hass, link, counters, 
         ("exclude", "car"),
         ("part", "heat_pump"),
     ]
-    assert (config.weather_service, config.weather_forecast[0].entity) == (None, "weather.home")
+    assert (config.mqtt.username, config.mqtt.password_file.read_text()) == ("me", "sesame")
+    assert config.mqtt.password_file.stat().st_mode & 0o077 == 0
+    assert "Open-Meteo" in done.stderr
+    assert "# - {entity: weather.home}" in path.read_text()
     true_wh = counters.true_wh(counters.start_s + HOUR_S, counters.end_s)
     assert stored_wh(path) == pytest.approx(true_wh, rel=1e-4)
     assert all(text in done.stdout for text in ("no device '7'", "house load", "Tomorrow"))
@@ -96,6 +119,7 @@ def test_the_add_on_says_what_is_missing_then_sets_itself_up_and_follows_the_das
     data.mkdir()
     (data / "options.json").write_text(json.dumps({"exclusions": ["Car"]}))
     hass.preferences = None
+    hass.set("weather.home", "sunny", {"supported_features": 3})
     heartbeat = tmp_path / "heartbeat"
     environment = {"SUPERVISOR_TOKEN": SUPERVISOR_TOKEN, "TMPDIR": str(tmp_path)}
     environment["DAYSHAPE_HEARTBEAT_FILE"] = str(heartbeat)
@@ -117,9 +141,9 @@ def test_the_add_on_says_what_is_missing_then_sets_itself_up_and_follows_the_das
             supervisor.broker = {"host": "127.0.0.1", "port": mosquitto.port}
             wait_for(lambda: "Energy dashboard is not set up" in sidebar())
             hass.preferences = {**preferences, "energy_sources": preferences["energy_sources"][:2]}
-            observer.latest("health", lambda health: len(health["sources"]) == 3, 120)
+            observer.latest("health", lambda health: len(health["sources"]) == 5, 120)
             hass.preferences = preferences
-            observer.latest("health", lambda health: len(health["sources"]) == 4, 120)
+            observer.latest("health", lambda health: len(health["sources"]) == 6, 120)
             assert fetch(port).status == 403
             heartbeat.unlink()
             wait_for(heartbeat.exists)

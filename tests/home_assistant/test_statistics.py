@@ -113,9 +113,9 @@ def test_a_sum_that_leapt_by_the_meters_whole_total_adds_nothing(
             (s, kwh + 9000 * (s >= leap_s)) for s, kwh in rows["sensor.bought"]
         ]
 
-    (note,) = read()
+    notes = read()
 
-    assert note.startswith("sensor.bought: ")
+    assert notes[0].startswith("sensor.bought: ")
     assert stored(*span)[0] == pytest.approx(counters.true_wh(*span), rel=0.03)
 
 

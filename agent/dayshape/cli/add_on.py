@@ -219,7 +219,7 @@ class AddOn:
         with connected(self._link) as client:
             known, preferences = client.ask("get_config"), read_preferences(client)
         home = [known.get(key) for key in _HOME_KEYS]
-        read = msgspec.json.encode([flags, home, preferences], order="sorted")
+        read = msgspec.json.encode([flags, broker, home, preferences], order="sorted")
         digest = hashlib.sha256(read).hexdigest()
         is_done = self._config_path.exists() and self._done_path.exists()
         is_done = is_done and self._done_path.read_text() == digest

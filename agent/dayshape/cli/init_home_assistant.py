@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import click
 import msgspec
 
+from dayshape.broker.connection import connect
 from dayshape.cli.config_text import Entry, config_text, wants_weather_service
 from dayshape.cli.terminal import print_table, progress
 from dayshape.config.countries import public_holidays
@@ -27,10 +28,9 @@ def write_config(path: Path, flags: dict[str, Any], ask: bool) -> None:
         known = client.ask("get_config")
         dashboard = read_dashboard(client, time.time())
     flags |= {key: one for key, one in _home(known).items() if flags[key] is None}
-    if not (flags["offline"] or flags["host"]):
+    if not flags["offline"]:
         # Its broker is nearly always on the same machine.
-        host = urlsplit(link.url).hostname
-        flags["host"] = click.prompt("Broker, for the results", host) if ask else host
+        _settle_broker(path, flags, ask, urlsplit(link.url).hostname)
     parts, excluded = _chosen_devices(dashboard, flags, ask)
     meters = [*dashboard.meters, *dashboard.device_meters(parts, excluded)]
     entries = [Entry("meter", dashboard.keys(one), f"{one.role.title()}.", True) for one in meters]
@@ -98,6 +98,29 @@ def _home(known: dict[str, Any]) -> dict[str, object]:
         country = None
     place = {key: round(known[key], 2) for key in ("latitude", "longitude")}
     return {"timezone": known["time_zone"], "country": country, **place}
+
+
+def _settle_broker(path: Path, flags: dict[str, Any], ask: bool, likely_host: str | None) -> None:
+    """Try the broker, whose address and login Home Assistant does not give away."""
+    if not flags["host"]:
+        question = "Broker, for the results"
+        flags["host"] = click.prompt(question, likely_host) if ask else likely_host
+    while mqtt := parse_config(config_text(flags, []), path).mqtt:
+        try:
+            connect(mqtt, [], lambda *_: None).stop()
+            return
+        except UserError as error:
+            click.echo(error)
+            wants_login = ask and "password" in str(error)
+        name = wants_login and click.prompt("User name, or Enter to skip", "", show_default=False)
+        if not name:
+            click.echo("Mend `mqtt` in the config, or no results will reach Home Assistant.")
+            return
+        password_file = path.absolute().with_suffix(".mqtt-password")
+        password_file.parent.mkdir(parents=True, exist_ok=True)
+        password_file.touch(0o600)
+        password_file.write_text(click.prompt("Password", hide_input=True), encoding="utf-8")
+        flags |= {"username": name, "password_file": str(password_file)}
 
 
 def _chosen_devices(

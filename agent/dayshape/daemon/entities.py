@@ -29,8 +29,7 @@ class Entities(Extension):
         self._every_s = HOUR_S if has_external else 6 * HOUR_S
         self._job = Job(STATISTICS, clock)
         self._next, self._rest = Timer(clock), Timer(clock)
-        self._returns, self._is_owed = 0, False
-        self._was_connected = False
+        self._connections, self._returns, self._is_owed = 0, 0, False
         self._notes: list[str] = []
         self._follower = Follower(
             config.home_assistant, self._sources, context.feed, clock.steady_s
@@ -38,12 +37,14 @@ class Entities(Extension):
         self._follower.start()
 
     def tick(self, now_s: float) -> None:
-        follower, job = self._follower, self._job
-        if (outcome := job.collect()) and not outcome.failure:
+        follower = self._follower
+        if (outcome := self._job.collect()) and not outcome.failure:
             self._notes = msgspec.json.decode(outcome.output, type=list[str])
-        if follower.is_connected and not self._was_connected:
-            job.is_wanted = True
-        self._was_connected = follower.is_connected
+        if follower.connections != self._connections and not self._job.is_running:
+            # A run that the outage cut short is no failure to show or to back off from.
+            self._connections, self._job = follower.connections, Job(STATISTICS, self.context.clock)
+            self._job.is_wanted = True
+        job = self._job
         if follower.states.returns != self._returns and not self._is_owed:
             self._returns, self._is_owed = follower.states.returns, True
             self._next.start(_COMPILED_S)

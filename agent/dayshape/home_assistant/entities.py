@@ -201,7 +201,7 @@ class Follower:
         self._forecasts = [one.entity or "" for one in sources if isinstance(one, ForecastSource)]
         self._is_stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, name="entities", daemon=True)
-        self.is_connected = False
+        self.is_connected, self.connections = False, 0
         self.problem: str | None = None
         self._refusals: dict[str, str] = {}
 
@@ -291,4 +291,5 @@ class Follower:
     def _note_connected(self) -> None:
         log.info("Connected to Home Assistant at %s.", self._settings.url)
         self.is_connected, self.problem = True, None
+        self.connections += 1
         self._deliver(LINK_TOPIC, b"online")
