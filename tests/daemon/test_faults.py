@@ -167,6 +167,22 @@ def test_a_read_only_and_then_a_full_disk_lose_nothing(rig):
         assert rig.stored_wh() == readings_wh(54)
 
 
+def test_a_stop_and_a_start_on_a_full_disk_lose_nothing(rig):
+    with small_disk(rig.state_dir):
+        with rig.daemon():
+            rig.send(6)
+        for readings in (36, 12):
+            with suppress(OSError), (rig.state_dir / "ballast").open("ab") as ballast:
+                ballast.write(bytes(2_000_000))
+            with rig.daemon():
+                rig.send(readings)
+                rig.problem("the disk is full")
+        (rig.state_dir / "ballast").unlink()
+        with rig.daemon():
+            rig.send(6)
+        assert rig.stored_wh() == readings_wh(60)
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -316,7 +332,7 @@ def test_systemd_hears_ready_alive_and_stopping_even_without_a_broker(mosquitto,
 def test_watchdog_pings_stop_while_a_message_handler_is_stuck(mosquitto, tmp_path, systemd):
     with daemon_thread(write_config(tmp_path, mosquitto.port), DrivenClock(START_S)) as daemon:
         assert [systemd(), systemd()] == ["READY=1", "WATCHDOG=1"]
-        with daemon._inlet._lock:  # what a handler that never returns would hold
+        with daemon._inbox._lock:  # what a handler that never returns would hold
             for _ in range(12):  # pings that were already on their way
                 systemd(0.05)
             assert systemd(1) is None

@@ -14,7 +14,7 @@ import pytest
 from dayshape.config.loading import load_config
 from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.clock import Clock
-from dayshape.daemon.inlet import Inlet
+from dayshape.daemon.inbox import Inbox
 from dayshape.daemon.jobs import ANALYSIS, Job
 from dayshape.daemon.recorder import Recorder
 from dayshape.daemon.saving import Saver
@@ -108,8 +108,8 @@ def test_a_clock_behind_an_imported_history_is_not_trusted(rig):
 def test_late_readings_cannot_use_up_the_commit_that_an_announcement_needs(tmp_path):
     config = load_config(write_config(tmp_path, 1))
     recorder = Recorder(config, START_S)
-    inlet = Inlet(Intake(config, None), DrivenClock(START_S), 0)
-    saver = Saver(inlet, recorder, Analyst(config, recorder, Job(ANALYSIS, Clock())))
+    inbox = Inbox(Intake(config, None), DrivenClock(START_S), recorder)
+    saver = Saver(inbox, recorder, Analyst(config, recorder, Job(ANALYSIS, Clock())))
 
     def saves_early():
         saver._early_at_s = 0  # the second that it waits for more news has passed
@@ -176,10 +176,13 @@ def test_a_pause_between_reading_the_two_clocks_is_no_step(tmp_path):
             return now_s
 
     clock = PausedClock(START_S)
-    inlet = Inlet(Intake(load_config(write_config(tmp_path, 1)), None), clock, 0)
+    config = load_config(write_config(tmp_path, 1))
+    recorder = Recorder(config, START_S)
+    inbox = Inbox(Intake(config, None), clock, recorder)
+    recorder.close()
     for clock.pause_s in (30, 0):
-        inlet.tick()
-    assert inlet.stepped is None
+        inbox.tick()
+    assert inbox.stepped is None
 
 
 def test_a_late_reading_during_a_job_leaves_only_its_own_day_owed(tmp_path):

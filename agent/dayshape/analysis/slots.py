@@ -25,12 +25,10 @@ def house_slots(
 
 def known_span_s(history: History, series: str = HOUSE) -> tuple[int, int] | None:
     """Return the start of the first and of the last slot that hold any of a series."""
-    days = history.span() if series == HOUSE else [day for day, _ in history.packed_days(series)]
-    if not days:
+    if (days := history.span(series)) is None:
         return None
-    return _known_starts_s(history, days[0], series)[0], _known_starts_s(history, days[-1], series)[
-        -1
-    ]
+    first, last = (_known_starts_s(history, day, series) for day in days)
+    return first[0], last[-1]
 
 
 def _known_starts_s(history: History, day: int, series: str) -> list[int]:

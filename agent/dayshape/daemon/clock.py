@@ -4,6 +4,7 @@ The demo and the tests hand the daemon a clock that runs faster, so nothing here
 """
 
 import math
+import os
 import time
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
@@ -12,6 +13,8 @@ from typing import Final
 from apscheduler.triggers.cron import CronTrigger
 
 _TIMESYNCD: Final = Path("/run/systemd/timesync")
+_BATTERY_CLOCK: Final = Path("/sys/class/rtc/rtc0")
+_TIME_ERROR: Final = 5  # the kernel's word for a clock that nothing keeps right
 # An offline gateway never synchronises, so it is only waited for just after a boot.
 _SYNC_PATIENCE_S: Final = 600
 
@@ -30,12 +33,23 @@ class Clock:
         """Return the time that waits are measured in. It runs on while a driven clock stands."""
         return time.monotonic()
 
+    def is_synchronised(self) -> bool:
+        """Say whether a time service vouches for the clock."""
+        if (_TIMESYNCD / "synchronized").exists():
+            return True
+        import ctypes  # seldom needed, and never unloaded
+
+        # With no mode set, this only asks. Where even that is forbidden, it returns -1.
+        state: int = ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512))
+        return 0 <= state < _TIME_ERROR
+
     def is_about_to_be_set(self) -> bool:
         """A Pi has no battery clock: it boots with the time at which it was last shut down."""
+        is_pi = os.uname().machine.startswith(("arm", "aarch")) and not _BATTERY_CLOCK.exists()
         return (
             time.monotonic() < _SYNC_PATIENCE_S
-            and _TIMESYNCD.is_dir()
-            and not (_TIMESYNCD / "synchronized").exists()
+            and (is_pi or _TIMESYNCD.is_dir())
+            and not self.is_synchronised()
         )
 
 

@@ -8,7 +8,7 @@ from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.clock import Timer
 from dayshape.daemon.exclusion import RollCall
 from dayshape.daemon.extension import Context, Extension, Extensions
-from dayshape.daemon.inlet import Inlet
+from dayshape.daemon.inbox import Inbox
 from dayshape.records.health import Health, ModelHealth
 from dayshape.records.readings import DAY_S
 
@@ -22,13 +22,13 @@ class HealthReporter:
         self,
         context: Context,
         connection: Connection,
-        inlet: Inlet,
+        inbox: Inbox,
         analyst: Analyst,
         extensions: Extensions,
         roll_call: RollCall,
     ) -> None:
         self._context, self._connection, self._roll_call = context, connection, roll_call
-        self._inlet, self._analyst, self._extensions = inlet, analyst, extensions
+        self._inbox, self._analyst, self._extensions = inbox, analyst, extensions
         self._look, self._repeat = Timer(context.clock), Timer(context.clock)
         self._gist: object = None
 
@@ -49,7 +49,7 @@ class HealthReporter:
 
     def _report(self, now_s: float) -> Health:
         zone, recorder = self._context.config.home.timezone, self._context.recorder
-        sources, unknown_messages = self._inlet.health()
+        sources, unknown_messages = self._inbox.health()
         health = Health(
             time=datetime.fromtimestamp(int(now_s), zone),
             sources=sources,
@@ -62,14 +62,15 @@ class HealthReporter:
             for source in sources
             if source.state in ("stale", "offline")
         ]
-        unheard = self._inlet.unheard_topics()
+        health.problems += [problem for source in sources for problem in source.problems]
+        unheard = self._inbox.unheard_topics()
         health.problems += [
             f"The {source.kind.replace('_', ' ')} source {source.topic} has given no reading since "
             "the daemon started; `dayshape check` says why."
             for source in sources
             if source.state == "waiting" and source.topic in unheard
         ]
-        for event, shown_s in (recorder.restored, _RESTORE_SHOWN_S), (self._inlet.stepped, DAY_S):
+        for event, shown_s in (recorder.restored, _RESTORE_SHOWN_S), (self._inbox.stepped, DAY_S):
             if event and abs(now_s - event[0]) < shown_s:
                 health.notes.append(event[1])
         if self._analyst.analysed_s:
@@ -92,11 +93,12 @@ class HealthReporter:
     def _problems(self) -> list[str]:
         recorder, connection = self._context.recorder, self._connection
         problems = [
-            self._inlet.is_holding and "The clock is not set yet; readings are held until it is.",
+            self._inbox.clock_problem(),
             connection.problem and f"Broker {connection.endpoint}: {connection.problem}.",
             *(f"The broker does not let us read {topic}." for topic in connection.refused_topics),
             recorder.problem,
             recorder.backup_problem,
+            *recorder.data_problems,
             self._analyst.problem,
             *self._extensions.problems(),
         ]

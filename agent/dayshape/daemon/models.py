@@ -35,6 +35,7 @@ _STOP_PATIENCE_S: Final = 3
 # The first analysis goes first and says how old the model is, unless it keeps failing.
 _ANALYSIS_PATIENCE_S: Final = HOUR_S
 _LAST_NIGHT: Final = "trained_at"
+_CORRECTIONS_SEEN: Final = "trained_after_corrections"
 
 
 class _Gatekeeper(Extension):
@@ -185,21 +186,28 @@ def _refuse_all(_payload: bytes) -> bytes:
 
 
 class Nightly(_Gatekeeper):
-    """Trains once a night, and makes up for a night that was missed."""
+    """Trains once a night, and makes up for a night that was missed, or for a corrected history."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context, TRAINING, "nightly")
         # Late readings are in by then, and clocks have changed.
         self._schedule = Schedule(context.config.home.timezone, hour=4, minute=10)
         self._patience = Timer(context.clock, _ANALYSIS_PATIENCE_S)
+        self._corrections_seen = self._corrections_in_job = 0
+        with suppress(ValueError):
+            self._corrections_seen = int(context.recorder.state(_CORRECTIONS_SEEN) or b"")
         with suppress(ValueError):
             self._schedule.mark_done(int(context.recorder.state(_LAST_NIGHT) or b""))
 
     def tick(self, now_s: float) -> None:
         if (attempt := self._verdict()) and attempt.outcome != "failed":
             self._mark_done(attempt.time.timestamp())
+            self._corrections_seen = self._corrections_in_job
+            self.context.recorder.put_state(_CORRECTIONS_SEEN, b"%d" % self._corrections_seen)
         result = self.context.latest.result
-        self._job.is_wanted = self._schedule.is_due(now_s)
+        corrections = self.context.recorder.corrected.count
+        is_corrected = corrections != self._corrections_seen
+        self._job.is_wanted = self._schedule.is_due(now_s) or is_corrected
         if not (self._job.is_due and (result or self._patience.is_over)):
             return
         is_fresh = (
@@ -207,9 +215,10 @@ class Nightly(_Gatekeeper):
             and not result.model.id.startswith("starter")
             and abs(now_s - result.model.created_at.timestamp()) < DAY_S
         )
-        if is_fresh and now_s - self._schedule.due_s > HOUR_S:
+        if is_fresh and not is_corrected and now_s - self._schedule.due_s > HOUR_S:
             self._mark_done(now_s)
         else:
+            self._corrections_in_job = corrections
             self._start(now_s, None)
 
     def _mark_done(self, time_s: float) -> None:

@@ -11,14 +11,21 @@ from typing import Final
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
 from dayshape.records.forecasts import IssuedForecast
-from dayshape.records.readings import Batch, SlotDay, WeatherHour
+from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, Batch, SlotDay, WeatherHour
 from dayshape.storage import backup, sources
 from dayshape.storage.files import ownership_problem
-from dayshape.storage.history import LEDGER_STATE, History, HistoryWriter, read_history, unpack
+from dayshape.storage.history import (
+    LEDGER_STATE,
+    Corrected,
+    History,
+    HistoryWriter,
+    read_history,
+)
 from dayshape.storage.unsaved import CrashCopy, Unsaved
 
 log = logging.getLogger(__name__)
 
+SAVED_AT_STATE: Final = "saved_at"
 _COMMIT: Final = "commit"
 _STORAGE_ERRORS: Final = (OSError, sqlite3.Error, UnicodeDecodeError)
 
@@ -34,12 +41,16 @@ class Recorder:
         self._damage: str | None = None
         self.problem: str | None = None
         self.data_problems: list[str] = []
+        self.corrected = Corrected()
         self.backup_problem: str | None = None
         self.restored: tuple[float, str] | None = None  # when, and what was done
         self.verify(now_s)
         self._crash_copy = CrashCopy(config.state_dir)
         self._commit = self.state(_COMMIT) or b""
         self._unsaved = self._crash_copy.read(self._commit)
+        self._crash_copy.reserve_room()
+        self._read_corrections()
+        self.has_only_counters = all(meter.values("energy") for meter in config.meter)
 
     def verify(self, now_s: float) -> None:
         """Read the whole history, and restore the backup if it is damaged."""
@@ -66,16 +77,39 @@ class Recorder:
             return history.state(name)
         return None
 
-    def last_day(self) -> int:
+    def passed_s(self) -> float:
+        """Return a time that is known to have passed, if the history is right."""
+        saved_at = self.state(SAVED_AT_STATE) or b""
+        times_s = [int(saved_at) if saved_at.isdigit() else 0]
         with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
-            if span := history.span():
-                return span[1]
-        return 0
+            # A meter's own stamps may run a little ahead, and an import's up to a day.
+            times_s.append(sources.recorded_until_s(history, history.catalogue()) - HOUR_S)
+            if not times_s[0] and (span := history.span()):
+                times_s.append((span[1] - 1) * DAY_S)
+        return max(times_s)
+
+    def readings_around(self, time_s: float) -> tuple[bool, float] | None:
+        """Say whether there are readings before a time, and for how long after it, once saved."""
+        if self.save(time_s) is not None:
+            with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
+                span = history.span()
+                first_s = span and sources.known_span_s(span[0], history.slots(HOUSE, span[0]))
+                has_past = bool(first_s and first_s[0] < time_s)
+                return has_past, sources.measured_after_s(history, time_s)
+        return None
+
+    def set_aside_future(self, time_s: float) -> bool:
+        """Set aside the live readings after a time, and return whether that worked."""
+        with self._guard():
+            with (writer := self._open(time_s)).transaction():
+                sources.set_aside_future(writer, time_s)
+                writer.put_state(SAVED_AT_STATE, b"%d" % time_s)
+            return True
+        return False
 
     def house_day(self, day: int) -> SlotDay:
         with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
-            for _, packed in history.packed_house_days(day, day):
-                return unpack(packed)
+            return history.slots(HOUSE, day)
         return SlotDay()
 
     def weather_hour(self, start_s: int) -> WeatherHour:
@@ -110,6 +144,7 @@ class Recorder:
             self._commit = commit
             saved, self._unsaved = self._unsaved, Unsaved()
             if self.problem:
+                self._crash_copy.reserve_room()
                 log.info("The history is being written again; nothing was lost.")
             self.problem = None
             return saved
@@ -128,7 +163,13 @@ class Recorder:
         before = self._outside_changes
         with self._guard():
             self._outside_changes = self._writer.outside_changes() if self._writer else before
+        if before != self._outside_changes:
+            self._read_corrections()
         return before is not None and before != self._outside_changes
+
+    def _read_corrections(self) -> None:
+        with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
+            self.corrected, self.data_problems = history.corrected(), history.problems()
 
     def keep_backup(self, now_s: float) -> None:
         try:

@@ -6,8 +6,8 @@ import time
 from typing import Final
 
 from dayshape.daemon.analyst import Analyst
-from dayshape.daemon.inlet import Inlet
-from dayshape.daemon.recorder import Recorder
+from dayshape.daemon.inbox import Inbox
+from dayshape.daemon.recorder import SAVED_AT_STATE, Recorder
 from dayshape.errors import UserError
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
 from dayshape.storage.unsaved import Unsaved
@@ -24,26 +24,18 @@ _KEPT_FOR_HURRY: Final = 10
 _EARLY_EVERY_S: Final = 600
 _EARLY_DELAY_S: Final = 1
 _LAST_SAVE_PATIENCE_S: Final = 10
-_SAVED_AT: Final = "saved_at"
 
 
 class Saver:
-    def __init__(self, inlet: Inlet, recorder: Recorder, analyst: Analyst) -> None:
-        self._inlet, self._recorder, self._analyst = inlet, recorder, analyst
+    def __init__(self, inbox: Inbox, recorder: Recorder, analyst: Analyst) -> None:
+        self._inbox, self._recorder, self._analyst = inbox, recorder, analyst
         self._minute = self._slot = self._backup_hour = -1.0
         self._sources_heard = 0
         self._early_at_s = math.inf
         self._early_allowance = float(_EARLY_BURST)
         self._wants_analysis = self._is_hurried = self._has_failed = False
         self.saved_until_s = 0.0
-
-    @staticmethod
-    def last_saved_s(recorder: Recorder) -> int:
-        """Return a time that is known to have passed."""
-        if (saved_at := recorder.state(_SAVED_AT) or b"").isdigit():
-            return int(saved_at)
-        # An import accepts readings up to a day ahead.
-        return (recorder.last_day() - 1) * DAY_S
+        self._corrected = recorder.corrected
 
     @property
     def is_settled(self) -> bool:
@@ -68,11 +60,15 @@ class Saver:
         if self._recorder.changed_outside():
             self._analyst.request()
             self._backup_hour = -1
-        if self._inlet.has_late_readings:
+        if self._corrected != self._recorder.corrected:
+            self._corrected = self._recorder.corrected
+            if self._corrected.first_day is not None:
+                self._analyst.note_change(self._corrected.first_day * DAY_S, now_s)
+        if self._inbox.has_late_readings:
             self.save_soon()
         minute, slot = (now_s - GRACE_S) // COPY_EVERY_S, (now_s - GRACE_S) // SLOT_S
         # A counter's first reading is what its next is measured from, so it is copied at once.
-        heard, saved = self._inlet.sources_heard, None
+        heard, saved = self._inbox.sources_heard, None
         if slot != self._slot:
             earned = SLOT_S / _EARLY_EVERY_S
             self._early_allowance = min(self._early_allowance + earned, _EARLY_BURST)
@@ -82,7 +78,10 @@ class Saver:
             self._early_allowance -= saved is not None
         if (minute, heard) != (self._minute, self._sources_heard) and saved is None:
             self._collect(now_s)
-            if not self._recorder.keep_crash_copy() or self._wants_analysis:
+            # Counters keep their own totals, so a crash between commits costs them nothing.
+            is_safe = self._recorder.has_only_counters and not self._has_failed
+            is_safe = is_safe and heard == self._sources_heard and not self._wants_analysis
+            if not (is_safe or self._recorder.keep_crash_copy()) or self._wants_analysis:
                 self.save_soon()
         self._minute, self._slot, self._sources_heard = minute, slot, heard
         if saved and now_s // HOUR_S != self._backup_hour:
@@ -92,10 +91,13 @@ class Saver:
 
     def save_last(self, now_s: float) -> None:
         """Save at a stop. If an import keeps the history busy, the next start commits the copy."""
-        if self._inlet.is_holding and self._inlet.clock_is_behind():
-            # They would land on days that are already recorded.
+        if self._inbox.is_holding and self._inbox.clock_is_behind():
             log.warning("Stopped before the clock was set, so the held readings are dropped.")
+            self._recorder.add(self._inbox.drain())
+            if self._recorder.save(now_s) is None:
+                self._recorder.keep_crash_copy()
             return
+        self._inbox.set_connected(False)  # which books a burst that is still being sorted
         deadline_s = time.monotonic() + _LAST_SAVE_PATIENCE_S
         while not (saved := self._commit(now_s)) and not self._recorder.problem:
             if time.monotonic() > deadline_s:
@@ -106,12 +108,12 @@ class Saver:
         log.info("Stopped with everything saved.")
 
     def _collect(self, now_s: float) -> None:
-        batch = self._inlet.drain()
+        batch = self._inbox.drain()
         if changed_s := Unsaved(batch.changes).slot_starts_s():
             self._wants_analysis |= self._analyst.note_change(changed_s[0], now_s)
         self._wants_analysis |= bool(batch.weather_forecast)
         self._recorder.add(batch)
-        self._recorder.put_state(_SAVED_AT, b"%d" % (now_s - COPY_EVERY_S))
+        self._recorder.put_state(SAVED_AT_STATE, b"%d" % (now_s - COPY_EVERY_S))
 
     def _commit(self, now_s: float) -> Unsaved | None:
         self._early_at_s = math.inf

@@ -17,7 +17,7 @@ from dayshape.daemon.discovery import HomeAssistant, Homie
 from dayshape.daemon.exclusion import RollCall, sole_daemon
 from dayshape.daemon.extension import Context, Extension, Extensions, Latest
 from dayshape.daemon.health import HealthReporter
-from dayshape.daemon.inlet import Inlet
+from dayshape.daemon.inbox import Inbox
 from dayshape.daemon.jobs import ANALYSIS, Job, Task
 from dayshape.daemon.models import Nightly, Updates
 from dayshape.daemon.publishers import Announcer, Chart, Curve, Readings
@@ -105,9 +105,9 @@ class Daemon:
             raise UserError(f"{missing}: `run` needs this section. `dayshape init` can write it.")
         recorder = self._recorder = Recorder(config, clock.now_s())
         intake = Intake(config, recorder.state(LEDGER_STATE))
-        inlet = self._inlet = Inlet(intake, clock, Saver.last_saved_s(recorder))
+        inbox = self._inbox = Inbox(intake, clock, recorder)
         self._analyst = Analyst(config, recorder, Job(self._analysis, clock, self._doorbell.ring))
-        self._saver = Saver(inlet, recorder, self._analyst)
+        self._saver = Saver(inbox, recorder, self._analyst)
         context = Context(
             config,
             clock,
@@ -132,12 +132,12 @@ class Daemon:
             will=self._topics.offline,
             commands=self._extensions.by_topic,
             may_connect=self._roll_call.is_name_free,
-            on_connected=lambda: inlet.set_connected(True),
+            on_connected=lambda: inbox.set_connected(True),
             on_ready=self._ready,
-            on_lost=lambda: inlet.set_connected(False),
+            on_lost=lambda: inbox.set_connected(False),
         )
         self._health = HealthReporter(
-            context, self._connection, inlet, self._analyst, self._extensions, self._roll_call
+            context, self._connection, inbox, self._analyst, self._extensions, self._roll_call
         )
 
     def _ready(self) -> None:
@@ -158,7 +158,7 @@ class Daemon:
         self._feed(topic, payload, retained)
 
     def _feed(self, topic: str, payload: bytes, retained: bool = False) -> None:
-        self._inlet.handle(topic, payload, retained)
+        self._inbox.handle(topic, payload, retained)
         if topic in self._forecast_topics:
             self._saver.save_soon()
 
@@ -177,9 +177,9 @@ class Daemon:
         if self._has_reconnected or self._roll_call.must_republish():
             self._has_reconnected = False
             self._greet()
-        for topic, payload in self._inlet.tick():
+        for topic, payload in self._inbox.tick():
             self._outbox.publish(Message(topic, payload, retain=False))
-        if not self._inlet.is_holding:
+        if not self._inbox.is_holding:
             now_s = self._clock.now_s()
             self._extensions.deliver()
             if saved := self._saver.save_if_due(now_s):

@@ -11,6 +11,7 @@ import numpy as np
 from dayshape.config.schema import Config
 from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.errors import UserError
+from dayshape.importing.counter_joins import CounterJoins
 from dayshape.importing.counters import OFF_TRACK
 from dayshape.importing.energy import kind_of, series_days
 from dayshape.importing.evidence import (
@@ -23,7 +24,6 @@ from dayshape.importing.evidence import (
 from dayshape.importing.filetypes import read_series
 from dayshape.importing.merging import add_registers
 from dayshape.importing.options import ImportOptions, Kind
-from dayshape.importing.seams import Seams
 from dayshape.importing.series import Account, Series, clock, in_order
 from dayshape.importing.slots import BRIDGED_WH, MEASURED_WH, Days, energy_wh, known_s
 from dayshape.importing.vocabulary import METERED, says
@@ -54,7 +54,7 @@ def read_file(
     config: Config,
     options: ImportOptions,
     now_s: float | None,
-    seams: Seams,
+    joins: CounterJoins,
     progress: Callable[[float], None],
     stored: Stored,
 ) -> FileContents:
@@ -69,7 +69,7 @@ def read_file(
         weather = [series for series in found if series.quantity not in METERED]
         contents.weather = weather_hours(weather, zone, account)
         if registers := [series for series in found if series.quantity in METERED]:
-            _add_meter(contents, registers, config, options, seams, stored)
+            _add_meter(contents, registers, config, options, joins, stored)
         _refuse_if_mostly_rejected(account, len(found))
         if not contents.days and not contents.weather:
             raise UserError(" ".join(["it holds no readings that can be used.", *account.notes]))
@@ -110,7 +110,7 @@ def _add_meter(
     registers: list[Series],
     config: Config,
     options: ImportOptions,
-    seams: Seams,
+    joins: CounterJoins,
     stored: Stored,
 ) -> None:
     account, zone = contents.account, config.home.timezone
@@ -124,7 +124,7 @@ def _add_meter(
     contents.zone_assumed = registers[0].zone_assumed
     question = ""
     if kind == "counter":
-        registers = [seams.join(read_at_ends(series), max_w, account) for series in registers]
+        registers = [joins.join(read_at_ends(series), max_w, account) for series in registers]
     else:
         stamps, question = settle_stamps(registers, zone, stored)
         registers = [replace(series, stamps=stamps or series.stamps) for series in registers]

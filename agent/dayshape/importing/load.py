@@ -12,11 +12,11 @@ from dayshape.config.sources import DEFAULT_MAX_POWER_W, PartName
 from dayshape.config.units import UNITS
 from dayshape.errors import UserError
 from dayshape.importing.changes import Import, store, stored_readings
+from dayshape.importing.counter_joins import CounterJoins, CounterRun
 from dayshape.importing.evidence import Stored, check_against_stored
 from dayshape.importing.files import FileContents, negate, read_file
 from dayshape.importing.merging import add_registers, disagree, overlay_days
 from dayshape.importing.options import ImportOptions
-from dayshape.importing.seams import CounterRun, Seams
 from dayshape.importing.slots import Days, energy_wh
 from dayshape.importing.summary import ImportSummary, summarise
 from dayshape.importing.vocabulary import known_unit, units_of
@@ -50,7 +50,7 @@ def import_files(
     _check_name(options)
     # All is read before the lock is taken: a running daemon waits for as long as it is held.
     with read_history(state_dir) if has_history(state_dir) else empty_history(state_dir) as history:
-        joins = Seams(_earlier_imports(history, options))
+        joins = CounterJoins(_earlier_imports(history, options))
         stored = cache(stored_readings(history, options.role, options.name))
         files, runs = [], []
         for file in _read_all(config, paths, options, now_s, joins, progress, stored):
@@ -178,7 +178,7 @@ def _read_all(
     paths: Sequence[Path],
     options: ImportOptions,
     now_s: float | None,
-    joins: Seams,
+    joins: CounterJoins,
     progress: Callable[[float], None],
     stored: Stored,
 ) -> Iterator[FileContents]:

@@ -5,8 +5,9 @@ term, and that sum is layered with the role's imports. House load is then grid +
 discharge − excluded, or loads − excluded, and is only as known as the least of what it needs.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache, partial
+from itertools import islice
 from math import ceil
 from typing import Final, NamedTuple, cast
 from zoneinfo import ZoneInfo
@@ -16,7 +17,7 @@ from dayshape.metering.balance import believed_house
 from dayshape.metering.channels import MAIN_ROLES, STATISTICS_SUFFIX, Catalogue, Source, Term
 from dayshape.metering.layers import Account, is_same_load, joined, layered
 from dayshape.metering.plausibility import Doubt, SourceCheck
-from dayshape.metering.silences import daylight, with_idle_time
+from dayshape.metering.silences import daylight, surely_idle, with_idle_time
 from dayshape.metering.slot_sums import (
     NOTHING,
     SLIGHT_WH,
@@ -47,12 +48,11 @@ from dayshape.records.readings import (
 
 # Meters of one house agree this well. A grid meter that shows less is missing some generation.
 _AGREEING_SHARE: Final = 0.9
-# An inverter's usual hours are those of its last few days, if they are of this season.
-_DAYLIGHT_DAYS: Final = 3
+# What a source usually does is told by its last few days, if they are of this season.
+_USUAL_DAYS: Final = 3
 _SEASON_DAYS: Final = 45
 _CACHED_DAYS: Final = 128
 _EVERY_SLOT: Final = range(SLOTS_PER_DAY)
-_ALL_DAY: Final = (True,) * SLOTS_PER_DAY
 _NO_TIME: Final = (0.0,) * SLOTS_PER_DAY
 _NAMED_ROLES: Final = ("part", "exclude")
 
@@ -209,21 +209,34 @@ class Derivation:
 
     def _with_idle_time(self, meter: Source, heard: SlotDay, day: int) -> SlotDay:
         @cache
-        def usual_daylight() -> list[bool] | None:
-            found: list[SlotDay] = []
-            for earlier in range(day - 1, day - _SEASON_DAYS, -1):
-                if len(found) < _DAYLIGHT_DAYS and (slots := self._heard(meter.channel)(earlier)):
-                    found.append(slots)
-            return daylight(found)
+        def earlier_days() -> list[SlotDay]:
+            found = map(self._heard(meter.channel), range(day - 1, day - _SEASON_DAYS, -1))
+            return list(islice(filter(None, found), _USUAL_DAYS))
 
-        filled = with_idle_time(meter.role, heard, self._main(meter.role, day), usual_daylight)
-        stored = self.channels(day).get(meter.channel)
-        if stored is None or stored is heard:
+        main = self._main(meter.role, day)
+        filled = with_idle_time(meter.role, heard, main, lambda: daylight(earlier_days()))
+        if filled is heard:
+            return heard
+        # It is no silence if readings were forgotten or not believed, or if nobody was listening.
+        stored = self.channels(day).get(meter.channel, NOTHING)
+        reasons = zip(known_s(stored), self._is_deaf(main, day), known_s(heard), strict=True)
+        unheard = [
+            bool(stored_s or is_deaf) and not heard_s for stored_s, is_deaf, heard_s in reasons
+        ]
+        if not any(unheard):
             return filled
-        # Readings that were forgotten or not believed are no silence. Only the night is sure.
-        lit = meter.role == SOLAR and usual_daylight()
-        lost = zip(known_s(stored), known_s(heard), lit or _ALL_DAY, strict=True)
-        return only(filled, [not (was_s and is_lit) or now_s for was_s, now_s, is_lit in lost])
+        idle = surely_idle(meter.role, [heard, *earlier_days()], main)
+        return only(
+            filled, [is_idle or not one for one, is_idle in zip(unheard, idle, strict=True)]
+        )
+
+    def _is_deaf(self, main: SlotDay, day: int) -> Sequence[bool]:
+        """Mark the slots that a file has measured while no live main meter was heard."""
+        meters = [m for m in self._meters if m.role in MAIN_ROLES and self._counts(m, day)]
+        if not meters or all(source.kind == "live" for source in self._stored(day)):
+            return [False] * SLOTS_PER_DAY
+        heard = (self.channels(day).get(meter.channel, NOTHING).covered_s for meter in meters)
+        return [s > 0 and not any(own) for s, *own in zip(known_s(main), *heard, strict=True)]
 
     def _main(self, role: str, day: int) -> SlotDay:
         """Return the meter on which it shows whether a silent source of this role is idle."""

@@ -21,6 +21,10 @@ _SURELY_DAYLIGHT_SLOTS: Final = 22 * SLOTS_PER_HOUR
 # The share of a source's power by which the main meter must move to show that it has stopped.
 _STEP_SHARE: Final = 0.7
 
+# A main meter that shows less than this share of a load's power shows that it is off.
+_IDLE_SHARE: Final = 0.3
+_NEVER: Final = [False] * SLOTS_PER_DAY
+
 Watts = list[float | None]
 
 
@@ -41,6 +45,30 @@ def daylight(earlier_days: list[SlotDay]) -> list[bool] | None:
         for watts in zip(*map(_mean_watts, earlier_days), strict=True)
     ]
     return lit if sum(lit) >= _DAYLIGHT_SLOTS else None
+
+
+def surely_idle(role: str, usual_days: list[SlotDay], main: SlotDay) -> list[bool]:
+    """Mark the slots in which a source cannot have been running, though nothing was heard of it."""
+    if role == "solar" and (lit := daylight(usual_days)):
+        return [not is_lit for is_lit in lit] if _spans_a_day(usual_days) else _NEVER
+    running_w = max((w or 0 for day in usual_days for w in _mean_watts(day)), default=0)
+    if role != "exclude" or running_w < _LOW_W:
+        return _NEVER
+    return [
+        w is not None and 0 <= w < _IDLE_SHARE * running_w and step_s <= HOUR_S
+        for w, step_s in zip(_mean_watts(main), main.step_s, strict=True)
+    ]
+
+
+def _spans_a_day(days: list[SlotDay]) -> bool:
+    """Say whether an inverter was heard at both ends of its day, which is when it gives least."""
+    watts = [
+        max((w for w in slot if w is not None), default=None)
+        for slot in zip(*map(_mean_watts, days), strict=True)
+    ]
+    dusk_w = max(_LOW_W, 2 * _DUSK_SHARE_OF_PEAK * max(w or 0 for w in watts))
+    edges = zip(watts, [*watts[1:], watts[0]], strict=True)
+    return all((a or b or 0) <= dusk_w for a, b in edges if (a is None) != (b is None))
 
 
 def with_idle_time(

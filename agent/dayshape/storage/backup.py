@@ -24,7 +24,7 @@ from dayshape.storage.history import (
 from dayshape.storage.recovery import rebuild_catalogue, salvage
 
 # A long history is copied less often than daily, to spare the SD card.
-BACKUP_BYTES_PER_DAY: Final = 5_000_000
+BACKUP_BYTES_PER_DAY: Final = 1_000_000
 KEPT_DAMAGED_FILES: Final = 3
 
 

@@ -12,11 +12,15 @@ from dayshape.metering.channels import NEVER, Catalogue, Change, Correction, Sou
 from dayshape.metering.house import Derivation
 from dayshape.metering.slot_sums import energy_wh, known_s
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, WeatherHour
-from dayshape.storage.history import EditableHistory, History, WeatherRow
+from dayshape.storage.history import (
+    CORRECTED_STATE,
+    Corrected,
+    EditableHistory,
+    History,
+    WeatherRow,
+)
 from dayshape.storage.sources import derive, known_span_s, recorded_until_s
 
-# The first day that the latest correction changed, and a count of corrections.
-CORRECTED_STATE: Final = "corrected"
 # A running daemon has not yet saved its last few minutes.
 _UNSAVED_S: Final = 3 * SLOT_S
 
@@ -154,8 +158,8 @@ def _has_readings(history: History, source: Source, days: list[int], within: Cor
 
 def _derive_corrected(history: EditableHistory, catalogue: Catalogue, days: set[int]) -> None:
     derive(history, catalogue, days)
-    _, count = history.record(CORRECTED_STATE, tuple[int | None, int]) or (None, 0)
-    history.put_record(CORRECTED_STATE, (min(days, default=None), count + 1))
+    corrected = Corrected(history.corrected().count + 1, min(days, default=None))
+    history.put_record(CORRECTED_STATE, corrected)
 
 
 def _replaced_by_source(source_id: int) -> str:

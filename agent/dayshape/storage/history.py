@@ -31,6 +31,7 @@ FORMAT_VERSION: Final = 2
 ANNOUNCEMENTS_STATE: Final = "announcements"
 LEDGER_STATE: Final = "ledger"
 CATALOGUE_STATE: Final = "catalogue"
+CORRECTED_STATE: Final = "corrected"
 PROBLEMS_STATE: Final = "problems"
 ALL_TIME: Final = 2**62
 _COLUMN_BYTES: Final = 4 * SLOTS_PER_DAY
@@ -77,6 +78,13 @@ class Problem(msgspec.Struct):
     end_s: int
     noted_s: float
     is_current: bool = True
+
+
+class Corrected(msgspec.Struct):
+    """How many corrections there have been, and the first UTC day that the latest changed."""
+
+    count: int = 0
+    first_day: int | None = None
 
 
 def pack(slots: SlotDay) -> bytes:
@@ -232,6 +240,9 @@ class History:
     def catalogue(self) -> Catalogue:
         return self.record(CATALOGUE_STATE, Catalogue) or Catalogue()
 
+    def corrected(self) -> Corrected:
+        return self.record(CORRECTED_STATE, Corrected) or Corrected()
+
     def problems(self) -> list[str]:
         """Return what is wrong with the live readings now, each with its cause and remedy."""
         known = self.record(PROBLEMS_STATE, list[Problem]) or []
@@ -262,6 +273,7 @@ class History:
         self.announcements()
         self.catalogue()
         self.problems()
+        self.corrected()
 
     def draft(self) -> "EditableHistory":
         db = sqlite3.connect(":memory:")
@@ -302,7 +314,14 @@ def read_history(state_dir: Path) -> History:
 
 
 def _open_as_it_is(path: Path) -> History:
-    return History(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True), path)
+    uri, log = f"{path.absolute().as_uri()}?mode=ro", path.with_name(f"{path.name}-wal")
+    try:
+        return History(sqlite3.connect(uri, uri=True), path)
+    except sqlite3.OperationalError:
+        # A full disk has no room for the index of the log, which an empty log can do without.
+        if log.exists() and log.stat().st_size:
+            raise
+        return History(sqlite3.connect(f"{uri}&immutable=1", uri=True), path)
 
 
 def open_read_only(path: Path) -> History:

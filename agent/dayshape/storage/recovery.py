@@ -26,9 +26,11 @@ from dayshape.records.readings import DAY_S, HOUR_S
 from dayshape.storage.history import (
     ANNOUNCEMENTS_STATE,
     CATALOGUE_STATE,
+    CORRECTED_STATE,
     LEDGER_STATE,
     PROBLEMS_STATE,
     SOUND_WEATHER,
+    Corrected,
     EditableHistory,
     Problem,
     decode,
@@ -38,6 +40,11 @@ from dayshape.storage.history import (
 from dayshape.storage.sources import derive, known_span_s
 
 _UNREADABLE: Final = (sqlite3.DatabaseError, UnicodeDecodeError)
+_RECORDS: Final[dict[str, type]] = {
+    CATALOGUE_STATE: Catalogue,
+    CORRECTED_STATE: Corrected,
+    PROBLEMS_STATE: list[Problem],
+}
 # Meters whose readings begin or end this close together were configured or removed together.
 _TOGETHER_S: Final = HOUR_S // 4
 # A meter that begins this soon after another of its role has ended took its place.
@@ -147,8 +154,6 @@ def _sound_state(damaged: sqlite3.Connection) -> Iterator[tuple[str, bytes]]:
         with suppress(*_UNREADABLE):
             if name == ANNOUNCEMENTS_STATE:
                 decode(value, Announcements)
-            elif name == CATALOGUE_STATE:
-                unzip(value, Catalogue)
-            elif name == PROBLEMS_STATE:
-                unzip(value, list[Problem])
+            elif name in _RECORDS:
+                unzip(value, _RECORDS[name])
             yield name, value

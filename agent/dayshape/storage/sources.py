@@ -3,6 +3,7 @@
 Call these inside a writer's transaction, or on a draft.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Final
@@ -22,7 +23,7 @@ from dayshape.metering.house import Derivation
 from dayshape.metering.layers import layered
 from dayshape.metering.plausibility import REACH_DAYS, Doubt
 from dayshape.metering.slot_sums import known_s, only
-from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, SlotDay
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 from dayshape.storage.history import (
     CATALOGUE_STATE,
     LEDGER_STATE,
@@ -192,18 +193,19 @@ def _update_problems(
 
 
 def measured_after_s(history: History, time_s: float) -> float:
-    """Return for how long the busiest live meter was measured after a time."""
-    first_day, slot = divmod(int(time_s // SLOT_S), SLOTS_PER_DAY)
-    return max(
-        (
-            sum(
-                sum(history.slots(name, day).covered_s[slot * (day == first_day) :]) for day in days
+    """Return for how long the busiest source was measured after a time, in steps up to an hour."""
+    first = int(time_s // SLOT_S)
+    seconds: Counter[str] = Counter()
+    for channel, days in history.channel_days(first // SLOTS_PER_DAY).items():
+        for day in days if source_of(channel).kind != "set aside" else ():
+            slots = history.slots(channel, day)
+            later = range(max(first - day * SLOTS_PER_DAY, 0), SLOTS_PER_DAY)
+            seconds[channel] += round(
+                sum(slots.covered_s[n] for n in later if slots.step_s[n] <= HOUR_S)
             )
-            for name, days in history.channel_days(first_day).items()
-            if source_of(name).kind == "live"
-        ),
-        default=0.0,
-    )
+            if seconds[channel] > DAY_S:
+                break  # enough to judge by, of what may be years
+    return max(seconds.values(), default=0)
 
 
 def set_aside_future(history: EditableHistory, now_s: float) -> None:
@@ -248,7 +250,8 @@ def _first_wrong_slot(history: History, channel: str, now_slot: int) -> int:
         for day in range(first // SLOTS_PER_DAY, 0, -1):
             slots, start = history.slots(channel, day), day * SLOTS_PER_DAY
             for slot in range(min(first - start, SLOTS_PER_DAY - 1), -1, -1):
-                yield start + slot, slots.step_s[slot] if slots.bridged_s[slot] else 0
+                step_s = slots.step_s[slot]
+                yield start + slot, step_s if slots.bridged_s[slot] or step_s > HOUR_S else 0
 
     walk = steps_back(now_slot + 1)
     _, outage_s = next(walk)

@@ -1,6 +1,6 @@
 """What waits for the next commit, and a copy of it on disk that outlives a crash.
 
-A commit dirties about 25 kB, most of it SQLite's index of its log. The copy fits one 4 kB block and
+A commit dirties about 15 kB, half of it SQLite's index of its log. The copy fits one 4 kB block and
 is overwritten in place, so it can be renewed every minute while commits wait for a slot to end.
 """
 
@@ -9,7 +9,7 @@ import zlib
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
-from typing import Final
+from typing import BinaryIO, Final
 
 import msgspec
 
@@ -18,6 +18,8 @@ from dayshape.records.readings import DAY_S, SLOT_S, SlotDay, WeatherHour
 from dayshape.storage.history import pack, unpack
 
 _MAX_COPY_BYTES: Final = 16_000_000
+# A meter's day takes under 2 kB, so this lasts a home for weeks.
+_RESERVED_BYTES: Final = 256 * 1024
 
 
 class Unsaved(msgspec.Struct):
@@ -61,16 +63,22 @@ class CrashCopy:
         self._paths = [state_dir / f"unsaved.{turn}" for turn in (0, 1)]
         self._number = 0
 
+    def reserve_room(self) -> None:
+        """Take the blocks now, so that a copy can still be written when the disk is full."""
+        for path in self._paths:
+            with suppress(OSError), _opened(path) as file:
+                os.posix_fallocate(file.fileno(), 0, _RESERVED_BYTES)
+
     def write(self, unsaved: Unsaved, after_commit: bytes) -> None:
-        self._number += 1
+        number = self._number + 1
         changes, *rest = msgspec.structs.astuple(unsaved)
         packed = {key: pack(change) for key, change in changes.items()}
-        content = msgspec.msgpack.encode(_Copy(after_commit, self._number, packed, *rest))
-        descriptor = os.open(self._paths[self._number % 2], os.O_WRONLY | os.O_CREAT, 0o640)
-        with os.fdopen(descriptor, "wb") as file:
+        content = msgspec.msgpack.encode(_Copy(after_commit, number, packed, *rest))
+        with _opened(self._paths[number % 2]) as file:
             file.write(zlib.compress(content, 1))
             file.flush()
-            os.fdatasync(descriptor)
+            os.fdatasync(file.fileno())
+        self._number = number  # a write that fails never goes on to spoil the other file
 
     def read(self, after_commit: bytes) -> Unsaved:
         copies = [copy for path in self._paths if (copy := _read(path))]
@@ -80,6 +88,10 @@ class CrashCopy:
         newest = max(current, key=lambda copy: copy.number)
         _, self._number, packed, *rest = msgspec.structs.astuple(newest)
         return Unsaved({key: unpack(change) for key, change in packed.items()}, *rest)
+
+
+def _opened(path: Path) -> BinaryIO:
+    return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o640), "wb")
 
 
 def _read(path: Path) -> _Copy | None:

@@ -29,7 +29,7 @@ class CounterRun(NamedTuple):
     last: Reading
 
 
-class Seams:
+class CounterJoins:
     """The runs of a role's counters in this import, and in the sources imported earlier."""
 
     def __init__(self, earlier: Iterable[Source] = ()) -> None:

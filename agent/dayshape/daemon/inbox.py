@@ -1,0 +1,195 @@
+"""Where messages wait for the intake: one thread at a time, and a time that can be trusted."""
+
+import logging
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Final
+
+from dayshape.daemon.clock import Clock
+from dayshape.daemon.recorder import Recorder
+from dayshape.metering.intake import Intake
+from dayshape.records.readings import HOUR_S, SLOT_S, Batch, SourceHealth
+
+log = logging.getLogger(__name__)
+
+CLOCK_STEP_S: Final = 5
+MAX_HOLD_S: Final = HOUR_S
+MAX_HELD_BYTES: Final = 6_000_000
+_HELD_OVERHEAD_BYTES: Final = 500
+# Even a synchronised clock can be wrong for a moment, so hours of readings get a respite.
+_SET_ASIDE_PATIENCE_S: Final = 600
+_JUDGE_EVERY_S: Final = 60
+# A clock that leapt ahead leaves a few readings at the far end of a gap.
+_LEAP_SHARE: Final = 0.1
+
+
+class Inbox:
+    """While the clock is earlier than the history, or about to be set, messages are held.
+
+    They are dated by the steady clock once the time is known, and so land where they belong.
+    If it is the history that proves wrong, its future readings are set aside.
+    """
+
+    def __init__(self, intake: Intake, clock: Clock, recorder: Recorder) -> None:
+        self._intake, self._clock, self._recorder = intake, clock, recorder
+        self._passed_s = recorder.passed_s()  # the latest time that the history has seen
+        self._lock = threading.Lock()
+        self._started_s = self._doubted_s = clock.steady_s()
+        self._judged_s = float("-inf")
+        self._offset_s = self._booked_offset_s = clock.now_s() - self._started_s
+        self._held: list[tuple[float, Callable[[float], None]]] = []
+        self._held_bytes = 0
+        self._has_begun = False
+        self.stepped: tuple[float, str] | None = None  # when, and what happened
+        self.is_holding = self._clock_is_doubtful()
+        if self.is_holding:
+            log.warning("The clock is not set yet. Holding readings until it is.")
+
+    @property
+    def has_late_readings(self) -> bool:
+        with self._lock:
+            return self._intake.has_late_readings
+
+    @property
+    def sources_heard(self) -> int:
+        return sum(feed.tally.accepted > 0 for feed in self._intake.feeds)
+
+    def handle(self, topic: str, payload: bytes, retained: bool) -> None:
+        with self._lock:
+            now_s = self._now_s()
+            if self.is_holding:
+                self._hold(partial(self._intake.handle, topic, payload, retained), len(payload))
+            else:
+                self._intake.handle(topic, payload, retained, now_s)
+
+    def set_connected(self, connected: bool) -> None:
+        event = self._intake.connected if connected else self._intake.disconnected
+        with self._lock:
+            now_s = self._now_s()
+            if self.is_holding:
+                self._hold(event, 0)
+            else:
+                event(now_s)
+
+    def tick(self) -> list[tuple[str, bytes]]:
+        """Follow the clock, and return the keepalives that sources are due."""
+        with self._lock:
+            now_s = self._now_s()
+            if self._passed_s - now_s > SLOT_S:
+                self._judge_history(now_s)
+            if not self.is_holding:
+                return self._intake.keepalives(now_s)
+            waited_s = self._clock.steady_s() - self._doubted_s
+            if waited_s > MAX_HOLD_S or not self._clock_is_doubtful():
+                self._release()
+            return []
+
+    def drain(self) -> Batch:
+        with self._lock:
+            now_s = self._now_s()
+            if self.is_holding and self.clock_is_behind():
+                # The held messages would land on days that are already recorded.
+                return self._drain_booked()
+            if self.is_holding:
+                self._release()
+            self._passed_s, self._has_begun = max(self._passed_s, now_s - SLOT_S), True
+            return self._intake.drain(now_s)
+
+    def health(self) -> tuple[list[SourceHealth], int]:
+        with self._lock:
+            return self._intake.health(self._clock.now_s()), self._intake.unknown_messages
+
+    def unheard_topics(self) -> list[str]:
+        """Return the sources that have given nothing since the start, for longer than is usual."""
+        with self._lock:
+            waited_s = 0 if self.is_holding else self._clock.steady_s() - self._started_s
+            return [
+                feed.source.topic
+                for feed in self._intake.feeds
+                if not feed.tally.accepted and waited_s > feed.patience_s()
+            ]
+
+    def clock_is_behind(self) -> bool:
+        return self._clock.now_s() < self._passed_s
+
+    def clock_problem(self) -> str | None:
+        if self.is_holding:
+            return "The clock is not set yet; readings are held until it is."
+        if self._passed_s - self._clock.now_s() > SLOT_S:
+            return (
+                "The clock is behind the history, so readings are not stored. Synchronise it: "
+                "whatever then lies in the future is set aside."
+            )
+        return None
+
+    def _clock_is_doubtful(self) -> bool:
+        was_set = self.stepped is not None
+        return self.clock_is_behind() or (not was_set and self._clock.is_about_to_be_set())
+
+    def _now_s(self) -> float:
+        before_s, now_s = self._clock.steady_s(), self._clock.now_s()
+        offset_s = now_s - before_s
+        step_s = offset_s - self._offset_s
+        # A process that is paused between the two clocks would see a step too.
+        if -CLOCK_STEP_S <= step_s <= CLOCK_STEP_S:
+            self._offset_s = offset_s
+        elif self._clock.steady_s() - before_s <= 1:
+            self._follow_step(step_s, now_s)
+        return now_s
+
+    def _follow_step(self, step_s: float, now_s: float) -> None:
+        self.stepped = now_s, f"The clock was stepped by {step_s:+.0f} s."
+        log.warning(self.stepped[1])
+        if not self.is_holding and step_s < -2 * SLOT_S:
+            self._passed_s = max(self._passed_s, now_s - step_s - SLOT_S)
+            self._doubted_s, self._judged_s = self._clock.steady_s(), float("-inf")
+            self._booked_offset_s, self._has_begun, self.is_holding = self._offset_s, True, True
+        elif not self.is_holding:
+            self._intake.clock_stepped(step_s, now_s)
+        self._offset_s += step_s
+
+    def _judge_history(self, now_s: float) -> None:
+        """Set aside the readings that are ahead of the clock, if the clock is to be believed."""
+        steady_s = self._clock.steady_s()
+        every_s = _JUDGE_EVERY_S if self.is_holding else _SET_ASIDE_PATIENCE_S
+        if steady_s - self._judged_s < every_s or self._clock.is_about_to_be_set():
+            return
+        self._judged_s, doubted_for_s = steady_s, steady_s - self._doubted_s
+        since_s = now_s - doubted_for_s if self.is_holding else now_s
+        if not self.is_holding:
+            self._recorder.add(self._intake.drain(now_s))
+        elif self._has_begun:
+            self._recorder.add(self._drain_booked())
+        if (found := self._recorder.readings_around(since_s)) is None:
+            return
+        has_past, future_s = found
+        is_slight = future_s < min(HOUR_S, _LEAP_SHARE * (self._passed_s - since_s))
+        if not (is_slight and has_past):
+            is_early = future_s > HOUR_S and doubted_for_s < _SET_ASIDE_PATIENCE_S
+            if is_early or not self._clock.is_synchronised():
+                return
+        if self._recorder.set_aside_future(since_s):
+            ahead_h = (self._passed_s - now_s) / HOUR_S
+            said = f"Readings dated up to {ahead_h:,.1f} h ahead of the clock were set aside."
+            log.warning(said)
+            self._intake.restart_meters()
+            self.stepped, self._passed_s, self._has_begun = (now_s, said), since_s, False
+
+    def _drain_booked(self) -> Batch:
+        """Return what was booked before messages were held, by the clock as it then was."""
+        return self._intake.drain(self._doubted_s + self._booked_offset_s)
+
+    def _hold(self, event: Callable[[float], None], size_bytes: int) -> None:
+        self._held.append((self._clock.steady_s(), event))
+        self._held_bytes += size_bytes + _HELD_OVERHEAD_BYTES
+        if self._held_bytes > MAX_HELD_BYTES:
+            self._release()
+
+    def _release(self) -> None:
+        held, self._held, self._held_bytes, self.is_holding = self._held, [], 0, False
+        step_s = self._offset_s - self._booked_offset_s
+        if self._has_begun and abs(step_s) > CLOCK_STEP_S:
+            self._intake.clock_stepped(step_s, self._doubted_s + self._offset_s)
+        for steady_s, event in held:
+            event(steady_s + self._offset_s)
