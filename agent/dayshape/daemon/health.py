@@ -82,6 +82,7 @@ class HealthReporter:
             health.model = ModelHealth(id=model.id, created_at=created_at, age_days=age_days)
             health.problems += [f"A model was refused: {refusal}." for refusal in model.refusals]
             health.problems += result.problems
+            health.notes += result.notes
             if result.outlook:
                 health.forecast_error = result.outlook.accuracy
             else:

@@ -425,6 +425,12 @@ class EditableHistory(History):
             "INSERT INTO weather VALUES (?, ?, ?, ?, ?, ?)", filter(None, rows.values())
         )
 
+    def drop_weather(self, first_s: int, last_s: int) -> None:
+        for table in ("weather", "weather_forecast"):
+            self._db.execute(
+                f"DELETE FROM {table} WHERE start_s BETWEEN ? AND ?", (first_s, last_s)
+            )
+
     def drop_after(self, time_s: int, last_date: date) -> None:
         """Drop the weather observed after a time, and the forecasts issued for after a date."""
         self._db.execute("DELETE FROM weather WHERE start_s > ?", (time_s,))
