@@ -100,7 +100,7 @@ def test_every_entity_has_the_published_value_and_its_unit(ha, config, clock, ob
             ("yesterday_energy", day["energy_kwh"], "kWh"),
             ("yesterday_pattern", day["pattern_name"], None),
             ("unusual_reason", day["reason"] or "Nothing unusual", None),
-            ("base_load", day["base_load_w"], "W"),
+            ("base_load", day["base_load_w"] or "unknown", "W"),
             ("forecast_error", "unknown", "kWh"),
             ("health", observer.latest("health")["state"], None),
         ]:
@@ -235,7 +235,7 @@ def test_an_old_forecast_is_unavailable_though_replayed_as_online(ha, config, mo
         observer.latest("summary", lambda summary: summary["tomorrow_energy"])
     observer.publish("dayshape/home/status", "online", retain=True)
     with ha:
-        ha.wait(f"{HOME}_base_load")
+        ha.wait(f"{HOME}_yesterday_energy")
 
         assert {ha.states()[entity_id] for entity_id in FORECASTS} == {"unavailable"}
         assert b'"tomorrow_energy":null' not in retained(mosquitto.port)["dayshape/home/summary"]

@@ -64,7 +64,7 @@ def test_each_bad_update_leaves_the_old_model_serving_and_says_why(mosquitto, tm
         ("no signature", encode_model(new)),
         ("does not verify", signed(tmp_path, new, key="other.key")),
         ("signed for another home", signed(tmp_path, new, "barn")),
-        ("truncated", good[:-999]),
+        ("truncated", good[: good.rindex(b",", 0, -999) + 1]),
         ("larger than the limit", good + b" " * 1_500_000),
         ("NaN", signed(tmp_path, with_nan_weight(new))),
         ("older", signed(tmp_path, successor(old, hours=-1))),

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from dayshape.cli.options import config_option, json_option, print_json_lines
+from dayshape.cli.weather import credit_service
 from dayshape.config.schema import Config
 from dayshape.records.readings import HOUR_S, SLOT_S
 from dayshape.storage.history import read_history
@@ -34,6 +35,7 @@ def command(config: Config, step: str, as_json: bool) -> None:
     from dayshape.analysis.export import ExportRow, export_rows
 
     with read_history(config.state_dir) as history:
+        credit_service(config)
         if not as_json:
             _print_csv([ExportRow.__struct_fields__])
         for rows in export_rows(history, config.home.timezone, STEPS_S[step]):

@@ -6,6 +6,7 @@ from typing import Final
 import click
 
 from dayshape.cli.options import config_option, json_option, print_json_lines
+from dayshape.cli.weather import credit_service
 from dayshape.config.schema import Config
 from dayshape.records.forecasts import Forecast
 
@@ -25,6 +26,7 @@ def command(config: Config, as_json: bool) -> None:
     from dayshape.storage.history import read_history
 
     with read_history(config.state_dir) as history:
+        credit_service(config)
         made = outlook(history, config.home, current_model(config.state_dir), datetime.now(UTC))
         for problem in add_costs(history, config.tariff, config.home.timezone, (), made.days):
             click.echo(problem, err=True)

@@ -43,6 +43,14 @@ def fetch_after_import(config: Config) -> None:
             click.echo(f"{error} `dayshape weather fetch` tries the weather again.", err=True)
 
 
+def credit_service(config: Config) -> None:
+    """Its licence asks for credit wherever its data shows."""
+    if config.weather_service:
+        from dayshape.importing.open_meteo import CREDIT
+
+        click.echo(CREDIT, err=True)
+
+
 def _fetch(config: Config, *, again: bool) -> "Fetched":
     from dayshape.importing.open_meteo import fetch_weather, weather_request
 
