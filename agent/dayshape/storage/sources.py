@@ -194,15 +194,16 @@ def _update_problems(
 
 def measured_after_s(history: History, time_s: float) -> float:
     """Return for how long the busiest source was measured after a time, in steps up to an hour."""
-    first = int(time_s // SLOT_S)
     seconds: Counter[str] = Counter()
-    for channel, days in history.channel_days(first // SLOTS_PER_DAY).items():
-        for day in days if source_of(channel).kind != "set aside" else ():
+    for channel, days in history.channel_days(int(time_s // DAY_S)).items():
+        kind = source_of(channel).kind
+        # A file may run up to a day ahead of the clock that it was imported by.
+        first = int(time_s // SLOT_S) + (SLOTS_PER_DAY if kind == "import" else 0)
+        for day in days if kind != "set aside" else ():
             slots = history.slots(channel, day)
             later = range(max(first - day * SLOTS_PER_DAY, 0), SLOTS_PER_DAY)
-            seconds[channel] += round(
-                sum(slots.covered_s[n] for n in later if slots.step_s[n] <= HOUR_S)
-            )
+            fine_s = (slots.covered_s[slot] for slot in later if slots.step_s[slot] <= HOUR_S)
+            seconds[channel] += round(sum(fine_s))
             if seconds[channel] > DAY_S:
                 break  # enough to judge by, of what may be years
     return max(seconds.values(), default=0)
