@@ -45,9 +45,10 @@ def stored_readings(
 ) -> Callable[[int], DayColumns | None]:
     """Return a reader of a role's believed readings by UTC day, to compare a file with."""
     derivation = Derivation(history.catalogue(), history.channels)
+    days = {day for own in history.channel_days().values() for day in own}
 
     def stored(day: int) -> DayColumns | None:
-        flow = derivation.flow((role, part), day) if derivation.channels(day) else None
+        flow = derivation.flow((role, part), day) if day in days else None
         return to_columns(flow.slots) if flow else None
 
     return stored
@@ -158,13 +159,14 @@ def _tally(
         is_news = len(changes.notes) < _MOST_NOTES and doubt.text not in changes.notes
         if is_news and source in (None, *(one.source for one in imports)):
             changes.notes.append(doubt.text)
+    channels = after.channels(day)
+    if len(channels) == len(imports) == 1 and not after.doubts(day):
+        (slots,) = channels.values()
+        changes.added_hours += _hours(np.frombuffer(slots.covered_s + slots.bridged_s, np.float32))
+        return
     for group in {_group(one.source) for one in imports}:
         own = [one for one in imports if _group(one.source) == group]
-        given, channel = own[-1].days[day], own[-1].source.channel
-        channels = after.channels(day)
-        if len(channels) == 1 and after.believed(channel, day) is channels[channel]:
-            changes.added_hours += _hours(known_s(given))
-            continue
+        given = own[-1].days[day]
         given_s = np.max([known_s(one.days[day]) for one in own], axis=0)
         believed = (after.believed(one.source.channel, day) or NOTHING for one in own)
         is_believed = np.max([known_s(to_columns(slots)) for slots in believed], axis=0) > 0

@@ -46,7 +46,9 @@ def believed_house(
         house = _with_edges_placed(house, excluded)
     if flows.keys() <= {"grid"} or min(map(add, house.measured_wh, house.bridged_wh)) >= 0:
         return house, []
-    watts = mean_watts(house)
+    # A rise that is spread over a long outage says nothing of the moment when another meter ran.
+    spread = _spread_slots(house)
+    watts = mean_watts(without(house, spread))
     flows_w = {role: [w or 0.0 for w in mean_watts(slots)] for role, slots in flows.items()}
     sizes_w = [max(map(abs, slot)) for slot in zip(*flows_w.values(), strict=True)]
     slack_w = [_SLACK_W + _SLACK_SHARE * size_w for size_w in sizes_w]
@@ -131,20 +133,28 @@ def _with_edges_placed(house: SlotDay, excluded: SlotDay) -> SlotDay:
     return house
 
 
+def _spread_slots(house: SlotDay) -> set[int]:
+    steps_s = zip(house.bridged_s, house.step_s, strict=True)
+    return {slot for slot, (seconds, step_s) in enumerate(steps_s) if seconds and step_s > HOUR_S}
+
+
 def _without_negatives(house: SlotDay) -> SlotDay:
     """Lift negative slots to zero at the cost of the nearest others.
 
     Meters that report at different moments put the same energy in different slots, so a deficit
-    has its surplus elsewhere, and the day's total is right as it stands.
+    has its surplus elsewhere, and the day's total is right as it stands. An outage's deficit is
+    never taken from measured slots.
     """
     house = without(house, ())
     measured, bridged = house.measured_wh, house.bridged_wh
     totals_wh = list(map(add, measured, bridged))
-    solvent = [slot for slot, wh in enumerate(totals_wh) if wh > 0]
+    spread, in_credit = _spread_slots(house), [n for n, wh in enumerate(totals_wh) if wh > 0]
+    creditors = [[n for n in in_credit if (n in spread) == kind] for kind in (False, True)]
     for slot, wh in enumerate(totals_wh):
         if wh >= 0:
             continue
         measured[slot] = bridged[slot] = 0
+        solvent = creditors[slot in spread]
         while wh < 0 and solvent:
             after = bisect(solvent, slot)
             nearest = min(solvent[max(after - 1, 0) : after + 1], key=lambda n: abs(n - slot))
@@ -155,4 +165,6 @@ def _without_negatives(house: SlotDay) -> SlotDay:
             wh += has_wh
             if not kept:
                 solvent.remove(nearest)
+        if wh < 0 and slot in spread:
+            bridged[slot] = wh  # the surplus lies on another day of the outage
     return house

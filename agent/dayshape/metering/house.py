@@ -77,7 +77,9 @@ class Derivation:
         self, catalogue: Catalogue, read: Callable[[int], Channels], *, files_win: bool = False
     ) -> None:
         self._catalogue, self._files_win = catalogue, files_win
-        self._sources = {s.channel: s for s in catalogue.sources if s.kind != "set aside"}
+        self._sources = {
+            s.channel: s for s in catalogue.sources if s.kind != "set aside" and s.role != "weather"
+        }
         self._meters = [source for source in catalogue.sources if source.kind == "live"]
         self._doubts: dict[int, list[tuple[Source | None, Doubt]]] = {}
         self._corrections = cache(lambda channel: catalogue.corrections(self._sources[channel]))
@@ -92,6 +94,8 @@ class Derivation:
 
     def series(self, day: int) -> dict[str, SlotDay]:
         """Return each series that has readings on a day. One may be a channel's very slots."""
+        if lone := self._lone_grid(day):
+            return {HOUSE: lone, GRID: lone}
         flows = {group: flow for group in self._groups(day) if (flow := self.flow(group, day))}
         found = {HOUSE: self._house(day, flows)}
         if self._is_sum_doubted(day) and not self._files_win and self._has_rivals(day):
@@ -115,6 +119,17 @@ class Derivation:
     def reach_days(self, day: int) -> int:
         """Return how far the coarse rows reach that other readings of a day may cut into."""
         return _reach_days(self.channels(day).values()) if self._has_rivals(day) else 0
+
+    def _lone_grid(self, day: int) -> SlotDay | None:
+        """Return the sound slots of a history's only source, if that is an import of the grid.
+
+        Most imports are such, of years, and nothing is left to decide.
+        """
+        if len(self._sources) != 1 or not (stored := self._stored(day)):
+            return None
+        source, slots = stored[0], self.channels(day)[stored[0].channel]
+        is_lone = source.kind == "import" and source.role == GRID
+        return slots if is_lone and self.believed(source.channel, day) is slots else None
 
     def _has_rivals(self, day: int) -> bool:
         stored = self._stored(day)

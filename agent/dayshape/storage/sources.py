@@ -168,7 +168,10 @@ def _within_reach(derivation: Derivation, changed: set[int]) -> Iterator[int]:
 
 
 def _stored(series: SlotDay, channels: Mapping[str, SlotDay]) -> bytes | str:
-    return next((name for name, slots in channels.items() if slots == series), "") or pack(series)
+    for name, slots in channels.items():
+        if slots is series or slots == series:
+            return name
+    return pack(series)
 
 
 def _update_problems(
