@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from datetime import UTC
 from itertools import accumulate
 
 import numpy as np
@@ -11,9 +12,11 @@ from hypothesis import strategies as st
 
 from dayshape.errors import UserError
 from dayshape.importing.counters import counter_days
+from dayshape.importing.energy import series_days
 from dayshape.importing.series import Account, Series
-from dayshape.importing.slots import energy_wh, known_s, to_columns
+from dayshape.importing.slots import COVERED_S, energy_wh, known_s, to_columns
 from dayshape.metering.ledger import Ledger
+from dayshape.metering.slots import merge
 from tests.support.history_files import JUNE, times, uneven_wh
 
 WH = uneven_wh(72)
@@ -82,17 +85,21 @@ def test_a_load_that_climbs_through_each_day_is_no_counter(home):
     assert summary.meter.kind == "interval"
 
 
-FAULTS = st.sampled_from(["dip", "zeros", "swap", "spike", "outage", "stuck", "idle", "unit"])
+FAULTS = st.sampled_from(
+    ["dip", "zeros", "swap", "spike", "outage", "stuck", "idle", "unit", "back"]
+)
 
 
 @settings(max_examples=60, phases=[Phase.generate])
 @given(
     seed=st.integers(0, 999),
     step_s=st.sampled_from([60, 900, 3600]),
+    is_net=st.booleans(),
     faults=st.lists(st.tuples(FAULTS, st.integers(0, 1999), st.integers(1, 300)), max_size=4),
 )
-def test_long_sound_stretches_give_what_the_ledger_alone_would(seed, step_s, faults):
+def test_long_sound_stretches_give_what_the_ledger_alone_would(seed, step_s, is_net, faults):
     rises = np.random.default_rng(seed).integers(1, step_s // 2, 2000).astype(float)
+    rises *= np.where(is_net & (np.arange(2000) % 50 > 30), -1, 1)
     wh, kept = 5e6 + np.cumsum(rises), np.ones(2000, bool)
     for fault, at, length in faults:
         span = slice(at, at + length)
@@ -101,24 +108,80 @@ def test_long_sound_stretches_give_what_the_ledger_alone_would(seed, step_s, fau
         elif fault in ("zeros", "stuck"):
             wh[span] = 0 if fault == "zeros" else wh[at]
         elif fault == "idle":
-            wh[at:] = np.maximum(wh[at:] - rises[span].sum(), wh[at])
+            rises[span] = 0
+            wh[at:] = wh[at] + np.cumsum(rises[at:])
+        elif fault == "back":
+            wh[at:] -= 100 * step_s
         elif fault == "outage":
             kept[span] = False
         else:
             wh[at:] = 1234 + np.cumsum(rises[at:]) if fault == "swap" else wh[at:] * 1000
     time_s = (JUNE.timestamp() + step_s * np.arange(2000.0))[kept]
-    ledger = Ledger()
+    ledger = Ledger(is_net=is_net)
     for reading in zip(time_s.tolist(), wh[kept].tolist(), strict=True):
         ledger.counter(*reading)
 
     days = counter_days(Series("counter", "energy", 1, time_s, wh[kept]), 70_000, Account())
 
-    for day, slots in ledger.take().items():
+    assert_same(days, ledger.take())
+
+
+def assert_same(days, live_days):
+    for day, slots in live_days.items():
         expected = to_columns(slots)
         found = days.pop(day, 0 * expected)
         assert np.abs(energy_wh(found) - energy_wh(expected)).max() < 1.1
+        assert np.abs(found[COVERED_S] - expected[COVERED_S]).max() < 0.1
         assert np.abs(known_s(found) - known_s(expected)).max() < 0.1
     assert not days
+
+
+@settings(max_examples=60, phases=[Phase.generate])
+@given(
+    seed=st.integers(0, 999),
+    step_s=st.sampled_from([5, 60, 300, 900]),
+    kind=st.sampled_from(["sampled", "means", "changes"]),
+)
+def test_power_in_a_file_holds_as_long_as_live_power(seed, step_s, kind):
+    rng = np.random.default_rng(seed)
+    gaps_s = step_s * rng.choice([1, 2, 3, 7, 150], 300, p=[0.9, 0.04, 0.02, 0.02, 0.02])
+    gaps_s[:5] = step_s
+    is_mean = kind == "means" and step_s >= 30
+    if not is_mean:
+        gaps_s = gaps_s + rng.integers(1, 16, 300) / 8
+    time_s = JUNE.timestamp() + np.cumsum(gaps_s)
+    watts = rng.choice([0, 4, 180, 2400, -900], 300).astype(float)
+    watts[-1] = np.nan
+    ledger, live_days = Ledger(on_change=kind == "changes", stamped=is_mean), {}
+    for at_s, w in zip(time_s.tolist(), watts.tolist(), strict=True):
+        merge(live_days, ledger.take(at_s, is_live=True))
+        ledger.enter((at_s, {"power": None if np.isnan(w) else w}))
+    merge(live_days, ledger.take())
+
+    series = Series("power", "power", 1, time_s, watts, held=kind == "changes")
+    assert_same(series_days(series, "interval", 70_000, UTC, Account()), live_days)
+
+
+def test_a_net_counter_that_reads_zero_for_hours_keeps_its_total(home):
+    flows = [wh if n % 24 < 16 else -wh for n, wh in enumerate(WH)]
+    totals = list(accumulate(flows, initial=5_000_000))
+    totals[26:34] = [0] * 8
+
+    home.load(counter_lines(totals))
+
+    assert sum(home.hourly_wh()) == pytest.approx(sum(flows), abs=5)
+    assert [row.coverage for row in home.rows()[24:35]] == [1, *[0] * 9, 1]
+
+
+@pytest.mark.parametrize("zeros", [slice(0, 50), slice(22, 72)])
+def test_days_of_exact_zeros_in_a_file_are_a_gap(home, zeros):
+    hourly_wh = list(WH)
+    hourly_wh[zeros] = [0] * 50
+    rows = zip(times(JUNE, 72), hourly_wh, strict=True)
+
+    home.load(["timestamp,power_w", *(f"{time.isoformat()},{wh}" for time, wh in rows)])
+
+    assert [wh for wh in home.hourly_wh() if wh is not None] == list(filter(None, hourly_wh))
 
 
 def history_lines(*states):

@@ -481,7 +481,7 @@ CASES = Path(__file__).parents[3] / "shared" / "cases"
         ("frozen-counter-only", 9.6, None),
         ("load-negative-sign", 0, "invert"),
         ("power-becomes-kw", 2.06, "kW"),
-        ("sum-night-start", 36, None),
+        ("sum-night-start", 36, "jumped"),
         ("uint16-export", 1.86, "unsigned"),
     ],
 )

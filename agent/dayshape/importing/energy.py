@@ -1,5 +1,6 @@
 """A series of power or energy as slots: running counter or amounts, and are they plausible?"""
 
+from functools import reduce
 from typing import Final
 from zoneinfo import ZoneInfo
 
@@ -21,6 +22,16 @@ from dayshape.importing.series import (
 )
 from dayshape.importing.slots import Days, Intervals, spread_all
 from dayshape.importing.vocabulary import says
+from dayshape.metering.stamps import (
+    ALWAYS_HELD_S,
+    IDLE_HELD_S,
+    IDLE_W,
+    REMEMBERED,
+    SLOWEST_S,
+    UNCHANGED_HELD_S,
+    Pace,
+    grid_s,
+)
 from dayshape.records.readings import DAY_S, HOUR_S
 
 _SAMPLE_ROWS: Final = 2**18
@@ -76,7 +87,8 @@ def series_days(series: Series, kind: Kind, max_w: float, zone: ZoneInfo, accoun
     if kind == "counter":
         check_step(typical(gaps_s(series.time_s)))
         return counter_days(series, max_w, account)
-    start_s, length_s = spans(series)
+    is_sampled = _is_sampled(series)
+    start_s, length_s = (series.time_s, _held_s(series)) if is_sampled else spans(series)
     check_step(typical(length_s))
     wh = series.values
     _reject_placeholders(wh, start_s, zone, account)
@@ -90,7 +102,40 @@ def series_days(series: Series, kind: Kind, max_w: float, zone: ZoneInfo, accoun
         account.reject(f"over {max_w / 1000:g} kW", len(bad), first)
         wh[bad] = np.nan
     del most_wh
-    return dict(spread_all(Intervals(start_s, length_s, wh, _measured(series, length_s))))
+    measured = (np.ones(len(wh)), wh) if is_sampled else _measured(series, length_s)
+    return dict(spread_all(Intervals(start_s, length_s, wh, measured)))
+
+
+def _is_sampled(series: Series) -> bool:
+    """Say whether rows are momentary power. On an exact grid they are means, as they are live."""
+    if series.quantity != "power" or series.length_s is not None or series.stamps == "end":
+        return False
+    gap_s = gaps_s(series.time_s[:_SAMPLE_ROWS])
+    if series.held or not len(gap_s):
+        return bool(len(gap_s))
+    step_s = typical(gap_s)
+    is_on_grid = grid_s([step_s]) and np.mean(gap_s % min(step_s, 60) == 0) > 0.5
+    return step_s <= SLOWEST_S and not is_on_grid and series.coverage is None
+
+
+def _held_s(series: Series) -> Seconds:
+    """Return how long each reading of power holds. A test keeps this equal to the ledger."""
+    gap_s = np.append(gaps_s(series.time_s), np.float32(np.inf))
+    if series.held:
+        gap_s[-1] = min(typical(gap_s[:-1]), 60)
+        most_s = np.where(np.abs(series.values) <= IDLE_W, IDLE_HELD_S, UNCHANGED_HELD_S)
+        return np.minimum(gap_s, most_s.astype(np.float32))
+    # The pace is at least the least of any four gaps, so only a few rows need a closer look.
+    paced_s = np.append(np.zeros(4, np.float32), np.where(gap_s <= SLOWEST_S, gap_s, 0))
+    least_s = reduce(np.minimum, (paced_s[n : n + len(gap_s)] for n in range(4)))
+    held_s = gap_s.copy()
+    for row in np.flatnonzero(gap_s > np.maximum(2.5 * least_s, ALWAYS_HELD_S)).tolist():
+        pace = Pace()
+        for earlier_s in gap_s[max(row - 2 * REMEMBERED, 0) : row].tolist():
+            pace.note(earlier_s)
+        if gap_s[row] > pace.patience_s(ALWAYS_HELD_S, SLOWEST_S):
+            held_s[row] = pace.usual_s() or 1
+    return held_s
 
 
 def _reject_placeholders(values: Floats, start_s: Floats, zone: ZoneInfo, account: Account) -> None:

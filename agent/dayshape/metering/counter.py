@@ -135,8 +135,11 @@ class Counter(Struct, array_like=True):
                 self.is_net = True
         else:
             falls = self._falls(since_s, time_s, wh, max_w) if may_be_net else 0
+            # Waiting does not turn a setback into export.
+            is_set_back = self.is_net and self.strays and abs(wh - self.strays.last_wh) < -rise
             self.is_net |= falls >= _FALLS_TO_PROVE
-            is_on_track = self.is_net and self._may_fall(position, wh, time_s - start_s, max_w)
+            is_on_track = self.is_net and not is_set_back
+            is_on_track = is_on_track and self._may_fall(position, wh, time_s - start_s, max_w)
             if is_on_track and rise + self.last_rise[1] < 0:
                 fall_w = -rise * HOUR_S / (time_s - flat_since_s + _JITTER_S)
                 self.fastest_fall_w = max(self.fastest_fall_w, fall_w)
@@ -246,6 +249,7 @@ class Counter(Struct, array_like=True):
             self.strays = Strays(time_s, wh, time_s, wh)
             return self._refuse(note)
         strays.rises += wh != strays.last_wh
+        before = strays.last_s, strays.last_wh
         strays.last_s, strays.last_wh = time_s, wh
         if not strays.rises:
             strays.first_s = time_s
@@ -257,11 +261,13 @@ class Counter(Struct, array_like=True):
         # No redelivered reading lies between the last two that were on track.
         is_below_spike = strays.rises and 0 < fall_wh < self.last_rise[1] - _ROUNDING_WH
         if is_proven or is_below_spike:
-            return self._follow(strays, min(strays.first_s, since_s))
+            return self._follow(strays, min(strays.first_s, since_s), before)
         return self._refuse(note)
 
-    def _follow(self, strays: Strays, start_s: float) -> tuple[Rise, ...]:
-        """Take proven strays as the counter from now on."""
+    def _follow(
+        self, strays: Strays, start_s: float, before: tuple[float, float]
+    ) -> tuple[Rise, ...]:
+        """Take proven strays as the counter from now on. `before` is the last but one of them."""
         rise_start_s, rise_wh = self.last_rise
         position, seen_s, moved_s = self.position_wh, self.seen_s, self.moved_s
         self._resume(strays.last_s, strays.last_wh)
@@ -279,7 +285,13 @@ class Counter(Struct, array_like=True):
                 f"its counter jumped from {position / 1e3:.10g} to {strays.first_wh / 1e3:.10g} "
                 "kWh, and that step is not counted; unless the meter was replaced, check the device"
             )
-        return ((start_s, start_s, strays.last_s, strays.last_wh - strays.first_wh),)
+        middle_s, middle_wh = before
+        if not start_s < middle_s < strays.last_s - BURST_S:
+            return ((start_s, start_s, strays.last_s, strays.last_wh - strays.first_wh),)
+        return (
+            (start_s, start_s, middle_s, middle_wh - strays.first_wh),
+            (middle_s, middle_s, strays.last_s, strays.last_wh - middle_wh),
+        )
 
     def _change_unit(
         self, strays: Strays, time_s: float, wh: float, max_w: float

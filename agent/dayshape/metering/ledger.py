@@ -14,7 +14,7 @@ power first, then export, then import.
 from bisect import bisect_left, bisect_right
 from copy import deepcopy
 from itertools import pairwise
-from math import inf
+from math import copysign, inf
 from operator import itemgetter
 from typing import Any, Final
 
@@ -34,8 +34,16 @@ from dayshape.metering.slots import (
     merge,
     spread,
 )
-from dayshape.metering.stamps import SLOWEST_S, Pace, grid_s
-from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
+from dayshape.metering.stamps import (
+    ALWAYS_HELD_S,
+    IDLE_HELD_S,
+    IDLE_W,
+    SLOWEST_S,
+    UNCHANGED_HELD_S,
+    Pace,
+    grid_s,
+)
+from dayshape.records.readings import HOUR_S, SLOT_S
 
 # A time, and the sums read then by the source's key. None says that the value is unavailable.
 Reading = tuple[float, dict[str, float | None]]
@@ -43,13 +51,11 @@ time_of: Final = itemgetter(0)
 
 _ENOUGH_FOR_A_GRID: Final = 12
 _MOST_IN_STANDSTILL: Final = 64
-# Below this mean a source is idle, and there is no shape to miss.
-IDLE_W: Final = 10.0
+# Below this mean a source was off, and its next tick did not build up meanwhile.
+_OFF_W: Final = 2.0
 _NEVER_AN_OUTAGE_S: Final = 1.1 * SLOT_S
 
-_ALWAYS_HELD_S: Final = 90.0
 _FIRST_HELD_S: Final = 960.0
-_UNCHANGED_HELD_S: Final = 6 * HOUR_S
 _UNCHANGED_STEP_S: Final = 60.0
 # What may run unseen between power readings: a shower, or where they are sparse a water heater.
 _UNSEEN_W: Final = 12_000.0
@@ -288,8 +294,7 @@ class Ledger:
             if self._sign_lags:
                 self._mend_sign(state.held_w, watts)
             self._hold_towards(time_s)
-        if interval_s > 0.5:  # anything faster is a burst, and says nothing of the pace
-            state.pace.note(interval_s)
+        state.pace.note(interval_s)
         state.held_w, state.held_since_s, state.held_lasts_s = watts, time_s, lasts_s
         if state.held_booked_s < time_s:
             state.held_booked_s = time_s
@@ -362,19 +367,19 @@ class Ledger:
             return self._unchanged_s(state.held_w or 0.0)
         on_grid_s = grid_s(state.pace.recent_s) if self.stamped else 0
         first_s = SLOWEST_S if self.stamped else _FIRST_HELD_S
-        return on_grid_s or state.pace.patience_s(_ALWAYS_HELD_S, first_s)
+        return on_grid_s or state.pace.patience_s(ALWAYS_HELD_S, first_s)
 
     def _unchanged_s(self, watts: float) -> float:
         """Power may stay the same for hours, but its counter would then have gone on reporting."""
         if abs(watts) <= IDLE_W:
-            return DAY_S
+            return IDLE_HELD_S
         flow = self._state.imports if watts > 0 else self._state.exports
         if flow is None:
-            return _UNCHANGED_HELD_S
+            return UNCHANGED_HELD_S
         heard_for_s = max(flow.counter.heard_s - self._state.held_since_s, 0)
         two_ticks_s = 2 * flow.counter.quantum_wh * HOUR_S / abs(watts)
-        silent_s = max(flow.pace.patience_s(_FIRST_HELD_S, _UNCHANGED_HELD_S), two_ticks_s)
-        return min(heard_for_s + silent_s, _UNCHANGED_HELD_S)
+        silent_s = max(flow.pace.patience_s(_FIRST_HELD_S, UNCHANGED_HELD_S), two_ticks_s)
+        return min(heard_for_s + silent_s, UNCHANGED_HELD_S)
 
     def _step_s(self) -> float:
         state = self._state
@@ -505,19 +510,21 @@ class Ledger:
             if is_leap and self._bridge_standstill(flow, rise, pieces):
                 return
         if wh >= 0 and pieces and (missing_wh < 0 or sum([b - a for a, b in holes]) < 1):
-            if not self._has_stalled(flow, rise, pieces, -missing_wh):
+            if -missing_wh < SMALL_RISE_WH or not self._has_stalled(flow, rise, pieces):
                 self._rescale(flow.sign, pieces, wh, missing_wh)
                 self._compare(flow, flat_since_s, end_s, wh, pieces)
             return
-        if wh >= 0 and flat_since_s < start_s:
-            recent = between(pieces, start_s, end_s)
+        if flat_since_s < start_s:
+            recent, span_s = between(pieces, start_s, end_s), end_s - flat_since_s
             # A coarse counter's tick built up while it stood still; so did a frozen one's leap.
-            is_slow = not recent or is_leap
-            slow_wh = missing_wh if is_slow else min(missing_wh, flow.counter.quantum_wh)
-            coarse = slow_wh * HOUR_S > IDLE_W * (end_s - flat_since_s) and 2 * slow_wh > wh
-            slow_step_s = min(end_s - flat_since_s, HOUR_S) if coarse else 0.0
-            self._book.fill(holes, flow.sign * slow_wh, slow_step_s)
-            holes, missing_wh = recent, missing_wh - slow_wh
+            slow_wh = missing_wh
+            if recent and not is_leap:
+                tick_wh = min(abs(missing_wh), flow.counter.quantum_wh)
+                slow_wh = copysign(tick_wh, missing_wh) * (tick_wh * HOUR_S >= _OFF_W * span_s)
+            coarse = abs(slow_wh) * HOUR_S > IDLE_W * span_s and 2 * abs(slow_wh) > abs(wh)
+            if holes:
+                self._book.fill(holes, flow.sign * slow_wh, min(span_s, HOUR_S) * coarse)
+                holes, missing_wh = recent, missing_wh - slow_wh
             may_be_leap = flow.sign > 0 and not (pieces or bridged or coarse or self._sleeps)
             if may_be_leap and self._leaps(rise, LEAP_SHARE):
                 self._state.leap = (flat_since_s, start_s, end_s, missing_wh)
@@ -551,15 +558,15 @@ class Ledger:
             else:
                 self._book.withdraw(a, b, counted_wh)
 
-    def _has_stalled(self, flow: Flow, rise: Rise, pieces: list[Piece], over_wh: float) -> bool:
+    def _has_stalled(self, flow: Flow, rise: Rise, pieces: list[Piece]) -> bool:
         """Say whether the counter missed what lively power saw while it stood still."""
         flat_since_s, start_s, _, wh = rise
-        if start_s - flat_since_s < SLOWEST_S or over_wh < wh + 3 * flow.counter.quantum_wh:
+        is_short = sum(piece[2] for piece in pieces) > 2 * wh + 3 * flow.counter.quantum_wh
+        if start_s - flat_since_s < SLOWEST_S or not is_short or _is_steady(pieces):
             return False
-        if over_wh < SMALL_RISE_WH or _is_steady(pieces):
-            return False
-        flow.counter.problem = "its counter stood still while power flowed, so power is believed"
-        flow.counter.problem += "; restart the device if that recurs"
+        flow.counter.problem = (
+            "its counter stood still while power flowed, so power is believed; restart the device"
+        )
         return True
 
     def _leaps(self, rise: Rise, share: float) -> bool:

@@ -377,7 +377,7 @@ class SourceCheck:
             return range(0), None
         now, usual = (
             _Level(*map(median, zip(*filter(None, map(self._level, some)), strict=True)))
-            for some in (days, past)
+            for some in (days[1:] or days, past)  # the first day may be half sound
         )
         factors = [a / b for a, b in zip(now, usual, strict=True)]
         factor = median(factors)
@@ -435,6 +435,10 @@ class SourceCheck:
         if len(watts) < 3 * SLOTS_PER_HOUR or max(watts) >= 0 or fmean(watts) > -_KILOWATTS_MOST:
             return None
         slots = self._stretch(night[len(night) // 2], -inf, 0, 1)
+        # A battery may export for some hours. A backwards clamp does so from evening to morning.
+        around = self._watts(range(slots.start - SLOTS_PER_HOUR, slots.stop + SLOTS_PER_HOUR))
+        if len(slots) < 8 * SLOTS_PER_HOUR and max(around) > 0:
+            return None
         later = self._night(day + 1)
         if max(self._watts(later), default=-1) < 0:
             return range(slots.start, later.stop)

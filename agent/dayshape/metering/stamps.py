@@ -7,7 +7,7 @@ from typing import Any, Final
 from msgspec import Struct
 
 from dayshape.metering.fields import BadMessageError, describe, number
-from dayshape.records.readings import DAY_S
+from dayshape.records.readings import DAY_S, HOUR_S
 
 TRUSTED_BACK_S: Final = 7 * DAY_S
 TRUSTED_AHEAD_S: Final = 300.0
@@ -20,7 +20,13 @@ _MILLISECONDS_FROM: Final = 1e11
 
 # An hour, and some jitter. A longer silence is never a source's normal pace.
 SLOWEST_S: Final = 3900.0
-_REMEMBERED: Final = 12
+REMEMBERED: Final = 12
+# Power holds through a silence this long, whatever its pace.
+ALWAYS_HELD_S: Final = 90.0
+# From a source that reports only changes it holds for hours, or for a day if it is idle.
+UNCHANGED_HELD_S: Final = 6 * HOUR_S
+IDLE_HELD_S: Final = DAY_S
+IDLE_W: Final = 10.0
 # Stamps this far apart and exactly on a grid label means, not momentary values.
 _SHORTEST_GRID_S: Final = 30
 
@@ -110,10 +116,10 @@ class Pace(Struct, array_like=True):
     recent_s: list[float] = []
 
     def note(self, interval_s: float) -> None:
-        if interval_s <= SLOWEST_S:
+        if 0.5 < interval_s <= SLOWEST_S:  # anything faster is a burst
             recent = self.recent_s
             recent.append(interval_s)
-            if len(recent) > _REMEMBERED:
+            if len(recent) > REMEMBERED:
                 del recent[0]
 
     def usual_s(self) -> float:
