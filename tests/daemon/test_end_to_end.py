@@ -3,6 +3,7 @@
 import csv
 import gzip
 from datetime import date, datetime, timedelta
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -187,3 +188,18 @@ def test_bad_messages_are_counted_logged_sparingly_and_cost_nothing_else(mosquit
 
     assert observer.payloads("health")[-1]["sources"][0]["rejected"] == len(bad)
     assert len((tmp_path / "daemon.log").read_text().splitlines()) < 15
+
+
+def test_without_tls_the_daemon_loads_no_openssl_and_still_waits_for_the_rest_of_a_message(
+    mosquitto, tmp_path
+):
+    """A message this long arrives in pieces, and paho's wait for the next names `ssl`."""
+    with (
+        Observer(mosquitto.port) as observer,
+        daemon_process(write_config(tmp_path, mosquitto.port)) as daemon,
+    ):
+        online(observer)
+        observer.publish_all([("home/meter", bytes(2_000_000))] * 10)
+        observer.latest("health", lambda health: health["sources"][0]["rejected"] >= 10)
+        assert "libssl" not in Path(f"/proc/{daemon.pid}/maps").read_text()
+    assert "Traceback" not in (tmp_path / "daemon.log").read_text()

@@ -4,7 +4,9 @@ import logging
 import os
 import signal
 import sys
+from importlib import import_module
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import click
 
@@ -34,8 +36,11 @@ def command(config: Config) -> None:
 
 
 def _do_without_openssl() -> None:
-    """Save 4.5 MiB. Libraries import it in case they need it, and allow for its absence."""
-    # Some builds of Python have no SHA-256 of their own.
-    if find_spec("_sha2") or find_spec("_sha256"):
-        for module in ("_ssl", "_hashlib"):
-            sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+    """Save 4.5 MiB: libraries import it only in case they need it."""
+    if not (find_spec("_sha2") or find_spec("_sha256")):
+        return  # this build of Python has no SHA-256 of its own
+    for module in ("_ssl", "_hashlib"):
+        sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+    # paho allows for its absence, but for naming these two in `except` clauses.
+    paho = vars(import_module("paho.mqtt.client"))
+    paho["ssl"] = paho["ssl"] or SimpleNamespace(SSLWantReadError=(), SSLWantWriteError=())
