@@ -107,6 +107,24 @@ def test_tariffs_are_summed_and_export_subtracted_while_one_stands_still():
     assert booked["covered_s"] > 7200
 
 
+@pytest.mark.parametrize("polled_s", [10, 900, 3600])
+def test_a_counter_that_starts_afresh_each_day_keeps_its_energy_and_its_shape(polled_s):
+    rig = Rig(meter=[{"entity": "sensor.today"}])
+    rig.now_s = START_S // 86_400 * 86_400 + 12 * 3600
+    for _ in range(3 * 86_400 // polled_s + 1):
+        rig.set("sensor.today", round(0.613 * (rig.now_s % 86_400) / 3600, 3), **COUNTER)
+        rig.wait(polled_s)
+
+    days = rig.intake.drain(rig.now_s).changes
+
+    last_whole_day = days[sorted(days)[-2]]
+    known_s = sum(last_whole_day.covered_s) + sum(last_whole_day.bridged_s)
+    wh = sum(last_whole_day.measured_wh) + sum(last_whole_day.bridged_wh)
+    assert wh / known_s * 3600 == pytest.approx(613, rel=0.02)
+    assert known_s >= 86_400 - 2 * polled_s
+    assert max(last_whole_day.measured_wh) < 2 * 613 / 12
+
+
 @pytest.mark.parametrize(
     ("meter", "unit", "reason"),
     [

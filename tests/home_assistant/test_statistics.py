@@ -139,6 +139,32 @@ def test_a_source_added_later_brings_its_past(read, stored, counters, span):
     assert stored(*span)[0] == pytest.approx(counters.true_wh(*span), rel=1e-4)
 
 
+def test_a_renamed_exclusion_is_subtracted_once(read, stored, counters, span):
+    read()
+
+    read([GRID, *REST[:2], {**REST[2], "name": "van"}])
+
+    assert stored(*span)[0] == pytest.approx(counters.true_wh(*span), rel=1e-4)
+
+
+@pytest.mark.parametrize(("tick_kwh", "polled_s"), [(0.1, SLOT_S), (1, SLOT_S), (0.001, HOUR_S)])
+def test_coarse_or_slowly_polled_counters_lose_nothing(
+    hass, read, stored, counters, span, tick_kwh, polled_s
+):
+    rows = hass.rows["5minute"]["sensor.pump"]
+    for index, (start_s, kwh) in enumerate(rows):
+        is_polled = index == 0 or (start_s + SLOT_S) % polled_s == 0
+        rows[index] = start_s, kwh // tick_kwh * tick_kwh if is_polled else rows[index - 1][1]
+    hours = hass.rows["hour"]["sensor.pump"]
+    hours[:] = [(start_s, kwh // tick_kwh * tick_kwh) for start_s, kwh in hours]
+
+    read([{"entity": "sensor.pump"}])
+
+    wh, covered_s, bridged_s = stored(*span)
+    assert wh == pytest.approx(1000 * (rows[-1][1] - hours[0][1]), rel=1e-3)
+    assert covered_s + bridged_s > span[1] - span[0] - 6 * HOUR_S
+
+
 def test_power_and_weather_are_read_from_their_means(hass, read, stored, span, tmp_path):
     hours_s = range(span[0], span[0] + DAY_S, HOUR_S)
     watts = np.random.default_rng(1).uniform(200, 900, 24).tolist()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Final
 
 import msgspec
-from websockets.exceptions import InvalidHandshake, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidHandshake, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from dayshape.config.schema import HomeAssistant
@@ -103,6 +103,8 @@ def _failures_in_words(url: str) -> Iterator[None]:
             f"{url} does not answer as Home Assistant does ({str(error)[:100]}). Give the address "
             "of its start page, such as http://homeassistant.local:8123."
         ) from None
+    except ConnectionClosed:
+        raise UserError(f"Home Assistant at {url} cannot be reached: it hung up.") from None
     except (OSError, ValueError, WebSocketException) as error:
         why = getattr(error, "strerror", None) or str(error)[:100] or "timed out"
         raise UserError(f"Home Assistant at {url} cannot be reached: {why}.") from None

@@ -38,6 +38,7 @@ _PIECE_S: Final = 365 * DAY_S
 # Late rows are looked for this far back. Five-minute rows last ten days, unless told otherwise.
 _AWAITED_S: Final = 45 * DAY_S
 _REVISED_FOR_S: Final = 7 * DAY_S  # by a utility, in its external statistic
+_MOST_NOTES: Final = 3
 _MOST_STANDSTILLS_A_ROW: Final = 0.02
 # A house uses at least this share of its usual power during an outage.
 _LEAST_SHARE: Final = 0.25
@@ -108,8 +109,9 @@ def catch_up(
                 account.note("Home Assistant has no statistics of it, so no history and no filling")
         else:
             weather += _weather(found[name], config, account)
-        amiss = (*account.notes, *(rejection.example for rejection in account.rejections))
-        notes += [f"{source.topic}: {text.rstrip('.')}." for text in amiss]
+        # The importer words these for files, and a counter's can be many.
+        amiss = account.notes[-_MOST_NOTES:] or [one.example for one in account.rejections]
+        notes += [f"{source.topic}: {s.removeprefix('In this file, ').rstrip('.')}." for s in amiss]
         ends_s = (float(read.rows.end_s[-1]) for read in found[name] if len(read.rows.end_s))
         mark.until_s = max(mark.until_s, now_s - _AWAITED_S, *ends_s)
 

@@ -131,7 +131,9 @@ class Catalogue(Struct, omit_defaults=True):
         ends_s = [
             term.until_s
             for other in self.sources
-            if other.role == meter.role and (other.part == meter.part or other.name == meter.name)
+            if other.role == meter.role
+            # A load that was excluded under another name must not be subtracted twice.
+            if other.part == meter.part or (meter.role == "exclude" and other.name == meter.name)
             for term in other.terms
             if term.since_s < term.until_s < NEVER
         ]
