@@ -2,6 +2,7 @@
 
 import json
 from array import array
+from datetime import date
 
 import msgspec
 import pytest
@@ -9,17 +10,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dayshape.fleet.collector import ANSWER_TIMEOUT_S, MAX_ASKED_HOMES, Collector
-from dayshape.fleet.homes import FleetHomes
-from dayshape.fleet.weeks import held_digests
-from dayshape.records.readings import SlotDay
+from dayshape.fleet.homes import KEY_FILE, FleetHomes
+from dayshape.records.readings import HOUSE, SlotDay
 from dayshape.records.sharing import WEEK_S, Readings, SharedWeek, Summary
-from dayshape.storage.history import HISTORY_FILE, pack
+from dayshape.storage.gateway_id import gateway_key
+from dayshape.storage.history import (
+    HISTORY_FILE,
+    HistoryWriter,
+    has_history,
+    pack,
+    read_history,
+    unpack,
+)
+from dayshape.storage.signing import sign_message
 from tests.support.models import NOW
 
 ID = "ab" * 16
 NOW_S = NOW.timestamp()
 WEEK = int(NOW_S // WEEK_S)
-DAY = pack(SlotDay(array("f", [40] * 288), array("f", [300] * 288)))
+DAY = pack(SlotDay(array("f", range(40, 328)), array("f", [300] * 288)))
+KEY, OTHER_KEY = bytes(32), bytes(range(32))
 
 
 class Server:
@@ -27,17 +37,42 @@ class Server:
         self.homes, self.sent = FleetHomes(folder), []
         self.collector = Collector(self.homes, max_homes, self.sent.append)
 
-    def hear(self, kind, record, gateway=ID):
+    def hear(self, kind, record, gateway=ID, key=None):
         payload = record if isinstance(record, bytes) else msgspec.json.encode(record)
-        self.collector.receive(f"dayshape-fleet/{gateway}/{kind}", payload, False)
+        topic = f"dayshape-fleet/{gateway}/{kind}"
+        payload = sign_message(topic, payload, key) if key else payload
+        self.collector.receive(topic, payload, False)
         self.collector.work(NOW_S)
+        return payload
 
-    def offer(self, weeks=(WEEK,), gateway=ID, zone="Europe/Berlin", country=None, digest=1):
-        self.hear("summary", Summary(zone, country, dict.fromkeys(weeks, digest)), gateway)
+    def offer(
+        self,
+        weeks=(WEEK,),
+        gateway=ID,
+        zone="Europe/Berlin",
+        country=None,
+        digest=1,
+        key=None,
+        **more,
+    ):
+        summary = Summary(zone, country, dict.fromkeys(weeks, digest), **more)
+        return self.hear("summary", summary, gateway, key)
 
-    def answer(self, week=WEEK, **changes):
+    def answer(self, week=WEEK, key=None, **changes):
         shared = {"digest": 1, "days": {7 * week: DAY}, "weather": [], "weather_forecast": []}
-        self.hear("readings", Readings({week: SharedWeek(**shared | changes)}))
+        nonce = json.loads(self.sent[-1].payload)["nonce"] if key else ""
+        return self.hear(
+            "readings", Readings({week: SharedWeek(**shared | changes)}, nonce), key=key
+        )
+
+    def history(self):
+        return read_history(self.homes.folder_of(ID))
+
+    def days(self):
+        if not has_history(self.homes.folder_of(ID)):
+            return []
+        with self.history() as history:
+            return [day for day, _ in history.packed_days(HOUSE)]
 
     def asked(self):
         return [json.loads(message.payload)["weeks"] for message in self.sent]
@@ -109,7 +144,7 @@ def test_a_bad_or_unasked_answer_stores_nothing(tmp_path, answer):
 
     server.answer(**answer)
 
-    assert held_digests(server.homes.folder_of(ID)) == {}
+    assert server.days() == []
 
 
 def test_homes_and_open_questions_are_bounded(tmp_path):
@@ -130,3 +165,102 @@ def test_no_payload_stops_the_collector(tmp_path_factory, kind, payload):
     server.hear(kind, payload)
 
     assert [folder.name for folder in server.homes.folders()] == [ID]
+
+
+@pytest.mark.parametrize("key", [None, OTHER_KEY])
+def test_an_id_is_held_to_its_first_key_until_the_operator_lets_another_in(tmp_path, caplog, key):
+    (first := Server(tmp_path)).offer(key=KEY)
+    first.answer(key=key)
+    assert first.days() == []
+    first.answer(key=KEY)
+
+    (restarted := Server(tmp_path)).offer([], zone="Asia/Tokyo", key=key)
+
+    folder = first.homes.folder_of(ID)
+    assert (restarted.asked(), restarted.days()) == ([], [7 * WEEK])
+    assert "Berlin" in (folder / "dayshape.yaml").read_text()
+    assert "not signed with the key" in caplog.text
+    (folder / KEY_FILE).unlink()
+    restarted.offer(digest=2, key=key)
+    assert restarted.asked() == [[WEEK]]
+
+
+def test_a_signed_message_cannot_be_changed_moved_or_played_again(tmp_path):
+    server = Server(tmp_path)
+    old_summary = server.offer(key=KEY, sent_s=100)
+    old_answer = server.answer(key=KEY)
+    server.offer(key=KEY, sent_s=200, digest=2)
+    server.hear("readings", old_answer)
+    server.answer(key=KEY, digest=2, days={7 * WEEK + 1: DAY})
+
+    server.hear("summary", old_summary)
+    server.hear("summary", old_summary.replace(b'"sent_s":100', b'"sent_s":300'))
+    server.hear("summary", old_summary, gateway="cd" * 16)
+
+    assert (len(server.asked()), server.days()) == (2, [7 * WEEK + 1])
+    assert len(server.homes.folders()) == 1
+
+
+def test_a_clock_that_ran_ahead_shuts_no_later_summary_out(tmp_path):
+    (server := Server(tmp_path)).offer([], key=KEY, sent_s=int(NOW_S) + 10**8)
+
+    server.offer(key=KEY, sent_s=int(NOW_S))
+
+    assert server.asked() == [[WEEK]]
+
+
+def test_a_new_id_gets_a_new_key_that_only_its_owner_can_read(tmp_path):
+    key = gateway_key(tmp_path)
+    assert gateway_key(tmp_path) == key
+    (tmp_path / "gateway-id").unlink()
+
+    assert gateway_key(tmp_path) != key
+    assert (tmp_path / "gateway-key").stat().st_mode & 0o077 == 0
+
+
+def test_a_forgotten_week_goes_with_its_weather_once_the_gateway_confirms_it(tmp_path):
+    weather = {name: [(WEEK * WEEK_S, 1, 1, 1, 3600)] for name in ("weather", "weather_forecast")}
+    (server := Server(tmp_path)).offer()
+    server.answer(**weather, irradiance_wm2={WEEK * WEEK_S: 1100})
+    with server.history() as history:
+        assert history.weather() == [(WEEK * WEEK_S, 1, 1, 1, 3600, 1100)]
+
+    server.offer([])
+    assert server.days() == [7 * WEEK]
+    server.answer(days={}, **weather)
+    server.offer([])
+
+    with server.history() as history:
+        assert server.days() == history.weather() == history.weather(forecast=True) == []
+    assert len(server.asked()) == 2
+
+
+def test_weeks_that_an_earlier_collector_stored_are_fetched_again_or_removed(tmp_path):
+    with HistoryWriter(FleetHomes(tmp_path).folder_of(ID)) as history, history.transaction():
+        history.put_slots(7 * (WEEK - 5), HOUSE, unpack(DAY))
+
+    (server := Server(tmp_path)).offer([])
+    server.answer(WEEK - 5, days={})
+
+    assert (server.asked(), server.days()) == ([[WEEK - 5]], [])
+
+
+def test_absences_are_kept_only_while_they_are_shared(tmp_path):
+    (server := Server(tmp_path)).offer(away=[date(2026, 6, 1)])
+    server.answer()
+    with server.history() as history:
+        assert history.announcements().away == [date(2026, 6, 1)]
+
+    server.offer()
+
+    with server.history() as history:
+        assert history.announcements().away == []
+
+
+def test_what_an_earlier_gateway_believed_is_checked_on_arrival(tmp_path):
+    backwards = pack(SlotDay(array("f", range(-328, -40)), array("f", [300] * 288)))
+    (server := Server(tmp_path)).offer()
+
+    server.answer(days={7 * WEEK + day: backwards for day in range(7)})
+
+    assert server.days() == []

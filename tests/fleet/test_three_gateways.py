@@ -1,11 +1,14 @@
 """Three real daemons, all named `home`, each bridged from its own Mosquitto to the fleet's."""
 
+import json
 import re
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
+
 from dayshape.demo.clock import DrivenClock
-from dayshape.storage.history import HISTORY_FILE, read_history
+from dayshape.storage.history import ANNOUNCEMENTS_STATE, HISTORY_FILE, HistoryWriter, read_history
 from tests.support.daemon import COMMAND, daemon_process, daemon_thread, write_config
 from tests.support.fleet import model_ids, server_config
 from tests.support.models import NOW, serving, store_days, succeeds
@@ -35,7 +38,7 @@ def contents(state_dir):
     if not (state_dir / HISTORY_FILE).exists() or not (state_dir / HISTORY_FILE).stat().st_size:
         return None
     with read_history(state_dir) as history:
-        return history._version and (list(history.packed_house_days()), history.weather())
+        return history.version and (list(history.packed_house_days()), history.weather())
 
 
 def test_three_homes_are_collected_trained_and_each_gets_its_own_model(tmp_path):
@@ -71,6 +74,7 @@ def test_three_homes_are_collected_trained_and_each_gets_its_own_model(tmp_path)
         with daemon_process(server, COLLECT):
             wait_for(is_collected, "what the collector missed")
 
+        assert all((folder / "gateway.pub").exists() for folder in folders)
         summary = succeeds("fleet", "train", "-c", server, "--key", key, "--publish")
         assert "3 trained" in summary
         for observer, model_id in zip(observers, model_ids(folders), strict=True):
@@ -95,3 +99,20 @@ def test_nothing_is_shared_unless_configured(mosquitto, tmp_path):
 
     assert not [topic for topic, _ in observer.messages if topic.startswith("dayshape-fleet")]
     assert not (tmp_path / "state" / "gateway-id").exists()
+
+
+@pytest.mark.parametrize("chosen", [False, True])
+def test_absences_are_shared_only_by_choice(mosquitto, tmp_path, chosen):
+    store_days(tmp_path, 3)
+    with HistoryWriter(tmp_path / "state") as history, history.transaction():
+        history.put_state(ANNOUNCEMENTS_STATE, b'{"away": ["2026-06-12"]}')
+    fleet = {"share": True} | ({"share_absences": True} if chosen else {})
+    config = write_config(tmp_path, mosquitto.port, fleet=fleet)
+
+    with (
+        Observer(mosquitto.port, "dayshape-fleet/#") as observer,
+        daemon_thread(config, DrivenClock(NOW.timestamp())),
+    ):
+        wait_for(lambda: observer.messages, "a summary")
+
+    assert json.loads(observer.messages[0][1])["away"] == ["2026-06-12"] * chosen

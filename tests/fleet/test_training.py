@@ -11,11 +11,12 @@ from datetime import timedelta
 from pathlib import Path
 
 from dayshape.analysis.model import read_model
-from dayshape.fleet.home_job import HomeJob, fingerprint, snapshot
+from dayshape.config.loading import load_config
+from dayshape.fleet.training import fingerprint
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay
-from dayshape.storage.history import HISTORY_FILE, HistoryWriter
+from dayshape.storage.history import ANNOUNCEMENTS_STATE, HISTORY_FILE, HistoryWriter, read_history
 from dayshape.storage.models import ModelStore
-from tests.support.daemon import BERLIN, COMMAND
+from tests.support.daemon import COMMAND
 from tests.support.dask_cluster import dask_cluster
 from tests.support.fleet import model_ids, server_config, simulated_fleet
 from tests.support.models import (
@@ -25,7 +26,6 @@ from tests.support.models import (
     run,
     simulated_home,
     succeeds,
-    trained,
 )
 
 
@@ -69,12 +69,11 @@ def test_unchanged_homes_are_skipped_and_broken_ones_stop_nothing(tmp_path):
 
 
 def test_todays_readings_do_not_count_as_a_change_until_tomorrow(tmp_path):
-    previous = trained(simulated_home(tmp_path, 5))
+    config = load_config(simulated_home(tmp_path, 5))
 
     def fingerprint_at(now):
-        image = snapshot(tmp_path / "state" / HISTORY_FILE)
-        home = {"name": "home", "timezone": BERLIN.key, "country": None, "least_days": 3}
-        return fingerprint(HomeJob(release="", now=now, history=image, previous=previous, **home))
+        with read_history(config.state_dir) as history:
+            return fingerprint(history, config.home, now)
 
     before = fingerprint_at(NOW)
     with HistoryWriter(tmp_path / "state") as history, history.transaction():
@@ -82,6 +81,9 @@ def test_todays_readings_do_not_count_as_a_change_until_tomorrow(tmp_path):
         history.put_slots(int(NOW.timestamp() // DAY_S), HOUSE, slots)
 
     assert fingerprint_at(NOW) == before != fingerprint_at(NOW + timedelta(1))
+    with HistoryWriter(tmp_path / "state") as history, history.transaction():
+        history.put_state(ANNOUNCEMENTS_STATE, b'{"away": ["2026-06-08"]}')
+    assert fingerprint_at(NOW) != before
 
 
 def test_a_killed_run_is_resumed_and_a_killed_local_worker_loses_no_home(tmp_path):

@@ -1,10 +1,17 @@
 """A fleet server's folder, with simulated homes as the collector would have left them."""
 
+from datetime import timedelta
+
+import numpy as np
 import yaml
 
 from dayshape.analysis.model import current_model
-from dayshape.fleet.homes import FleetHomes
-from dayshape.storage.history import HISTORY_FILE
+from dayshape.demo.home import SimulatedHome
+from dayshape.fleet.homes import SHARED_CHANNEL, FleetHomes, shared_source
+from dayshape.metering.channels import Catalogue
+from dayshape.records.readings import HOUSE, SLOT_S
+from dayshape.storage.history import HISTORY_FILE, HistoryWriter, pack_columns
+from dayshape.storage.sources import derive
 from tests.support.daemon import BERLIN
 from tests.support.models import store_days
 
@@ -28,3 +35,41 @@ def simulated_fleet(folder, count, days):
 
 def model_ids(folders):
     return [current_model(folder).id for folder in folders]
+
+
+FAULTS = {
+    "silent": lambda w: w * np.nan,
+    "zero": lambda w: 0 * w,
+    "stuck": lambda w: np.full_like(w, np.nanmedian(w)),
+    "reversed": lambda w: -w,
+    "times 10": lambda w: 10 * w,
+    "times 1000": lambda w: 1000 * w,
+    "a tenth": lambda w: w / 10,
+    "a thousandth": lambda w: w / 1000,
+}
+
+
+def simulated_watts(days, end, seed=1):
+    """Return a simulated home's five-minute watts, up to a time."""
+    home, last = SimulatedHome(seed, BERLIN), end.astimezone(BERLIN).date()
+    made = (home.day(last - timedelta(back)) for back in range(days, -1, -1))
+    times_s, watts = map(np.concatenate, zip(*made, strict=True))
+    return watts[times_s + SLOT_S <= end.timestamp()]
+
+
+def collected_home(folder, number, watts, end, is_checked=True, zone=BERLIN.key, step_s=SLOT_S):
+    """Store five-minute watts that run up to a time, NaN being a gap, and return the folder."""
+    (homes := FleetHomes(folder)).describe(gateway := f"{number:032x}", zone, None)
+    first_day, before = divmod(int(end.timestamp()) // SLOT_S - len(watts), 288)
+    watts = np.pad(watts, (before, -(before + len(watts)) % 288), constant_values=np.nan)
+    known = np.isfinite(watts := watts.reshape(-1, 288))
+    columns = [np.nan_to_num(watts) / 12, known * SLOT_S, 0 * known, 0 * known, known * step_s]
+    days = enumerate(np.stack(columns, axis=1).astype("f"), first_day)
+    days = {day: pack_columns(slots.tobytes()) for day, slots in days if slots.any()}
+    with HistoryWriter(homes.folder_of(gateway)) as history, history.transaction():
+        for day, packed in days.items():
+            history.put_packed(day, SHARED_CHANNEL if is_checked else HOUSE, packed)
+        if is_checked:
+            (catalogue := Catalogue([shared_source()])).take_zone(zone)
+            derive(history, catalogue, days)
+    return homes.folder_of(gateway)

@@ -7,17 +7,28 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from dayshape.cli.options import DEFAULT_CONFIG, config_option
-from dayshape.cli.terminal import progress
+from dayshape.cli.options import DEFAULT_CONFIG, config_option, json_option, print_json_lines
+from dayshape.cli.terminal import print_table, progress
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
-from dayshape.fleet.homes import FleetHomes, ServerConfig, load_server_config
+from dayshape.fleet.homes import (
+    FleetHomes,
+    ServerConfig,
+    last_heard,
+    load_server_config,
+    publisher,
+    update_topic,
+)
 from dayshape.records.updates import DAYS_FOR_OWN_MODEL
 from dayshape.storage.files import write_atomically
 from dayshape.storage.gateway_id import gateway_id
+
+if TYPE_CHECKING:
+    from dayshape.fleet.workers import StartWorkers
 
 SIGNED_FILE = "model.signed.json"
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -32,11 +43,25 @@ server_config_option = click.option(
     callback=lambda _context, _option, path: load_server_config(path),
     help="The fleet server's config file, with `state_dir` and `mqtt`.",
 )
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Work on this running Dask cluster."
+)
+workers_option = click.option(
+    "--workers", type=click.IntRange(1), help="Local processes; one a core by default."
+)
+
+
+def _workers(scheduler: str | None, count: int | None) -> "StartWorkers":
+    from dayshape.fleet.workers import dask_workers, local_workers
+
+    if scheduler and count:
+        raise UserError("--workers is for local processes. A Dask cluster has its own.")
+    return partial(dask_workers, scheduler) if scheduler else partial(local_workers, count)
 
 
 @click.group()
 def command() -> None:
-    """Collect and train many homes."""
+    """Collect, watch, train and forecast many homes."""
 
 
 @command.command("id")
@@ -65,8 +90,58 @@ def collect(config: ServerConfig) -> None:
 
 @command.command()
 @server_config_option
-@click.option("--scheduler", metavar="ADDRESS", help="Train on this running Dask cluster.")
-@click.option("--workers", type=click.IntRange(1), help="Local processes; one a core by default.")
+@click.argument("home_id", metavar="ID")
+@click.argument("text", metavar="LABEL")
+def label(config: ServerConfig, home_id: str, text: str) -> None:
+    """Name a home in `fleet status`. The start of its id will do; the label stays on the server."""
+    click.echo(f"{FleetHomes(config.state_dir).set_label(home_id, text).name}: {text}")
+
+
+@command.command()
+@server_config_option
+@json_option
+@scheduler_option
+@workers_option
+def status(config: ServerConfig, as_json: bool, scheduler: str | None, workers: int | None) -> None:
+    """Show each home's readings, model, recent error and problems, worst first."""
+    from dayshape.fleet.status import fleet_status, worst_first
+
+    folders, homes = FleetHomes(config.state_dir).required_folders(), []
+    with progress(f"Checking {len(folders):,} homes") as advance:
+        for home in fleet_status(_workers(scheduler, workers), folders, datetime.now(UTC)):
+            homes.append(home)
+            advance(len(homes) / len(folders))
+    homes.sort(key=worst_first)
+    if as_json:
+        print_json_lines(homes)
+        return
+    are_short_ids_unique = len({home.id[:8] for home in homes}) == len(homes)
+    print_table(
+        ["Id", "Label", "Last reading", ">Covered", "Model", ">Error", "Problems"],
+        (
+            [
+                home.id[:8] if are_short_ids_unique else home.id,
+                home.label or "-",
+                f"{home.last_reading:%Y-%m-%d %H:%M}" if home.last_reading else "-",
+                f"{home.coverage:.0%}",
+                str(home.model_until or "starter") if home.model else "-",
+                "-" if home.mae_kwh is None else f"{home.mae_kwh:.1f} kWh",
+                ", ".join(problem.partition(":")[0] for problem in home.problems),
+            ]
+            for home in homes
+        ),
+    )
+    for home in homes:
+        for problem in home.problems:
+            click.echo(f"{home.id}{f' ({home.label})' if home.label else ''} {problem}")
+    troubled, unsigned = sum(bool(h.problems) for h in homes), sum(not h.signed for h in homes)
+    click.echo(f"{len(homes)} homes: {troubled} with problems, {unsigned} not yet signing.")
+
+
+@command.command()
+@server_config_option
+@scheduler_option
+@workers_option
 @click.option("--key", type=FILE, help=f"Sign each model, into its home's {SIGNED_FILE}.")
 @click.option("--publish", is_flag=True, help="Send each signed model to its gateway.")
 @click.option("--all", "everything", is_flag=True, help="Train unchanged homes too.")
@@ -93,46 +168,38 @@ def train(
     An interrupted run keeps the homes that it finished: start it again to do the rest.
     """
     from dayshape.analysis.model import encode_model
-    from dayshape.fleet.shipping import publisher
-    from dayshape.fleet.training import FleetTraining
-    from dayshape.fleet.workers import dask_workers, local_workers
+    from dayshape.fleet.training import fleet_starter, train_fleet
     from dayshape.storage.signing import read_key, sign
 
     if publish and not key:
         raise UserError("--publish needs --key, since gateways take only signed models.")
-    if scheduler and workers:
-        raise UserError("--workers is for local processes. A Dask cluster has its own.")
-    homes = FleetHomes(config.state_dir)
-    if not (folders := homes.folders()):
-        raise UserError(f"There are no homes in {homes.root}. Gather some with `fleet collect`.")
+    start, folders = _workers(scheduler, workers), FleetHomes(config.state_dir).required_folders()
     private_key, now = key and read_key(key, "private"), datetime.now(UTC)
-    where = partial(dask_workers, scheduler) if scheduler else partial(local_workers, workers)
-    training = FleetTraining(where, now, skip_unchanged=not everything, least_days=least_days)
-    counts, with_models = Counter[str](), []
+    counts, with_models, troubled = Counter[str](), [], 0
     with ExitStack() as stack:
         send = stack.enter_context(publisher(config.mqtt)) if publish else None
         advance = stack.enter_context(progress(f"Training {len(folders):,} homes"))
-        for report in training.run(folders):
-            counts[report.outcome] += 1
+        for folder, result in train_fleet(start, folders, now, least_days, everything):
+            counts[result.outcome] += 1
+            troubled += result.has_problems or bool(last_heard(folder).faults)
             advance(counts.total() / len(folders))
-            if report.outcome != "unchanged":
-                detail = report.model.id if report.model else report.reason
-                line = f"{counts.total()}/{len(folders)} {report.folder.name} {report.outcome}"
-                click.echo(f"{line}: {detail}", err=True)
-            if report.model and report.model.home:
-                with_models.append(report.folder)
+            if result.outcome != "unchanged":
+                line = f"{counts.total()}/{len(folders)} {folder.name} {result.outcome}"
+                click.echo(f"{line}: {result.detail}", err=True)
+            if result.home:
+                with_models.append(folder)
                 # Unchanged ones too: an earlier run may have stopped before it sent them.
                 if private_key:
-                    signed = sign(encode_model(report.model), report.model.home, private_key)
-                    write_atomically(report.folder / SIGNED_FILE, signed)
+                    signed = sign(result.model, result.home, private_key)
+                    write_atomically(folder / SIGNED_FILE, signed)
                     if send:
-                        send(report.model.home, signed)
+                        send(update_topic(result.home), signed)
     outcomes = ("trained", "unchanged", "waiting", "broken")
     tally = ", ".join(f"{counts[outcome]} {outcome}" for outcome in outcomes)
     click.echo(f"{len(folders)} homes: {tally}{f', {len(with_models)} published' * publish}.")
+    if troubled:
+        click.echo(f"Silent or faulty meters: {troubled}. `dayshape fleet status` names them.")
     if starter:
-        from dayshape.fleet.starter import fleet_starter
-
         model = fleet_starter(with_models, now)
         write_atomically(starter, encode_model(model))
         click.echo(f"Model {model.id} is in {starter}.")

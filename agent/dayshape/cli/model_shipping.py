@@ -65,7 +65,7 @@ def sign_file(
 @home_option
 def publish(file: Path, config: Config, key: Path | None, home: str | None) -> None:
     """Send the signed model in FILE to its home, through the config's broker."""
-    from dayshape.fleet.shipping import publisher, update_topic
+    from dayshape.fleet.homes import publisher, update_topic
 
     if key:
         home, content = _signed(file, key, home, config)
@@ -78,7 +78,7 @@ def publish(file: Path, config: Config, key: Path | None, home: str | None) -> N
                 raise UserError(f"it is signed for {signed.signed_for}. Give --key to sign anew.")
         home = signed.signed_for
     with publisher(config.mqtt) as send:
-        send(home, content)
+        send(update_topic(home), content)
     click.echo(f"Published on {update_topic(home)}. The gateway's verdict will be in its health.")
 
 

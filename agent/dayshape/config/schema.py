@@ -104,6 +104,7 @@ class Web(Section, frozen=True, kw_only=True):
 
 class Fleet(Section, frozen=True, kw_only=True):
     share: bool = False
+    share_absences: bool = False  # announced days away, past and to come
     # For `fleet collect`, which makes a folder for each id that it hears.
     max_homes: Annotated[int, Meta(ge=1, description="a number of homes, 1 or more")] = 10_000
 

@@ -9,6 +9,7 @@ from dayshape.daemon.extension import Context, Extension
 from dayshape.records.health import Health
 from dayshape.records.jobs import AnalysisResult
 from dayshape.records.messages import Message
+from dayshape.records.readings import HOUSE
 from dayshape.records.sharing import (
     READINGS,
     REQUEST,
@@ -22,20 +23,29 @@ from dayshape.records.sharing import (
     fleet_topic,
     shared_weeks,
 )
-from dayshape.storage.gateway_id import gateway_id
-from dayshape.storage.history import History
+from dayshape.storage.gateway_id import gateway_id, gateway_key
+from dayshape.storage.history import PROBLEMS_STATE, History, Problem
+from dayshape.storage.signing import sign_message
 
 # Years of history are digested a little at a time, so that no tick is held up.
 _WEEKS_PER_TICK: Final = 64
 
 
-def read_week(history: History, week: int) -> SharedWeek:
+def read_week(history: History, week: int, now_s: float) -> SharedWeek:
+    """A past week without load is empty. The coming one may hold a forecast of the weather."""
+    days = dict(history.packed_days(HOUSE, week * WEEK_DAYS, (week + 1) * WEEK_DAYS - 1))
     first_s, last_s = week * WEEK_S, (week + 1) * WEEK_S - 1
+    observed, forecast = (
+        history.weather(first_s, last_s, forecast=kind) if days or now_s <= last_s else []
+        for kind in (False, True)
+    )
     shared = SharedWeek(
         digest=0,
-        days=dict(history.packed_house_days(week * WEEK_DAYS, (week + 1) * WEEK_DAYS - 1)),
-        weather=[row[:5] for row in history.weather(first_s, last_s)],
-        weather_forecast=[row[:5] for row in history.weather(first_s, last_s, forecast=True)],
+        days=days,
+        weather=[row[:5] for row in observed],
+        weather_forecast=[row[:5] for row in forecast],
+        irradiance_wm2={row[0]: row[5] for row in observed if row[5] is not None},
+        irradiance_forecast_wm2={row[0]: row[5] for row in forecast if row[5] is not None},
     )
     shared.digest = zlib.crc32(msgspec.msgpack.encode(shared))
     return shared
@@ -47,6 +57,7 @@ class Sharing(Extension):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._id = gateway_id(context.config.state_dir)
+        self._key = gateway_key(context.config.state_dir)
         self.subscriptions = [fleet_topic(self._id, REQUEST)]
         self._is_stale = True
         self._to_digest: list[int] = []
@@ -65,29 +76,43 @@ class Sharing(Extension):
                 self._to_digest, self._digests = _stored_weeks(history, now_s), {}
                 self._is_stale = False
             for week in self._to_digest[:_WEEKS_PER_TICK]:
-                if (shared := read_week(history, week)).days:
+                if not (shared := read_week(history, week, now_s)).is_empty:
                     self._digests[week] = shared.digest
-        del self._to_digest[:_WEEKS_PER_TICK]
-        if not self._to_digest:
-            home = self.context.config.home
-            self._send(SUMMARY, Summary(home.timezone.key, home.country, self._digests))
+            del self._to_digest[:_WEEKS_PER_TICK]
+            if not self._to_digest:
+                self._send(SUMMARY, self._summary(history, now_s))
+
+    def _summary(self, history: History, now_s: float) -> Summary:
+        config, problems = self.context.config, history.record(PROBLEMS_STATE, list[Problem])
+        return Summary(
+            config.home.timezone.key,
+            config.home.country,
+            self._digests,
+            sent_s=int(now_s),
+            faults=sorted({problem.kind for problem in problems or () if problem.is_current}),
+            max_power_w=max((meter.max_power_w for meter in config.meter), default=None),
+            away=history.announcements().away if config.fleet.share_absences else [],
+        )
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         try:
-            weeks = msgspec.json.decode(payload, type=Request).weeks
+            request = msgspec.json.decode(payload, type=Request)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             self._ignored += 1
             return
         if not retained:
+            now_s = self.context.clock.now_s()
             with self.context.recorder.reading() as history:
-                self._send(READINGS, Readings({week: read_week(history, week) for week in weeks}))
+                weeks = {week: read_week(history, week, now_s) for week in request.weeks}
+            self._send(READINGS, Readings(weeks, request.nonce))
 
     def describe(self, health: Health) -> None:
         health.gateway_id = self._id
         health.rejected_commands += self._ignored
 
     def _send(self, name: str, record: object) -> None:
-        topic, payload = fleet_topic(self._id, name), msgspec.json.encode(record)
+        topic = fleet_topic(self._id, name)
+        payload = sign_message(topic, msgspec.json.encode(record), self._key)
         self.context.outbox.publish(Message(topic, payload, retain=name == SUMMARY))
 
 
@@ -95,4 +120,5 @@ def _stored_weeks(history: History, now_s: float) -> list[int]:
     if (span := history.span()) is None:
         return []
     first, last = (day // WEEK_DAYS for day in span)
-    return [week for week in shared_weeks(now_s) if first <= week <= last]
+    present = now_s // WEEK_S
+    return [week for week in shared_weeks(now_s) if first <= week <= last or week >= present]

@@ -1,42 +1,79 @@
-"""Hear gateways' summaries, ask each for the weeks that are new, and store its answers."""
+"""Hear gateways' summaries, ask each for the weeks that differ, and store its answers.
+
+Nothing that arrives is trusted until it is checked. An id is held to the first key that signs for
+it; until one does, it may be a gateway of a release that cannot sign.
+"""
 
 import logging
+import secrets
 import sqlite3
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Final
 
 import msgspec
 
 from dayshape.broker.connection import Connection
 from dayshape.config.schema import Mqtt
+from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.errors import UserError
-from dayshape.fleet.homes import FleetHomes, explained
-from dayshape.fleet.weeks import held_digests, store_weeks
+from dayshape.fleet.homes import (
+    KEY_FILE,
+    SHARED_CHANNEL,
+    FleetHomes,
+    Heard,
+    explained,
+    last_heard,
+    note_heard,
+    shared_source,
+)
+from dayshape.records.forecasts import Announcements
 from dayshape.records.messages import Message
+from dayshape.records.readings import HOUR_S, HOUSE, SlotDay, WeatherHour
 from dayshape.records.sharing import (
     MAX_READINGS_BYTES,
     MAX_SUMMARY_BYTES,
     READINGS,
     REQUEST,
     SUMMARY,
+    WEEK_DAYS,
+    WEEK_S,
     WEEKS_PER_REQUEST,
     Readings,
     Request,
+    SharedWeek,
     Summary,
     fleet_topic,
     shared_weeks,
 )
+from dayshape.storage.files import write_atomically
+from dayshape.storage.history import (
+    ANNOUNCEMENTS_STATE,
+    HISTORY_FILE,
+    DamagedHistoryError,
+    History,
+    HistoryWriter,
+    unpack,
+)
+from dayshape.storage.signing import message_signer
+from dayshape.storage.sources import derive
 
 log = logging.getLogger(__name__)
 
 # Asking few at a time keeps a first start, when every home has years to send, in flat memory.
 MAX_ASKED_HOMES: Final = 64
 ANSWER_TIMEOUT_S: Final = 30
+# Far above any day's watt-hours or seconds, and far below where training would overflow.
+MAX_DAY_SUM: Final = 1e10
 _WARNINGS_A_MINUTE: Final = 30
+_DIGESTS: Final = "shared_week_digests"
+
+# A message, and the public key that signed it.
+_Arrival = tuple[bytes, bytes | None]
 
 
 @dataclass(frozen=True)
@@ -44,6 +81,8 @@ class _Question:
     weeks: list[int]
     later_weeks: list[int]
     asked_s: float
+    nonce: str
+    summary: Summary
 
 
 class Collector:
@@ -55,26 +94,29 @@ class Collector:
         self._homes, self._max_homes, self._send = homes, max_homes, send
         self._known = {folder.name for folder in homes.folders()}
         # Filled by the connection's thread: only each gateway's latest message of a kind is kept.
-        self._summaries: dict[str, bytes] = {}
-        self._answers: dict[str, bytes] = {}
+        self._summaries: dict[str, _Arrival] = {}
+        self._answers: dict[str, _Arrival] = {}
         self._asked: dict[str, _Question] = {}
         self._warned_s = deque([float("-inf")] * _WARNINGS_A_MINUTE, _WARNINGS_A_MINUTE)
 
     def receive(self, topic: str, payload: bytes, _retained: bool) -> None:
         _, gateway, kind = topic.split("/")
         try:
-            self._homes.folder_of(gateway)
-            if len(payload) > (
-                limit := MAX_SUMMARY_BYTES if kind == SUMMARY else MAX_READINGS_BYTES
-            ):
+            folder = self._homes.folder_of(gateway)
+            limit = MAX_SUMMARY_BYTES if kind == SUMMARY else MAX_READINGS_BYTES
+            if len(payload) > limit:
                 raise UserError(f"it is larger than the limit of {limit:,} bytes")
-            if kind == READINGS and gateway in self._asked:
-                self._answers[gateway] = payload
-            elif kind == SUMMARY and payload:
-                if gateway not in self._known and len(self._summaries) >= self._max_homes:
-                    raise UserError("more gateways are waiting than fleet.max_homes")
-                self._summaries[gateway] = payload
-        except UserError as error:
+            if not payload or (kind == READINGS and gateway not in self._asked):
+                return
+            # Checked here, or a forged message could take the place of one that is waiting.
+            _require_own_key(folder, key := message_signer(topic, payload))
+            if kind == READINGS:
+                self._answers[gateway] = payload, key
+            elif gateway in self._known or len(self._summaries) < self._max_homes:
+                self._summaries[gateway] = payload, key
+            else:
+                raise UserError("more gateways are waiting than fleet.max_homes")
+        except (UserError, OSError) as error:
             self._warn(gateway, error)
 
     def work(self, now_s: float) -> bool:
@@ -92,41 +134,64 @@ class Collector:
             self._guarded(self._take_summary, gateway, self._summaries.pop(gateway), now_s)
         return bool(answered or heard)
 
-    def _take_summary(self, gateway: str, payload: bytes, now_s: float) -> None:
-        summary = msgspec.json.decode(payload, type=Summary)
+    def _take_summary(self, gateway: str, payload: bytes, key: bytes | None, now_s: float) -> None:
+        summary, folder = msgspec.json.decode(payload, type=Summary), self._homes.folder_of(gateway)
         if gateway not in self._known and len(self._known) >= self._max_homes:
             raise UserError(f"the fleet is full at {self._max_homes:,} homes; see fleet.max_homes")
+        has_key = (folder / KEY_FILE).exists()
+        if has_key and summary.sent_s < last_heard(folder).sent_s:
+            raise UserError("its summary is older than the last: a replay, or a clock set back")
         self._homes.describe(gateway, summary.timezone, summary.country)
+        if key and not has_key:
+            write_atomically(folder / KEY_FILE, _key_line(key))
+        # A clock that ran ahead once must not shut out the summaries after it.
+        note_heard(folder, Heard(min(summary.sent_s, int(now_s)), summary.faults))
         if gateway not in self._known:
             self._known.add(gateway)
             log.info("Home %s has joined.", gateway)
-        held, allowed = held_digests(self._homes.folder_of(gateway)), shared_weeks(now_s)
-        new = [week for week, digest in summary.weeks.items() if held.get(week) != digest]
-        self._ask(gateway, sorted((week for week in new if week in allowed), reverse=True), now_s)
+        held: dict[int, int | None] = {}
+        if (folder / HISTORY_FILE).exists():
+            with HistoryWriter(folder) as history, history.transaction():
+                held = held_weeks(history)
+                _store_absences(history, summary)
+        # A week that is no longer offered is asked for too: only a fresh answer removes anything.
+        differing = held.keys() ^ summary.weeks.keys()
+        differing |= {week for week, digest in summary.weeks.items() if held.get(week) != digest}
+        allowed = shared_weeks(now_s)
+        self._ask(gateway, sorted(filter(allowed.__contains__, differing))[::-1], summary, now_s)
 
-    def _take_answer(self, gateway: str, payload: bytes, now_s: float) -> None:
-        weeks = msgspec.json.decode(payload, type=Readings).weeks
-        question = self._asked.get(gateway)
-        if question is None or set(weeks) != set(question.weeks):
+    def _take_answer(self, gateway: str, payload: bytes, key: bytes | None, now_s: float) -> None:
+        answer, question = msgspec.json.decode(payload, type=Readings), self._asked.get(gateway)
+        if question is None or set(answer.weeks) != set(question.weeks):
             return  # a late answer to an earlier question
+        if key and answer.nonce != question.nonce:
+            return
         del self._asked[gateway]
-        self._ask(gateway, question.later_weeks, now_s)
-        store_weeks(self._homes.folder_of(gateway), weeks)
+        self._ask(gateway, question.later_weeks, question.summary, now_s)
+        with HistoryWriter(self._homes.folder_of(gateway)) as history, history.transaction():
+            _store_weeks(history, answer.weeks, question.summary)
+            _store_absences(history, question.summary)
         if not question.later_weeks:
             log.info("Home %s is up to date.", gateway)
 
-    def _ask(self, gateway: str, weeks: list[int], now_s: float) -> None:
+    def _ask(self, gateway: str, weeks: list[int], summary: Summary, now_s: float) -> None:
         if weeks:
-            question = _Question(weeks[:WEEKS_PER_REQUEST], weeks[WEEKS_PER_REQUEST:], now_s)
-            self._asked[gateway] = question
-            request = msgspec.json.encode(Request(question.weeks))
-            self._send(Message(fleet_topic(gateway, REQUEST), request, retain=False))
+            request = Request(weeks[:WEEKS_PER_REQUEST], secrets.token_hex(8))
+            later = weeks[WEEKS_PER_REQUEST:]
+            self._asked[gateway] = _Question(request.weeks, later, now_s, request.nonce, summary)
+            payload = msgspec.json.encode(request)
+            self._send(Message(fleet_topic(gateway, REQUEST), payload, retain=False))
 
     def _guarded(
-        self, take: Callable[[str, bytes, float], None], gateway: str, payload: bytes, now_s: float
+        self,
+        take: Callable[[str, bytes, bytes | None, float], None],
+        gateway: str,
+        arrival: _Arrival,
+        now_s: float,
     ) -> None:
         try:
-            take(gateway, payload, now_s)
+            _require_own_key(self._homes.folder_of(gateway), arrival[1])
+            take(gateway, *arrival, now_s)
         except (UserError, ValueError, RecursionError, OSError, sqlite3.Error) as error:
             self._warn(gateway, explained(error))
 
@@ -134,6 +199,81 @@ class Collector:
         if time.monotonic() - self._warned_s[0] > 60:
             self._warned_s.append(time.monotonic())
             log.warning("Gateway %r: %s", gateway[:40], repr(str(problem)[:300])[1:-1])
+
+
+def _key_line(key: bytes) -> bytes:
+    return f"dayshape-public-key {key.hex()}\n".encode()
+
+
+def _require_own_key(folder: Path, key: bytes | None) -> None:
+    path = folder / KEY_FILE
+    if path.exists() and (key is None or path.read_bytes() != _key_line(key)):
+        raise UserError(
+            "a message is not signed with the key that this id first used. If the gateway has "
+            f"lost its key or gone back to an earlier release, delete {path}"
+        )
+
+
+def held_weeks(history: History) -> dict[int, int | None]:
+    """Return the digest that came with each stored week, or None if it has none."""
+    if digests := _digests(history):
+        return dict(digests)
+    return {day // WEEK_DAYS: None for day, _ in history.packed_days(HOUSE)}
+
+
+def _digests(history: History) -> dict[int, int | None]:
+    return msgspec.json.decode(history.state(_DIGESTS) or b"{}", type=dict[int, int | None])
+
+
+def _store_absences(history: HistoryWriter, summary: Summary) -> None:
+    history.put_state(ANNOUNCEMENTS_STATE, msgspec.json.encode(Announcements(summary.away)))
+
+
+def _store_weeks(history: HistoryWriter, weeks: dict[int, SharedWeek], summary: Summary) -> None:
+    """Replace each week whole, and derive its house load by the rules that a gateway applies."""
+    catalogue, held, changed = history.catalogue(), held_weeks(history), set[int]()
+    source = catalogue.by_channel().get(SHARED_CHANNEL) or catalogue.add(shared_source())
+    source.zone, source.max_power_w = summary.timezone, summary.max_power_w or DEFAULT_MAX_POWER_W
+    for week, shared in weeks.items():
+        days = range(week * WEEK_DAYS, (week + 1) * WEEK_DAYS)
+        for day in days:
+            history.drop_slots(day, SHARED_CHANNEL)
+        changed.update(days)
+        history.drop_weather(week * WEEK_S, (week + 1) * WEEK_S - 1)
+        held.pop(week, None)
+        if shared.days or week in summary.weeks:
+            for day, packed in shared.days.items():
+                history.put_slots(day, SHARED_CHANNEL, _checked_day(week, day, packed))
+            history.put_weather(_checked_hours(week, shared.weather, shared.irradiance_wm2))
+            history.put_weather_forecast(
+                _checked_hours(week, shared.weather_forecast, shared.irradiance_forecast_wm2)
+            )
+            held[week] = shared.digest
+    derive(history, catalogue, changed)
+    history.put_state(_DIGESTS, msgspec.json.encode(held))
+
+
+def _checked_day(week: int, day: int, packed: bytes) -> SlotDay:
+    if day // WEEK_DAYS != week:
+        raise UserError("a day lies outside its week")
+    try:
+        slots = unpack(packed)
+    except DamagedHistoryError as error:
+        raise UserError(str(error)) from error
+    # A NaN or an infinity spreads to the sum.
+    if not all(sum(map(abs, column)) <= MAX_DAY_SUM for column in msgspec.structs.astuple(slots)):
+        raise UserError("a day holds numbers that are impossibly large, or not numbers")
+    return slots
+
+
+def _checked_hours(
+    week: int,
+    rows: list[tuple[int, float | None, float | None, float | None, int]],
+    irradiance_wm2: dict[int, float],
+) -> list[WeatherHour]:
+    if any(start_s // WEEK_S != week or start_s % HOUR_S for start_s, *_ in rows):
+        raise UserError("an hour of weather lies outside its week, or does not start on the hour")
+    return [WeatherHour(*row, irradiance_wm2.get(row[0])) for row in rows]
 
 
 def collect(mqtt: Mqtt, homes: FleetHomes, max_homes: int, stopping: Callable[[], bool]) -> None:

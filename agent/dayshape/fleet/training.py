@@ -1,147 +1,128 @@
-"""Train every home of a fleet, a few at a time, so that memory does not grow with their number.
+"""Train every home of a fleet, and learn a starter from them all.
 
 A home's model is stored as soon as it is ready, with a fingerprint of what it was trained on.
 That is all there is to skipping unchanged homes and to resuming after an interruption.
 """
 
-import sqlite3
-import time
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from contextlib import AbstractContextManager
-from datetime import datetime
+import hashlib
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Final, Literal, NamedTuple
 
 import msgspec
 
-from dayshape.analysis.model import Model, decode_model, find_model
+from dayshape.analysis.model import Model, current_model, encode_model
+from dayshape.analysis.table import load_table
 from dayshape.config.loading import load_config
+from dayshape.config.schema import Home
 from dayshape.errors import UserError
-from dayshape.fleet.home_job import HomeJob, HomeResult, fingerprint, release, snapshot
-from dayshape.fleet.homes import HOME_CONFIG, explained
-from dayshape.fleet.workers import Workers
-from dayshape.records.updates import DAYS_FOR_OWN_MODEL
+from dayshape.fleet.homes import HOME_CONFIG
+from dayshape.fleet.status import check_meter
+from dayshape.fleet.workers import (
+    HOME_FAULTS,
+    TRAINED_ON_FILE,
+    Broken,
+    Parcel,
+    StartWorkers,
+    each_home,
+    release,
+)
+from dayshape.records.calendar import midnight_s
+from dayshape.records.readings import DAY_S, HOUSE, SLOT_S
 from dayshape.storage.files import write_atomically
-from dayshape.storage.history import HISTORY_FILE
+from dayshape.storage.history import History, read_history, unpack
 from dayshape.storage.models import ModelStore
+from dayshape.training.nightly import TooFewDaysError, retrain
+from dayshape.training.trainer import train_starter
 
-# A worker that finishes a home finds the next one waiting.
-HOMES_PER_WORKER: Final = 3
-_RECOUNT_S: Final = 5
-_FINGERPRINT_FILE: Final = "trained-on"
-_HOME_FAULTS: Final = (UserError, OSError, sqlite3.Error)
+# All are in memory at once. Ids are random, so the first by id are a fair sample.
+STARTER_HOMES: Final = 50
+STARTER_SPAN: Final = timedelta(days=364)
 
 
-class HomeReport(NamedTuple):
-    folder: Path
+class Trained(NamedTuple):
     outcome: Literal["trained", "unchanged", "waiting", "broken"]
-    reason: str = ""
-    model: Model | None = None
+    detail: str  # the model's id, or why there is none
+    has_problems: bool = False  # of its meter, which `fleet status` names
+    model: bytes = b""  # its own, if it has one
+    home: str = ""  # whom that model is for
+    state_dir: Path = Path()
+    trained_on: bytes = b""
 
 
-class _Pending(NamedTuple):
-    folder: Path
-    state_dir: Path
-    fingerprint: str
+def train_fleet(
+    start: StartWorkers, folders: Sequence[Path], now: datetime, least_days: int, everything: bool
+) -> Iterator[tuple[Path, Trained]]:
+    """Yield each home as it is done, and its new model stored."""
+    job = partial(train_home, now=now, least_days=least_days, everything=everything)
+    for folder, result in each_home(start, job, folders):
+        if isinstance(result, Broken):
+            result = Trained("broken", result.reason)
+        elif result.outcome == "trained":
+            try:
+                ModelStore(result.state_dir).install(result.model)
+                write_atomically(result.state_dir / TRAINED_ON_FILE, result.trained_on)
+            except HOME_FAULTS as error:
+                result = Trained("broken", str(error))
+        yield folder, result
 
 
-class FleetTraining:
-    def __init__(
-        self,
-        workers: Callable[[], AbstractContextManager[Workers]],
-        now: datetime,
-        *,
-        skip_unchanged: bool = True,
-        least_days: int = DAYS_FOR_OWN_MODEL,
-    ) -> None:
-        self._workers, self._now, self._skip_unchanged = workers, now, skip_unchanged
-        self._release, self._least_days = release(), least_days
-
-    def run(self, folders: Sequence[Path]) -> Iterator[HomeReport]:
-        """Yield one report for each home, as it is done."""
-        to_do, interrupted = deque(folders), dict[Path, str]()
-        while to_do:
-            yield from self._until_workers_fail(to_do, interrupted)
-        # Each alone, since any one of them may be what killed a worker.
-        for folder in interrupted:
-            again: dict[Path, str] = {}
-            yield from self._until_workers_fail(deque([folder]), again)
-            if again:
-                yield HomeReport(folder, "broken", f"its worker failed twice: {again[folder]}")
-
-    def _until_workers_fail(
-        self, to_do: deque[Path], interrupted: dict[Path, str]
-    ) -> Iterator[HomeReport]:
-        running: dict[Future[bytes], _Pending] = {}
-        with self._workers() as workers:
-            room, counted_s, are_alive = 0, float("-inf"), True
-            while running or (to_do and are_alive):
-                if time.monotonic() - counted_s > _RECOUNT_S:
-                    room = HOMES_PER_WORKER * max(workers.capacity(), 1)
-                    counted_s = time.monotonic()
-                if to_do and are_alive and len(running) < room:
-                    folder = to_do.popleft()
-                    try:
-                        if report := self._start(folder, workers, running):
-                            yield report
-                    except BrokenExecutor as error:
-                        interrupted[folder], are_alive = repr(error), False
-                    continue
-                for future in wait(running, _RECOUNT_S, FIRST_COMPLETED).done:
-                    pending = running.pop(future)
-                    if fault := "it was cancelled" if future.cancelled() else future.exception():
-                        interrupted[pending.folder], are_alive = repr(fault), False
-                    else:
-                        yield _finish(pending, future.result())
-
-    def _start(
-        self, folder: Path, workers: Workers, running: dict[Future[bytes], _Pending]
-    ) -> HomeReport | None:
-        """Hand a home to the workers, or else return why there is no need or no way."""
+def train_home(parcel: Parcel, now: datetime, least_days: int, everything: bool) -> Trained:
+    if not parcel.history:
+        return Trained("waiting", "it has sent no readings yet", has_problems=True)
+    model = parcel.model()
+    with parcel.open_history() as history:
+        has_problems = bool(check_meter(history, parcel.home.timezone, now).problems)
+        digest = fingerprint(history, parcel.home, now)
+        # The id is part of the record, so that a home whose model was lost is trained again.
+        is_new = everything or parcel.trained_on != f"{model.id} {digest}\n".encode()
         try:
-            if not (folder / HOME_CONFIG).exists():
-                raise UserError(f"{folder} has no {HOME_CONFIG}. If it is no home, move it away")
-            config = load_config(folder / HOME_CONFIG)
-            state_dir, home = config.state_dir, config.home
-            if not (state_dir / HISTORY_FILE).exists():
-                return HomeReport(folder, "waiting", "it has sent no readings yet")
-            previous, _ = find_model(state_dir)
-            job = HomeJob(
-                release=self._release,
-                now=self._now,
-                least_days=self._least_days,
-                name=home.name,
-                timezone=home.timezone.key,
-                country=home.country,
-                history=snapshot(state_dir / HISTORY_FILE),
-                previous=previous,
-            )
-            pending = _Pending(folder, state_dir, fingerprint(job))
-            record = state_dir / _FINGERPRINT_FILE
-            trained_on = record.read_bytes() if record.exists() else None
-        except _HOME_FAULTS as error:
-            return HomeReport(folder, "broken", explained(error))
-        if self._skip_unchanged and trained_on == _record(pending, previous):
-            return HomeReport(folder, "unchanged", model=previous)
-        running[workers.submit(msgspec.msgpack.encode(job))] = pending
-        return None
+            model = retrain(history, parcel.home, model, now, least_days) if is_new else model
+        except TooFewDaysError as error:
+            return Trained("waiting", str(error), has_problems)
+    return Trained(
+        "trained" if is_new else "unchanged",
+        model.id,
+        has_problems,
+        encode_model(model),
+        model.home or "",
+        parcel.state_dir,
+        f"{model.id} {digest}\n".encode(),
+    )
 
 
-def _finish(pending: _Pending, answer: bytes) -> HomeReport:
-    result = msgspec.msgpack.decode(answer, type=HomeResult)
-    if result.outcome != "trained":
-        return HomeReport(pending.folder, result.outcome, result.reason)
-    try:
-        model = decode_model(result.model)
-        ModelStore(pending.state_dir).install(result.model)
-        write_atomically(pending.state_dir / _FINGERPRINT_FILE, _record(pending, model))
-    except _HOME_FAULTS as error:
-        return HomeReport(pending.folder, "broken", str(error))
-    return HomeReport(pending.folder, "trained", model=model)
+def fingerprint(history: History, home: Home, now: datetime) -> str:
+    """Digest what training would read. Today's readings are not part of it."""
+    zone = home.timezone
+    today = now.astimezone(zone).date()
+    end_s, away = midnight_s(today, zone), [d for d in history.announcements().away if d < today]
+    digest = hashlib.sha256(
+        msgspec.json.encode([release(), home.name, zone.key, home.country, away])
+    )
+    newest_day = -1
+    for newest_day, packed in history.packed_days(HOUSE, last=end_s // DAY_S):
+        if (slots := (end_s - newest_day * DAY_S) // SLOT_S) < DAY_S // SLOT_S:
+            columns = msgspec.structs.astuple(unpack(packed))
+            packed = b"".join(column[:slots].tobytes() for column in columns).strip(b"\0")
+        digest.update(packed and b"%d" % newest_day + packed)
+    # Weather that goes on arriving after a meter has died changes no model.
+    last_s = min(end_s, (newest_day + 2) * DAY_S) - 1
+    for is_forecast in (False, True):
+        digest.update(msgspec.msgpack.encode(history.weather(0, last_s, forecast=is_forecast)))
+    return digest.hexdigest()
 
 
-def _record(pending: _Pending, model: Model) -> bytes:
-    """The id is part of it, so that a home whose model was lost is trained again."""
-    return f"{model.id} {pending.fingerprint}\n".encode()
+def fleet_starter(folders: Sequence[Path], now: datetime) -> Model:
+    """Learn from the last year of a sample of homes, each of which has a model of its own."""
+    if not folders:
+        raise UserError("No home has enough days to learn a starter from yet.")
+    tables = []
+    for folder in sorted(folders)[:STARTER_HOMES]:
+        config = load_config(folder / HOME_CONFIG)
+        own = current_model(config.state_dir)
+        first = max(own.first_date, own.last_date - STARTER_SPAN)
+        with read_history(config.state_dir) as history:
+            tables.append(load_table(history, config.home.timezone, first, own.last_date))
+    return train_starter(tables, now)

@@ -1,9 +1,11 @@
 """All that passes between a sharing gateway and the collector, and the topics that carry it.
 
 The gateway announces a digest of each week that it holds. The collector asks for the weeks whose
-digest is new to it, so a first contact, an hour's news and a long outage are the same case.
+digest is new to it or gone, so a first contact, an hour's news, a long outage and a forgotten
+week are the same case. Releases differ across a fleet: add fields with defaults, and change none.
 """
 
+from datetime import date
 from typing import Annotated, Final
 
 from msgspec import Meta, Struct
@@ -15,6 +17,7 @@ SUMMARY: Final = "summary"
 REQUEST: Final = "request"
 READINGS: Final = "readings"
 MODEL_UPDATE: Final = "model/update"
+TOTAL_TOPIC: Final = f"{ROOT}/forecast"  # and /today or /tomorrow
 
 WEEK_DAYS: Final = 7
 WEEK_S: Final = WEEK_DAYS * DAY_S
@@ -22,7 +25,7 @@ WEEK_HOURS: Final = WEEK_DAYS * 24
 # Only this many weeks before the present are shared, which bounds a home's size on the server.
 MAX_WEEKS: Final = 1600
 WEEKS_PER_REQUEST: Final = 16
-MAX_SUMMARY_BYTES: Final = 32_000
+MAX_SUMMARY_BYTES: Final = 64_000
 MAX_READINGS_BYTES: Final = 2_000_000
 
 Week = Annotated[int, Meta(ge=0, lt=10_000)]  # counts seven UTC days from 1970-01-01
@@ -32,16 +35,26 @@ _Seconds = Annotated[int, Meta(ge=0, lt=2**40)]
 _Hours = Annotated[
     list[tuple[_Seconds, _Value, _Value, _Value, _Seconds]], Meta(max_length=WEEK_HOURS)
 ]
+_Sunshine = Annotated[
+    dict[_Seconds, Annotated[float, Meta(ge=-1000, le=3000)]], Meta(max_length=WEEK_HOURS)
+]
+_Word = Annotated[str, Meta(pattern=r"^[a-z0-9 ]{0,32}\Z")]
 
 
 class Summary(Struct):
     timezone: Annotated[str, Meta(max_length=64)]
     country: Annotated[str, Meta(max_length=16)] | None
     weeks: Annotated[dict[Week, Digest], Meta(max_length=MAX_WEEKS + 2)]
+    sent_s: _Seconds = 0
+    # The kinds of fault that its own checks find now. Their texts would name its devices.
+    faults: Annotated[list[_Word], Meta(max_length=16)] = []
+    max_power_w: Annotated[float, Meta(gt=0)] | None = None
+    away: Annotated[list[date], Meta(max_length=2000)] = []
 
 
 class Request(Struct):
     weeks: Annotated[list[Week], Meta(max_length=WEEKS_PER_REQUEST)]
+    nonce: _Word = ""  # comes back signed, so that an old answer cannot be played again
 
 
 class SharedWeek(Struct):
@@ -50,10 +63,17 @@ class SharedWeek(Struct):
     days: Annotated[dict[int, bytes], Meta(max_length=WEEK_DAYS)]
     weather: _Hours
     weather_forecast: _Hours
+    irradiance_wm2: _Sunshine = {}
+    irradiance_forecast_wm2: _Sunshine = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.days or self.weather or self.weather_forecast)
 
 
 class Readings(Struct):
     weeks: Annotated[dict[Week, SharedWeek], Meta(max_length=WEEKS_PER_REQUEST)]
+    nonce: _Word = ""
 
 
 def fleet_topic(gateway_id: str, name: str) -> str:

@@ -1,4 +1,4 @@
-"""The random id that tells a gateway from all the others in a fleet that are named `home`."""
+"""The random id that tells a gateway from all the others in a fleet, and the key that proves it."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from dayshape.storage.files import write_atomically
 from dayshape.storage.models import ModelStore
 
 _FILE: Final = "gateway-id"
+_KEY_FILE: Final = "gateway-key"
 
 
 def is_gateway_id(text: str) -> bool:
@@ -37,3 +38,20 @@ def gateway_id(state_dir: Path) -> str:
         if not (state_dir / _FILE).exists():
             write_atomically(state_dir / _FILE, f"{os.urandom(16).hex()}\n".encode())
     return gateway_id(state_dir)
+
+
+def gateway_key(state_dir: Path) -> bytes:
+    """Return the private key. A new id gets a new one, so clones of a disk image share none."""
+    path, own_id = state_dir / _KEY_FILE, gateway_id(state_dir)
+    if path.exists():
+        found = re.fullmatch(r"(\w{32}) ([0-9a-f]{64})\s*", path.read_text("ascii", "replace"))
+        if not found:
+            raise UserError(
+                f"{path} is damaged. Put it back from a backup, or delete it and ask the fleet's "
+                "operator to let this gateway's new key in."
+            )
+        if found[1] == own_id:
+            return bytes.fromhex(found[2])
+    key = os.urandom(32)
+    write_atomically(path, f"{own_id} {key.hex()}\n".encode(), mode=0o600)
+    return key

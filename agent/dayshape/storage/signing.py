@@ -1,6 +1,7 @@
-"""Ed25519 keys, and models signed for one home."""
+"""Ed25519 keys, models signed for one home, and messages signed by a gateway."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Final, Literal
@@ -16,6 +17,7 @@ from dayshape.storage.models import MAX_SIGNED_BYTES, parsing
 KeyKind = Literal["private", "public"]
 _KEY_BYTES: Final = 32
 _SIGNATURE_BYTES: Final = 64
+_SEAL: Final = re.compile(rb',"key":"([0-9a-f]{64})","signature":"([0-9a-f]{128})"\}\Z')
 
 
 class SignedModel(msgspec.Struct, forbid_unknown_fields=True):
@@ -117,3 +119,26 @@ def verified_model(content: bytes, public_key: bytes, home: str) -> bytes:
 
 def _covered(model: bytes, home: str) -> bytes:
     return b"dayshape model\0" + home.encode() + b"\0" + model
+
+
+def sign_message(topic: str, document: bytes, private_key: bytes) -> bytes:
+    """Add `key` and `signature` to a JSON object, where a reader that checks neither skips them."""
+    public, secret = crypto_sign_seed_keypair(private_key)
+    signature = crypto_sign(_on_topic(topic, document), secret)[:_SIGNATURE_BYTES]
+    return document[:-1] + f',"key":"{public.hex()}","signature":"{signature.hex()}"}}'.encode()
+
+
+def message_signer(topic: str, payload: bytes) -> bytes | None:
+    """Return the public key that signed a message for this topic, or None if it is unsigned."""
+    if (seal := _SEAL.search(payload, max(len(payload) - 256, 0))) is None:
+        return None
+    public, signature = (bytes.fromhex(part.decode()) for part in seal.groups())
+    try:
+        crypto_sign_open(signature + _on_topic(topic, payload[: seal.start()] + b"}"), public)
+    except BadSignatureError:
+        raise UserError("its signature does not verify") from None
+    return public
+
+
+def _on_topic(topic: str, document: bytes) -> bytes:
+    return b"dayshape message\0" + topic.encode() + b"\0" + document

@@ -1,0 +1,165 @@
+"""How each home of a fleet is doing: its meter, by a gateway's own rules, and its forecasts."""
+
+from collections.abc import Iterator, Sequence
+from datetime import date, datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import Final, NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from msgspec import Struct
+
+from dayshape.analysis.table import load_table
+from dayshape.arrays import Floats
+from dayshape.fleet.homes import KEY_FILE, SHARED_CHANNEL, label_of, last_heard, shared_source
+from dayshape.fleet.workers import Broken, Parcel, StartWorkers, each_home
+from dayshape.forecast.issue import hindcast
+from dayshape.metering.channels import MAIN_ROLES, Catalogue
+from dayshape.metering.house import Derivation
+from dayshape.metering.plausibility import Doubt, mean_watts
+from dayshape.records.readings import DAY_S, HOUSE, SlotDay
+from dayshape.storage.history import History
+from dayshape.storage.sources import known_span_s
+
+# Some meters report only once a day.
+SILENT_S: Final = DAY_S + 2 * 3600
+SCORED_DAYS: Final = 28
+# What the first scored forecast looks back on.
+LEAD_IN_DAYS: Final = 90
+_STUCK_DAYS: Final = 3
+# An empty house loses its busy hours and keeps its quiet ones. A wrong scale moves them all.
+_SCALE_SHARES: Final = (0.1, 0.5, 0.9)
+_SCALE_DAYS: Final = 2
+_LEAST_FACTOR: Final = 4.0
+
+
+class HomeStatus(Struct, kw_only=True):
+    id: str = ""
+    label: str | None = None
+    problems: list[str]  # each begins with its kind and a colon
+    last_reading: datetime | None = None
+    coverage: float = 0  # of the last four weeks, or of the days since it began
+    model: str | None = None
+    model_until: date | None = None  # the last day that it learned from; None for the starter
+    mae_kwh: float | None = None  # of its model's daily totals, over the same weeks
+    baseline_mae_kwh: float | None = None  # of the 7-day mean's
+    signed: bool = False
+
+
+class MeterCheck(NamedTuple):
+    last_s: int | None  # where its readings end, believed or not
+    problems: list[str]
+    is_stored_as_true: bool = False  # a fault that the stored house load still holds
+
+
+def fleet_status(
+    start: StartWorkers, folders: Sequence[Path], now: datetime
+) -> Iterator[HomeStatus]:
+    for folder, status in each_home(start, partial(home_status, now=now), folders):
+        if isinstance(status, Broken):
+            status = HomeStatus(problems=[f"broken: {status.reason}"])
+        status.id, status.label = folder.name, label_of(folder)
+        status.signed, heard = (folder / KEY_FILE).exists(), last_heard(folder)
+        # What a gateway sets aside arrives as a gap, so only it can tell why.
+        status.problems[:0] = [
+            f"{kind}: the gateway sets readings aside. Its `health` names the meter and the remedy."
+            for kind in heard.faults
+            if not any(problem.startswith(f"{kind}:") for problem in status.problems)
+        ]
+        yield status
+
+
+def worst_first(status: HomeStatus) -> tuple[object, ...]:
+    relative_error = (status.mae_kwh or 0) / (status.baseline_mae_kwh or 1)
+    return not status.problems, round(status.coverage, 1), -relative_error, status.id
+
+
+def home_status(parcel: Parcel, now: datetime) -> HomeStatus:
+    zone, model = parcel.home.timezone, parcel.model()
+    today = now.astimezone(zone).date()
+    with parcel.open_history() as history:
+        check = check_meter(history, zone, now)
+        first = today - timedelta(days=SCORED_DAYS + LEAD_IN_DAYS)
+        table = load_table(history, zone, first, today - timedelta(days=1))
+    status = HomeStatus(
+        problems=check.problems,
+        last_reading=datetime.fromtimestamp(check.last_s, zone) if check.last_s else None,
+        model=model.id,
+        model_until=None if model.is_starter else model.last_date,
+    )
+    scored = slice(max(int(table.known.any(axis=1).argmax()), LEAD_IN_DAYS), None)
+    status.coverage = round(float(table.known[scored].sum() / table.length[scored].sum()), 3)
+    if status.coverage:
+        series = table.series(parcel.home.country)
+        if not status.problems and (change := scale_change(series.kwh)):
+            status.problems.append(
+                f"rescaled: it reads {change[0]:.2g} times what it used to, day and night. Check "
+                "the meter's `unit` and `scale`, unless the home has changed that much."
+            )
+        expected = hindcast(model.forecaster(), series)
+        said_kwh = np.stack([expected.hourly_kwh.sum(axis=1), expected.baseline_kwh])
+        errors_kwh = np.abs(said_kwh - series.totals_kwh)[:, scored]
+        if (known := np.isfinite(errors_kwh).all(axis=0)).any():
+            means_kwh = errors_kwh[:, known].mean(axis=1).round(3).tolist()
+            status.mae_kwh, status.baseline_mae_kwh = means_kwh
+    return status
+
+
+def scale_change(power_kw: Floats) -> tuple[float, int] | None:
+    """Return by what factor the latest of (days, 24) differ from the rest, and from which row.
+
+    A gateway sets readings aside only when it is sure. To be worth a look takes less.
+    """
+    rows = np.flatnonzero(np.isfinite(power_kw).sum(axis=1) >= 18)[-LEAD_IN_DAYS:]
+    if len(rows) < 3 * _SCALE_DAYS:
+        return None
+    sizes_kw = np.sort(np.abs(power_kw[rows]), axis=1)
+    places = np.outer(np.isfinite(sizes_kw).sum(axis=1), _SCALE_SHARES).astype(np.intp)
+    levels = np.log(np.take_along_axis(sizes_kw, places, axis=1) + 1e-4)
+    changes = levels - np.median(levels, axis=0)
+    latest, least = changes[-_SCALE_DAYS:].mean(axis=0), np.log(_LEAST_FACTOR)
+    if latest.min() < least and latest.max() > -least:
+        return None
+    is_usual = np.sign(latest[0]) * changes.mean(axis=1) < least / 2
+    return float(np.exp(np.median(latest))), int(rows[:-1][is_usual[:-1]].max(initial=-1)) + 1
+
+
+def check_meter(history: History, zone: ZoneInfo, now: datetime) -> MeterCheck:
+    """Say what is wrong with a home's latest day of readings, and whether they have stopped."""
+    catalogue, today = history.catalogue(), int(now.timestamp() // DAY_S)
+    derivation = Derivation(catalogue, history.channels)
+    channels = [each.channel for each in catalogue.sources if each.role in (*MAIN_ROLES, HOUSE)]
+    if is_unchecked := not channels:
+        # An earlier collector stored house load just as it came.
+        def as_shared(day: int) -> dict[str, SlotDay]:
+            return {SHARED_CHANNEL: history.slots(HOUSE, day)}
+
+        catalogue, channels = Catalogue([shared_source()]), [HOUSE]
+        catalogue.take_zone(zone.key)
+        derivation = Derivation(catalogue, as_shared)
+    ends_s = [
+        span_s[1]
+        for channel in channels
+        if (days := history.span(channel))
+        for day in {min(days[1], today), min(days[1], today - 1)}
+        if (span_s := known_span_s(day, history.slots(channel, day)))
+    ]
+    if not ends_s:
+        return MeterCheck(None, ["silent: it has sent no readings."])
+    last_s = min(max(ends_s), int(now.timestamp()))
+    last_day, watts, doubts = (last_s - 1) // DAY_S, set[float](), list[Doubt]()
+    for day in range(last_day - _STUCK_DAYS, last_day + 1):
+        house = derivation.series(day).get(HOUSE, SlotDay())
+        watts |= {round(w, 1) for w in mean_watts(house) if w is not None} or {-1.0, 1.0}
+        doubts += [doubt for _, doubt in derivation.doubts(day)]
+    current = {one.kind: f"{one.kind}: {one.text}" for one in doubts if one.end_s > last_s - DAY_S}
+    problems = list(current.values())
+    # The rules keep a steady value unless the meter has been livelier, which this one may never be.
+    if is_steady := len(watts) == 1 and not problems:
+        problems.append(f"stuck: it has read {watts.pop():g} W for days. Check the meter.")
+    is_stored_as_true = is_steady or (is_unchecked and bool(problems))
+    if now.timestamp() - last_s > SILENT_S:
+        since = datetime.fromtimestamp(last_s, zone)
+        problems.append(f"silent: it has sent no readings since {since:%Y-%m-%d %H:%M}.")
+    return MeterCheck(last_s, problems, is_stored_as_true)
