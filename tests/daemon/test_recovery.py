@@ -23,7 +23,13 @@ from dayshape.metering.intake import Intake
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE
 from dayshape.storage.backup import BACKUP_FILE
 from dayshape.storage.history import HISTORY_FILE, HistoryWriter
-from tests.support.daemon import daemon_process, daemon_thread, import_simulated, write_config
+from tests.support.daemon import (
+    daemon_process,
+    daemon_thread,
+    dayshape,
+    import_simulated,
+    write_config,
+)
 from tests.support.mosquitto import Observer, require, wait_for
 from tests.support.rig import START_S, WH_PER_READING, Rig
 
@@ -80,6 +86,19 @@ def test_an_import_that_was_under_way_at_the_start_is_analysed(rig, tmp_path):
                 slow_import.put_packed(day, HOUSE, packed)
             under_way.__exit__(None, None, None)
             assert rig.observer.latest("day")["date"] == "2026-06-09"
+
+
+def test_results_and_the_model_follow_a_correction(rig, mosquitto, tmp_path):
+    write_config(tmp_path, mosquitto.port, updates={"train_nightly": True})
+    import_simulated(rig.config, TODAY, 30)
+    with rig.daemon():
+        before_kwh = rig.observer.latest("day")["energy_kwh"]
+        first = rig.health(lambda health: "starter" not in str(health["model"] or "starter"))
+
+        dayshape("history", "scale", "--source", 1, "--by", 2, "--yes", "-c", rig.config)
+
+        rig.observer.latest("day", lambda day: day["energy_kwh"] > 1.99 * before_kwh)
+        rig.health(lambda health: health["model"]["id"] != first["model"]["id"])
 
 
 def test_a_meter_that_is_never_heard_becomes_a_problem(rig):

@@ -9,7 +9,7 @@ from pytest import approx
 from dayshape.config.loading import load_config
 from dayshape.metering.slots import spread
 from dayshape.records.readings import DAY_S, GRID, HOUR_S, HOUSE, SOLAR, SlotDay
-from dayshape.storage.history import HISTORY_FILE, HistoryWriter, pack, read_history
+from dayshape.storage.history import BACKUP_FILE, HISTORY_FILE, HistoryWriter, pack, read_history
 from dayshape.storage.sources import fill_meters
 from tests.support.recording import START_S, Gateway, counter, meter, sun, uneven
 
@@ -274,7 +274,8 @@ def test_a_synchronised_clock_that_is_briefly_behind_costs_no_readings(home):
     assert home.daily_kwh(3) == [24] * 3
 
 
-def test_days_that_the_first_format_had_erased_are_recovered(home):
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_days_that_the_first_format_had_erased_are_recovered(home, is_damaged):
     """Its house load is made as that release left it after `l2` was renamed on the third day."""
     home.start(meter("l1"), meter("l2"))
     home.run(60)
@@ -294,6 +295,9 @@ def test_days_that_the_first_format_had_erased_are_recovered(home):
 
     assert home.daily_kwh(4) == whole == approx([24] * 4, abs=0.3)
     assert path.read_bytes() == before
+    if is_damaged:
+        (home.state_dir / BACKUP_FILE).write_bytes(before)
+        path.write_bytes(before[: len(before) // 2])
     home.start()
     home.run(24)
     assert home.daily_kwh(5) == [*whole, 24]

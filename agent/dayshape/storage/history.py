@@ -23,7 +23,15 @@ from msgspec.structs import astuple
 from dayshape.errors import UserError
 from dayshape.metering.channels import Catalogue
 from dayshape.records.forecasts import Announcements, IssuedForecast
-from dayshape.records.readings import EXCLUDED, HOUSE, PART, SLOTS_PER_DAY, SlotDay, WeatherHour
+from dayshape.records.readings import (
+    EXCLUDED,
+    HOUSE,
+    PART,
+    SLOTS_PER_DAY,
+    SOLAR,
+    SlotDay,
+    WeatherHour,
+)
 
 HISTORY_FILE: Final = "history.sqlite"
 BACKUP_FILE: Final = "history.backup.sqlite"
@@ -201,6 +209,11 @@ class History:
             " ORDER BY day",
             (first, last, series),
         )
+
+    def sees_generation(self, day: int) -> bool:
+        """Say whether a UTC day's house load is from behind the grid meter, by solar or loads."""
+        query = "SELECT 1 FROM slots WHERE day = ? AND (channel = ? OR channel GLOB 'load/*')"
+        return self._db.execute(query, (day, SOLAR)).fetchone() is not None
 
     def parts(self, first: int = -ALL_TIME) -> dict[str, str]:
         """Return the series of each part and named excluded load since a UTC day, by its name."""
