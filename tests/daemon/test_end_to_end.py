@@ -2,8 +2,13 @@
 
 import csv
 import gzip
+import select
+import socket
+import threading
+import time
 from datetime import date, datetime, timedelta
 from pathlib import Path
+from socketserver import BaseRequestHandler, ThreadingTCPServer
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -190,16 +195,29 @@ def test_bad_messages_are_counted_logged_sparingly_and_cost_nothing_else(mosquit
     assert len((tmp_path / "daemon.log").read_text().splitlines()) < 15
 
 
-def test_without_tls_the_daemon_loads_no_openssl_and_still_waits_for_the_rest_of_a_message(
-    mosquitto, tmp_path
-):
-    """A message this long arrives in pieces, and paho's wait for the next names `ssl`."""
-    with (
-        Observer(mosquitto.port) as observer,
-        daemon_process(write_config(tmp_path, mosquitto.port)) as daemon,
-    ):
-        online(observer)
-        observer.publish_all([("home/meter", bytes(2_000_000))] * 10)
-        observer.latest("health", lambda health: health["sources"][0]["rejected"] >= 10)
-        assert "libssl" not in Path(f"/proc/{daemon.pid}/maps").read_text()
+class SlowLink(BaseRequestHandler):
+    """Relays to the broker, and hands on each of its answers in two pieces."""
+
+    def handle(self):
+        with socket.create_connection(("127.0.0.1", self.server.broker_port)) as broker:
+            while True:
+                source = select.select([self.request, broker], [], [])[0][0]
+                if not (content := source.recv(65_536)):
+                    return
+                if source is broker:
+                    self.request.sendall(content[:1])
+                    time.sleep(0.05)
+                    self.request.sendall(content[1:])
+                else:
+                    broker.sendall(content)
+
+
+def test_without_tls_no_openssl_is_loaded_and_a_packet_may_arrive_in_pieces(mosquitto, tmp_path):
+    with ThreadingTCPServer(("127.0.0.1", 0), SlowLink) as link, Observer(mosquitto.port) as seen:
+        link.broker_port = mosquitto.port
+        threading.Thread(target=link.serve_forever, args=(0.02,), daemon=True).start()
+        with daemon_process(write_config(tmp_path, link.server_address[1])) as daemon:
+            seen.latest("health", timeout_s=30)
+            assert "libssl" not in Path(f"/proc/{daemon.pid}/maps").read_text()
+        link.shutdown()
     assert "Traceback" not in (tmp_path / "daemon.log").read_text()
