@@ -19,10 +19,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Needs the public homes in ../shared/homes; see models/README.md.
-starter: $(VENV)/.dev
-	$(BIN)/dayshape model starter --out models/starter.json \
-		$$($(BIN)/python -m tests.benchmarks.homes build/homes 'hue-*' 'opengrid-*' 'refit-*')
+# Needs the public corpus in ../shared/corpus; see models/README.md.
+starter: $(VENV)/.starter
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m models.train ../shared/corpus --seed 0 --out models/starter.json
 
 # The programs that read our topics, each in an environment of its own. Not part of CI.
 test-home-assistant test-emhass: test-%: .venv-%/.ready
@@ -56,6 +55,6 @@ $(CONDA_PYTHON):
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.demo $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+$(VENV)/.demo $(VENV)/.dev $(VENV)/.starter: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@

@@ -20,7 +20,6 @@ from dayshape.analysis.table import stored_dates
 from dayshape.config.loading import load_config
 from dayshape.config.tariff import PriceFile, Tariff
 from dayshape.errors import UserError
-from dayshape.forecast.series import hourly_means
 from dayshape.importing.load import import_files
 from dayshape.importing.options import ImportOptions
 from dayshape.money.battery import Batteries
@@ -78,7 +77,7 @@ def saving_by_forecast(config, tariff, first, last):
         series = savings.flow_series(history, home, first - timedelta(days=7), last)
         forecasts = {
             "self-use": {},
-            "7-day mean": savings.by_slot(series, hourly_means(series, 0, 7)),
+            "7-day mean": savings.by_slot(series, series.hourly_means(0, 7)),
             "dayshape": savings.issued_forecasts(history, home, first, last),
             "hindsight": {day: period.flow.kwh[slots] for day, slots in period.days()},
         }

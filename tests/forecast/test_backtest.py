@@ -132,7 +132,7 @@ def test_the_stand_in_weather_is_out_by_one_and_a_half_degrees():
 
     weather = stand_in_weather(days)
 
-    assert weather[:, 0].std() == pytest.approx(1.5, abs=0.1)
+    assert weather[:, 0, 0].std() == pytest.approx(1.5, abs=0.1)
 
 
 def test_a_heated_home_is_forecast_far_better_than_by_its_weekly_mean():

@@ -13,7 +13,7 @@ from tests.support.demand_homes import heated, hindcast_of, hourly_table, lived_
 
 
 def train_starter_demand(tables):
-    return fit_starter([table.series() for table in tables])
+    return fit_starter([table.series() for table in tables], "", None)
 
 
 def test_training_is_repeatable_and_survives_json():
@@ -43,11 +43,11 @@ def test_a_homes_own_days_take_over_from_the_starter():
     hours[2::7] *= 1.5
 
     wednesdays = [
-        own_model(hourly_table(hours[:days])).demand.horizons[0].total_weights["wednesday"]
+        own_model(hourly_table(hours[:days])).demand.horizons[0].weights["wednesday"]
         for days in (2, 30, 200)
     ]
 
-    start = starter_model().demand.horizons[0].total_weights["wednesday"]
+    start = starter_model().demand.horizons[0].weights["wednesday"]
     assert wednesdays[0] == pytest.approx(start, abs=0.02)
     assert wednesdays[0] < wednesdays[1] < wednesdays[2]
 

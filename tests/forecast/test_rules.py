@@ -7,7 +7,7 @@ from skfuzzy import control
 
 from dayshape.cli.show_demand import print_demand
 from dayshape.forecast.classes import map_demand
-from dayshape.forecast.features import situations
+from dayshape.forecast.hours import hours_of
 from dayshape.forecast.model import WEATHER, WeatherRules
 from dayshape.forecast.paper import demand_terms, infer, term_width
 from dayshape.forecast.rules import fire, memberships
@@ -19,6 +19,11 @@ RULES = WeatherRules(
     centres=[0, 10, 20],
     effects=[0.5, 0, 0.2],
 )
+
+
+def situation(recent_c, forecast_c):
+    series = hourly_table(np.ones((11, 24)), np.r_[[recent_c] * 10, forecast_c]).series()
+    return hours_of(series, np.array([10]), 0, series.weather).day
 
 
 @given(st.floats(-100, 100))
@@ -38,9 +43,7 @@ def test_the_terms_cover_every_value(value):
     ],
 )
 def test_rules_add_only_what_recent_weather_does_not_explain(recent_c, forecast_c, kwh):
-    days = hourly_table(np.ones((11, 24)), np.full(11, recent_c)).series()
-
-    firing = fire([RULES], situations(days, np.array([10]), 0), np.full((1, 3), forecast_c))
+    firing = fire([RULES], situation(recent_c, forecast_c))
 
     assert firing.kwh[0] == pytest.approx(kwh, abs=0.001)
 
@@ -56,7 +59,7 @@ def paper_map():
 def test_mamdani_inference_agrees_with_skfuzzy_control(paper_map):
     universe, triangles = demand_terms(paper_map)
     demand = control.Consequent(universe, "demand")
-    inputs = [control.Antecedent(np.linspace(-10, 110, 4801), name) for name in WEATHER]
+    inputs = [control.Antecedent(np.linspace(-10, 110, 4801), name) for name in WEATHER[:3]]
     rules = []
     for n, triangle in enumerate(triangles):
         demand[str(n)] = triangle
@@ -74,7 +77,7 @@ def test_mamdani_inference_agrees_with_skfuzzy_control(paper_map):
 
     assert np.ptp(totals) > 5
     for values, total in zip(weather, totals, strict=True):
-        oracle.inputs(dict(zip(WEATHER, values, strict=True)))
+        oracle.inputs(dict(zip(WEATHER[:3], values, strict=True)))
         oracle.compute()
         assert total == pytest.approx(oracle.output["demand"], abs=0.05)
 
@@ -109,8 +112,6 @@ def test_model_show_prints_every_rule_that_fires(tmp_path, capsys, method):
     ],
 )
 def test_a_fired_rule_says_what_it_adds(recent_c, forecast_c, rule, text):
-    days = hourly_table(np.ones((11, 24)), np.full(11, recent_c)).series()
-
-    firing = fire([RULES], situations(days, np.array([10]), 0), np.full((1, 3), forecast_c))
+    firing = fire([RULES], situation(recent_c, forecast_c))
 
     assert firing.describe(0, rule) == text

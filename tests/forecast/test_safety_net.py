@@ -54,7 +54,7 @@ def test_only_finished_complete_days_are_scored(tmp_path):
 def test_a_losing_model_gives_way_to_the_seven_day_mean_until_it_is_replaced(tmp_path):
     document = msgspec.to_builtins(starter_model())
     for horizon in document["demand"]["horizons"]:
-        horizon["total_weights"] |= {"monday": 0.8, "wednesday": 0.8, "friday": 0.8}
+        horizon["weights"] |= {"monday": 3, "wednesday": 3, "friday": 3}
     poor = msgspec.convert(document, type(starter_model()))
     stored = StoredHome(tmp_path, lived_in(36))
     assert stored.outlook(at(21), poor).days[0].energy_kwh > 1.3 * USUAL_KWH

@@ -36,7 +36,7 @@ def simulated_days(peak_hours, seed=0):
 def table_of(power_w, first=FIRST_DATE):
     """Return days of 288 slots as a table. NaN is a gap."""
     known = np.isfinite(power_w).astype("f")
-    no_weather = np.full((len(power_w), 24, 3), np.nan, "f")
+    no_weather = np.full((len(power_w), 24, 4), np.nan, "f")
     return DayTable(
         first_date=first,
         zone=ZoneInfo("UTC"),

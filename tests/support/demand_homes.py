@@ -58,7 +58,7 @@ def own_model(table, home=HOME, method="default", announcements=None):
     starter = starter_model()
     series = table.series(home.country).with_announcements(announcements or Announcements())
     demand = fit(series, starter.forecaster(), paper=method == "paper")
-    return msgspec.structs.replace(starter, home=home.name, id="own", demand=demand)
+    return msgspec.structs.replace(starter, home=home.name, id="own", demand=demand.to_store())
 
 
 def hindcast_of(table, model):
@@ -115,7 +115,13 @@ def assert_sound(forecast):
     rank = sum(forecast.energy_kwh > edge for edge in forecast.class_edges_kwh)
     assert forecast.demand_class == list(chances)[rank]
     assert all(0 <= rule.strength <= 1 for rule in forecast.rules)
+    quantiles = np.array(forecast.hourly_quantiles_kwh)
+    assert quantiles.shape == (9, len(forecast.hourly_kwh))
+    assert (np.diff(quantiles, axis=0) >= 0).all()
     if forecast.basis == "load":
-        assert min(*forecast.hourly_kwh, forecast.low_kwh) >= 0
+        assert (
+            min(quantiles.min(), forecast.remaining_kwh, *forecast.hourly_kwh, forecast.low_kwh)
+            >= 0
+        )
     # A NaN would be written as null, which does not decode as a number.
     msgspec.json.decode(msgspec.json.encode(forecast), type=type(forecast))

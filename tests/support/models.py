@@ -74,7 +74,7 @@ def successor(model, hours=1, **changes):
 def with_reversed_weights(model):
     """Return a valid model that forecasts badly."""
     horizons = [
-        replace(one, total_weights={name: 0.5 - 4 * w for name, w in one.total_weights.items()})
+        replace(one, weights={name: 0.5 - 4 * w for name, w in one.weights.items()})
         for one in model.demand.horizons
     ]
     return successor(model, demand=replace(model.demand, horizons=horizons))
@@ -90,7 +90,7 @@ def file_of(document):
 
 
 def with_nan_weight(model):
-    return re.sub(rb'("total_weights":\{"\w+":)[^,]+', rb"\1NaN", encode_model(model), count=1)
+    return re.sub(rb'("weights":\{"\w+":)[^,]+', rb"\1NaN", encode_model(model), count=1)
 
 
 def run(*arguments):

@@ -167,9 +167,7 @@ def _add_expectations(
 ) -> Floats:
     expected = hindcast(model.forecaster(), table.series(home.country))
     expected_w: Floats = expected.hourly_kwh * 1000 / np.maximum(coarsen(table.length, 24), 0.5)
-    reasons = unusual_reasons(
-        table, profiles.measured_hourly_w, expected_w, expected.empty, announced
-    )
+    reasons = unusual_reasons(table, profiles.measured_hourly_w, expected_w, expected, announced)
     # The class is that of the whole day, so a gap counts as what was expected in it.
     missing = table.length - table.known
     gap_w = np.where(np.isnan(expected_w), coarsen(profiles.power_w, 24), expected_w)

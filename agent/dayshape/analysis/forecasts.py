@@ -15,15 +15,14 @@ from dayshape.config.schema import Home
 from dayshape.errors import UserError
 from dayshape.forecast.backtest import by_wall_clock
 from dayshape.forecast.issue import AHEAD_H, DAYS_AHEAD, add_parts, issue, leaning, to_store
-from dayshape.forecast.occupancy import WINDOW_BLOCKS
-from dayshape.forecast.series import BASIS_DAYS, FILL_DAYS, Series
+from dayshape.forecast.occupancy import LOOKBACK_DAYS
+from dayshape.forecast.series import BASIS_DAYS, Series
 from dayshape.patterns.matching import nearest_to_forecast
 from dayshape.patterns.model import PatternModel
 from dayshape.records.forecasts import ISSUES, Accuracy, Forecast, Issue, IssuedForecast, Outlook
 from dayshape.records.readings import HOUSE, PART
 from dayshape.storage.history import History
 
-NEEDED_DAYS: Final = WINDOW_BLOCKS + FILL_DAYS + DAYS_AHEAD + 2
 SCORED_DAYS: Final = 28
 # A forecast made later than this after its hour has seen too much weather to be scored as one.
 STORING_HOURS: Final = 6
@@ -81,7 +80,7 @@ def recent_series(
     stretches = [newest.series(home.country)]
     oldest, latest = stored_dates(history, zone) or (date.max, date.max)
     while first > oldest and channel == HOUSE:
-        if (usable := sum((each.usable & ~each.away).sum() for each in stretches)) >= NEEDED_DAYS:
+        if (usable := sum((each.usable & ~each.away).sum() for each in stretches)) > LOOKBACK_DAYS:
             break
         last = min(first - timedelta(days=1), latest)
         first = max(last - timedelta(days=BASIS_DAYS), oldest)

@@ -19,17 +19,18 @@ from dayshape.storage.models import ModelStore, blaming, parsing, read_limited
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
+MAX_PARTS: Final = 64
 Method = Literal["default", "paper"]
 
 _Text = Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=64)]
 _Input = Annotated[float, Meta(ge=-1e9, le=1e9)]
 _Hours = Annotated[list[_Input], Meta(min_length=24, max_length=24)]
-_Weather = Annotated[list[_Input], Meta(min_length=3, max_length=3)]
+_Weather = Annotated[list[_Input], Meta(min_length=3, max_length=4)]
 
 
 class InventedDay(msgspec.Struct, forbid_unknown_fields=True):
-    """An invented day: watts by hour, and its °C, % humidity and m/s of wind."""
+    """An invented day: watts by hour, and its °C, % humidity, m/s of wind and W/m² of sun."""
 
     hourly_w: _Hours
     weather: _Weather
@@ -56,6 +57,7 @@ class Model(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     last_date: datetime.date
     patterns: PatternModel
     demand: ForecastModel
+    parts: Annotated[dict[_Text, ForecastModel], Meta(max_length=MAX_PARTS)] = {}
     # Checked on arrival only, so that better forecasting code never strands a stored model.
     self_test: SelfTest | None = None
 
@@ -70,7 +72,10 @@ class Model(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
     def forecaster(self, part: str | None = None) -> ForecastModel:
         """Return what `fit` and `issue` take, for the house or for one of its parts."""
-        return self.demand if part is None else starter_model().demand
+        starter = starter_model().demand
+        return (self.demand if part is None else self.parts.get(part, starter)).with_starter(
+            starter
+        )
 
 
 def _content_id(document: dict[str, Any]) -> str:
@@ -98,10 +103,26 @@ def decode_model(content: bytes) -> Model:
                 f"the model has format {version}, and this dayshape reads up to "
                 f"{FORMAT_VERSION}: upgrade dayshape"
             )
-        model = msgspec.convert(document, Model)
+        model = msgspec.convert(_from_format_1(document) if version == 1 else document, Model)
     if model.id != _content_id(document):
         raise UserError("the model's content does not match its id: it was damaged or edited")
     return model
+
+
+class _Format1Horizon(msgspec.Struct):
+    errors: list[float]
+
+
+class _Format1Demand(msgspec.Struct):
+    horizons: Annotated[list[_Format1Horizon], Meta(min_length=1)]
+
+
+def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
+    """Keep all but the weights, which were those of other features. The id stays as it was."""
+    midnight = msgspec.convert(document.get("demand"), _Format1Demand).horizons[0]
+    demand = document["demand"] | {"errors": midnight.errors, "features": "", "horizons": []}
+    demand.pop("today_gains", None)
+    return document | {"format": FORMAT_VERSION, "demand": demand}
 
 
 def model_schema() -> bytes:

@@ -10,13 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dayshape.analysis.slots import house_slots, known_span_s
+from dayshape.analysis.weather import believed_weather
 from dayshape.arrays import Floats
 from dayshape.config.countries import public_holidays
+from dayshape.forecast.model import WEATHER
 from dayshape.forecast.series import HOURS, MIN_KNOWN_SHARE, Series, net_basis
 from dayshape.records.calendar import local_date, midnight_s
 from dayshape.records.forecasts import ISSUES, Announcements, IssuedForecast
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR
-from dayshape.storage.history import History, WeatherRow
+from dayshape.storage.history import History
 
 # A part that has been silent for longer is taken to be gone.
 PART_MEMORY_DAYS: Final = 90
@@ -36,8 +38,8 @@ class DayTable:
     known: NDArray[np.float32]  # (days, 288), time whose energy is known, outages bridged
     covered: NDArray[np.float32]  # (days, 288), time whose shape was measured too
     step_s: NDArray[np.float32]  # (days,), mean spacing of the readings, at least a slot
-    weather: NDArray[np.float32]  # (days, 24, 3): °C, %, m/s by wall-clock hour; NaN if unknown
-    weather_forecast: NDArray[np.float32]  # (days, 24, 3), the latest received for each hour
+    weather: NDArray[np.float32]  # (days, 24, 4): °C, %, m/s and W/m²; NaN if unknown
+    weather_forecast: NDArray[np.float32]  # (days, 24, 4), the latest received for each hour
     # Days on which a solar or load source showed the load behind the meter, if the home exports.
     gross_dates: frozenset[date] = frozenset()
     channel: str = HOUSE  # or that of a part
@@ -125,8 +127,8 @@ def load_table(
     covered = on_grid(np.clip(covered_s / SLOT_S, 0, 1))
     step_sum_s = on_grid(np.maximum(step_s, SLOT_S) * covered_s / SLOT_S).sum(axis=1)
     observed, forecast = (
-        _weather_grid(history.weather(start_s, end_s - 1, forecast=kind), start_s, cells, days)
-        for kind in (False, True)
+        _weather_grid(hours, start_s, cells, days)
+        for hours in believed_weather(history, start_s, end_s)
     )
     energy_wh = on_grid(measured_wh + bridged_wh)
     exported = (energy_wh < 0).any(axis=1)
@@ -172,11 +174,9 @@ def _wall_clock_cells(midnights_s: NDArray[np.int64], zone: ZoneInfo) -> NDArray
 
 
 def _weather_grid(
-    hours: list[WeatherRow], start_s: int, cells: NDArray[np.int64], days: int
+    hours: Floats, start_s: int, cells: NDArray[np.int64], days: int
 ) -> NDArray[np.float32]:
-    grid = np.full((days * 24, 3), np.nan, np.float32)
-    if hours:
-        table = np.array(hours, dtype=np.float64)
-        slots = (table[:, 0].astype(np.int64) - start_s) // SLOT_S
-        grid[cells[slots] * SLOT_S // HOUR_S] = table[:, 1:4]
-    return grid.reshape(days, 24, 3)
+    grid = np.full((days * HOURS, len(WEATHER)), np.nan, np.float32)
+    slots = np.arange(len(hours)) * SLOTS_PER_HOUR + -start_s % HOUR_S // SLOT_S
+    grid[cells[slots] // SLOTS_PER_HOUR] = hours
+    return grid.reshape(days, HOURS, len(WEATHER))

@@ -3,11 +3,14 @@
 from typing import Final, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from dayshape.analysis.profiles import daily_temperature_c
 from dayshape.analysis.surprise import MEASURES, surprises
 from dayshape.analysis.table import DayTable
-from dayshape.arrays import Flags, Floats
+from dayshape.arrays import Floats
+from dayshape.forecast.issue import Hindcast
+from dayshape.forecast.series import DAYLIGHT
 from dayshape.patterns.model import WEEKDAYS
 from dayshape.records.forecasts import Announcements
 
@@ -16,8 +19,11 @@ from dayshape.records.forecasts import Announcements
 INSIDE_SHARE: Final = 0.35
 OUTSIDE_SHARE: Final = 0.7
 WHOLE_DAY_HOURS: Final = 18
-# A day with announced extra energy is unusual only beyond this multiple of it.
-ANNOUNCED_LEEWAY: Final = 2
+# The sun may account for this share of what the panels should have made on a day, beyond what the
+# forecast made of it: their sky is not quite that of the weather station.
+SUN_LEEWAY: Final = 0.35
+# Without a measure of the sun, any day may be as dark as night or as bright as the best of these.
+BRIGHTEST_OF_DAYS: Final = 28
 WHOLE_DAY: Final = "spread over the whole day"
 
 
@@ -27,23 +33,53 @@ class Unusual(NamedTuple):
 
 
 def unusual_reasons(
-    table: DayTable, actual_w: Floats, expected_w: Floats, empty: Flags, announced: Announcements
+    table: DayTable,
+    actual_w: Floats,
+    expected_w: Floats,
+    hindcast: Hindcast,
+    announced: Announcements,
 ) -> dict[int, Unusual]:
     """Return a sentence for each unusual row. Power is hourly, (days, 24), and NaN if unknown."""
-    found = surprises(actual_w, expected_w, empty)
+    if (net := table.net).any():
+        actual_w, expected_w = np.where(
+            net[:, None],
+            _without_the_sun(actual_w, expected_w, 1000 * hindcast.sun_kwh),
+            [actual_w, expected_w],
+        )
+    found = surprises(actual_w, expected_w, hindcast.empty)
     reasons = {}
     for row in np.flatnonzero(found.unusual).tolist():
         day = table.date_of(row)
         excess_kwh = np.nan_to_num(actual_w[row] - expected_w[row]) / 1000
-        than = f"than expected for {_kind_of_day(table, row)}"
+        than = f"than expected for {_kind_of_day(table, row)}" + ", allowing for the sun" * int(
+            net[row]
+        )
         if not found.more[row]:
             if day not in announced.away and excess_kwh.sum() < 0:
                 reasons[row] = _explain(-excess_kwh, slice(0, 24), f"less {than}")
-        elif excess_kwh.sum() > ANNOUNCED_LEEWAY * announced.extra_kwh.get(day, -np.inf):
+        elif excess_kwh.sum() > announced.extra_kwh.get(day, -np.inf):
             suspect = MEASURES[found.cause[row]].hours
             on_all_day = _explain_floor(excess_kwh.sum(), found.floor_rise_w[row], than)
             reasons[row] = on_all_day or _explain(excess_kwh, suspect, f"more {than}")
     return reasons
+
+
+def _without_the_sun(actual_w: Floats, expected_w: Floats, sun_w: Floats) -> Floats:
+    """Return actual and expected net flow (2, days, 24) as a load would show it.
+
+    What more or less sun can account for is no surprise, and export is no quiet hour.
+    """
+    unlit_w = np.maximum(expected_w, expected_w[:, ~DAYLIGHT].mean(axis=1)[:, None])
+    padded_w = np.vstack([np.full((BRIGHTEST_OF_DAYS, 24), np.nan), actual_w[:-1]])
+    brightest_w = np.fmin.reduce(sliding_window_view(padded_w, BRIGHTEST_OF_DAYS, axis=0), axis=2)
+    change_w, leeway_w = sun_w[:, 0], SUN_LEEWAY * np.abs(sun_w[:, 1])
+    is_measured = np.isfinite(leeway_w)
+    # The forecast takes only part of a change in the sun, since it is made for forecast weather.
+    below_w = np.where(is_measured, change_w.clip(max=0) / 2 - leeway_w, brightest_w - expected_w)
+    above_w = np.where(is_measured, change_w.clip(min=0) / 2 + leeway_w, unlit_w - expected_w)
+    missed_w = actual_w - expected_w
+    explained_w = missed_w.clip(np.fmin(below_w, 0), above_w) * DAYLIGHT
+    return np.stack([unlit_w + missed_w - explained_w, unlit_w])
 
 
 def _explain_floor(excess_kwh: float, rise_w: float, than: str) -> Unusual | None:

@@ -48,7 +48,7 @@ DAY = click.DateTime(["%Y-%m-%d"])
     help="Start from this starter model instead of the built-in one.",
 )
 @click.option("--since", type=DAY, metavar="DATE", help="The first day to forecast (YYYY-MM-DD).")
-@click.option("--until", type=DAY, metavar="DATE", help="The last day to forecast.")
+@click.option("--until", type=DAY, metavar="DATE", help="Stop before this day.")
 @click.option(
     "--train-until",
     type=DAY,
@@ -71,7 +71,7 @@ def command(
     from dayshape.analysis.table import load_table, part_channels
     from dayshape.cli.terminal import progress
     from dayshape.forecast.backtest import Protocol, score
-    from dayshape.forecast.model import WEATHER_ERROR_C
+    from dayshape.forecast.model import SUN_ERROR_SHARE, WEATHER_ERROR_C
     from dayshape.storage.history import read_history
     from dayshape.training.backtest import backtest_home
     from dayshape.training.trainer import table_before
@@ -106,7 +106,7 @@ def command(
         )
     note = (
         "Observed weather stands in for its forecast, with a seeded error of "
-        f"{WEATHER_ERROR_C} °C a day."
+        f"{WEATHER_ERROR_C} °C a day, and of {SUN_ERROR_SHARE:.0%} in any day's sunshine."
         if any(made.weather != "none" for made in forecasts)
         else "The history has no weather, so none was used."
     )

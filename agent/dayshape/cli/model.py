@@ -48,7 +48,7 @@ def show(config: Config, as_json: bool) -> None:
     )
     click.echo(f"Model {model.id}: {source}. Created {model.created_at:%Y-%m-%d %H:%M %Z}.\n")
     print_patterns(model.patterns)
-    print_demand(model.demand)
+    print_demand(model.forecaster())
 
 
 @command.command("list")

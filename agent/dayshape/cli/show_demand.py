@@ -28,9 +28,9 @@ def print_demand(model: ForecastModel) -> None:
         "Weather rules",
     )
     click.echo("In a forecast, each rule is measured against the weather of recent days.\n")
-    weights = model.horizons[0].total_weights
-    changes = {name.capitalize(): weights[name] for name in WEEKDAYS}
-    changes["Public holiday"] = weights["sunday"] + weights["holiday"]
+    weights = model.horizons[0].weights
+    changes = {name.capitalize(): weights.get(name, 0) for name in WEEKDAYS}
+    changes["Public holiday"] = changes["Sunday"] + weights.get("holiday", 0)
     print_table(
         ["Day", ">Change, on top of the last weeks' routine"],
         [[name, f"{change:+.1%}"] for name, change in changes.items()],

@@ -1,6 +1,7 @@
 """Replay a series: refit as time passes, forecast each day from what came before, and score it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from typing import Final
@@ -11,13 +12,21 @@ import numpy as np
 from dayshape.arrays import Floats
 from dayshape.errors import UserError
 from dayshape.forecast.classes import class_of
-from dayshape.forecast.features import situations
-from dayshape.forecast.fitting import MIN_DAYS, fit_until
-from dayshape.forecast.issue import AHEAD_H, adjusted, records
+from dayshape.forecast.features import BATCH
+from dayshape.forecast.fitting import HORIZONS_H, MIN_DAYS, fit_until
+from dayshape.forecast.hours import Hours, hours_of
+from dayshape.forecast.issue import AHEAD_H, JUDGED_DAYS, adjusted, records
 from dayshape.forecast.linear import TrainingSet
-from dayshape.forecast.model import HORIZONS_H, WEATHER_ERROR_C, ForecastModel
+from dayshape.forecast.model import (
+    SUN,
+    SUN_ERROR_SHARE,
+    TEMPERATURE,
+    WEATHER_ERROR_C,
+    ForecastModel,
+)
+from dayshape.forecast.paper import NoWeatherError
 from dayshape.forecast.prediction import Prediction, predict
-from dayshape.forecast.series import HOURS, Series, hourly_means
+from dayshape.forecast.series import HOURS, Series
 from dayshape.records.forecasts import ISSUES, Issue, ReplayedForecast
 
 OURS: Final = "dayshape"
@@ -27,7 +36,7 @@ BASELINE_DAYS: Final = {WEEK: 7, "30-day mean": 30, "yesterday": 1}
 
 @dataclass(frozen=True, kw_only=True)
 class Protocol:
-    """How a replay is run. Both ends of its window are included."""
+    """How a replay is run. Its window runs from `since` to the day before `until`."""
 
     issued: Issue = "midnight"
     paper: bool = False
@@ -41,40 +50,54 @@ def replay(
     series: Series, starter: ForecastModel, protocol: Protocol
 ) -> Iterator[tuple[Prediction, date | None]]:
     """Yield the days of each model in turn, with the day of its fit; None is the starter."""
-    lead, ahead_h = ISSUES.index(protocol.issued), AHEAD_H[protocol.issued]
+    lead = ISSUES.index(protocol.issued)
     series = replace(series, issued_kwh=series.issued_kwh * np.nan)
-    training, weather = TrainingSet(series), stand_in_weather(series)
-    end = int(np.searchsorted(series.ordinal, protocol.until.toordinal(), side="right"))
-    seen = situations(series, np.arange(end), ahead_h)
+    for model, batch, fitted_on in _refits(series, starter, protocol):
+        prediction, rows = predict(model, batch), batch.day.row
+        said_kwh = np.stack([prediction.hourly_kwh, batch.baseline_kwh]) * series.length_h[rows]
+        series.issued_kwh[rows, lead] = said_kwh.sum(axis=2).T
+        yield adjusted(prediction, series, rows - lead), fitted_on
+
+
+def _refits(
+    series: Series, starter: ForecastModel, protocol: Protocol
+) -> Iterator[tuple[ForecastModel, Hours, date | None]]:
+    lead, ahead_h = ISSUES.index(protocol.issued), AHEAD_H[protocol.issued]
+    if protocol.paper and np.isnan(series.daily_weather[:, :SUN]).all():
+        raise NoWeatherError
+    end = series.row_of(protocol.until)
+    # The safety net needs the days just before the window too.
+    first = max(series.row_of(protocol.since) - JUDGED_DAYS - lead, 1)
+    training = TrainingSet(series)
+    seen = hours_of(series, np.arange(first, end), ahead_h, stand_in_weather(series))
     if protocol.train_until is None:
         fits = list(range(0, end - lead, protocol.retrain_days))
     else:
         fits = sorted({0, min(series.row_of(protocol.train_until), end)})
     for fitted, following in zip(fits, [*fits[1:], end], strict=False):
-        batch = seen[max(fitted + lead, 1) : following + lead]
+        batch = seen[max(fitted + lead - first, 0) : max(following + lead - first, 0)]
         if not len(batch):
             continue
         model, until = starter, int(series.ordinal[fitted])
         if training.days_before(until) >= MIN_DAYS:
             # After an outage, a forecast is made from further ahead.
-            after_gap = (batch.ahead_h > ahead_h).any()
-            horizons_h = [ahead_h, *(h for h in HORIZONS_H if after_gap and h >= HOURS)]
-            model = fit_until(training, until, starter, horizons_h, paper=protocol.paper)
-        prediction = predict(model, batch, weather[batch.row])
-        said_kwh = (
-            np.stack([prediction.hourly_kwh, batch.baseline_kwh]) * series.length_h[batch.row]
-        )
-        series.issued_kwh[batch.row, lead] = said_kwh.sum(axis=2).T
-        adjusted(prediction, series, batch.row - lead)
-        yield prediction, None if model is starter else date.fromordinal(until)
+            horizons_h = HORIZONS_H if (batch.day.ahead_h > ahead_h).any() else [ahead_h]
+            with suppress(NoWeatherError):
+                model = fit_until(training, until, starter, horizons_h, paper=protocol.paper)
+        for start in range(0, len(batch), BATCH):
+            yield (
+                model,
+                batch[start : start + BATCH],
+                None if model is starter else date.fromordinal(until),
+            )
 
 
 def replayed_kwh(series: Series, starter: ForecastModel, protocol: Protocol) -> Floats:
     """Return each day's forecast by wall-clock hour, (days, 24); NaN with nothing to go on."""
     hourly_kwh = np.full((len(series), HOURS), np.nan)
     for prediction, _ in replay(series, starter, protocol):
-        informed = prediction.seen.known_days > 0
-        hourly_kwh[prediction.seen.row[informed]] = prediction.hourly_kwh[informed]
+        informed = prediction.seen.day.known_days > 0
+        hourly_kwh[prediction.seen.day.row[informed]] = prediction.hourly_kwh[informed]
     return hourly_kwh
 
 
@@ -86,7 +109,7 @@ def backtest(
         raise UserError("A backtest needs readings from two days or more. Import more history.")
     lead, clock = ISSUES.index(protocol.issued), time(AHEAD_H[protocol.issued])
     for prediction, fitted_on in replay(series, starter, protocol):
-        rows = prediction.seen.row
+        rows = prediction.seen.day.row
         issued_at = [
             datetime.combine(series.date_of(row - lead), clock, series.zone) for row in rows
         ]
@@ -104,14 +127,17 @@ def backtest(
                     actual_kwh=None if np.isnan(actual_kwh) else round(actual_kwh, 3),
                     baseline_kwh=round(baseline_kwh, 3),
                     weather_error_c=WEATHER_ERROR_C,
+                    sunshine_error_share=SUN_ERROR_SHARE,
                 )
 
 
-def stand_in_weather(series: Series) -> Floats:
-    """Return observed weather as if forecast: each date has its own error of temperature."""
+def stand_in_weather(series: Series, seed: int = 0) -> Floats:
+    """Return observed weather as if forecast: each date has its own error of heat and of sun."""
     weather = series.expected_weather.copy()
     for row, ordinal in enumerate(series.ordinal):
-        weather[row, 0] += np.random.default_rng(ordinal).normal(0, WEATHER_ERROR_C)
+        temperature, sun = np.random.default_rng([ordinal, seed]).normal(size=2)
+        weather[row, :, TEMPERATURE] += WEATHER_ERROR_C * temperature
+        weather[row, :, SUN] *= max(1 + SUN_ERROR_SHARE * sun, 0)
     return weather
 
 
@@ -143,7 +169,7 @@ def score(series: Series, forecasts: list[ReplayedForecast], issued: Issue) -> S
     length_h = series.length_h[rows]
     ours = map(by_wall_clock, (made.hourly_kwh for made in forecasts), length_h)
     curves = {OURS: np.array(list(ours))} | {
-        name: hourly_means(series, AHEAD_H[issued], count)[rows - ISSUES.index(issued)] * length_h
+        name: series.hourly_means(AHEAD_H[issued], count)[rows - ISSUES.index(issued)] * length_h
         for name, count in BASELINE_DAYS.items()
     }
     actual = np.where(length_h > 0, series.kwh[rows] * length_h, 0)

@@ -59,13 +59,13 @@ CLUSTER_COUNTS: Final = range(2, 7)
 
 
 def map_demand(demand_kwh: Floats, weather: Floats, cluster_count: int | None) -> DemandMap:
-    """Map samples (n,) and (n, 3), and cluster the demand plane.
+    """Map samples (n,) and (n, variables), and cluster the demand plane.
 
     Without a count, Davies-Bouldin chooses one. Weather known for under half the samples is
     left out, and other gaps take the mean.
     """
     columns = {"demand": demand_kwh}
-    for name, values in zip(WEATHER, weather.T, strict=True):
+    for name, values in zip(WEATHER, weather.T, strict=False):
         if (known := np.isfinite(values)).mean() >= 0.5:
             columns[name] = np.where(known, values, values[known].mean())
     nodes = train_map(np.stack(list(columns.values()), axis=1)).round(3)
@@ -117,6 +117,15 @@ def edges_between(centres_kwh: list[float]) -> Floats:
     below = np.searchsorted(ranks(centres_kwh), np.arange(3), side="right") - 1
     edges: Floats = (centres[below] + centres[below + 1]) / 2
     return edges
+
+
+def class_edges(demand_map: DemandMap) -> Floats:
+    """Return the three edges. A map with fewer clusters than classes is cut in four for them."""
+    centres_kwh = demand_map.cluster_averages["demand"]
+    if len(centres_kwh) < CLASSES:
+        plane = np.array(demand_map.planes["demand"])
+        centres_kwh = _averages(plane, cluster(plane, CLASSES)).tolist()
+    return edges_between(centres_kwh)
 
 
 def scaled_edges(model: ForecastModel, usual_kwh: Floats) -> Floats:

@@ -10,12 +10,12 @@ import numpy as np
 from dayshape.arrays import Flags, Floats, Ints
 from dayshape.errors import UserError
 from dayshape.forecast.classes import class_of
-from dayshape.forecast.features import Situations, situations
-from dayshape.forecast.model import ERROR_SHARES, LEVEL, ForecastModel
-from dayshape.forecast.occupancy import empty_house_kwh
+from dayshape.forecast.features import BATCH, LEVEL, Rows
+from dayshape.forecast.hours import Hours, hours_of
+from dayshape.forecast.model import ERROR_SHARES, HOURLY_SHARES, ForecastModel
+from dayshape.forecast.occupancy import LOOKBACK_DAYS, empty_house_kwh
 from dayshape.forecast.prediction import Prediction, predict
-from dayshape.forecast.rules import KNOWN_WEATHER
-from dayshape.forecast.series import HOURS, MIN_KNOWN_HOURS, TINY_KWH, Series, by_quarter
+from dayshape.forecast.series import HOURS, MIN_KNOWN_HOURS, TINY_KWH, Series
 from dayshape.forecast.today import correct_today
 from dayshape.records.calendar import midnight_s
 from dayshape.records.forecasts import (
@@ -69,9 +69,13 @@ def issue(
         now.toordinal() + DAYS_AHEAD
     ]:
         raise ValueError(f"the series must hold {now.date()} and the {DAYS_AHEAD} days after it")
-    series = series.until(now)
-    seen = _three_days(series, today, now.hour)
-    prediction = adjusted(predict(model, seen, series.expected_weather[seen.row]), series, today)
+    series = _as_known(series, now)
+    today = series.row_of(now.date())
+    hours = _three_days(series, today, now.hour)
+    prediction, seen = (
+        adjusted(predict(model, hours), series, np.full(len(hours), today)),
+        hours.day,
+    )
     open_h = series.length_h[seen.row]
     elapsed_h = (now.timestamp() - midnight_s(now.date(), series.zone)) / HOUR_S
     unknown_h = (open_h[0] - series.known_h[today]).clip(min=0)
@@ -86,21 +90,27 @@ def issue(
     forecasts[0].used_kwh = round(float(series.energy_kwh[today].sum()), 3)
     forecasts[0].remaining_kwh = round(remaining_kwh if seen.net[0] else max(remaining_kwh, 0), 3)
     for forecast, row in zip(forecasts, seen.row.tolist(), strict=True):
-        to_come = by_quarter(series.forecast_weather[row])[0, now.hour // 6 * (row == today) :]
-        forecast.weather = weather_basis(
-            series, row, np.isfinite(to_come).any(axis=1).mean() >= 0.5
-        )
+        by_quarter = np.isfinite(series.forecast_weather[row]).reshape(4, -1).any(axis=1)
+        to_come = by_quarter[now.hour // 6 * (row == today) :]
+        forecast.weather = _weather_basis(series, row, to_come.mean() >= 0.5)
     return forecasts
 
 
-def _three_days(series: Series, today: int, hour: int) -> Situations:
+def _as_known(series: Series, now: datetime) -> Series:
+    """Keep what was known at `now` and can bear on a forecast."""
+    today = series.row_of(now.astimezone(series.zone).date())
+    at_home = np.flatnonzero((series.usable & ~series.away)[:today])
+    return series[at_home[-LOOKBACK_DAYS] if len(at_home) > LOOKBACK_DAYS else 0 :].until(now)
+
+
+def _three_days(series: Series, today: int, hour: int) -> Hours:
     """Return today as seen at midnight, and later days as seen from today's last readings."""
     read_hours = np.flatnonzero(np.isfinite(series.kwh[today, :hour]))
     hour = int(read_hours[-1]) + 1 if len(read_hours) else 0
-    later = [_situation(series, today, lead, hour) for lead in range(1, DAYS_AHEAD + 1)]
+    later = [_day_ahead(series, today, lead, hour) for lead in range(1, DAYS_AHEAD + 1)]
     # Once residents are back, the rest of today is no longer an empty house's.
-    seen = [_situation(series, today, 0, 0, most_empty=float(later[0].empty_now[0])), *later]
-    informed = [each for each in seen if each.known_days[0]]
+    seen = [_day_ahead(series, today, 0, 0, most_empty=float(later[0].day.empty_now[0])), *later]
+    informed = [each for each in seen if each.day.known_days[0]]
     if not informed:
         raise UserError(
             f"There are too few meter readings to forecast from: it takes {MIN_KNOWN_HOURS} "
@@ -108,34 +118,33 @@ def _three_days(series: Series, today: int, hour: int) -> Situations:
             "collect them."
         )
     # On a home's first day, one of the two viewpoints may have too few hours behind it.
-    return Situations.join(
-        [each if each.known_days[0] else replace(informed[0], row=each.row) for each in seen]
+    return Hours.join(
+        [
+            each
+            if each.day.known_days[0]
+            else replace(informed[0], day=replace(informed[0].day, row=each.day.row))
+            for each in seen
+        ]
     )
 
 
-def _situation(
-    series: Series, today: int, lead: int, hour: int, most_empty: float = 1.0
-) -> Situations:
-    seen = situations(series, np.array([today + lead]), lead * HOURS - hour, most_empty)
-    # Where weather has only just begun to arrive, today's is the one to compare with.
-    unknown = np.isnan(seen.recent_weather)
-    scarce = np.average(unknown[0], axis=0, weights=seen.recent_weights[0]) > 1 - KNOWN_WEATHER
-    stand_in = np.where(unknown & scarce, series.expected_weather[today], seen.recent_weather)
+def _day_ahead(series: Series, today: int, lead: int, hour: int, most_empty: float = 1.0) -> Hours:
+    seen = hours_of(series, np.array([today + lead]), lead * HOURS - hour, most_empty=most_empty)
     # The basis changes with today's readings, not at the next midnight.
-    net = series.net[[today]] if series.known_h[today].any() else seen.net
-    return replace(seen, recent_weather=stand_in, net=net)
+    net = series.net[[today]] if series.known_h[today].any() else seen.day.net
+    return replace(seen, day=replace(seen.day, net=net))
 
 
 def to_store(
     model: ForecastModel, series: Series, now: datetime, kind: Issue
 ) -> IssuedForecast | None:
     """Return today's midnight or noon forecast as it is kept for scoring, if one could be made."""
-    series = series.until(now)
+    series = _as_known(series, now)
     today, lead = series.row_of(now.astimezone(series.zone).date()), ISSUES.index(kind)
-    seen = _situation(series, today, lead, lead * HOURS - AHEAD_H[kind])
-    if not seen.known_days[0]:
+    seen = _day_ahead(series, today, lead, lead * HOURS - AHEAD_H[kind])
+    if not seen.day.known_days[0]:
         return None
-    prediction = whole_days(model, series, seen, kind)
+    prediction = _whole_days(model, series, seen, kind)
     (total_kwh,), ((low_kwh, high_kwh),) = prediction.total_kwh, prediction.range_kwh()
     return IssuedForecast(
         date=series.date_of(today + lead),
@@ -149,55 +158,66 @@ def to_store(
 
 
 @dataclass(frozen=True)
-class Hindcast:
+class Hindcast(Rows):
     """What was expected of each day at its midnight. NaN where there was nothing to go on."""
 
     hourly_kwh: Floats  # (days, 24) by wall-clock hour: 0 if skipped, doubled if repeated
     baseline_kwh: Floats  # (days,), the 7-day mean
     class_edges_kwh: Floats  # (days, 3), always known
+    sun_kwh: Floats  # (days, 2, 24): what the sun added to recent days, and in all; else NaN
     empty: Flags  # (days,), whether the house seemed empty, as judged when the day was over
 
 
 def hindcast(model: ForecastModel, series: Series) -> Hindcast:
     """Give what `issue` gives at each midnight of the series, with that day's weather known."""
-    seen = situations(series, np.arange(len(series)), ahead_h=0)
-    informed = seen.known_days > 0
     # A starter's classes need a level, which the first day has to take from itself.
     own_kwh = np.nan_to_num(HOURS * np.stack([series.kwh, np.abs(series.kwh)], axis=1))
     own_kwh = own_kwh.sum(axis=2) / np.maximum(np.isfinite(series.kwh).sum(axis=1), 1)[:, None]
-    seen = replace(seen, usual_kwh=np.where(informed[:, None], seen.usual_kwh, own_kwh))
-    prediction = whole_days(model, series, seen, "midnight")
-    unknown = np.where(informed, 0, np.nan)
-    return Hindcast(
-        hourly_kwh=prediction.hourly_kwh + unknown[:, None],
-        baseline_kwh=(seen.baseline_kwh * series.length_h).sum(axis=1) + unknown,
-        class_edges_kwh=prediction.class_edges_kwh,
-        empty=np.r_[seen.empty_day[1:] >= CLEARLY_EMPTY, False],
-    )
+    hours, batches = hours_of(series, np.arange(len(series)), ahead_h=0), []
+    for start in range(0, max(len(series), 1), BATCH):
+        seen = hours[start : start + BATCH]
+        informed, rows = seen.day.known_days > 0, seen.day.row
+        usual_kwh = np.where(informed[:, None], seen.day.usual_kwh, own_kwh[rows])
+        seen = replace(seen, day=replace(seen.day, usual_kwh=usual_kwh))
+        prediction, unknown = (
+            _whole_days(model, series, seen, "midnight"),
+            np.where(informed, 0, np.nan),
+        )
+        batches.append(
+            Hindcast(
+                hourly_kwh=prediction.hourly_kwh + unknown[:, None],
+                baseline_kwh=(seen.baseline_kwh * series.length_h[rows]).sum(axis=1) + unknown,
+                class_edges_kwh=prediction.class_edges_kwh,
+                sun_kwh=seen.sun_kwh,
+                empty=np.r_[hours.day.empty_day >= CLEARLY_EMPTY, False][rows + 1],
+            )
+        )
+    return Hindcast.join(batches)
 
 
-def whole_days(model: ForecastModel, series: Series, seen: Situations, kind: Issue) -> Prediction:
-    prediction = predict(model, seen, series.expected_weather[seen.row])
-    adjusted(prediction, series, seen.row - ISSUES.index(kind))
-    add_extras(prediction, series.extra_kwh[seen.row], series.length_h[seen.row])
+def _whole_days(model: ForecastModel, series: Series, seen: Hours, kind: Issue) -> Prediction:
+    rows = seen.day.row
+    prediction = adjusted(predict(model, seen), series, rows - ISSUES.index(kind))
+    add_extras(prediction, series.extra_kwh[rows], series.length_h[rows])
     return prediction
 
 
-def adjusted(prediction: Prediction, series: Series, issue_rows: Ints | int) -> Prediction:
+def adjusted(prediction: Prediction, series: Series, issue_rows: Ints) -> Prediction:
     """Allow for a losing model, days announced away and clock changes, in place."""
-    seen, rows = prediction.seen, prediction.seen.row
+    seen, rows = prediction.seen, prediction.seen.day.row
     away = series.away[rows]
     # The paper's method is there to be scored as it is.
-    share = leaning(series, issue_rows + 0 * rows, np.sign(rows - issue_rows)) * ~away
-    share *= not prediction.by_paper
+    share = leaning(series, issue_rows, np.sign(rows - issue_rows)) * ~(away | prediction.by_paper)
     toward_kwh = share[:, None] * (seen.baseline_kwh - prediction.hourly_kwh)
     prediction.adjust(LEANING, prediction.hourly_kwh + toward_kwh)
     hourly_kwh = prediction.hourly_kwh.copy()
     for n in np.flatnonzero(away):
-        hourly_kwh[n] = empty_house_kwh(series, int((issue_rows + 0 * rows)[n]))
+        hourly_kwh[n] = empty_house_kwh(series, int(issue_rows[n]))
     prediction.adjust("Announced away", hourly_kwh)
     prediction.errors_kwh[away] *= AWAY_ERROR_SHARE
+    prediction.hour_errors_kwh[away] *= AWAY_ERROR_SHARE
     prediction.adjust("Clock change", prediction.hourly_kwh * series.length_h[rows])
+    prediction.hour_errors_kwh *= series.length_h[rows, :, None]
     return prediction
 
 
@@ -208,6 +228,8 @@ def add_extras(prediction: Prediction, extra_kwh: Floats, open_h: Floats) -> Non
     spread_kwh = extra_kwh * open_h / np.maximum(left_h, 1e-9)
     prediction.adjust("Announced extra", prediction.hourly_kwh + spread_kwh)
     prediction.errors_kwh += EXTRA_DOUBT * extra_kwh * (2 * np.array(ERROR_SHARES) - 1)
+    # Nobody says in which hours it will come.
+    prediction.hour_errors_kwh += spread_kwh[..., None] * 2.5 * (np.array(HOURLY_SHARES) - 0.5)
 
 
 def leaning(series: Series, issue_rows: Ints, kinds: Ints) -> Floats:
@@ -225,10 +247,11 @@ def leaning(series: Series, issue_rows: Ints, kinds: Ints) -> Floats:
     scatter = np.sqrt((counted * (errors[0] - errors[1] - loss[:, None]) ** 2).sum(axis=1) / count)
     steadiness = loss / (scatter + TINY_KWH) * np.sqrt(count)
     share: Floats = np.interp(model_error / baseline_error, LOSING, (0, 1))
-    return share * np.interp(steadiness, STEADILY, (0, 1)) * (count >= FEWEST_JUDGED_DAYS)
+    share *= np.interp(steadiness, STEADILY, (0, 1)) * (count >= FEWEST_JUDGED_DAYS)
+    return share
 
 
-def weather_basis(series: Series, row: int, is_forecast: bool | np.bool_) -> WeatherBasis:
+def _weather_basis(series: Series, row: int, is_forecast: bool | np.bool_) -> WeatherBasis:
     if is_forecast:
         return "forecast"
     return "recent" if np.isfinite(series.expected_weather[row]).any() else "none"
@@ -238,20 +261,25 @@ def records(
     prediction: Prediction, series: Series, issued_at: list[datetime], model_id: str
 ) -> Iterator[Forecast]:
     """Yield each day as if it had not begun, rounded to Wh so that its parts add up."""
-    seen, firing = prediction.seen, prediction.rules
+    seen, firing = prediction.seen.day, prediction.rules
     names = list(prediction.terms_kwh)
     reasons_kwh = np.column_stack([*prediction.terms_kwh.values(), firing.kwh])
     ranges_kwh = prediction.range_kwh().round(3).tolist()
+    quantiles_kwh, probabilities = (
+        prediction.hourly_quantiles_kwh(),
+        prediction.class_probabilities(),
+    )
     usable_rows = np.flatnonzero(series.usable)
     for n, (row, now) in enumerate(zip(seen.row.tolist(), issued_at, strict=True)):
         repeats = np.ceil(series.length_h[row] - 0.01).astype(np.int64)
-        hourly_wh = _whole_wh(np.repeat(prediction.hourly_kwh[n] / np.maximum(repeats, 1), repeats))
+        hours = np.repeat(np.arange(HOURS), repeats)
+        hourly_wh = _whole_wh(prediction.hourly_kwh[n, hours] / repeats[hours])
         reasons_wh = _whole_wh(reasons_kwh[n])
         reasons_wh[np.abs(reasons_wh).argmax()] += hourly_wh.sum() - reasons_wh.sum()
         reasons = (reasons_wh / 1000).tolist()
         strengths = firing.strength[n].round(3).tolist()
         energy_kwh, edges_kwh = int(hourly_wh.sum()) / 1000, prediction.class_edges_kwh[n]
-        chances = (_whole_wh(prediction.class_probabilities(n)) / 1000).tolist()
+        chances = (_whole_wh(probabilities[n]) / 1000).tolist()
         today = series.row_of(now.date())
         # A day is usable from noon at the earliest.
         read = usable_rows[: np.searchsorted(usable_rows, today + (now.hour > MIN_KNOWN_HOURS))]
@@ -267,6 +295,9 @@ def records(
             used_kwh=0.0,
             remaining_kwh=energy_kwh,
             hourly_kwh=(hourly_wh / 1000).tolist(),
+            hourly_quantiles_kwh=(
+                (quantiles_kwh[n, hours].T / repeats[hours]).round(3) + 0.0
+            ).tolist(),
             against_recent=_against_recent(energy_kwh, series, today),
             pattern=None,
             pattern_name=None,
@@ -282,7 +313,7 @@ def records(
                 for name, kwh in zip(names, reasons, strict=False)
                 if kwh or name == LEVEL
             ],
-            weather=weather_basis(series, row, np.isfinite(series.daily_weather[row]).any()),
+            weather=_weather_basis(series, row, np.isfinite(series.daily_weather[row]).any()),
             away=bool(series.away[row]),
             seems_empty=bool(min(seen.empty_now[n], seen.empty_day[n]) >= CLEARLY_EMPTY),
             readings_until=series.date_of(read[-1]) if len(read) else None,

@@ -1,74 +1,41 @@
-"""The demand model as plain JSON values. One that decodes cannot crash a forecast."""
+"""The forecast's model as plain JSON values. One that decodes cannot crash a forecast."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import pairwise
-from typing import Final, Literal
+from typing import TYPE_CHECKING, Final, Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-Variable = Literal["temperature", "humidity", "wind"]
-WEATHER: Final[tuple[Variable, ...]] = ("temperature", "humidity", "wind")
-UNITS: Final = {"demand": "kWh a day", "temperature": "°C", "humidity": "%", "wind": "m/s"}
+if TYPE_CHECKING:
+    from dayshape.arrays import Floats
+
+Variable = Literal["temperature", "humidity", "wind", "sunshine"]
+WEATHER: Final[tuple[Variable, ...]] = ("temperature", "humidity", "wind", "sunshine")
+TEMPERATURE: Final = WEATHER.index("temperature")
+SUN: Final = WEATHER.index("sunshine")
+UNITS: Final = {
+    "demand": "kWh a day",
+    "temperature": "°C",
+    "humidity": "%",
+    "wind": "m/s",
+    "sunshine": "W/m²",
+}
 MAP_SIDE: Final = 6
 WEEKDAYS: Final = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-# How long before a day begins its forecast is made. Times in between are interpolated.
-HORIZONS_H: Final = (0, 6, 12, 24, 48)
-# The shares of days below each of a horizon's `errors`.
+# The shares of days below each of a total's quantiles, and of hours below each of an hour's.
 ERROR_SHARES: Final = (0.005, 0.02, *(twentieth / 20 for twentieth in range(1, 20)), 0.98, 0.995)
+HOURLY_SHARES: Final = tuple(tenth / 10 for tenth in range(1, 10))
 RANGE_SHARES: Final = (0.1, 0.9)
-# The standard deviation of a forecast's error in a day's mean temperature.
+# The standard deviation of a forecast's error in a day's mean temperature, and in its sunshine.
 WEATHER_ERROR_C: Final = 1.5
-
-LEVEL: Final = "Recent level"
-CALENDAR: Final = "Day of the week"
-# Each signal for the day's total, and the term of the forecast that it is shown under.
-TOTAL_SIGNALS: Final = {
-    **dict.fromkeys(
-        ["last_day", "last_day_capped", "last_day_shortfall", "day_before", "short_median"],
-        "Last few days",
-    ),
-    **dict.fromkeys(["median", "long_mean"], LEVEL),
-    "similar_days": "What followed similar days",
-    "empty": "Empty house",
-    **dict.fromkeys(
-        [
-            "last_hour",
-            "last_hours_capped",
-            "late_hours_capped",
-            "middle_hours",
-            "early_hours_capped",
-        ],
-        "Latest hours",
-    ),
-    **dict.fromkeys(["base_load", "late_base_load"], "Base load"),
-    **dict.fromkeys(
-        ["same_weekday", "same_part_of_week", "last_day_part_of_week", *WEEKDAYS, "holiday"],
-        CALENDAR,
-    ),
-}
-SHAPE_SIGNALS: Final = (
-    "last_days_capped",
-    "last_days_repeating",
-    "short",
-    "short_smoothed",
-    "long",
-    "neighbours",
-    "neighbours_spread",
-    "base_load",
-    "last_hour",
-    "last_hour_lasting",
-    "same_weekday_capped",
-    "same_weekday_smoothed",
-    "same_part_of_week",
-    "similar_days",
-    "similar_days_smoothed",
-)
-TODAY_SIGNALS: Final = ("last_hour", "last_hours", "so_far")
+SUN_ERROR_SHARE: Final = 0.2
 
 MAX_KWH: Final = 1e7
 MAX_WEIGHT: Final = 50.0
 MAX_ERROR: Final = 1e3
-MAX_WEATHER: Final = 1e3
+MAX_WEATHER: Final = 1e4
 MAX_TERMS: Final = 12
 
 
@@ -87,16 +54,11 @@ def _rising(name: str, values: Sequence[float], step: float = 0) -> None:
     _require(all(b - a >= step for a, b in pairwise(values)), f"{name} must rise")
 
 
-def _weights(name: str, weights: dict[str, float], signals: Iterable[str]) -> None:
-    _require(set(weights) == set(signals), f"{name} must weigh the signals of this version")
-    _numbers(name, weights.values(), len(weights), MAX_WEIGHT)
-
-
-class Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Stored(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class DemandMap(Part, frozen=True, kw_only=True):
+class DemandMap(Stored, frozen=True, kw_only=True):
     """The 6×6 hexagonal map, row by row; odd rows lie half a node to the right.
 
     Keys are `demand` and whichever weather the home has, in `UNITS`.
@@ -119,7 +81,7 @@ class DemandMap(Part, frozen=True, kw_only=True):
             _numbers(f"cluster_averages.{name}", self.cluster_averages[name], count, largest)
 
 
-class WeatherRules(Part, frozen=True, kw_only=True):
+class WeatherRules(Stored, frozen=True, kw_only=True):
     """A rule for each term: "if `variable` is `term`, use changes by `effect` of a usual day".
 
     Terms are triangles that peak at their centre and end at the next. The outer two stay at 1.
@@ -141,22 +103,38 @@ class WeatherRules(Part, frozen=True, kw_only=True):
         _numbers("effects", self.effects, len(self.terms), MAX_WEIGHT)
 
 
-class Horizon(Part, frozen=True, kw_only=True):
-    """Weights for forecasts made `ahead_h` before their day, and how those erred."""
+class Horizon(Stored, frozen=True, kw_only=True):
+    """The weight of each feature in forecasts made `ahead_h` before their day."""
 
     ahead_h: int
-    total_weights: dict[str, float]
-    shape_weights: dict[str, float]
-    errors: list[float]  # actual minus forecast, in widths, at `ERROR_SHARES`
+    weights: dict[str, float]
 
     def __post_init__(self) -> None:
-        _weights("total_weights", self.total_weights, TOTAL_SIGNALS)
-        _weights("shape_weights", self.shape_weights, SHAPE_SIGNALS)
-        _numbers("errors", self.errors, len(ERROR_SHARES), MAX_ERROR)
-        _rising("errors", self.errors)
+        _require(0 <= self.ahead_h <= 240, "ahead_h must be 0 to 240")
+        _numbers("weights", self.weights.values(), len(self.weights), MAX_WEIGHT)
 
 
-class ForecastModel(Part, frozen=True, kw_only=True):
+class Layer(Stored, frozen=True, kw_only=True, dict=True):
+    """A row of `outputs` weights for each input and then the bias, as little-endian float16."""
+
+    outputs: int
+    values: bytes
+
+    @cached_property
+    def matrix(self) -> "Floats":
+        import numpy as np  # whoever only passes models on needs no numpy
+
+        return np.frombuffer(self.values, "<f2").astype(np.float32).reshape(-1, self.outputs)
+
+
+class Network(Stored, frozen=True, kw_only=True):
+    """What is learned across homes and never refitted on one."""
+
+    members: list[dict[str, Layer]]
+    today_gains: list[list[float]]  # for each of the next 24 hours, a weight for each recent miss
+
+
+class ForecastModel(Stored, frozen=True, kw_only=True):
     """With `mamdani`, the paper's rules give the total: one for each cluster of the map."""
 
     days: int  # that it learned from
@@ -167,23 +145,45 @@ class ForecastModel(Part, frozen=True, kw_only=True):
     map: DemandMap
     mamdani: bool
     rules: list[WeatherRules]  # in the order of `WEATHER`
+    errors: list[float]  # actual minus the home's own forecast, in widths, at `ERROR_SHARES`
+    features: str  # names how the features were computed when the weights were fitted
     horizons: list[Horizon]
-    today_gains: dict[str, list[float]]  # for each of the next 24 hours
+    network: Network | None = None  # only the built-in starter stores it
 
     def __post_init__(self) -> None:
         _require(0 <= self.days <= 10**9, "days must be a count")
-        _require(0 < self.typical_kwh <= MAX_KWH, "typical_kwh must be positive")
-        _require(self.typical_kwh >= 1e-4, "typical_kwh is too small")
+        _require(1e-4 <= self.typical_kwh <= MAX_KWH, "typical_kwh must be positive")
         _numbers("class_edges_kwh", self.class_edges_kwh, 3, MAX_KWH)
         _rising("class_edges_kwh", self.class_edges_kwh)
         _require(
-            tuple(rules.variable for rules in self.rules) == WEATHER,
-            f"rules must cover {', '.join(WEATHER)}",
+            tuple(rules.variable for rules in self.rules) == WEATHER[: len(self.rules)],
+            f"rules must be in the order {', '.join(WEATHER)}",
         )
-        _require(
-            tuple(horizon.ahead_h for horizon in self.horizons) == HORIZONS_H,
-            f"horizons must be {HORIZONS_H} hours ahead",
+        _numbers("errors", self.errors, len(ERROR_SHARES), MAX_ERROR)
+        _rising("errors", self.errors)
+        _require(len(self.horizons) <= MAX_TERMS, f"horizons must be at most {MAX_TERMS}")
+        _rising("horizons", [horizon.ahead_h for horizon in self.horizons], 1)
+
+    def with_starter(self, starter: Self) -> Self:
+        """Complete a stored model with the built-in starter's network, and any rules that it lacks.
+
+        Weights that were fitted to other features would mean something else now, so the starter's
+        serve until the next training. Classes and rules are in plain units, and stay.
+        """
+        is_current = self.features == starter.features and self.horizons
+        return replace(
+            self,
+            rules=self.rules + starter.rules[len(self.rules) :],
+            features=starter.features,
+            horizons=self.horizons if is_current else starter.horizons,
+            network=starter.network,
         )
-        _require(set(self.today_gains) == set(TODAY_SIGNALS), "today_gains has other signals")
-        for name, gains in self.today_gains.items():
-            _numbers(f"today_gains.{name}", gains, 24, MAX_WEIGHT)
+
+    @property
+    def across_homes(self) -> Network:
+        if self.network is None:
+            raise ValueError("a stored model has no network: complete it with `with_starter`")
+        return self.network
+
+    def to_store(self) -> Self:
+        return replace(self, network=None)

@@ -11,6 +11,7 @@ import numpy as np
 
 from dayshape.arrays import Flags, Floats, Ints
 from dayshape.forecast.series import (
+    FILL_DAYS,
     HOURS,
     TINY_KWH,
     Blocks,
@@ -18,6 +19,28 @@ from dayshape.forecast.series import (
     filled,
     known_mean,
 )
+
+WINDOW_BLOCKS: Final = 84
+# The usable days that can bear on a forecast: its blocks, and what filled their gaps.
+LOOKBACK_DAYS: Final = WINDOW_BLOCKS + 2 * FILL_DAYS
+LATE_HOURS: Final = 10
+# An hour's export up to this may be a meter's error.
+NOISE_KWH: Final = 0.1
+# Hour-to-hour change, as a share of a lively day's: fully empty below, fully lived in above.
+EMPTY_ACTIVITY: Final = (0.15, 0.38)
+# The same for the last hours. It takes more to believe in a return than a visitor's kettle.
+STILL_ACTIVITY: Final = (0.25, 0.55)
+# A day's total, as a share of a lively day's: clearly less below, and no less above.
+LOW_TOTAL: Final = (0.75, 1.0)
+# A one-off lies this many usual spreads above the usual day, and twice as far as days that recur.
+ONE_OFF_SPREADS: Final = 4.0
+RECURRING: Final = (3, 42)  # times, within days
+# Days this many times the home's high ones, once they are over, are put down to the meter.
+BYGONE: Final = (3.0, 4.5)
+AWAY_DAYS: Final = 28
+QUIET_HOURS: Final = 6
+# Fridges and pumps cycle, so an empty house averages a little more than its quietest hours.
+EMPTY_OVER_QUIET: Final = 1.1
 
 
 def weighted_mean(values: Floats, weights: Floats, doubt: float = 1e-300) -> Floats:
@@ -34,21 +57,6 @@ def weighted_quantile(values: Floats, weights: Floats, share: float) -> Floats:
     return weighted_mean(values, weights * np.exp(-0.5 * ((rank - share) / 0.12) ** 2))
 
 
-WINDOW_BLOCKS: Final = 84
-LATE_HOURS: Final = 10
-# An hour's export up to this may be a meter's error.
-NOISE_KWH: Final = 0.1
-# Hour-to-hour change, as a share of a lively day's: fully empty below, fully lived in above.
-EMPTY_ACTIVITY: Final = (0.15, 0.38)
-# The same for the last hours. It takes more to believe in a return than a visitor's kettle.
-STILL_ACTIVITY: Final = (0.25, 0.55)
-# A day's total, as a share of a lively day's: clearly less below, and no less above.
-LOW_TOTAL: Final = (0.75, 1.0)
-# A one-off lies this many usual spreads above the usual day, and twice as far as days that recur.
-ONE_OFF_SPREADS: Final = 4.0
-RECURRING: Final = (3, 42)  # times, within days
-
-
 @dataclass(frozen=True)
 class Recent:
     """For each of n forecasts, its last 84 blocks, newest first. Shapes are (n, 84)."""
@@ -62,6 +70,8 @@ class Recent:
     one_off: Floats  # 0 to 1
     relevance: Floats  # how much the block says about a day to come, whatever its age
     empty_now: Floats  # (n,), 0 to 1: whether the last hours were as still as an empty house's
+    liveliness: Floats  # (n, 2): change from hour to hour in the last block and its last hours,
+    # as the log of its ratio to the usual
     net: Flags  # (n,)
 
     @classmethod
@@ -100,6 +110,9 @@ class Recent:
         relevance = valid * blocks.known[block] ** 2 * (1.001 - one_off)
         # Once generation is measured, the days of export before it say nothing about the load.
         relevance *= 1 - 0.999 * ((blocks.kwh.min(axis=1) < -NOISE_KWH)[block] & ~net[:, None])
+        relevance *= 1 - 0.999 * _bygone(total_kwh, valid)
+        lively = np.stack([activity[block], late_activity[block]], axis=1) + noise_kwh[:, None]
+        liveliness = np.log(lively[:, :, 0] / weighted_mean(lively, (weights * relevance)[:, None]))
         return cls(
             block,
             valid,
@@ -110,6 +123,7 @@ class Recent:
             one_off,
             relevance,
             late[:, 0],
+            liveliness * telling[:, :1],
             net,
         )
 
@@ -124,7 +138,8 @@ class Recent:
         )
 
     def fading(self, half_life_days: float) -> Floats:
-        return 0.5 ** (self.age_days / half_life_days)
+        fading: Floats = np.exp(self.age_days * (np.log(0.5) / half_life_days))
+        return fading
 
 
 def one_offs(kwh: Floats, chosen: Ints, weights: Floats, age_days: Floats) -> Floats:
@@ -147,6 +162,18 @@ def one_offs(kwh: Floats, chosen: Ints, weights: Floats, age_days: Floats) -> Fl
     return _ramp(above / np.maximum(ONE_OFF_SPREADS * spread, 2 * backing), (1, 1.6))
 
 
+def _bygone(total_kwh: Floats, valid: Flags) -> Floats:
+    """Mark, from 0 to 1, the days of a spell far above what a steady home did before and since."""
+    ranked = np.sort(np.where(valid, total_kwh, np.inf))
+    places = (valid.sum(axis=1)[:, None] * np.array([0.2, 0.75])).astype(np.intp)
+    low, high = np.take_along_axis(ranked, places, axis=1).T[:, :, None]
+    is_steady, times = (
+        low > 0.3 * high,
+        total_kwh / np.maximum(high, total_kwh[:, :1]).clip(min=TINY_KWH),
+    )
+    return np.where(is_steady, _ramp(times, BYGONE), 0)
+
+
 def _ramp(values: Floats, ends: tuple[float, float]) -> Floats:
     return ((values - ends[0]) / (ends[1] - ends[0])).clip(0, 1)
 
@@ -156,25 +183,19 @@ def _larger_neighbour(values: Floats) -> Floats:
     return np.maximum(padded[:, :-2], padded[:, 2:])
 
 
-AWAY_DAYS: Final = 28
-QUIET_HOURS: Final = 6
-# Fridges and pumps cycle, so an empty house averages a little more than its quietest hours.
-EMPTY_OVER_QUIET: Final = 1.1
-
-
-def empty_house_kwh(days: Series, today: int) -> Floats:
+def empty_house_kwh(series: Series, today: int) -> Floats:
     """Return the 24 hours to expect of this house when empty, from the days before `today`.
 
     Earlier days away show it. Without any, it is the quietest hours of ordinary days.
     """
-    rows = np.flatnonzero(np.isfinite(days.kwh[:today]).any(axis=1))[-AWAY_DAYS:]
+    rows = np.flatnonzero(np.isfinite(series.kwh[:today]).any(axis=1))[-AWAY_DAYS:]
     if not len(rows):
         return np.zeros(HOURS)
-    kwh = filled(days.kwh[rows])
+    kwh = filled(series.kwh[rows])
     # Panels go on generating in an empty house, so their hours say nothing about its base load.
     dark = kwh[:, (kwh >= 0).all(axis=0)]
     quiet = np.median(np.sort(dark)[:, :QUIET_HOURS].mean(axis=1)) if dark.size else np.inf
-    away = days.kwh[rows[days.away[rows]][-3:]]
+    away = series.kwh[rows[series.away[rows]][-3:]]
     estimate = np.minimum(np.median(kwh, axis=0), EMPTY_OVER_QUIET * quiet)
     # The first and last day of a trip are often partly at home: the lower median leaves them out.
     curve: Floats = np.nanquantile(np.vstack([away, estimate]), 0.5, axis=0, method="lower")

@@ -10,13 +10,32 @@ import numpy as np
 import skfuzzy
 
 from dayshape.arrays import Floats
-from dayshape.forecast.classes import ranks
-from dayshape.forecast.model import UNITS, WEATHER, DemandMap
+from dayshape.errors import UserError
+from dayshape.forecast.classes import map_demand, ranks
+from dayshape.forecast.model import SUN, UNITS, WEATHER, DemandMap
 from dayshape.forecast.rules import Firing
+from dayshape.forecast.series import HOURS
 from dayshape.records.forecasts import DEMAND_CLASSES
 
+PAPER_DAYS: Final = 31
 UNIVERSE_POINTS: Final = 201
 FAINTEST: Final = 1e-9
+
+
+class NoWeatherError(UserError):
+    def __init__(self) -> None:
+        super().__init__(
+            "--method paper forecasts from the weather alone, and the last month of the history "
+            "has none. Import or fetch some, or use the default method."
+        )
+
+
+def map_hours(hourly_kwh: Floats, weather: Floats) -> DemandMap:
+    """Map the hours of some days, by the paper's weather: temperature, humidity and wind."""
+    demand_map = map_demand(HOURS * hourly_kwh.ravel(), weather[:, :, :SUN].reshape(-1, SUN), None)
+    if len(demand_map.planes) == 1:
+        raise NoWeatherError
+    return demand_map
 
 
 def term_width(demand_map: DemandMap, variable: str) -> float:
@@ -54,20 +73,22 @@ def mamdani_texts(demand_map: DemandMap) -> list[str]:
 
 
 def infer(demand_map: DemandMap, weather: Floats) -> Firing:
-    """Fire the rules on daily weather (n, 3). Unknown weather restricts no rule.
+    """Fire the rules on daily weather (n, variables). Unknown weather restricts no rule.
 
     Strengths are given as shares of their sum, and the rules' kWh are those shares of the centroid.
     """
     universe, triangles = demand_terms(demand_map)
     strength = np.ones((len(weather), len(triangles)))
-    for name, values in zip(WEATHER, weather.T, strict=True):
+    for name, values in zip(WEATHER, weather.T, strict=False):
         if name in demand_map.planes:
             averages = np.array(demand_map.cluster_averages[name])
             membership = skfuzzy.gaussmf(values[:, None], averages, term_width(demand_map, name))
             strength = np.fmin(strength, membership)
     strength = strength.clip(min=FAINTEST)
     shapes = np.minimum(strength[:, :, None], triangles).max(axis=1)
-    total_kwh = shapes @ universe / shapes.sum(axis=1)
+    total_kwh = np.array(
+        [skfuzzy.defuzz(universe, shape / shape.max(), "centroid") for shape in shapes]
+    )
     shares = strength / strength.sum(axis=1)[:, None]
     texts = mamdani_texts(demand_map)
     return Firing(lambda _, rule: texts[rule], shares, shares * total_kwh[:, None])

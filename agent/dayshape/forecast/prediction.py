@@ -1,41 +1,45 @@
 """A model and what is known in; totals with their reasons, curves and ranges out."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from dayshape.arrays import Flags, Floats
+from dayshape.forecast import network
 from dayshape.forecast.classes import scaled_edges
-from dayshape.forecast.features import Situations
+from dayshape.forecast.features import CALENDAR, FEATURES, LEVEL, Situations
+from dayshape.forecast.hours import Hours
 from dayshape.forecast.model import (
-    CALENDAR,
     ERROR_SHARES,
-    HORIZONS_H,
-    LEVEL,
     RANGE_SHARES,
-    SHAPE_SIGNALS,
-    TOTAL_SIGNALS,
-    WEATHER_ERROR_C,
+    SUN,
+    TEMPERATURE,
+    WEATHER,
+    WEEKDAYS,
     ForecastModel,
 )
 from dayshape.forecast.paper import infer
-from dayshape.forecast.rules import Firing, fire
+from dayshape.forecast.rules import Firing, fire, output
 from dayshape.forecast.series import HOURS, TINY_KWH
+
+NETWORK: Final = "Correction learned from other homes"
+_RANGE: Final = [ERROR_SHARES.index(share) for share in RANGE_SHARES]
+_NOT_A_WEEKDAY: Final = [n for n, name in enumerate(FEATURES) if name not in (*WEEKDAYS, "holiday")]
 
 
 @dataclass
 class Prediction:
     """n forecasts while they are adjusted. The terms and the rules add up to the hours."""
 
-    seen: Situations
+    seen: Hours
     by_paper: bool
-    least_kwh: Floats  # (n,), that each day can come to
     terms_kwh: dict[str, Floats]
     rules: Firing
-    hourly_kwh: Floats  # (n, 24)
-    errors_kwh: Floats  # (n, shares): how far the total may be out, at `ERROR_SHARES`
+    hourly_kwh: Floats  # (n, 24), by wall-clock hour
+    hour_errors_kwh: Floats  # (n, 24, shares): how far each hour may be out, at `HOURLY_SHARES`
+    errors_kwh: Floats  # (n, shares): the same for the total, at `ERROR_SHARES`
+    least_kwh: Floats  # (n, 24), that each hour can come to
     class_edges_kwh: Floats  # (n, 3)
 
     @property
@@ -48,90 +52,132 @@ class Prediction:
         self.terms_kwh[term] = (hourly_kwh - self.hourly_kwh).sum(axis=1)
         self.hourly_kwh = hourly_kwh
 
-    def _quantiles_kwh(self) -> Floats:
+    def hourly_quantiles_kwh(self) -> Floats:
+        quantiles: Floats = self.hourly_kwh[..., None] + self.hour_errors_kwh
+        return quantiles.clip(min=self.least_kwh[..., None])
+
+    def quantiles_kwh(self) -> Floats:
         """Return the totals that `ERROR_SHARES` of such days stay under."""
-        return np.maximum(self.total_kwh[:, None] + self.errors_kwh, self.least_kwh[:, None])
+        quantiles: Floats = self.total_kwh[:, None] + self.errors_kwh
+        return quantiles.clip(min=self.least_kwh.sum(axis=1)[:, None])
 
     def range_kwh(self) -> Floats:
         """Return (n, 2): the 80% range of each total."""
-        low, high = self._quantiles_kwh().T[[ERROR_SHARES.index(share) for share in RANGE_SHARES]]
+        low, high = self.quantiles_kwh().T[_RANGE]
         return np.column_stack([np.minimum(low, self.total_kwh), np.maximum(high, self.total_kwh)])
 
-    def class_probabilities(self, n: int) -> Floats:
-        totals = self._quantiles_kwh()[n].round(3) + TINY_KWH * np.array(ERROR_SHARES) - TINY_KWH
-        below = np.interp(self.class_edges_kwh[n], totals, ERROR_SHARES, left=0, right=1)
-        return np.diff(below, prepend=0, append=1)
+    def class_probabilities(self) -> Floats:
+        totals = self.quantiles_kwh().round(3) + TINY_KWH * np.array(ERROR_SHARES) - TINY_KWH
+        below = [
+            np.interp(edges, quantiles, ERROR_SHARES, left=0, right=1)
+            for edges, quantiles in zip(self.class_edges_kwh, totals, strict=True)
+        ]
+        return np.diff(np.reshape(below, (-1, 3)), prepend=0, append=1)
 
 
-def predict(model: ForecastModel, seen: Situations, weather: Floats) -> Prediction:
-    """Forecast each day from its situation and its expected mean weather (n, 3)."""
-    blend = np.stack([np.interp(seen.ahead_h, HORIZONS_H, one) for one in np.eye(len(HORIZONS_H))])
+class OwnForecast(NamedTuple):
+    """What the recent level and the home's weights and rules give, put as the network takes it."""
 
-    def at_horizon(values: Sequence[Sequence[float]]) -> Floats:
-        blended: Floats = blend.T @ np.array(values)
-        return blended
+    terms_kwh: dict[str, Floats]
+    rules: Firing
+    total_kwh: Floats  # (n,)
+    unit_kwh: Floats  # (n,), about the total's usual error
+    hour_unit_kwh: Floats  # (n, 24)
+    inputs: network.Inputs
 
-    terms: dict[str, Floats] = {}
+
+def predict(model: ForecastModel, seen: Hours) -> Prediction:
+    """Forecast 24-hour days on which nothing was announced."""
+    day, own = seen.day, own_forecast(model, seen)
+    answer = network.run(model.across_homes, own.inputs)
+    terms, rules = own.terms_kwh | {NETWORK: answer.total * own.unit_kwh}, own.rules
+    (lowest, highest), errors_kwh = day.limits_kwh.T, answer.total_quantiles * own.unit_kwh[:, None]
     if model.mamdani:
-        rules = infer(model.map, weather)
-        lowest, highest = np.where(seen.net, -np.inf, 0), np.full(len(seen), np.inf)
-    else:
-        rules = fire(model.rules, seen, weather)
-        lowest, highest = seen.limits_kwh.T
-        weights = at_horizon([[h.total_weights[s] for s in TOTAL_SIGNALS] for h in model.horizons])
-        terms[LEVEL] = seen.level_kwh
-        for name, kwh in zip(TOTAL_SIGNALS.values(), (weights * seen.signals_kwh).T, strict=True):
-            terms[name] = terms.get(name, 0) + kwh
-        terms["Public holiday"] = terms[CALENDAR] * seen.holiday
-        terms[CALENDAR] = terms[CALENDAR] * ~seen.holiday
+        terms, rules = {}, infer(model.map, day.weather)
+        lowest, highest = np.where(day.net, -np.inf, 0), np.inf
+        errors_kwh = np.outer(error_width_kwh(day, rules.kwh.sum(axis=1)), model.errors)
     unlimited = rules.kwh.sum(axis=1) + sum(terms.values())
     total_kwh = unlimited.clip(lowest, highest)
     terms["Held to a plausible range"] = total_kwh - unlimited
-    weights = at_horizon([[h.shape_weights[s] for s in SHAPE_SIGNALS] for h in model.horizons])
-    shape_kwh = seen.profile_kwh + (seen.shapes_kwh @ weights[:, :, None])[:, :, 0]
-    errors_kwh = (
-        at_horizon([h.errors for h in model.horizons]) * error_width_kwh(seen, total_kwh)[:, None]
-    )
+    shape_kwh = seen.profile_kwh + answer.hours * own.hour_unit_kwh
     return Prediction(
         seen=seen,
         by_paper=model.mamdani,
-        least_kwh=np.where(seen.net, -np.inf, 0),
         terms_kwh=terms,
         rules=rules,
-        hourly_kwh=with_total(shape_kwh, total_kwh, give(seen), seen.net),
-        errors_kwh=errors_kwh
-        if model.mamdani
-        else _with_weather_doubt(errors_kwh, model, seen, weather),
-        class_edges_kwh=scaled_edges(model, seen.usual_kwh),
+        hourly_kwh=_with_total(shape_kwh, total_kwh, own.hour_unit_kwh, day.net),
+        hour_errors_kwh=answer.hour_quantiles * own.hour_unit_kwh[..., None],
+        errors_kwh=errors_kwh,
+        least_kwh=np.where(day.net, -np.inf, 0)[:, None] * np.ones(HOURS),
+        class_edges_kwh=scaled_edges(model, day.usual_kwh),
     )
 
 
-def _with_weather_doubt(
-    errors_kwh: Floats, model: ForecastModel, seen: Situations, weather: Floats
-) -> Floats:
-    """Widen errors, which were learned from observed weather, by what a wrong forecast costs."""
-    colder, warmer = (
-        fire(model.rules[:1], seen, weather + shift_c).kwh.sum(axis=1)
-        for shift_c in (-WEATHER_ERROR_C, WEATHER_ERROR_C)
+def own_forecast(model: ForecastModel, seen: Hours) -> OwnForecast:
+    day, rules = seen.day, fire(model.rules, seen.day)
+    horizons_h = [horizon.ahead_h for horizon in model.horizons]
+    blend = np.stack([np.interp(day.ahead_h, horizons_h, one) for one in np.eye(len(horizons_h))])
+    weights = blend.T @ [
+        [each.weights.get(name, 0) for name in FEATURES] for each in model.horizons
+    ]
+    terms = {LEVEL: day.level_kwh}
+    for feature, kwh in zip(FEATURES.values(), (weights * day.features_kwh).T, strict=True):
+        terms[feature.label] = terms.get(feature.label, 0) + kwh
+    calendar_kwh = terms[CALENDAR]
+    terms[CALENDAR], terms["Public holiday"] = (
+        calendar_kwh * ~day.holiday,
+        calendar_kwh * day.holiday,
     )
-    low, high = (errors_kwh[:, ERROR_SHARES.index(share)] for share in RANGE_SHARES)
-    weather_range_kwh = NormalDist().inv_cdf(RANGE_SHARES[1]) * (colder - warmer)
-    stretch = np.hypot(1, weather_range_kwh / (high - low + TINY_KWH))
-    middle = (low + high)[:, None] / 2
-    widened: Floats = middle + (errors_kwh - middle) * stretch[:, None]
-    return widened
+    starts = np.cumsum([0, *(len(each.terms) for each in model.rules[:-1])])
+    by_weather_kwh = np.add.reduceat(rules.kwh, starts, axis=1)
+    if model.scales_to_home or WEATHER[SUN] not in model.map.planes:
+        # Until the home has rules of its own for the sun, its last weeks stand in for them.
+        terms["Sunshine"] = seen.sun_kwh[:, 0].sum(axis=1) - by_weather_kwh[:, SUN]
+    total_kwh = by_weather_kwh.sum(axis=1) + sum(terms.values())
+
+    own_error = np.diff(np.array(model.errors)[_RANGE]).clip(0.5, 10)[0] / 3
+    unit_kwh = np.hypot(error_width_kwh(day, total_kwh) * own_error, seen.weather_doubt_kwh)
+    excess_kwh = seen.profile_kwh.sum(axis=1) - total_kwh
+    room_kwh = 0.8 * seen.spread_kwh + 0.2 * seen.spread_kwh.mean(axis=1)[:, None]
+    hour_unit_kwh = room_kwh + 0.1 * np.abs(excess_kwh)[:, None] / HOURS
+    felt, usual = output(model.rules[TEMPERATURE], seen.felt_c).swapaxes(0, 1)
+    own_hints_kwh = [
+        np.nan_to_num(felt - usual) * day.scale_kwh[:, None] / HOURS,
+        -excess_kwh[:, None] * room_kwh / room_kwh.sum(axis=1)[:, None],
+    ]
+    hints_kwh = np.dstack([seen.hints_kwh, *own_hints_kwh])
+    day_hints_kwh = [
+        hints_kwh.sum(axis=1),
+        seen.day_hints_kwh,
+        day.features_kwh[:, _NOT_A_WEEKDAY],
+        by_weather_kwh,
+        calendar_kwh,
+        total_kwh - day.level_kwh,
+    ]
+    day_context = [
+        seen.day_context,
+        np.full(len(day), 0 if model.scales_to_home else model.days / (model.days + 40)),
+        np.full(len(day), 2 * np.log(own_error)),
+        np.log(unit_kwh / day.scale_kwh) + 2,
+        np.log(hour_unit_kwh.sum(axis=1) / unit_kwh) - 1,
+        2 * seen.weather_doubt_kwh / unit_kwh,
+    ]
+    inputs = [
+        hints_kwh / hour_unit_kwh[..., None],
+        seen.context,
+        hour_unit_kwh / unit_kwh[:, None],
+        np.column_stack(day_hints_kwh) / unit_kwh[:, None],
+        np.column_stack(day_context),
+        excess_kwh / unit_kwh,
+    ]
+    held = (each.clip(-network.LARGEST_INPUT, network.LARGEST_INPUT).astype("f") for each in inputs)
+    return OwnForecast(terms, rules, total_kwh, unit_kwh, hour_unit_kwh, network.Inputs(*held))
 
 
-def give(seen: Situations) -> Floats:
-    """Share (n, 24) a change in the total among the hours: busy, changeable ones take most."""
-    room = seen.hour_spread_kwh + 0.3 * np.abs(seen.profile_kwh)
-    shares: Floats = room / room.sum(axis=1)[:, None]
-    return shares
-
-
-def with_total(shape_kwh: Floats, total_kwh: Floats, shares: Floats, net: Flags) -> Floats:
-    """Bend curves (n, 24) to their totals. Only a home that exports may go below zero."""
-    curve = shape_kwh + shares * (total_kwh - shape_kwh.sum(axis=1))[:, None]
+def _with_total(shape_kwh: Floats, total_kwh: Floats, room_kwh: Floats, net: Flags) -> Floats:
+    """Bend curves (n, 24) to their totals, most where they vary most. Only net flow is negative."""
+    missing_kwh = total_kwh - shape_kwh.sum(axis=1)
+    curve = shape_kwh + room_kwh * (missing_kwh / room_kwh.sum(axis=1))[:, None]
     positive = curve.clip(min=TINY_KWH / HOURS)
     positive *= (total_kwh / positive.sum(axis=1))[:, None]
     bent: Floats = np.where(net[:, None], curve, positive)
@@ -139,7 +185,7 @@ def with_total(shape_kwh: Floats, total_kwh: Floats, shares: Floats, net: Flags)
 
 
 def error_width_kwh(seen: Situations, total_kwh: Floats) -> Floats:
-    """Return the unit of a forecast's errors: recent spread, more for a day above the level."""
+    """Return the unit of a model's `errors`: recent spread, more for a day above the level."""
     relative = 1 + (total_kwh - seen.level_kwh) / seen.scale_kwh
     width: Floats = seen.spread_kwh * np.sqrt(relative.clip(0.1, 4))
     return width

@@ -6,8 +6,7 @@ between its own effect and the effect that the same rules give to recent days.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 import skfuzzy
@@ -16,15 +15,22 @@ from dayshape.arrays import Floats
 from dayshape.forecast.features import Situations
 from dayshape.forecast.model import UNITS, WEATHER, Variable, WeatherRules
 
-TERMS: Final[dict[Variable, tuple[str, ...]]] = {
-    "temperature": ("very cold", "cold", "mild", "warm", "hot"),
-    "humidity": ("dry", "moderate", "humid"),
-    "wind": ("calm", "breezy", "strong"),
+
+class Vocabulary(NamedTuple):
+    terms: tuple[str, ...]
+    first_span: tuple[float, float]  # where the terms lie until a map has seen the weather
+    narrowest_term: float
+    large_change: float  # of a day's mean, by which the slope of its rules is held back
+
+
+VARIABLES: Final[dict[Variable, Vocabulary]] = {
+    "temperature": Vocabulary(("very cold", "cold", "mild", "warm", "hot"), (0, 24), 2, 5),
+    "humidity": Vocabulary(("dry", "moderate", "humid"), (55, 95), 5, 15),
+    "wind": Vocabulary(("calm", "breezy", "strong"), (1.5, 6.5), 0.5, 3),
+    "sunshine": Vocabulary(("weak", "moderate", "strong"), (30, 270), 20, 80),
 }
 # Past the outer centres the effect goes on changing, but only this many term widths.
 REACH: Final = 3.0
-# The share of recent days whose weather must be known for a rule to have something to compare with.
-KNOWN_WEATHER: Final = 0.2
 
 
 @dataclass(frozen=True)
@@ -71,33 +77,35 @@ def ramps(centres: Sequence[float], values: Floats) -> Floats:
 
     Weighing these by the steps between effects gives the rules' output, less the first effect.
     """
-    climbed = []
-    for n, (start, end) in enumerate(pairwise(centres)):
-        lowest, highest = -REACH * (n == 0), 1 + REACH * (end == centres[-1])
-        climbed.append(((values - start) / (end - start)).clip(lowest, highest))
-    return np.stack(climbed, axis=-1)
+    climbed = np.empty((len(centres) - 1, *values.shape), values.dtype)
+    for n, step in enumerate(climbed):
+        lowest, highest = -REACH * (n == 0), 1 + REACH * (n == len(climbed) - 1)
+        np.clip((values - centres[n]) / (centres[n + 1] - centres[n]), lowest, highest, out=step)
+    return np.moveaxis(climbed, 0, -1)
+
+
+def output(rules: WeatherRules, values: Floats) -> Floats:
+    """Return the effect that the rules give each value."""
+    effects: Floats = rules.effects[0] + ramps(rules.centres, values) @ np.diff(rules.effects)
+    return effects
 
 
 def recent_ramps(centres: Sequence[float], seen: Situations, column: int) -> Floats:
     """Return the mean of `ramps` over the days behind the level; NaN if they had no weather."""
-    values = seen.recent_weather[:, :, column]
-    weights = seen.recent_weights * np.isfinite(values)
-    known = weights.sum(axis=1)[:, None]
-    summed = (weights[:, None] @ ramps(centres, np.nan_to_num(values)))[:, 0]
-    enough = known > KNOWN_WEATHER * seen.recent_weights.sum(axis=1)[:, None]
-    return np.where(enough, summed / np.maximum(known, 1e-9), np.nan)
+    values, shares = seen.recent_weather[:, column], seen.recent_shares[:, column]
+    means: Floats = np.einsum("ndr,nd->nr", ramps(centres, values), shares)
+    return means
 
 
-def fire(all_rules: Sequence[WeatherRules], seen: Situations, weather: Floats) -> Firing:
-    """Apply the rules to the weather (n, 3) expected on each day."""
+def fire(all_rules: Sequence[WeatherRules], seen: Situations) -> Firing:
+    """Apply the rules to the weather expected on each day."""
     strengths, changes = [], []
     for rules in all_rules:
         column, steps = WEATHER.index(rules.variable), np.diff(rules.effects)
-        values = weather[:, column]
+        values = seen.weather[:, column]
         recent = rules.effects[0] + recent_ramps(rules.centres, seen, column) @ steps
         strength = memberships(rules.centres, values) * np.isfinite(recent)[:, None]
-        output = rules.effects[0] + ramps(rules.centres, values) @ steps
-        beyond = output - strength @ rules.effects
+        beyond = output(rules, values) - strength @ rules.effects
         strengths.append(strength)
         changes.append(np.nan_to_num(rules.effects + (beyond - recent)[:, None]))
     strength, change = np.hstack(strengths), np.hstack(changes)

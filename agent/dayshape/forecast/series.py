@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from dayshape.arrays import Flags, Floats, Ints
-from dayshape.forecast.model import WEATHER
+from dayshape.forecast.model import SUN, WEATHER
 from dayshape.records.calendar import midnight_s
 from dayshape.records.forecasts import ISSUES, Announcements, IssuedForecast
 from dayshape.records.readings import HOUR_S
@@ -25,6 +25,8 @@ FILL_DAYS: Final = 14
 USUAL_DAYS: Final = 14
 # Weather older than this says too little about a day to come.
 STALE_WEATHER_DAYS: Final = 4
+# A reading of anything but the sun also stands for this many hours after it.
+HELD_WEATHER_H: Final = 5
 # Each hour of the blank block. Only a replay of a home's very first hours ever rests on it.
 BLANK_KWH: Final = 0.4
 # An outage ages what came before it, but by no more than this: it is still all there is.
@@ -34,6 +36,10 @@ LONGEST_STEP_DAYS: Final = 14
 NET_EXPORT_SHARE: Final = 0.002
 # Panels may export nothing for a whole winter.
 BASIS_DAYS: Final = 365
+# No panel exports in the dark, but a reversed meter does. Such days show the basis only while
+# they go on, or if there are so many that the home must have wind, a battery or the like.
+NIGHT_EXPORT_DAYS: Final = (2, 45)
+DAYLIGHT: Final = (np.arange(HOURS) >= 5) & (np.arange(HOURS) < 21)
 
 
 @dataclass(frozen=True)
@@ -181,22 +187,55 @@ class Series:
         return (self.ordinal - 1) % 7
 
     @cached_property
-    def weather(self) -> Floats:
+    def _read_weather(self) -> Floats:
         """Return what was observed, and else what was forecast: a home needs no sensor."""
         observed = self.observed_weather
-        return np.where(np.isfinite(observed), observed, self.forecast_weather)
-
-    @cached_property
-    def daily_weather(self) -> Floats:
-        return mean_weather(self.weather)
+        read = np.where(np.isfinite(observed), observed, self.forecast_weather)
+        return read.astype(np.float32)
 
     @cached_property
     def expected_weather(self) -> Floats:
-        """Return each day's mean weather, recent days standing in for unknown hours."""
-        quarters = by_quarter(self.weather)
-        for _ in range(STALE_WEATHER_DAYS):
-            quarters = np.where(np.isfinite(quarters), quarters, row_before(quarters))
-        return known_mean(quarters, axis=1)
+        """Return whole days of weather, earlier hours and days standing in for unknown ones."""
+        weather = self._read_weather.copy()
+        for column in np.flatnonzero(np.isfinite(weather).any(axis=(0, 1))):
+            values = weather[:, :, column]
+            if column == SUN:
+                # One day's sun says little about the next, so the usual stands in.
+                values = np.where(np.isnan(values), trailing_mean(values, FILL_DAYS), values)
+                rest = 0 * known_mean(values, axis=1)
+            else:
+                held = _carried_on(values.ravel(), HELD_WEATHER_H).reshape(-1, HOURS)
+                values = np.where(np.isfinite(values).any(axis=1, keepdims=True), held, np.nan)
+                values = _carried_on(values, STALE_WEATHER_DAYS)
+                rest = known_mean(values, axis=1)
+            weather[:, :, column] = np.where(np.isnan(values), rest[:, None], values)
+        return weather
+
+    @cached_property
+    def weather(self) -> Floats:
+        """Return the same, but NaN on a day of which nothing at all was read."""
+        read = np.isfinite(self._read_weather).any(axis=1, keepdims=True)
+        return np.where(read, self.expected_weather, np.nan)
+
+    @cached_property
+    def daily_weather(self) -> Floats:
+        means: Floats = self.weather.mean(axis=1, dtype=np.float64)
+        return means
+
+    def blocks(self, hour: int) -> "Blocks":
+        if hour not in self._blocks:
+            self._blocks[hour] = Blocks.cut(self, hour)
+        return self._blocks[hour]
+
+    @cached_property
+    def _blocks(self) -> dict[int, "Blocks"]:
+        return {}
+
+    def hourly_means(self, hour: int, count: int) -> Floats:
+        """Return each hour's mean over its last `count` days, as known at `hour` on each day."""
+        means = np.vstack([np.full(HOURS, np.nan), trailing_mean(self.kwh, count)])
+        means = _carried_on(means, len(means))
+        return np.hstack([means[1:, :hour], means[:-1, hour:]])
 
 
 def _hour_lengths(dates: Sequence[date], zone: ZoneInfo) -> Floats:
@@ -217,10 +256,21 @@ def net_basis(energy: np.ndarray, gross: Flags) -> Flags:
     """
     exported = -np.minimum(energy, 0).sum(axis=1, dtype=np.float64)
     imported = np.maximum(energy, 0).sum(axis=1, dtype=np.float64)
-    running = np.r_[0, np.cumsum(exported - NET_EXPORT_SHARE * imported)]
     ends = np.arange(len(energy)) + 1
     since = np.maximum(np.maximum.accumulate(ends * gross), ends - BASIS_DAYS)
-    net: Flags = running[1:] > running[since]
+
+    def summed(values: np.ndarray, starts: Ints) -> Floats:
+        running: Floats = np.r_[0, np.cumsum(values)]
+        return running[1:] - running[starts]
+
+    dark = energy.shape[1] // 12
+    night = np.minimum(energy[:, :dark].sum(axis=1), energy[:, -dark:].sum(axis=1))
+    by_night = night < -0.01 * (exported + imported)
+    lasting, many = NIGHT_EXPORT_DAYS
+    believed = summed(by_night, np.maximum(since, ends - lasting)) > 0
+    believed |= summed(by_night, since) >= many
+    exported = np.where(believed, summed(exported, since), summed(exported * ~by_night, since))
+    net: Flags = exported > NET_EXPORT_SHARE * summed(imported, since)
     return net
 
 
@@ -234,21 +284,20 @@ class Blocks:
     """
 
     hour: int
+    ordinal: Ints  # of the series
     row: Ints  # (blocks,), the day on which each ends; -1 for the blank
     clock: Ints  # (blocks,), in days, for ageing
     kwh: Floats  # (blocks, 24), oldest hour first, gaps filled and announced extras taken out
     change_kwh: Floats  # (blocks, 23), from each hour to the next; NaN beside a gap
     known: Floats  # (blocks,), the share of hours that needed no filling
     measured: Flags  # (blocks,), whether enough was measured to tell how lively the house was
-    weather: Floats  # (blocks, 3)
+    weather: Floats  # (blocks, variables), their means
     net: Flags  # (blocks,)
 
     @classmethod
     def cut(cls, series: Series, hour: int) -> Self:
         def ending_now(hourly: Floats) -> Floats:
-            day_before = row_before(hourly)
-            day_before[np.diff(series.ordinal, prepend=0) != 1] = np.nan
-            return np.concatenate([day_before[:, hour:], hourly[:, :hour]], axis=1)
+            return _ending_at(hour, hourly, series.ordinal)
 
         kwh = ending_now(series.kwh - series.spent_extra_kwh)
         at_home = ending_now(np.where(series.away[:, None], np.nan, series.kwh))
@@ -261,13 +310,16 @@ class Blocks:
         steps = np.diff(series.ordinal[rows], prepend=0).clip(max=LONGEST_STEP_DAYS)
         return cls(
             hour=hour,
+            ordinal=series.ordinal,
             row=np.r_[-1, rows],
             clock=np.r_[0, np.cumsum(steps)],
             kwh=np.vstack([np.full(HOURS, BLANK_KWH), filled(kwh[rows])]),
             change_kwh=np.vstack([np.zeros(HOURS - 1), np.abs(np.diff(kwh[rows]))]),
             known=np.r_[1, known_h[rows] / HOURS],
             measured=np.r_[False, measured_h >= 0.75 * HOURS],
-            weather=np.vstack([np.full(3, np.nan), mean_weather(ending_now(series.weather))[rows]]),
+            weather=np.vstack(
+                [np.full(len(WEATHER), np.nan), ending_now(series.weather)[rows].mean(axis=1)]
+            ),
             net=np.r_[False, np.r_[False, series.net][rows]],
         )
 
@@ -275,17 +327,16 @@ class Blocks:
         """Return the newest block that had ended on each of the days `rows`."""
         return np.searchsorted(self.row[1:], rows, side="right")
 
-    def on_the_clock(self, hourly: Floats) -> Floats:
-        """Reorder the last axis from a block's order to 00:00 first."""
-        return np.roll(hourly, self.hour, axis=-1)
+    def of(self, hourly: Floats) -> Floats:
+        """Cut other values by day and hour of the series in the same way."""
+        blank = np.full((1, *hourly.shape[1:]), np.nan, hourly.dtype)
+        return np.concatenate([blank, _ending_at(self.hour, hourly, self.ordinal)[self.row[1:]]])
 
 
-def hourly_means(series: Series, hour: int, count: int) -> Floats:
-    """Return each hour's mean over its last `count` days, as known at `hour` on each day."""
-    means = np.vstack([np.full(HOURS, np.nan), trailing_mean(series.kwh, count)])
-    last_known = np.where(np.isfinite(means), np.arange(len(means))[:, None], 0)
-    means = np.take_along_axis(means, np.maximum.accumulate(last_known), axis=0)
-    return np.hstack([means[1:, :hour], means[:-1, hour:]])
+def _ending_at(hour: int, hourly: Floats, ordinal: Ints) -> Floats:
+    day_before = row_before(hourly)
+    day_before[np.diff(ordinal, prepend=0) != 1] = np.nan
+    return np.concatenate([day_before[:, hour:], hourly[:, :hour]], axis=1)
 
 
 def known_mean(values: Floats, axis: int) -> Floats:
@@ -294,14 +345,11 @@ def known_mean(values: Floats, axis: int) -> Floats:
     return np.where(count > 0, np.nansum(values, axis=axis) / np.maximum(count, 1), np.nan)
 
 
-def by_quarter(hourly: Floats) -> Floats:
-    """Average weather (days, 24, 3) over each six hours, which evens out sparse readings."""
-    return known_mean(hourly.reshape(-1, 4, HOURS // 4, 3), axis=2)
-
-
-def mean_weather(hourly: Floats) -> Floats:
-    """Turn (days, 24, 3) into (days, 3)."""
-    return known_mean(by_quarter(hourly), axis=1)
+def _carried_on(values: Floats, rows: int) -> Floats:
+    """Fill each NaN with the last known value above it, if that is at most `rows` away."""
+    place = np.indices(values.shape)[0]
+    last_known = np.maximum.accumulate(np.where(np.isfinite(values), place, 0))
+    return np.where(place - last_known <= rows, np.take_along_axis(values, last_known, 0), np.nan)
 
 
 def trailing_mean(values: Floats, count: int) -> Floats:
@@ -314,12 +362,14 @@ def trailing_mean(values: Floats, count: int) -> Floats:
             summed[lag:] += terms[:-lag]
         return summed
 
-    known = trailing_sum(np.isfinite(values).astype(np.float64))
+    known = trailing_sum(np.isfinite(values).astype(values.dtype))
     return np.where(known > 0, trailing_sum(np.nan_to_num(values)) / np.maximum(known, 1), np.nan)
 
 
 def filled(kwh: Floats) -> Floats:
     """Fill gaps in (days, 24) with that hour's recent mean, or else with the day's own."""
+    if np.isfinite(kwh).all():
+        return kwh
     # The last few days come first: they know of an empty house or a cold spell.
     usual = trailing_mean(kwh, 4)
     usual = np.where(np.isfinite(usual), usual, trailing_mean(kwh, FILL_DAYS))

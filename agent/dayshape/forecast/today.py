@@ -1,23 +1,26 @@
 """Correct the rest of today by how the hours so far differed from the midnight forecast."""
 
+from collections.abc import Iterable
 from typing import Final
 
 import numpy as np
 
 from dayshape.arrays import Floats
-from dayshape.forecast.model import TODAY_SIGNALS, ForecastModel
+from dayshape.forecast.linear import ridge, rounded
+from dayshape.forecast.model import ForecastModel
 from dayshape.forecast.prediction import Prediction
 from dayshape.forecast.series import HOURS, Series
 
 # An oven or a car says little about the hours after it, so a miss counts up to this many spreads.
 LARGEST_MISS: Final = 2.5
 DEEPEST_CUT: Final = 0.8
+GAIN_STIFFNESS: Final = 500.0
 # The range shrinks as if the hours erred independently: with the root of what is left.
 RANGE_NARROWING: Final = 0.5
 
 
-def today_signals(missed_kwh: Floats, hour_spread_kwh: Floats) -> Floats:
-    """Return (n, hours left, signals), each in kWh for the hour that it corrects.
+def _recent_misses(missed_kwh: Floats, hour_spread_kwh: Floats) -> Floats:
+    """Return (n, hours left, 3), each in kWh for the hour that it corrects.
 
     `missed_kwh` (n, hours so far) is actual minus forecast, or NaN. `hour_spread_kwh` is (n, 24).
     """
@@ -28,34 +31,37 @@ def today_signals(missed_kwh: Floats, hour_spread_kwh: Floats) -> Floats:
     missed = np.nan_to_num(missed_kwh).clip(-limit, limit)
     # Quiet night hours are too little evidence to scale the whole day by.
     in_spreads = missed.sum(axis=1)[:, None] / (so_far.sum(axis=1)[:, None] + 6 * usual)
-    signals = {
-        "last_hour": missed[:, -1:].sum(axis=1)[:, None] * np.ones_like(left),
-        "last_hours": missed[:, -4:].sum(axis=1)[:, None] / 4 * np.ones_like(left),
-        "so_far": in_spreads * left,
-    }
-    return np.stack([signals[name] for name in TODAY_SIGNALS], axis=2)
+    last_hour, last_hours = (missed[:, -n:].sum(axis=1)[:, None] / n + 0 * left for n in (1, 4))
+    return np.stack([last_hour, last_hours, in_spreads * left], axis=2)
 
 
-def correction_kw(model: ForecastModel, missed_kwh: Floats, hour_spread_kwh: Floats) -> Floats:
-    """Return what to add to each of the 24 hours, (n, 24); zero for those that are over."""
-    hour = missed_kwh.shape[1]
-    gains = np.array([model.today_gains[name] for name in TODAY_SIGNALS]).T[: HOURS - hour]
-    left = (today_signals(missed_kwh, hour_spread_kwh) * gains).sum(axis=2)
-    return np.pad(left, ((0, 0), (hour, 0)))
+def fit_gains(homes: Iterable[tuple[Floats, Floats]]) -> list[list[float]]:
+    """Fit `today_gains` to homes' misses and spreads, each (days, 24), in units of their spread."""
+    gram, moment = np.zeros((HOURS, 3, 3)), np.zeros((HOURS, 3))
+    for missed_kwh, spread_kwh in homes:
+        missed, spread = missed_kwh / spread_kwh.mean(), spread_kwh / spread_kwh.mean()
+        for hour in range(1, HOURS):
+            inputs = _recent_misses(missed[:, :hour], spread).swapaxes(0, 1)
+            gram[: HOURS - hour] += inputs.mT @ inputs
+            moment[: HOURS - hour] += (missed.T[hour:, None].clip(-8, 8) @ inputs)[:, 0]
+    return list(map(rounded, ridge(gram, moment, 0 * moment, GAIN_STIFFNESS * np.eye(3))))
 
 
 def correct_today(
     prediction: Prediction, model: ForecastModel, series: Series, hour: int, open_h: Floats
 ) -> None:
     """Put what was measured in place of the first day's forecast, and correct the time to come."""
-    seen, row = prediction.seen, prediction.seen.row[0]
+    seen, row = prediction.seen, prediction.seen.day.row[0]
     length_h, known_h, used_kwh = series.length_h[row], series.known_h[row], series.energy_kwh[row]
     expected_kw = prediction.hourly_kwh[0] / np.where(length_h > 0, length_h, 1)
     missed_kw = series.kwh[row] - series.spent_extra_kwh[row] - expected_kw
-    change_kw = correction_kw(model, missed_kw[None, :hour], seen.hour_spread_kwh[:1])[0]
-    if not seen.net[0]:
+    misses = _recent_misses(missed_kw[None, :hour], seen.spread_kwh[:1])[0]
+    change_kw = np.pad(
+        (misses * model.across_homes.today_gains[: HOURS - hour]).sum(axis=1), (hour, 0)
+    )
+    if not seen.day.net[0]:
         change_kw = np.maximum(change_kw, -DEEPEST_CUT * expected_kw)
-        prediction.least_kwh[0] = used_kwh.sum()
+        prediction.least_kwh[0] = used_kwh
     unknown_h = (length_h - known_h).clip(min=0)
     so_far_kwh = used_kwh + expected_kw * unknown_h
     for term, today_kwh in {
@@ -63,5 +69,6 @@ def correct_today(
         "Rest of the day, corrected": so_far_kwh + change_kw * open_h,
     }.items():
         prediction.adjust(term, np.vstack([today_kwh, prediction.hourly_kwh[1:]]))
-    unknown_share = seen.hour_spread_kwh[0] @ unknown_h / (seen.hour_spread_kwh[0] @ length_h)
+    unknown_share = seen.spread_kwh[0] @ unknown_h / (seen.spread_kwh[0] @ length_h)
+    prediction.hour_errors_kwh[0] *= (unknown_h / np.maximum(length_h, 1e-9))[:, None]
     prediction.errors_kwh[0] *= unknown_share**RANGE_NARROWING

@@ -67,7 +67,8 @@ class ReplayedForecast(Forecast, kw_only=True):
 
     actual_kwh: float | None  # None when too much of the day is missing
     baseline_kwh: float  # the 7-day mean at the same moment
-    weather_error_c: float  # the standard deviation of that error
+    weather_error_c: float  # the standard deviation of that error in temperature
+    sunshine_error_share: float  # and in the day's sunshine
 
 
 class Announcements(msgspec.Struct):

@@ -8,7 +8,7 @@ from math import inf
 from typing import Final, NamedTuple
 from zoneinfo import ZoneInfo
 
-from dayshape.forecast.model import CALENDAR, LEVEL
+from dayshape.forecast.features import CALENDAR, LEVEL
 from dayshape.records.calendar import midnight_s
 from dayshape.records.forecasts import DEMAND_CLASSES, FiredRule, Forecast, PartForecast
 from dayshape.records.readings import HOUR_S

@@ -96,7 +96,7 @@ def _views(facts: Facts, past: Past) -> dict[str, object]:
         "gaps": find_gaps(past.coverage, facts.now, zone),
         "savings": view_savings(facts.battery_cases) if facts.battery_cases else None,
         "tree": family_tree(facts.model.patterns, patterns),
-        "workings": workings(facts.model.demand),
+        "workings": workings(facts.model.forecaster()),
     }
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Final
 
 from dayshape.analysis.forecasts import expected_pattern
-from dayshape.analysis.model import Model
+from dayshape.analysis.model import Method, Model
 from dayshape.analysis.profiles import day_profiles
 from dayshape.analysis.table import DayTable
 from dayshape.config.schema import Home
@@ -66,7 +66,7 @@ def backtest_home(
                 learned, due = due, due + min(due, PATTERN_DAYS)
             past = table.rows(learned - PATTERN_DAYS, learned)
             if day_profiles(past).judged.sum() >= LEAST_DAYS:
-                method = "paper" if protocol.paper else "default"
+                method: Method = "paper" if protocol.paper else "default"
                 patterns = train_patterns(past, patterns, None, method, lambda _share: None)
         forecast.pattern, forecast.pattern_name = expected_pattern(
             patterns,

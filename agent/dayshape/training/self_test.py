@@ -14,6 +14,7 @@ from dayshape.analysis.model import InventedDay, Model, SelfTest, with_id
 from dayshape.arrays import Floats
 from dayshape.errors import UserError
 from dayshape.forecast.issue import hindcast
+from dayshape.forecast.model import WEATHER
 from dayshape.forecast.series import HOURS, Series
 from dayshape.patterns.divergence import divergence
 from dayshape.patterns.mixture import FLOOR_W
@@ -30,7 +31,9 @@ _LEAST_TOLERANCE_KWH: Final = 1e-5
 def sealed(model: Model) -> Model:
     """Return a finished model: with its self-test, and then its id."""
     days = _invented_days(model.demand.typical_kwh)
-    expected = {name: kwh.round(6).tolist() for name, kwh in _results_kwh(model, days).items()}
+    expected = {
+        name: kwh.round(6).tolist() for name, kwh in _results_kwh(model, days, sealing=True).items()
+    }
     return with_id(replace(model, self_test=SelfTest(days, expected)))
 
 
@@ -39,6 +42,8 @@ def run_self_test(model: Model) -> None:
         raise UserError("it carries no self-test")
     with np.errstate(all="ignore"):
         results = _results_kwh(model, model.self_test.days)
+    if model.demand.features != model.forecaster().features:
+        del results["hourly_forecast"]  # its weights are not used
     for name, kwh in results.items():
         expected = np.array(model.self_test.expected_kwh.get(name, []))
         allowed_kwh = max(TOLERANCE * np.abs(kwh).max(), _LEAST_TOLERANCE_KWH)
@@ -55,15 +60,19 @@ def _invented_days(typical_kwh: float) -> list[InventedDay]:
     day, hour = np.arange(DAYS)[:, None], np.arange(HOURS)
     shape = 1 + 0.4 * np.sin((hour - 13) / 3.8) + 0.25 * np.sin(2.4 * (HOURS * day + hour))
     hourly_w = shape * (1 + 0.2 * np.sin(1.1 * day)) * max(typical_kwh, 1) * 1000 / HOURS
-    weather = np.array([12, 70, 4]) + np.array([11, 20, 3]) * np.sin(day * [0.9, 1.7, 2.3])
+    weather = np.array([12, 70, 4, 150]) + [11, 20, 3, 100] * np.sin(day * [0.9, 1.7, 2.3, 1.3])
     return list(map(InventedDay, hourly_w.round(1).tolist(), weather.round(1).tolist()))
 
 
-def _results_kwh(model: Model, days: list[InventedDay]) -> dict[str, Floats]:
+def _results_kwh(
+    model: Model, days: list[InventedDay], *, sealing: bool = False
+) -> dict[str, Floats]:
     power_w = np.array([day.hourly_w for day in days]).repeat(SLOTS_PER_HOUR, axis=1)
-    weather = np.array([[day.weather] * HOURS for day in days])
+    weather = np.array([[[*day.weather, np.nan][: len(WEATHER)]] * HOURS for day in days])
     series = Series.of(FIRST_DATE, ZoneInfo("UTC"), power_w[:, ::SLOTS_PER_HOUR] / 1000, weather)
-    expected = hindcast(model.forecaster(), series)
+    # The built-in starter is sealed before there is one to complete it with.
+    is_new_starter = sealing and model.demand.network is not None
+    expected = hindcast(model.demand if is_new_starter else model.forecaster(), series)
     patterns_w = np.array([pattern.fitted_w for pattern in model.patterns.patterns])
     return {
         "hourly_forecast": expected.hourly_kwh[-FORECAST_DAYS:].ravel(),

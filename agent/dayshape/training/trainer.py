@@ -1,13 +1,16 @@
 """History and the previous model in, one model out."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 
-from dayshape.analysis.model import Method, Model, starter_model
-from dayshape.analysis.table import DayTable, load_table, stored_dates
+from dayshape.analysis.model import MAX_PARTS, Method, Model, starter_model
+from dayshape.analysis.table import DayTable, load_table, part_channels, stored_dates
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
 from dayshape.forecast.fitting import fit, fit_starter
+from dayshape.forecast.linear import LEARNING_DAYS
+from dayshape.forecast.model import ForecastModel
 from dayshape.storage.history import History
 from dayshape.training.patterns import train_patterns, train_starter_patterns
 from dayshape.training.self_test import sealed
@@ -49,9 +52,24 @@ def train_model(
         first_date=table.first_date,
         last_date=table.date_of(len(table) - 1),
         patterns=train_patterns(table, own_patterns, pattern_count, method, progress),
-        demand=fit(table.series(home.country), starter.forecaster(), paper=method == "paper"),
+        demand=fit(
+            table.series(home.country), starter.forecaster(), paper=method == "paper"
+        ).to_store(),
+        parts=_fit_parts(history, home, table, starter),
     )
     return sealed(model)
+
+
+def _fit_parts(
+    history: History, home: Home, table: DayTable, starter: Model
+) -> dict[str, ForecastModel]:
+    last, models = table.date_of(len(table) - 1), {}
+    first = max(table.first_date, last - timedelta(days=LEARNING_DAYS))
+    for name, channel in list(part_channels(history, last).items())[-MAX_PARTS:]:
+        series = load_table(history, table.zone, first, last, channel).series(home.country)
+        with suppress(UserError):  # the starter serves a part that is too new
+            models[name] = fit(series, starter.forecaster()).to_store()
+    return models
 
 
 def train_starter(tables: Sequence[DayTable], now: datetime) -> Model:
@@ -64,6 +82,8 @@ def train_starter(tables: Sequence[DayTable], now: datetime) -> Model:
         first_date=min(table.first_date for table in tables),
         last_date=max(table.date_of(len(table) - 1) for table in tables),
         patterns=train_starter_patterns(tables),
-        demand=fit_starter([table.series() for table in tables]),
+        demand=fit_starter(
+            [table.series() for table in tables], starter_model().demand.features, None
+        ),
     )
     return sealed(model)
