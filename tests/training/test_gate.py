@@ -72,7 +72,7 @@ UNSOUND = {
     "truncated": lambda good: encode_model(good)[:-500],
     "larger than the limit": lambda good: encode_model(good) + b" " * 1_000_000,
     "NaN": with_nan_weight,
-    "upgrade dayshape": lambda good: edited(good, format=2, novelty=True),
+    "upgrade dayshape": lambda good: edited(good, format=3, novelty=True),
     "another home: 'next door'": lambda good: successor(good, home="next door"),
     "those of Asia/Tokyo": lambda good: successor(good, timezone="Asia/Tokyo"),
     "no self-test": lambda good: edited(good, self_test=None),
