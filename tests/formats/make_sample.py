@@ -31,6 +31,7 @@ def contents(config):
         "sums": {name: round(sum(hour[name] or 0 for hour in hours), 1) for name in columns},
         "issued_kwh": issued_kwh,
         "away": away,
+        "sources": json_lines("history", "list", "-c", config),
         "model": model["id"],
         "patterns": [[each["id"], each["name"]] for each in model["patterns"]["patterns"]],
     }
@@ -40,6 +41,10 @@ def main(folder, sample):
     with Mosquitto(folder) as broker, Observer(broker.port) as observer:
         rig = Rig(folder, broker.port, observer, [COUNTER])
         import_simulated(rig.config, date(2026, 6, 10), 16)
+        pump = folder / "pump.csv"
+        pump.write_text("timestamp,power_w\n2026-06-01T10:00Z,80\n2026-06-01T11:00Z,50\n")
+        dayshape("import", pump, "--role", "part", "--name", "pump", "-c", rig.config)
+        dayshape("history", "scale", "--source", 3, "--by", 2, "--yes", "-c", rig.config)
         dayshape("train", "-c", rig.config)
         rig.clock.advance(2 * 3600)  # to noon, when tomorrow's forecast is stored
         with rig.daemon():

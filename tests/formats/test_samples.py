@@ -33,7 +33,7 @@ def test_a_sample_keeps_its_contents_and_still_forecasts(sample, tmp_path):
     config, expected = write_config(tmp_path, 1), json.loads((sample / "contents.json").read_text())
     lay_out(sample, tmp_path / "state")
 
-    assert contents(config) == expected
+    assert {key: found for key, found in contents(config).items() if key in expected} == expected
     assert json_lines("forecast", "-c", config)[1]["model"] == expected["model"]
     assert json_lines("days", "-c", config)[0]["pattern"] in dict(expected["patterns"])
 
