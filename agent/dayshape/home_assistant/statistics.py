@@ -23,9 +23,17 @@ from dayshape.errors import UserError
 from dayshape.home_assistant.client import Client, connected
 from dayshape.home_assistant.entities import entities_of
 from dayshape.importing.counters import counter_days
-from dayshape.importing.merging import add_registers, overlay_days
+from dayshape.importing.merging import add_registers
 from dayshape.importing.series import Account, Floats, Series
-from dayshape.importing.slots import COVERED_S, Days, Intervals, spread_all, to_columns, to_slot_day
+from dayshape.importing.slots import (
+    COVERED_S,
+    Days,
+    Intervals,
+    known_s,
+    spread_all,
+    to_columns,
+    to_slot_day,
+)
 from dayshape.importing.weather import weather_hours
 from dayshape.metering.channels import live_channels
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, WeatherHour
@@ -45,6 +53,8 @@ _LEAST_SHARE: Final = 0.25
 _SUPPLIES: Final = ("grid", "solar", "battery", "load")
 # What Home Assistant is asked to convert each class of unit to.
 _UNITS: Final = {"energy": "Wh", "power": "W", "temperature": "°C", "speed": "m/s"}
+
+Span = tuple[float, float]
 
 
 class Rows(NamedTuple):
@@ -97,6 +107,7 @@ def catch_up(
     supplies = [name for name, meter in meters if meter.role in _SUPPLIES]
     if all(name in sources and not is_external(sources[name].topic) for name in supplies):
         found = _without_standstills(found, supplies)
+    counted = _counted_outages([one for name in supplies for one in found.get(name, ())])
 
     notes: list[str] = []
     slots: dict[str, Days] = {}
@@ -104,7 +115,7 @@ def catch_up(
     for name, source in sources.items():
         account, mark = Account(), marks[name]
         if isinstance(source, MeterSource):
-            slots[name] = _from(mark.first_s, _meter_days(source, found[name], account))
+            slots[name] = _from(mark.first_s, _meter_days(source, found[name], counted, account))
             if not found[name] and mark.until_s == _EARLIEST_S:
                 account.note("Home Assistant has no statistics of it, so no history and no filling")
         else:
@@ -248,16 +259,21 @@ def _without_standstills(
     return {name: list(map(kept, own)) for name, own in found.items()}
 
 
-def _meter_days(meter: MeterSource, found: list[_Read], account: Account) -> Days:
+def _meter_days(
+    meter: MeterSource, found: list[_Read], counted: set[Span], account: Account
+) -> Days:
     registers = []
     for key, value, rows in found:
         sign = (-1 if key == "energy_export" else 1) * (-1 if meter.invert else 1)
         if rows.quantity == "energy":
             days: Days = {}
-            for time_s, wh in _counter_runs(rows._replace(values=rows.values * value.scale)):
+            for time_s, wh in _counter_runs(
+                rows._replace(values=rows.values * value.scale), counted
+            ):
                 # Adjusting a sum can make it negative.
                 series = Series(value.topic or "", "energy", 1, time_s, wh - min(wh.min(), 0))
-                overlay_days(days, counter_days(series, meter.max_power_w, account))
+                for day, columns in counter_days(series, meter.max_power_w, account).items():
+                    days[day] = np.where(known_s(columns) > 0, columns, days.get(day, columns))
             registers.append((sign, days))
         elif len(rows.values):
             watts = sign * value.scale * rows.values
@@ -268,23 +284,40 @@ def _meter_days(meter: MeterSource, found: list[_Read], account: Account) -> Day
     return add_registers(registers, all_needed=is_power) if registers else {}
 
 
-def _counter_runs(rows: Rows) -> Iterator[tuple[Floats, Floats]]:
-    """Yield the times and totals of each stretch that a counter accounts for.
+def _leaps(rows: Rows) -> Flags:
+    """Mark each interval with missing rows over which the counter went on counting.
 
-    After missing rows a meter's own counter leaps by all that was used, and the outage is bridged.
-    One that Home Assistant adds up, or a sleeping inverter's, carries on as if no time had passed.
+    A meter's own counter then leaps by all that was used. One that Home Assistant adds up, or a
+    sleeping inverter's, carries on as if no time had passed.
     """
+    periods, rises = np.diff(rows.end_s) / rows.length_s[1:], np.diff(rows.values)
+    rates = np.pad(rises / np.diff(rows.end_s), 1, constant_values=np.nan)
+    beside = np.stack((rates[:-2], rates[2:])) * rows.length_s[1:]
+    ordinary = np.fmax(np.fmax(*beside), np.fmin(*beside) * (1 + _LEAST_SHARE * (periods - 1)))
+    return np.asarray((periods > 1) & ~(rises <= ordinary) & (rises != 0))
+
+
+def _counted_outages(found: list[_Read]) -> set[Span]:
+    return {
+        (rows.end_s[index], rows.end_s[index + 1])
+        for _, _, rows in found
+        if rows.quantity == "energy" and len(rows.values) > 1
+        for index in np.flatnonzero(_leaps(rows))
+    }
+
+
+def _counter_runs(rows: Rows, counted: set[Span]) -> Iterator[tuple[Floats, Floats]]:
+    """Yield the times and totals of each stretch that a counter accounts for, outages included."""
     end_s, wh = rows.end_s, rows.values
     if len(wh) < 2:
         return
-    periods = np.diff(end_s) / rows.length_s[1:]
-    rises = np.diff(wh)
-    watts = np.pad(rises / np.diff(end_s), 1, constant_values=np.nan)
-    beside = np.stack((watts[:-2], watts[2:])) * rows.length_s[1:]
-    ordinary = np.fmax(np.fmax(*beside), np.fmin(*beside) * (1 + _LEAST_SHARE * (periods - 1)))
-    is_lost = (periods > 1) & (rises <= ordinary)
+    is_missing = np.diff(end_s) > rows.length_s[1:]
+    is_lost = is_missing & ~_leaps(rows)
+    # One that stood still while the home's other counters went on was idle.
+    for index in np.flatnonzero(is_lost & (np.diff(wh) == 0)):
+        is_lost[index] = (end_s[index], end_s[index + 1]) not in counted
     # The row before a leap was cut short, so it belongs to the outage.
-    is_kept = np.append((periods <= 1) | is_lost, True)
+    is_kept = np.append(~is_missing | is_lost, True)
     is_kept[0] = True
     changes_pace = rows.length_s[1:] != rows.length_s[:-1]
     starts = np.flatnonzero(is_lost | changes_pace)

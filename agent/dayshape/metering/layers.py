@@ -11,7 +11,7 @@ from typing import Final
 from msgspec.structs import astuple
 
 from dayshape.metering.slot_sums import NOTHING, WHOLE_S, chosen, copy_of, energy_wh, known_s
-from dayshape.records.readings import SLOT_S, SLOTS_PER_DAY, SlotDay
+from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 
 # Stamps jitter, so a step must be clearly shorter to count as finer.
 FINER: Final = 0.8
@@ -59,6 +59,9 @@ class _Layers:
             # A row may still reach into a day on which the other account has readings.
             only = lower or upper
             if only is None or self._replaces or max(only.step_s[0], only.step_s[-1]) <= SLOT_S:
+                return only
+            other = self._accounts[upper is None]
+            if max(only.step_s) <= DAY_S and not (other(day - 1) or other(day + 1)):
                 return only
         *both, choices = self._contest(day)
         best = merged = chosen(both, choices)
