@@ -1,4 +1,4 @@
-"""CPU time of the live path and of house load, on simulated readings.
+"""CPU time of the live path, on simulated readings.
 
 python -m tests.benchmarks.intake
 """
@@ -7,9 +7,7 @@ import json
 import time
 from datetime import UTC, datetime
 
-from dayshape.metering.house import house_load
 from dayshape.metering.intake import Intake
-from dayshape.metering.slots import spread
 from tests.support.metering import BOTH, POWER, STAMPED, T0, config_of
 
 MESSAGES = 20_000
@@ -65,32 +63,11 @@ def message_cost(source, topic, make):
     return (time.process_time() - started_s) / MESSAGES * 1e6, len(state)
 
 
-def house_cost(watts_by_channel):
-    channels = {}
-    for name, watts in watts_by_channel.items():
-        days = {}
-        start_h, end_h = (7, 19) if name.startswith("solar") else (0, 24)
-        spread(days, start_h * 3600, end_h * 3600, watts * (end_h - start_h), 60)
-        channels[name] = days[0]
-    started_s = time.process_time()
-    for _ in range(200):
-        house_load(channels, [])
-    return (time.process_time() - started_s) / 200 * 1e3
-
-
 def main():
     print(f"{'One message a second, drains included':40}{'us CPU':>8}{'state bytes':>13}")
     for name, case in CASES.items():
         cost_us, state_bytes = min(message_cost(*case) for _ in range(3))
         print(f"{name:40}{cost_us:8.1f}{state_bytes:13}")
-    print(f"\n{'House load of one day':40}{'ms CPU':>8}")
-    for channels in (
-        {"grid/file": 500},
-        {"load/file": 500},
-        {"grid/file": 500, "solar/file": 900},
-        {"grid/file": 500, "solar/file": 900, "battery/file": -200, "exclude/file": 100},
-    ):
-        print(f"{' '.join(name[:-5] for name in channels):40}{house_cost(channels):8.3f}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Counters, and the ways in which real ones go wrong."""
 
+import base64
 import random
+import zlib
 from itertools import accumulate
 
 import pytest
@@ -159,6 +161,37 @@ def test_correcting_a_unit_in_the_config_starts_the_counter_afresh():
     right.restart()
 
     assert right.send_every(300, [640.2, 640.3, 640.4], 600).wh() == approx(200)
+
+
+# What the first release saved after 35 minutes of the meter below, with 350 Wh booked.
+RELEASED_STATE = (
+    "eJyb1LgsvSgzRT93yrmn2kI5U2bNYDzteCuKu4GBgWHuaYcDZgwgABLi7YUxnEAMh0gGiJT9BwjjEFzRJDCrDlkfRMgYWeOB"
+    "AwwLJk6ajDARrsnBBaJiMqY5px1UIHIT55x28IO6gA4MBgaYSCQaY8Z/5PBa3IEZXmA5csILohFmNTi8Jk5GSMDtgKkYqDDB"
+    "YEychOnKCXR2nUPTAQgDJen2goX+Q6MAS3A3Ly3IL08tgmtfm5qXWpReGZ9aUZBfVAKP4GUQ4dMO+x0YUIycDDWgcQEOI0AS"
+    "qIaARKD5rAHIhrlpKmYEwxkIVgMAg3bp2Q=="
+)
+
+
+def test_a_state_saved_by_the_first_release_resumes_without_counting_twice():
+    gateway = Gateway(STAMPED[:-1] + ", energy_export: {field: out, unit: kWh}}")
+    gateway.state = zlib.decompress(base64.b64decode(RELEASED_STATE))
+    gateway.restart()
+    readings = [
+        {"t": T0 + 60 * n, "w": 600, "kwh": 8 + n // 10 / 10, "out": 2.5} for n in range(61)
+    ]
+
+    for reading in readings[20:36]:  # the broker delivers these again
+        gateway.send(36 * 60, reading)
+    gateway.send_every(60, readings[36:], 36 * 60)
+
+    assert (gateway.wh(), gateway.covered_s()) == approx((600 - 350, 25 * 60))
+
+
+def test_a_charge_in_an_outage_is_not_spread_over_the_rest_before_it():
+    gateway = Gateway(COUNTER[:-1] + ", role: exclude}").send_every(300, [70.0] * 193)
+    gateway.send_every(300, [84.0], start_s=20 * HOUR)
+
+    assert (gateway.wh(0, 16 * HOUR), sum(gateway.slots("bridged_wh"))) == approx((0, 14_000))
 
 
 def test_a_file_whose_counter_is_silent_overnight_has_no_gap():

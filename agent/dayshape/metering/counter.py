@@ -3,7 +3,11 @@
 A reading is on track when it lies at or a plausible way above the last. Any other is a stray,
 and adds nothing until the strays themselves prove to be a counter: after a reset, a meter
 swap or a change of unit. So a dip or a night of zeros costs nothing, however long it lasts.
-Strays that keep falling prove a net counter, whose falls are export from then on.
+Three falls in a row prove a net counter, whose falls are export from then on, also below zero.
+
+A setback of less than half is followed only after ten minutes, since redelivered readings look
+alike. A return to the old track within a week undoes an assumed swap, unless that track is the
+same sum without one of its parts.
 """
 
 from math import inf

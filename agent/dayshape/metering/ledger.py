@@ -520,7 +520,8 @@ class Ledger:
             slow_wh = missing_wh
             if recent and not is_leap:
                 tick_wh = min(abs(missing_wh), flow.counter.quantum_wh)
-                slow_wh = copysign(tick_wh, missing_wh) * (tick_wh * HOUR_S >= _OFF_W * span_s)
+                was_off = tick_wh * HOUR_S < _OFF_W * span_s or (self._sleeps and wh > 2 * tick_wh)
+                slow_wh = 0.0 if was_off else copysign(tick_wh, missing_wh)
             coarse = abs(slow_wh) * HOUR_S > IDLE_W * span_s and 2 * abs(slow_wh) > abs(wh)
             if holes:
                 self._book.fill(holes, flow.sign * slow_wh, min(span_s, HOUR_S) * coarse)

@@ -28,7 +28,7 @@ from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_H
 Kind = Literal["zero", "stuck", "rescaled", "reversed", "jump", "negative"]
 Watts = list[float | None]
 
-# New readings can change the verdict on this many days before and after their own.
+# New readings can change the verdict this many days away, and back to the start of a new doubt.
 REACH_DAYS: Final = 2
 _FURTHEST_DAYS: Final = 400
 _PAST_DAYS: Final = 56
@@ -370,7 +370,8 @@ class SourceCheck:
         if not any(differs(day - back) for back in (1, 3, 7, 14, 28, _PAST_DAYS)):
             return range(0), None
         first = next(n for n in range(day, day - _PAST_DAYS, -1) if differs(n - 1))
-        last = next((n for n in range(day, first + _PAST_DAYS) if differs(n + 1)), day)
+        limit = first + _PAST_DAYS - 1
+        last = next((n for n in range(day, limit) if differs(n + 1)), limit)
         days = [n for n in range(first, last + 1) if self._level(n)]
         past = [n for n in range(first - _PAST_DAYS, first) if self._level(n)]
         if len(past) < 3 or sum(map(differs, past)) < 0.9 * len(past):

@@ -6,6 +6,7 @@ Call these inside a writer's transaction, or on a draft.
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Final
 
 from dayshape.config.sources import MeterSource
@@ -144,7 +145,7 @@ def derive(
     """
     derivation, changed = Derivation(catalogue, history.channels), set(changed)
     days, doubts = set[int](), list[Doubt]()
-    for day in _within_reach(derivation, changed):
+    for day in chain(_within_reach(derivation, changed), _newly_doubted(history, derivation, days)):
         channels = derivation.channels(day)
         if not channels and day not in changed:
             continue
@@ -165,6 +166,14 @@ def _within_reach(derivation: Derivation, changed: set[int]) -> Iterator[int]:
         near = [other for other in range(day - reach, day + reach + 1) if other not in done]
         done.update(near)
         yield from near
+
+
+def _newly_doubted(history: History, derivation: Derivation, done: set[int]) -> Iterator[int]:
+    """Yield the earlier days of each fault that has taken longer than the reach to show."""
+    known_s = {one.start_s for one in history.record(PROBLEMS_STATE, list[Problem]) or ()}
+    found = {doubt for day in done for _, doubt in derivation.doubts(day)}
+    spans = (range(d.start_s // DAY_S, d.end_s // DAY_S) for d in found if d.start_s not in known_s)
+    yield from sorted(set(chain(*spans)) - done)
 
 
 def _stored(series: SlotDay, channels: Mapping[str, SlotDay]) -> bytes | str:
