@@ -164,7 +164,7 @@ def test_classes_give_both_ends_and_the_headline_agrees_with_the_chances(facts_o
 
     page = view(render_facts(facts))
 
-    assert text_of(page, "#tomorrow .pill") == "Lowest to low use"
+    assert text_of(page, "#tomorrow .pill") == "Between lowest and low"
     assert "Lowest under 8.0 kWh 45% Low 8.0 to 9.0 kWh 30%" in text_of(page, ".classes")
     assert "likeliest" not in text_of(page, "#tomorrow")
 
