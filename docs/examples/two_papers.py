@@ -30,7 +30,7 @@ meter, weather = SimulatedHome(1, ZoneInfo(ZONE)).write_history(folder, date(202
 home = Home(read(meter)["power_w"], read(weather), country="DE").train(method="paper", patterns=4)
 
 print("The first paper: each day is a mixture of Gaussians over the time of day.")
-print(home.mixtures().query("date == '2025-03-03'").round({"mean_h": 1}), end="\n\n")
+print(home.mixtures().set_index("date").loc["2025-03-03"].round(2), end="\n\n")
 print("Days differ by a divergence, in kWh.")
 print(home.distances().iloc[:4, :4].round(1), end="\n\n")
 print("Ward's clustering on it gives the patterns.")

@@ -1,9 +1,10 @@
-"""`fleet train` on simulated homes of a year each, on a real Dask cluster on loopback.
+"""The CPU and memory of `fleet forecast` and `fleet train`, on simulated homes of a year each.
 
-    python -m tests.benchmarks.fleet [HOMES]
+    python -m tests.benchmarks.fleet forecast [HOMES]...
+    python -m tests.benchmarks.fleet train [--dask] [HOMES]...
 
-Every run retrains all homes from the same previous models, as on an ordinary night. Two workers
-can only be twice as fast with two idle cores, so the table also shows what else was running.
+Ten different homes are repeated. CPU counts the command, its workers and any Dask scheduler, all
+on this machine. Training is timed on the night after an earlier run, and with `--all`.
 """
 
 import os
@@ -11,14 +12,26 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
+from contextlib import nullcontext
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from tests.support.daemon import COMMAND
+from dayshape.fleet.homes import FleetHomes
+from dayshape.fleet.training import train_fleet
+from dayshape.fleet.workers import local_workers
+from dayshape.storage.history import HISTORY_FILE
+from tests.support.daemon import BERLIN, COMMAND
 from tests.support.dask_cluster import dask_cluster
-from tests.support.fleet import simulated_fleet
+from tests.support.fleet import server_config
+from tests.support.models import store_days
 
+KINDS = 10
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+# Runs a command, and then prints its own thread's CPU, which bounds a cluster.
+MEASURED = (
+    "import atexit, sys, time; from dayshape.cli.main import main;"
+    "atexit.register(lambda: print(time.process_time())); main()"
+)
 
 
 def cpu_s(process):
@@ -26,53 +39,55 @@ def cpu_s(process):
     return (int(fields[11]) + int(fields[12])) / TICKS_PER_S
 
 
-def machine_busy_s():
-    user, nice, system, _, _, *other = map(int, Path("/proc/stat").read_text().split()[1:9])
-    return (user + nice + system + sum(other)) / TICKS_PER_S
+def first_homes(folder, is_trained):
+    homes, now = FleetHomes(folder), datetime.now(UTC)
+    for seed in range(KINDS):
+        store_days(folder, 366, until=now.date() + timedelta(1), seed=seed)
+        homes.describe(gateway := f"{seed:032x}", BERLIN.key, None)
+        (folder / "state" / HISTORY_FILE).rename(homes.folder_of(gateway) / HISTORY_FILE)
+    if is_trained:
+        list(train_fleet(lambda: local_workers(1), homes.folders(), now - timedelta(1), 14, True))
+    return homes.folders()
 
 
-def resident_mib(process):
-    pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+def repeated(kinds, folder, count):
+    for number in range(count):
+        home = FleetHomes(folder).folder_of(f"{number:032x}")
+        shutil.copytree(kinds[number % KINDS], home, copy_function=os.link)
+    return server_config(folder)
 
 
-def timed_run(config, homes, address, cluster):
-    """Return seconds, our CPU seconds, others' CPU seconds, and MiB after 25% and 95% of homes."""
-    command = [*COMMAND, "fleet", "train", "-c", config, "--all", "--scheduler", address]
-    started_s, busy_s, cluster_s = time.monotonic(), machine_busy_s(), sum(map(cpu_s, cluster))
-    driver = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    memory_mib, done = [], 0
-    for line in driver.stderr:
-        if b" trained: " not in line:
-            sys.stderr.buffer.write(line)
-        elif (done := done + 1) in (homes // 4, homes * 19 // 20):
-            memory_mib.append(sum(map(resident_mib, [driver, *cluster])))
-    _, status, usage = os.wait4(driver.pid, 0)
-    assert (status, done) == (0, homes)
-    ours_s = usage.ru_utime + usage.ru_stime + sum(map(cpu_s, cluster)) - cluster_s
-    return time.monotonic() - started_s, ours_s, machine_busy_s() - busy_s - ours_s, *memory_mib
+def measured(arguments, cluster):
+    """Return CPU seconds in all and of the command itself, and the largest process's MiB."""
+    before_s = sum(map(cpu_s, cluster))
+    command = [COMMAND[0], "-c", MEASURED, "fleet", *map(str, arguments)]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    own_s = float(process.stdout.read().split()[-1])
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    all_s = usage.ru_utime + usage.ru_stime + sum(map(cpu_s, cluster)) - before_s
+    return all_s, own_s, usage.ru_maxrss / 1024
 
 
-def main(homes):
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as Dask's nanny does for its workers
+def main(job, *words):
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    counts = [int(word) for word in words if word.isdigit()] or [200, 2000]
+    print(f"{'Command':12} Homes  CPU ms a home  Homes a core-hour  Command's ms  Largest MiB")
     with tempfile.TemporaryDirectory() as scratch:
-        config, _ = simulated_fleet(Path(scratch, "fleet"), homes, 365)
-        subprocess.run([*COMMAND, "fleet", "train", "-c", config], capture_output=True, check=True)
-        print("Workers  Seconds  Speed-up  Homes/core-hour  Others' CPU s  MiB at 25%  MiB at 95%")
-        first_s = None
-        for workers in (1, 2):
-            folder = shutil.copytree(config.parent, Path(scratch, str(workers)))
-            os.sync()
-            with dask_cluster(folder, workers) as (address, cluster):
-                seconds, ours_s, others_s, early_mib, late_mib = timed_run(
-                    folder / config.name, homes, address, cluster
+        kinds = first_homes(Path(scratch), job == "train")
+        for count in counts:
+            for options in ([], ["--all"]) if job == "train" else ([],):
+                config = repeated(kinds, folder := Path(tempfile.mkdtemp(dir=scratch)), count)
+                dask = dask_cluster(folder, 1) if "--dask" in words else nullcontext((None, []))
+                with dask as (address, cluster):
+                    where = ["--scheduler", address] if address else ["--workers", 1]
+                    all_s, own_s, mib = measured([job, "-c", config, *options, *where], cluster)
+                print(
+                    f"{' '.join([job, *options]):12}{count:6}{1000 * all_s / count:15.1f}"
+                    f"{3600 * count / all_s:19,.0f}{1000 * own_s / count:14.1f}{mib:13.0f}",
+                    flush=True,
                 )
-            first_s = first_s or seconds
-            print(
-                f"{workers:7}{seconds:9.1f}{first_s / seconds:10.2f}{3600 * homes / ours_s:17,.0f}"
-                f"{others_s:15.1f}{early_mib:12.0f}{late_mib:12.0f}"
-            )
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 200)
+    main(*sys.argv[1:])

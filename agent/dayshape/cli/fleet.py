@@ -3,13 +3,14 @@
 import logging
 import signal
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
 from dayshape.cli.options import DEFAULT_CONFIG, config_option, json_option, print_json_lines
 from dayshape.cli.terminal import print_table, progress
@@ -23,6 +24,9 @@ from dayshape.fleet.homes import (
     publisher,
     update_topic,
 )
+from dayshape.records.calendar import midnight_s
+from dayshape.records.readings import HOUR_S
+from dayshape.records.sharing import TOTAL_TOPIC
 from dayshape.records.updates import DAYS_FOR_OWN_MODEL
 from dayshape.storage.files import write_atomically
 from dayshape.storage.gateway_id import gateway_id
@@ -136,6 +140,57 @@ def status(config: ServerConfig, as_json: bool, scheduler: str | None, workers: 
             click.echo(f"{home.id}{f' ({home.label})' if home.label else ''} {problem}")
     troubled, unsigned = sum(bool(h.problems) for h in homes), sum(not h.signed for h in homes)
     click.echo(f"{len(homes)} homes: {troubled} with problems, {unsigned} not yet signing.")
+
+
+@command.command()
+@server_config_option
+@json_option
+@scheduler_option
+@workers_option
+@click.option(
+    "--publish", is_flag=True, help=f"Also send it, on {TOTAL_TOPIC}/today and /tomorrow."
+)
+def forecast(
+    config: ServerConfig, as_json: bool, scheduler: str | None, workers: int | None, publish: bool
+) -> None:
+    """Forecast the fleet's total for today and tomorrow, by the hour."""
+    from dayshape.analysis.model import starter_model
+    from dayshape.fleet.forecast import forecast_total
+    from dayshape.fleet.total import gather_total, usual_place
+
+    start, folders = _workers(scheduler, workers), FleetHomes(config.state_dir).required_folders()
+    place, now = config.home or usual_place(folders), datetime.now(UTC)
+    with publisher(config.mqtt) if publish else nullcontext() as send:
+        total = gather_total(start, folders, place, now)
+        days = forecast_total(total, starter_model().forecaster(), now)
+        for name, day in zip(("today", "tomorrow"), days, strict=True):
+            if send:
+                send(f"{TOTAL_TOPIC}/{name}", msgspec.json.encode(day))
+    if as_json:
+        print_json_lines(days)
+        return
+    for day in days:
+        start_s = midnight_s(day.date, place.timezone)
+        hours = zip(day.hourly_kwh, day.hourly_low_kwh, day.hourly_high_kwh, strict=True)
+        click.secho(
+            f"{day.date:%a %Y-%m-%d}: {day.energy_kwh:,.1f} kWh, with an 80% range of "
+            f"{day.low_kwh:,.1f} to {day.high_kwh:,.1f}",
+            bold=True,
+        )
+        print_table(
+            ["Hour", ">kWh", ">Low", ">High"],
+            (
+                [
+                    f"{datetime.fromtimestamp(start_s + n * HOUR_S, place.timezone):%H:%M}",
+                    *(f"{kwh:,.1f}" for kwh in hour),
+                ]
+                for n, hour in enumerate(hours)
+            ),
+        )
+    click.echo(
+        f"{total.homes} homes, of which {total.estimated_homes} are broken or late, and estimated. "
+        f"Readings end at {days[0].readings_until:%Y-%m-%d %H:%M}; times are in {place.timezone}."
+    )
 
 
 @command.command()

@@ -31,7 +31,8 @@ _STUCK_DAYS: Final = 3
 # An empty house loses its busy hours and keeps its quiet ones. A wrong scale moves them all.
 _SCALE_SHARES: Final = (0.1, 0.5, 0.9)
 _SCALE_DAYS: Final = 2
-_LEAST_FACTOR: Final = 4.0
+_LEAST_FACTOR: Final = 3.5
+_LEAST_FACTOR_OF_EACH: Final = 2.0
 
 
 class HomeStatus(Struct, kw_only=True):
@@ -119,9 +120,10 @@ def scale_change(power_kw: Floats) -> tuple[float, int] | None:
     levels = np.log(np.take_along_axis(sizes_kw, places, axis=1) + 1e-4)
     changes = levels - np.median(levels, axis=0)
     latest, least = changes[-_SCALE_DAYS:].mean(axis=0), np.log(_LEAST_FACTOR)
-    if latest.min() < least and latest.max() > -least:
+    way = np.sign(latest.mean())
+    if way * latest.mean() < least or (way * latest).min() < np.log(_LEAST_FACTOR_OF_EACH):
         return None
-    is_usual = np.sign(latest[0]) * changes.mean(axis=1) < least / 2
+    is_usual = way * changes.mean(axis=1) < least / 2
     return float(np.exp(np.median(latest))), int(rows[:-1][is_usual[:-1]].max(initial=-1)) + 1
 
 

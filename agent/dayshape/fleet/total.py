@@ -1,0 +1,173 @@
+"""A fleet's total load by the hour, with an estimate for each home that was not heard.
+
+An unheard home is taken to follow its own usual day, and to depart from it as far, for its size,
+as the homes that were heard. So the total does not dip in an outage or rise when a home joins.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date, datetime, timedelta
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Final, NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from dayshape.analysis.slots import house_slots
+from dayshape.analysis.table import load_table
+from dayshape.arrays import Floats, Ints
+from dayshape.config.countries import public_holidays
+from dayshape.config.loading import load_config
+from dayshape.config.schema import Home
+from dayshape.errors import UserError
+from dayshape.fleet.homes import HOME_CONFIG, last_heard
+from dayshape.fleet.status import check_meter, scale_change
+from dayshape.fleet.workers import HOME_FAULTS, Broken, Parcel, StartWorkers, each_home
+from dayshape.forecast.issue import DAYS_AHEAD
+from dayshape.forecast.series import HOURS, TINY_KWH, Series, known_mean
+from dayshape.records.calendar import midnight_s
+from dayshape.records.readings import DAY_S, HOUR_S, SLOTS_PER_HOUR
+from dayshape.storage.history import read_history
+
+PAST_DAYS: Final = 380
+USUAL_DAYS: Final = 28
+# Gateways share once an hour, and some meters report only as often.
+LATE_S: Final = 3 * HOUR_S
+# An hour is a gap unless this much of the load that is usually heard was heard in it.
+LEAST_HEARD_SHARE: Final = 0.5
+# Weather is slow to read and much the same next door. Ids are random, so the first are a sample.
+WEATHER_HOMES: Final = 12
+ZONE_HOMES: Final = 50
+
+
+class HomeLoad(NamedTuple):
+    power_kw: Floats  # (days, 24) on the fleet's wall clock; NaN where unknown
+    is_current: bool
+    weather_rank: int  # 2 with a forecast, plus 1 with observations
+
+
+class Total(NamedTuple):
+    series: Series
+    homes: int
+    estimated_homes: int  # that are broken or late
+
+
+class Sums:
+    """Adds homes up one at a time, in the memory of a few."""
+
+    def __init__(self, days: int) -> None:
+        self._departure_kw, self._heard_size_kw = np.zeros((2, days, HOURS))
+        self._usual_kw, self._size_kw, self._homes = np.zeros(HOURS), 0.0, 0
+
+    def add(self, power_kw: Floats) -> None:
+        heard = np.isfinite(power_kw)
+        usual_kw = known_mean(power_kw[heard.any(axis=1)][-USUAL_DAYS:], axis=0)
+        if not np.isfinite(usual_kw).any():
+            return
+        usual_kw = np.where(np.isfinite(usual_kw), usual_kw, np.nanmean(usual_kw))
+        size_kw = max(float(np.abs(usual_kw).mean()), TINY_KWH)
+        self._departure_kw += np.where(heard, power_kw - usual_kw, 0)
+        self._heard_size_kw += heard * size_kw
+        self._usual_kw += usual_kw
+        self._size_kw += size_kw
+        self._homes += 1
+
+    def total_kw(self, homes: int) -> Floats:
+        """A home of which nothing at all is known counts as an average one."""
+        if not self._homes:
+            raise UserError(
+                f"No home has usable readings from the last {PAST_DAYS} days. "
+                "`dayshape fleet status` says why."
+            )
+        heard_kw = self._heard_size_kw
+        lately_kw = np.quantile(heard_kw[heard_kw.any(axis=1)][-USUAL_DAYS:].max(axis=1), 0.5)
+        heard_kw = np.where(heard_kw >= LEAST_HEARD_SHARE * lately_kw, heard_kw, np.nan)
+        total_kw: Floats = self._usual_kw + self._departure_kw * self._size_kw / heard_kw
+        return total_kw * homes / self._homes
+
+
+def usual_place(folders: Sequence[Path]) -> Home:
+    """Return the time zone and country that most homes have."""
+    places = Counter[tuple[ZoneInfo, str | None]]()
+    for folder in folders:
+        with suppress(*HOME_FAULTS):
+            home = load_config(folder / HOME_CONFIG).home
+            places[home.timezone, home.country] += 1
+        if places.total() == ZONE_HOMES:
+            break
+    zone, country = max(places, key=places.__getitem__, default=(ZoneInfo("UTC"), None))
+    return Home(timezone=zone, country=country)
+
+
+def gather_total(start: StartWorkers, folders: Sequence[Path], place: Home, now: datetime) -> Total:
+    """Return the total up to the last whole hour, with the weather and calendar of days to come."""
+    zone = place.timezone
+    first, days = now.astimezone(zone).date() - timedelta(PAST_DAYS), PAST_DAYS + 1 + DAYS_AHEAD
+    sums, current, with_weather = Sums(days), 0, list[tuple[int, Path]]()
+    job = partial(home_load, zone=zone, first=first, days=days, now=now)
+    for folder, load in each_home(start, job, folders):
+        if not isinstance(load, Broken):
+            sums.add(load.power_kw)
+            current += load.is_current and not last_heard(folder).faults
+            if load.weather_rank:
+                with_weather = sorted([*with_weather, (-load.weather_rank, folder)])[:WEATHER_HOMES]
+    total_kw = sums.total_kw(len(folders))
+    series = Series.of(first, zone, total_kw, holidays=public_holidays(place.country))
+    series = _with_weather(series, [folder for _, folder in with_weather])
+    return Total(
+        series[int(series.known_h.any(axis=1).argmax()) :], len(folders), len(folders) - current
+    )
+
+
+def _with_weather(series: Series, folders: Sequence[Path]) -> Series:
+    weather, first, last = [], series.date_of(0), series.date_of(len(series) - 1)
+    for folder in folders:
+        with (
+            suppress(*HOME_FAULTS),
+            read_history(load_config(folder / HOME_CONFIG).state_dir) as history,
+        ):
+            table = load_table(history, series.zone, first, last)
+            weather.append([table.weather, table.weather_forecast])
+    if not weather:
+        return series
+    observed, forecast = known_mean(np.array(weather), axis=0)
+    return replace(series, observed_weather=observed, forecast_weather=forecast)
+
+
+def home_load(parcel: Parcel, zone: ZoneInfo, first: date, days: int, now: datetime) -> HomeLoad:
+    cells, start_s = _hour_cells(zone, first, days), midnight_s(first, zone)
+    now_s = int(now.timestamp())
+    cells = cells[: (now_s - start_s) // HOUR_S]
+    with parcel.open_history() as history:
+        check = check_meter(history, parcel.home.timezone, now)
+        slots = house_slots(history, start_s, len(cells) * SLOTS_PER_HOUR)[:4]
+        observed = history.weather(now_s - 2 * DAY_S, now_s)
+        forecast = history.weather(now_s, now_s + DAY_S, forecast=True)
+    measured_wh, covered_s, bridged_wh, bridged_s = (
+        np.bincount(
+            cells, column.reshape(-1, SLOTS_PER_HOUR) @ np.ones(SLOTS_PER_HOUR), days * HOURS
+        )
+        for column in slots
+    )
+    known_h = (covered_s + bridged_s) / HOUR_S
+    is_known = (known_h >= 0.5) & (not check.is_stored_as_true)
+    power_kw = (measured_wh + bridged_wh) / 1000 / np.where(is_known, known_h, np.nan)
+    power_kw = power_kw.reshape(days, HOURS)
+    if change := scale_change(power_kw):
+        power_kw[change[1] :] = np.nan
+    return HomeLoad(
+        power_kw.astype(np.float32),
+        is_current=not (check.problems or change) and now_s - (check.last_s or 0) <= LATE_S,
+        weather_rank=2 * bool(forecast) + bool(observed),
+    )
+
+
+@lru_cache(1)
+def _hour_cells(zone: ZoneInfo, first: date, days: int) -> Ints:
+    """Return the flat (day, wall-clock hour) index of each real hour."""
+    hours_s = range(midnight_s(first, zone), midnight_s(first + timedelta(days), zone), HOUR_S)
+    clocks = (datetime.fromtimestamp(hour_s, zone) for hour_s in hours_s)
+    return np.array([(clock.date() - first).days * HOURS + clock.hour for clock in clocks])
