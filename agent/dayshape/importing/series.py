@@ -218,7 +218,7 @@ def in_order(series: Series, zone: ZoneInfo, account: Account) -> Series:
 def _total_rows(series: Series) -> NDArray[np.intp]:
     """Return the rows that are the sum of their period, of their day, or of the whole file."""
     time_s, wh, length_s = series.time_s, series.values, series.length_s
-    if len(wh) <= RUN_ROWS:
+    if len(wh) < 4:
         return np.zeros(0, np.intp)
     for row, rest in ((0, wh[1:]), (len(wh) - 1, wh[:-1])):
         stands_out = abs(wh[row]) > 3 * max(np.fmax.reduce(rest), -np.fmin.reduce(rest))

@@ -109,8 +109,9 @@ class NumberReader:
         if "_" in text or any(mark in text and mark not in self._marks for mark in ".,"):
             return None
         plain = text.replace(",", ".").split("\n") if "," in text else cells
+        filled = plain if all(plain) else [cell or "nan" for cell in plain]
         try:
-            values = np.array([cell or "nan" for cell in plain] if "" in plain else plain, float)
+            values = np.fromiter(map(float, filled), float, len(filled))
         except ValueError:
             return None
         return values if len(values) == len(cells) else None

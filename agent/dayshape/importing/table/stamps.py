@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import lru_cache
-from typing import Final, Literal, get_args
+from typing import Any, Final, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from dayshape.importing.vocabulary import says, words, zone_offset_min
 from dayshape.records.readings import DAY_S, HOUR_S
 
 Form = Literal["datetime", "date", "clock", "hour", "number"]
+_Codes = NDArray[np.unsignedinteger[Any]]
 NO_OFFSET: Final = 9999
 HOUR_MS: Final = 1000 * HOUR_S
 DAY_MS: Final = 1000 * DAY_S
@@ -113,9 +114,8 @@ def read_stamps(cells: Sequence[str], form: Form) -> StampColumn:
     if form == "hour":
         stamps.clock_ms[:] = list(map(hour_number_ms, cells))
         return stamps
-    width = min(max(map(len, cells), default=0), MAX_STAMP_LENGTH) + 1
-    characters = np.array(cells, f"U{width}").view(np.uint32).reshape(count, width)
-    digits = characters - np.uint32(ord("0"))
+    characters = _characters(cells)
+    digits = characters - characters.dtype.type(ord("0"))
     shapes = characters - digits * (digits < 10)
     for shape, rows in _groups(shapes).items():
         if len(shape) <= MAX_STAMP_LENGTH and (found := _match(shape)):
@@ -125,9 +125,21 @@ def read_stamps(cells: Sequence[str], form: Form) -> StampColumn:
     return stamps
 
 
-def _groups(shapes: NDArray[np.uint32]) -> dict[str, NDArray[np.intp] | slice]:
-    texts = shapes.view(f"U{shapes.shape[1]}")[:, 0]
-    if len(texts) and (shapes == shapes[0]).all():
+def _characters(cells: Sequence[str]) -> _Codes:
+    """Return a row of character codes for each cell, a byte each where the cells are alike."""
+    text, width = "\n".join(cells), len(cells[0]) + 1 if cells else 0
+    if 1 < width <= MAX_STAMP_LENGTH and len(text) + 1 == width * len(cells) and text.isascii():
+        codes = np.frombuffer(f"{text}\n".encode(), np.uint8).reshape(-1, width)
+        if (codes[:, -1] == ord("\n")).all() and text.count("\n") == len(cells) - 1:
+            return codes[:, :-1]
+    width = min(max(map(len, cells), default=0), MAX_STAMP_LENGTH) + 1
+    return np.array(cells, f"U{width}").view(np.uint32).reshape(len(cells), width)
+
+
+def _groups(shapes: _Codes) -> dict[str, NDArray[np.intp] | slice]:
+    alike = len(shapes) and (shapes == shapes[0]).all()
+    texts = (shapes[:1] if alike else shapes).astype(np.uint32).view(f"U{shapes.shape[1]}")[:, 0]
+    if alike:
         return {str(texts[0]): slice(None)}
     rows: dict[str, list[int]] = {}
     for row, text in enumerate(texts.tolist()):
@@ -157,7 +169,7 @@ def _month(name: str) -> int:
 
 def _read_shape(
     found: re.Match[str],
-    digits: NDArray[np.uint32],
+    digits: _Codes,
     rows: NDArray[np.intp] | slice,
     stamps: StampColumn,
 ) -> None:
