@@ -14,7 +14,7 @@ from typing import Any, Final, NamedTuple
 import msgspec
 import numpy as np
 
-from dayshape.arrays import Flags
+from dayshape.arrays import Flags, Floats
 from dayshape.config.entities import is_external
 from dayshape.config.schema import Config
 from dayshape.config.sources import MeterSource, Source, Value
@@ -24,7 +24,7 @@ from dayshape.home_assistant.client import Client, connected
 from dayshape.home_assistant.entities import entities_of
 from dayshape.importing.counters import counter_days
 from dayshape.importing.merging import add_registers
-from dayshape.importing.series import Account, Floats, Series
+from dayshape.importing.series import Account, Series
 from dayshape.importing.slots import (
     COVERED_S,
     Days,

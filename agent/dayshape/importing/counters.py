@@ -7,7 +7,8 @@ from typing import Final
 
 import numpy as np
 
-from dayshape.importing.series import Account, Floats, Series, gaps_s, typical
+from dayshape.arrays import Floats
+from dayshape.importing.series import Account, Series, gaps_s, typical
 from dayshape.importing.slots import STEP_S, DayColumns, Days, Intervals, spread_all, to_columns
 from dayshape.metering.counter import EXPORT_W
 from dayshape.metering.ledger import LEAP_SHARE, Ledger

@@ -6,12 +6,12 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from dayshape.arrays import Floats
 from dayshape.errors import UserError
 from dayshape.importing.counters import counter_days
 from dayshape.importing.options import Kind
 from dayshape.importing.series import (
     Account,
-    Floats,
     Seconds,
     Series,
     check_step,

@@ -12,9 +12,10 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from dayshape.arrays import Floats
 from dayshape.errors import UserError
 from dayshape.importing.options import ImportOptions, Stamps
-from dayshape.importing.series import Floats, Series, clock, gaps_s, spans, typical
+from dayshape.importing.series import Series, clock, gaps_s, spans, typical
 from dayshape.importing.slots import COVERED_S, STEP_S, DayColumns, Days, energy_wh, known_s
 from dayshape.importing.vocabulary import flow_of, flows_in_title, saying, says
 from dayshape.importing.wall_clock import offset_s

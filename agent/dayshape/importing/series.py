@@ -12,12 +12,12 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
+from dayshape.arrays import Floats
 from dayshape.config.units import Quantity
 from dayshape.errors import UserError
 from dayshape.importing.options import Kind, Stamps
 from dayshape.records.readings import DAY_S
 
-Floats = NDArray[np.float64]
 Seconds = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 TOTALS_NOTE: Final = "Rows that only add up other rows were passed over."

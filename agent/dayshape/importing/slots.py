@@ -8,7 +8,8 @@ import numpy as np
 from msgspec.structs import astuple
 from numpy.typing import NDArray
 
-from dayshape.importing.series import Floats, Seconds
+from dayshape.arrays import Floats
+from dayshape.importing.series import Seconds
 from dayshape.metering.stamps import SLOWEST_S
 from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 

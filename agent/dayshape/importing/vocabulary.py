@@ -10,11 +10,12 @@ from typing import Final
 
 import msgspec
 
+from dayshape.arrays import Floats
 from dayshape.config.sources import Role
 from dayshape.config.units import UNITS, Quantity, conversion
 from dayshape.errors import UserError
 from dayshape.importing.options import Kind, Stamps
-from dayshape.importing.series import Floats, NoReadingsError
+from dayshape.importing.series import NoReadingsError
 
 
 class Format(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dayshape.importing.series import Floats, Mask, Seconds
+from dayshape.arrays import Floats
+from dayshape.importing.series import Mask, Seconds
 from dayshape.records.readings import DAY_S, HOUR_S
 
 
@@ -67,7 +68,7 @@ def wall_to_utc(wall_s: Floats, zone: tzinfo, values: Floats | None = None) -> F
 
 def shows_ends(wall_s: Floats, values: Floats, zone: tzinfo) -> bool:
     """Say whether a clock change goes by its old name, as only the end of an interval does."""
-    for time_s, before_s, after_s in clock_changes(wall_s.min(), wall_s.max(), zone):
+    for time_s, before_s, after_s in clock_changes(float(wall_s.min()), float(wall_s.max()), zone):
         old, new = (np.abs(values[wall_s == time_s + offset]) for offset in (before_s, after_s))
         if after_s > before_s and (old > 0).any() and not (new > 0).any():
             return True

@@ -5,10 +5,10 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from dayshape.arrays import Floats
 from dayshape.errors import UserError
 from dayshape.importing.series import (
     Account,
-    Floats,
     Series,
     check_step,
     clock,

@@ -10,12 +10,12 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from dayshape.arrays import Floats
 from dayshape.errors import UserError
 from dayshape.importing.options import DateOrder, ImportOptions
 from dayshape.importing.series import (
     TOTALS_NOTE,
     Account,
-    Floats,
     Mask,
     NoReadingsError,
     Seconds,

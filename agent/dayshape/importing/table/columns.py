@@ -8,10 +8,11 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
+from dayshape.arrays import Floats
 from dayshape.config.units import USUAL_UNITS, Quantity
 from dayshape.errors import UserError
 from dayshape.importing.options import ImportOptions, Stamps
-from dayshape.importing.series import Account, Floats, Mask, NoReadingsError
+from dayshape.importing.series import Account, Mask, NoReadingsError
 from dayshape.importing.table.layout import Header, cell_at
 from dayshape.importing.table.numbers import NumberReader, is_missing, is_number, unit_beside
 from dayshape.importing.table.rows import MAX_ROWS, MAX_SERIES, Row, too_large

@@ -10,8 +10,9 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dayshape.arrays import Floats
 from dayshape.errors import UserError
-from dayshape.importing.series import Floats, typical
+from dayshape.importing.series import typical
 from dayshape.importing.vocabulary import convert, quantity_of, says, unit_named, words
 
 # A cell is NaN where it says there was no reading, and infinite where it cannot be read.
@@ -90,7 +91,7 @@ class NumberReader:
 
     def finish(self) -> dict[int, Floats]:
         """Return each column, with the cells corrected whose mark turned out to group thousands."""
-        columns = {column: np.frombuffer(kept) for column, kept in self._columns.items()}
+        columns: dict[int, Floats] = {n: np.frombuffer(kept) for n, kept in self._columns.items()}
         marks = self._marks or {doubt.mark for doubt in self._doubts if doubt.surely_decimal}
         for doubt in self._doubts:
             if len(marks) != 1:

@@ -79,17 +79,18 @@ def csv_blocks(file: io.BufferedReader, encoding: str) -> Iterator[Block]:
     text = io.TextIOWrapper(io.BufferedReader(source), encoding, errors="replace")
     separator, first_line = "", 1
     try:
-        while lines := text.readlines(BLOCK_BYTES):
+        while chunk := text.read(BLOCK_BYTES) + text.readline():
             if not separator:
-                lines[0] = lines[0].removeprefix("\ufeff")
-                separator = _separator(lines[:500])
-            if '"' in (joined := "".join(lines)) and joined.count('"') % 2:
-                lines += _rest_of_cell(text)
-            if first_line > 1 and (grid := _as_grid(joined, len(lines), separator)):
-                yield Block(np.arange(first_line, first_line + len(lines), dtype=np.int32), grid)
-            elif not joined.isspace():
-                yield _split(lines, separator, first_line)
-            first_line += len(lines)
+                chunk = chunk.removeprefix("\ufeff")
+                separator = _separator(chunk.split("\n", 500)[:500])
+            if '"' in chunk and chunk.count('"') % 2:
+                chunk += "".join(_rest_of_cell(text))
+            count = chunk.count("\n")
+            if first_line > 1 and (grid := _as_grid(chunk, count, separator)):
+                yield Block(np.arange(first_line, first_line + count, dtype=np.int32), grid)
+            elif chunk.strip():
+                yield _split(io.StringIO(chunk).readlines(), separator, first_line)
+            first_line += count
             if first_line > MAX_ROWS:
                 raise too_large(f"{MAX_ROWS:,} rows")
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -158,7 +159,7 @@ def _as_grid(text: str, count: int, separator: str) -> Grid | None:
     text = text.replace(f"{separator} ", separator).replace("\n", f"{separator}\n{separator}")
     cells = text.split(separator)
     alike = len(cells) == count * (width + 1) + 1 and set(cells[width :: width + 1]) == {"\n"}
-    return Grid(cells, width) if alike else None
+    return Grid(cells, width) if alike and not cells[-1] else None
 
 
 def _split(lines: list[str], separator: str, first_line: int) -> Block:

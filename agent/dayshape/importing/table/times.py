@@ -14,9 +14,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
+from dayshape.arrays import Floats
 from dayshape.errors import UserError
 from dayshape.importing.options import DateOrder, Stamps
-from dayshape.importing.series import Account, Floats, Mask, Series
+from dayshape.importing.series import Account, Mask, Series
 from dayshape.importing.table.layout import Header, cell_at
 from dayshape.importing.table.numbers import is_number
 from dayshape.importing.table.rows import Row
