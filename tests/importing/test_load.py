@@ -116,6 +116,15 @@ def test_a_second_file_for_the_same_hours_must_be_explained(home):
     assert home.hourly_wh() == WH
 
 
+def test_a_gap_in_one_phases_file_is_a_gap_in_their_sum(home):
+    lines = power_lines(JUNE, WH)
+    phases = home.write(lines, "a.csv"), home.write(lines[:11] + lines[15:], "b.csv")
+
+    home.load_paths(*phases, add=True)
+
+    assert home.hourly_wh() == [None if 10 <= n < 14 else 2 * wh for n, wh in enumerate(WH)]
+
+
 def test_daily_totals_are_kept_without_a_shape(home):
     home.load(["date,kWh", "2025-06-20,24", "2025-06-21,12"])
 

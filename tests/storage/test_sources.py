@@ -121,6 +121,21 @@ def test_snow_on_the_panels_leaves_nights_measured_and_days_kept(home):
     assert [(day.covered_s[24], day.covered_s[144]) for day in home.days(5)[2:]] == [(300, 0)] * 3
 
 
+def test_a_charger_that_is_silent_between_charges_leaves_whole_days_without_them(home):
+    def car(time_s):
+        return 7000 * (20 <= (time_s - START_S) / HOUR_S % 48 < 23)
+
+    home.loads |= {
+        "main": lambda time_s: both(time_s) + car(time_s),
+        "car": lambda s: car(s) or None,
+    }
+    home.start(meter("main"), counter("car", "exclude"))
+    home.run(6 * 24)
+
+    assert home.daily_kwh(6)[1:5] == approx([24] * 4, abs=0.15)
+    assert min(sum(day.covered_s) for day in home.days(5)) > 0.98 * DAY_S
+
+
 def test_a_correct_file_mends_the_days_of_a_backward_clamp(home):
     home.loads["main"] = lambda time_s: -both(time_s)
     home.start(meter("main"))

@@ -159,13 +159,11 @@ def _tally(
         is_news = len(changes.notes) < _MOST_NOTES and doubt.text not in changes.notes
         if is_news and source in (None, *(one.source for one in imports)):
             changes.notes.append(doubt.text)
-    channels = after.channels(day)
-    if len(channels) == len(imports) == 1 and not after.doubts(day):
-        (slots,) = channels.values()
-        changes.added_hours += _hours(np.frombuffer(slots.covered_s + slots.bridged_s, np.float32))
-        return
     for group in {_group(one.source) for one in imports}:
         own = [one for one in imports if _group(one.source) == group]
+        if after.source_counts[group] == 1 and group[0] != HOUSE and not after.doubts(day):
+            changes.added_hours += _hours(known_s(own[0].days[day]))
+            continue
         given = own[-1].days[day]
         given_s = np.max([known_s(one.days[day]) for one in own], axis=0)
         believed = (after.believed(one.source.channel, day) or NOTHING for one in own)

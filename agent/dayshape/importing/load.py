@@ -15,7 +15,7 @@ from dayshape.importing.changes import Import, store, stored_readings
 from dayshape.importing.counter_joins import CounterJoins, CounterRun
 from dayshape.importing.evidence import Stored, check_against_stored
 from dayshape.importing.files import FileContents, negate, read_file
-from dayshape.importing.merging import add_registers, disagree, overlay_days
+from dayshape.importing.merging import add_registers, disagree, overlay_days, run_together
 from dayshape.importing.options import ImportOptions
 from dayshape.importing.slots import Days, energy_wh
 from dayshape.importing.summary import ImportSummary, summarise
@@ -196,17 +196,23 @@ def _read_all(
         yield file
 
 
+def _one_account(files: list[FileContents], options: ImportOptions) -> Days:
+    registers = [file.days for file in files]
+    if options.add and files:
+        return add_registers([(1, days) for days in registers], all_needed=run_together(registers))
+    days: Days = {}
+    for file in files:
+        _refuse_another_meter(days, file)
+        overlay_days(days, file.days)
+    return days
+
+
 def _combine(files: list[FileContents], options: ImportOptions) -> Days:
     """Return one account of the role. Where files overlap, the finer stands, or else the later."""
-    main: Days = {}
-    export: Days = {}
-    for file in files:
-        days = export if file.only_export else main
-        if options.add:
-            days.update(add_registers([(1, days), (1, file.days)]))
-        else:
-            _refuse_another_meter(days, file)
-            overlay_days(days, file.days)
+    main, export = (
+        _one_account([file for file in files if file.days and file.only_export == way], options)
+        for way in (False, True)
+    )
     if not export:
         return main
     if not main:

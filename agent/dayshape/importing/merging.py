@@ -16,6 +16,7 @@ from dayshape.importing.slots import (
     to_slot_day,
 )
 from dayshape.metering.layers import layered
+from dayshape.metering.slot_sums import summed
 from dayshape.records.readings import SLOT_S
 
 # A register that moved less than this in a slot neither coarsens it nor hides its shape.
@@ -29,6 +30,10 @@ def add_registers(registers: Sequence[tuple[int, Days]], *, all_needed: bool = F
     """
     if len(registers) == 1 and registers[0][0] > 0:
         return registers[0][1]
+    if all_needed and sum(sign > 0 for sign, _ in registers) > 1:
+        phases = _add_phases([days for sign, days in registers if sign > 0])
+        exports = [(sign, days) for sign, days in registers if sign < 0]
+        return add_registers([(1, phases), *exports], all_needed=True)
     signs = np.array([sign for sign, _ in registers], np.float32)[:, None]
     telling = (signs > 0) | (signs < 0).all()
     total = {}
@@ -55,8 +60,28 @@ def add_registers(registers: Sequence[tuple[int, Days]], *, all_needed: bool = F
     return total
 
 
+def _add_phases(phases: list[Days]) -> Days:
+    """Phases add up as live meters do."""
+    shared = sorted(set(phases[0]).intersection(*phases[1:]))
+    totals = {day: to_columns(summed([to_slot_day(one[day]) for one in phases])) for day in shared}
+    return {day: columns for day, columns in totals.items() if known_s(columns).any()}
+
+
+def run_together(registers: list[Days]) -> bool:
+    """Tell phases or circuits, which draw at the same time, from tariffs, which take turns."""
+    both = either = 0
+    for day in set(registers[0]).intersection(*registers[1:]):
+        stack = np.array([days[day] for days in registers])
+        running = (np.abs(energy_wh(stack)) > _IDLE_WH).sum(axis=0)[known_s(stack).all(axis=0)]
+        both, either = both + np.count_nonzero(running > 1), either + np.count_nonzero(running)
+    return bool(both > either / 2)
+
+
 def overlay_days(days: Days, more: Days) -> None:
     """Lay a later file over an earlier one, as the history would."""
+    if not days:
+        days.update(more)
+        return
     lower, upper = ({day: to_slot_day(one[day]) for day in one} for one in (days, more))
     merged = layered(lower.get, upper.get)
     days.update({day: to_columns(slots) for day in lower | upper if (slots := merged(day))})

@@ -5,6 +5,7 @@ term, and that sum is layered with the role's imports. House load is then grid +
 discharge − excluded, or loads − excluded, and is only as known as the least of what it needs.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from itertools import islice
@@ -81,6 +82,7 @@ class Derivation:
             s.channel: s for s in catalogue.sources if s.kind != "set aside" and s.role != "weather"
         }
         self._meters = [source for source in catalogue.sources if source.kind == "live"]
+        self.source_counts = Counter((s.role, s.part) for s in self._sources.values())
         self._doubts: dict[int, list[tuple[Source | None, Doubt]]] = {}
         self._corrections = cache(lambda channel: catalogue.corrections(self._sources[channel]))
         self.channels = lru_cache(_CACHED_DAYS)(read)
@@ -89,6 +91,7 @@ class Derivation:
         self.corrected = lru_cache(_CACHED_DAYS)(self._corrected)
         self.believed = lru_cache(_CACHED_DAYS)(self._believe)
         self._live = lru_cache(_CACHED_DAYS)(self._sum_meters)
+        self._stored = lru_cache(_CACHED_DAYS)(self._stored_sources)
         self._groups = lru_cache(_CACHED_DAYS)(self._find_groups)
         self.flow = lru_cache(_CACHED_DAYS)(self._flow)
 
@@ -138,7 +141,7 @@ class Derivation:
     def _is_sum_doubted(self, day: int) -> bool:
         return any(source is None for source, _ in self.doubts(day))
 
-    def _stored(self, day: int) -> list[Source]:
+    def _stored_sources(self, day: int) -> list[Source]:
         return [self._sources[name] for name in self.channels(day) if name in self._sources]
 
     # One source
@@ -275,7 +278,7 @@ class Derivation:
         live, imports = self._live(group, day), self._imports(group, day, 0)
         if not live and not imports:
             return None
-        if len(self._sources) > 1:
+        if self.source_counts[group] > 1:
             stored = [self.channels(day)[source.channel] for source in imports]
             reach = _reach_days([live.slots, *stored] if live else stored)
             imports = self._imports(group, day, reach)
