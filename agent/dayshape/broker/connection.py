@@ -4,15 +4,17 @@ Each attempt gets a new client, so nothing stale is queued across an outage.
 """
 
 import logging
+import select
+import socket
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, Final
 
 from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo, MQTTv5, MQTTv311
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
@@ -82,7 +84,7 @@ class Endpoint:
             reconnect_on_failure=False,
         )
         client.max_queued_messages_set(MAX_UNSENT_MESSAGES)
-        # With this set, a thread that publishes leaves the writing to the one that calls `loop`.
+        # With this set, a thread that publishes leaves the writing to the connection's own.
         client.on_socket_register_write = lambda *_: None
         if self._username is not None:
             client.username_pw_set(self._username, self._password)
@@ -134,6 +136,31 @@ def _tls_context(tls: Tls) -> "SSLContext":
     return context
 
 
+class Doorbell:
+    """Wakes a loop from any thread. A socket, since a lock is unsafe in a signal handler."""
+
+    def __init__(self) -> None:
+        self._button, self._bell = socket.socketpair()
+        self._button.setblocking(False)
+
+    def ring(self) -> None:
+        with suppress(OSError):  # it is ringing already, or closed
+            self._button.send(b"!")
+
+    def wait(self, timeout_s: float, *sockets: Any, writing: bool = False) -> bool:
+        """Wait for a ring, or for a socket to be ready. Return whether one can be read."""
+        watched = [self._bell, *sockets]
+        readable = select.select(watched, sockets if writing else (), (), timeout_s)[0]
+        if self._bell in readable:
+            self._bell.recv(4096)
+            readable.remove(self._bell)
+        return bool(readable)
+
+    def close(self) -> None:
+        self._button.close()
+        self._bell.close()
+
+
 class Connection:
     """Callbacks run on the connection's own thread. `on_ready` follows every subscribe."""
 
@@ -166,6 +193,7 @@ class Connection:
         self._session_id, self._will, self._commands = session_id, will, commands
         self._try_mqtt5, self._had_mqtt5 = mqtt.mqtt5, False
         self._client: Client | None = None
+        self._doorbell: Doorbell | None = None
         self._refusal: str | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, name="mqtt", daemon=True)
@@ -181,7 +209,9 @@ class Connection:
         client = self._client
         if client is None or not self.ready.is_set():
             return None
-        return client.publish(message.topic, message.payload, qos, message.retain)
+        sent = client.publish(message.topic, message.payload, qos, message.retain)
+        self._wake()
+        return sent
 
     def deliver(self, message: Message, timeout_s: float = DELIVERY_TIMEOUT_S) -> None:
         """Return once the broker has the message. Nothing else may publish meanwhile."""
@@ -209,9 +239,12 @@ class Connection:
             with suppress(RuntimeError, ValueError):
                 sent.wait_for_publish(timeout=2)
         self._stopping.set()
-        if client := self._client:
-            client.disconnect()
+        self._wake()
         self._thread.join(timeout=2)
+
+    def _wake(self) -> None:
+        if doorbell := self._doorbell:
+            doorbell.ring()
 
     def _keep_up(self) -> None:
         retry_s = 0.5
@@ -257,26 +290,37 @@ class Connection:
                 return f"the TLS handshake failed ({reason}); check mqtt.tls and mqtt.port"
             return f"cannot connect ({error}); check mqtt.host and mqtt.port"
         self._client = client
-        self._serve(client, timeout_s)
+        with closing(Doorbell()) as self._doorbell:
+            try:
+                self._serve(client, self._doorbell, timeout_s)
+                client.disconnect()
+                client.loop_write()
+            except Exception:
+                log.exception("The connection to the broker failed.")
+        if link := client.socket():
+            link.close()
         self._client = None
         self.ready.clear()
         if self._refusal is None:
             self._on_lost()
         return self._refusal
 
-    def _serve(self, client: Client, timeout_s: float) -> None:
-        deadline_s = time.monotonic() + timeout_s
-        try:
-            while not self._stopping.is_set() and client.loop(1) == MQTTErrorCode.MQTT_ERR_SUCCESS:
-                if self._refusal == _HUNG_UP and time.monotonic() > deadline_s:
+    def _serve(self, client: Client, doorbell: Doorbell, timeout_s: float) -> None:
+        """paho's own loop would wake itself, through a socket, to send each acknowledgement."""
+        link = client.socket()
+        decrypted_bytes = getattr(link, "pending", int)  # under TLS, unseen by `select`
+        looked_s = started_s = time.monotonic()
+        while client.socket() and not self._stopping.is_set():
+            can_read = decrypted_bytes() or doorbell.wait(1, link, writing=client.want_write())
+            if (can_read and client.loop_read()) or (client.want_write() and client.loop_write()):
+                return
+            if (now_s := time.monotonic()) - looked_s >= 1:
+                looked_s = now_s
+                if client.loop_misc():  # it keeps the connection alive, or finds it dead
+                    return
+                if self._refusal == _HUNG_UP and now_s - started_s > timeout_s:
                     self._refusal = _SILENCE
-                    break
-            client.disconnect()
-            client.loop_write()
-        except Exception:
-            log.exception("The connection to the broker failed.")
-        if socket := client.socket():
-            socket.close()
+                    return
 
     def _answered(self, client: Client, _data: Any, _flags: Any, code: ReasonCode, _: Any) -> None:
         if code.is_failure:

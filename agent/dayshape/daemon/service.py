@@ -2,14 +2,13 @@
 
 import logging
 import os
-import select
 import socket
 import zlib
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Final
 
-from dayshape.broker.connection import Connection, Outbox
+from dayshape.broker.connection import Connection, Doorbell, Outbox
 from dayshape.config.schema import Config
 from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.clock import Clock, Timer
@@ -219,28 +218,6 @@ class Daemon:
             self._saver.save_last(self._clock.now_s())
         finally:
             self._recorder.close()
-
-
-class Doorbell:
-    """Wakes the loop from any thread. A socket, since a lock is unsafe in a signal handler."""
-
-    def __init__(self) -> None:
-        self._button, self._bell = socket.socketpair()
-        self._button.setblocking(False)
-
-    def ring(self) -> None:
-        with suppress(OSError):  # it is ringing already, or closed
-            self._button.send(b"!")
-
-    def wait(self, timeout_s: float) -> None:
-        waiter = select.poll()
-        waiter.register(self._bell, select.POLLIN)
-        if waiter.poll(1000 * timeout_s):
-            self._bell.recv(4096)
-
-    def close(self) -> None:
-        self._button.close()
-        self._bell.close()
 
 
 class Notifier:
