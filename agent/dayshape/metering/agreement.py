@@ -4,11 +4,11 @@ They are compared over short windows. Sampled power misses much, so only a ratio
 window to window shows a fault.
 """
 
-from statistics import median
 from typing import Final, Literal
 
 from msgspec import Struct
 
+from dayshape.metering.slots import median
 from dayshape.records.readings import HOUR_S, SLOT_S
 
 Believed = Literal["counter", "power", "neither"]

@@ -13,6 +13,7 @@ from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_H
 # Meters that agree within a few percent still leave a difference of this much.
 _SLACK_W: Final = 50.0
 _SLACK_SHARE: Final = 0.05
+_COARSE_STEPS_WH: Final = 1500.0
 _EXPORT_W: Final = 24.0
 _SUN_HOURS: Final = range(5, 21)
 _HOUSE: Final = "House load"
@@ -55,6 +56,11 @@ def believed_house(
     # Meters report at different moments, so only a deficit that outlasts a report is a fault.
     span = max(3, int(min(max(house.step_s), HOUR_S) / SLOT_S) + 1)
     short = _deficits(watts, slack_w, span)
+    # A counter in whole kWh beside a finer meter may be a step behind for hours.
+    steps_s = [max(slots.step_s) for slots in flows.values()]
+    short_wh = -sum(watts[slot] or 0.0 for slot in short) / SLOTS_PER_HOUR
+    if min(steps_s) < HOUR_S <= max(steps_s) and short_wh < _COARSE_STEPS_WH:
+        short = []
     first, sees_sun = day * SLOTS_PER_DAY, "solar" in flows or "load" in flows
     exports = {n for n, w in enumerate(flows_w.get("grid", ())) if w < -_EXPORT_W}
     dark = [

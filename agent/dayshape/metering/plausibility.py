@@ -15,13 +15,13 @@ from datetime import datetime, time, timedelta, tzinfo
 from functools import cache, lru_cache
 from itertools import chain, groupby, pairwise
 from math import inf
-from operator import add
-from statistics import fmean, median
+from operator import add, sub
 from typing import Final, Literal, NamedTuple
 
 from msgspec.structs import astuple
 
 from dayshape.config.sources import DEFAULT_MAX_POWER_W, Role
+from dayshape.metering.slots import mean, median
 from dayshape.metering.stamps import SLOWEST_S
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
@@ -32,12 +32,14 @@ Watts = list[float | None]
 REACH_DAYS: Final = 2
 _FURTHEST_DAYS: Final = 400
 _PAST_DAYS: Final = 56
+_PROBED_DAYS: Final = (1, 3, 7, 14, 28, _PAST_DAYS)
 
 # Few power cuts last a day.
 _ZERO_H: Final = 24
 # The least time for which a value must repeat. Inverters clip and chargers hold steady for hours.
 _STUCK_H: Final = {"grid": 6.25, "load": 6.25, "solar": 14.0}
 _STUCK_OTHERWISE_H: Final = 24.0
+_SAME_W: Final = 0.02
 _STANDBY_W: Final = 50.0
 # In kW, a house reads under 15, and much of the time under 1.5. A router alone draws more.
 _KILOWATTS_MOST: Final = 15.0
@@ -115,7 +117,7 @@ class _Day:
             return
         hours = zip(*[iter(self.watts)] * SLOTS_PER_HOUR, strict=True)
         known = {n: found for n, hour in enumerate(hours) if (found := _known(hour))}
-        self.hours, self.hourly_w = list(known), [sum(ws) / len(ws) for ws in known.values()]
+        self.hours, self.hourly_w = list(known), [*map(mean, known.values())]
         self.low_w = min(map(min, known.values()), default=0.0)
         self.high_w = max(map(max, known.values()), default=0.0)
 
@@ -149,6 +151,8 @@ class SourceCheck:
         self._is_main = role in ("grid", "load")
         self._day = lru_cache(2 * _PAST_DAYS)(lambda day: _Day(read(day) or SlotDay()))
         self._level = cache(self._level_of)
+        self._is_flat_at_midnight = lru_cache(2)(self._repeats_around_start)
+        self._level_verdict = lru_cache(4)(self._judge_level)
         self._night_exports = lru_cache(8)(self._exports_all_night)
         # The stretch that each rule judged last, which may reach over many days.
         self._judged: dict[str, tuple[range, Doubt | None]] = {}
@@ -228,17 +232,20 @@ class SourceCheck:
         hourly_w, suspects = today.hourly_w, []
         # A run that counts spans whole hours of this day, or else of the day next to it.
         for n in range(2, len(hourly_w), 2):
-            if abs(hourly_w[n] - hourly_w[n - 2]) < 0.02:
+            if abs(hourly_w[n] - hourly_w[n - 2]) < _SAME_W:
                 suspects.append(today.hours[n] * SLOTS_PER_HOUR)
         if today.is_bridged:
             suspects += [n for n, s in enumerate(today.slots.bridged_s) if s > SLOT_S / 2]
-        edges = []
-        if _ends_flat(self._day(day - 1).hourly_w[-3:] + hourly_w[:3]):
-            edges.append(today.hours[0] * SLOTS_PER_HOUR)
-        if _ends_flat(hourly_w[-3:] + self._day(day + 1).hourly_w[:3]):
-            edges.append((today.hours[-1] + 1) * SLOTS_PER_HOUR - 1)
+        if self._is_flat_at_midnight(day):
+            suspects.insert(0, today.hours[0] * SLOTS_PER_HOUR)
+        if self._is_flat_at_midnight(day + 1):
+            suspects.append((today.hours[-1] + 1) * SLOTS_PER_HOUR - 1)
         rule = self._judge_flat_whole if is_whole else self._judge_flat
-        return self._judge(rule, day, sorted(suspects + edges), _same_as)
+        return self._judge(rule, day, sorted(suspects), _same_as)
+
+    def _repeats_around_start(self, day: int) -> bool:
+        hourly_w = self._day(day - 1).hourly_w[-3:] + self._day(day).hourly_w[:3]
+        return min(map(abs, map(sub, hourly_w, hourly_w[1:])), default=inf) < _SAME_W
 
     def _judge_flat_whole(self, slots: range, watts: float) -> Doubt | None:
         if abs(watts) > 0.01 or len(self._watts(slots)) < _ZERO_H * SLOTS_PER_HOUR:
@@ -281,7 +288,7 @@ class SourceCheck:
         before = self._watts(range(slots.start - 7 * SLOTS_PER_DAY, slots.start))
         after = self._watts(range(slots.stop, slots.stop + REACH_DAYS * SLOTS_PER_DAY))
         sides = [before, after if len(after) >= SLOTS_PER_DAY or not before else []]
-        usual_w = max((fmean(map(abs, side)) for side in sides if side), default=inf)
+        usual_w = max((mean([*map(abs, side)]) for side in sides if side), default=inf)
         if (abs(watts) - _OUTAGE_TIMES_USUAL * usual_w) * hours < _OUTAGE_EXTRA_WH:
             return None
         what = f"moved by {watts * hours / 1000:,.0f} kWh in an outage, far more than is usual"
@@ -352,7 +359,7 @@ class SourceCheck:
         for near in (day - 1, day, day + 1):
             days, verdict = self._judged.get("level", (range(0), None))
             if near not in days:
-                days, verdict = self._judge_level(near)
+                days, verdict = self._level_verdict(near)
                 if len(days) > 1 or verdict:
                     self._judged["level"] = days, verdict
             yield verdict
@@ -360,15 +367,14 @@ class SourceCheck:
     def _judge_level(self, day: int) -> tuple[range, Doubt | None]:
         """A new appliance adds to some hours. A wrong factor multiplies them all alike."""
         level = self._level(day)
-        if level is None:
+        earlier = filter(None, map(self._level, [day - back for back in _PROBED_DAYS]))
+        if not level or all(0.25 < one.quiet_w / level.quiet_w < 4 for one in earlier):
             return range(0), None
 
         def differs(other: int) -> bool:
             found = self._level(other)
             return bool(found and not 1 / _SAME_LEVEL < found.quiet_w / level.quiet_w < _SAME_LEVEL)
 
-        if not any(differs(day - back) for back in (1, 3, 7, 14, 28, _PAST_DAYS)):
-            return range(0), None
         first = next(n for n in range(day, day - _PAST_DAYS, -1) if differs(n - 1))
         limit = first + _PAST_DAYS - 1
         last = next((n for n in range(day, limit) if differs(n + 1)), limit)
@@ -396,7 +402,7 @@ class SourceCheck:
             self._stretch(stop - 1, *bounds, 1).stop,
         )
         what = f"reads {factor:.2g} times what it used to, day and night"
-        remedy = f"Its scale has likely changed: correct `unit` or `scale`, and {_MEND}"
+        remedy = f"Its scale has likely changed: check `unit` and `scale`. {_MEND}, before or since"
         return range(first, last + 1), self._doubt("rescaled", range(start, stop), what, remedy)
 
     def _reversed(self, day: int, beside: Collection[Role]) -> Iterator[Doubt | None]:
@@ -418,7 +424,7 @@ class SourceCheck:
                 yield self._doubt("reversed", night, "exports all night", remedy)
 
     def _judge_negative(self, slots: range, _watts: float) -> Doubt | None:
-        if len(slots) < SLOTS_PER_HOUR or fmean(self._watts(slots)) > -_KILOWATTS_MOST:
+        if len(slots) < SLOTS_PER_HOUR or mean(self._watts(slots)) > -_KILOWATTS_MOST:
             return None
         return self._doubt("reversed", slots, "is a load that runs backwards", _INVERT)
 
@@ -433,7 +439,7 @@ class SourceCheck:
         """Return the slots that a night of export discredits: until a night that imports."""
         night = self._night(day)
         watts = self._watts(night)
-        if len(watts) < 3 * SLOTS_PER_HOUR or max(watts) >= 0 or fmean(watts) > -_KILOWATTS_MOST:
+        if len(watts) < 3 * SLOTS_PER_HOUR or max(watts) >= 0 or mean(watts) > -_KILOWATTS_MOST:
             return None
         slots = self._stretch(night[len(night) // 2], -inf, 0, 1)
         # A battery may export for some hours. A backwards clamp does so from evening to morning.
@@ -458,10 +464,6 @@ def _same_as(watts: float) -> tuple[float, float]:
     """Return the bounds of a value that has been summed and stored in single precision."""
     margin_w = 0.002 + 5e-6 * abs(watts)
     return watts - margin_w, watts + margin_w
-
-
-def _ends_flat(hourly_w: list[float]) -> bool:
-    return any(abs(a - b) < 0.02 for a, b in pairwise(hourly_w))
 
 
 def _is_coarse_standby(watts: float, before: list[float]) -> bool:

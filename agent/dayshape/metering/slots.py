@@ -1,6 +1,7 @@
 """Energy over intervals of time: in 5-minute slots, and as a ledger remembers it."""
 
 from bisect import bisect_left, bisect_right, insort
+from collections.abc import Collection, Iterable
 from itertools import pairwise
 from typing import Final
 
@@ -61,6 +62,16 @@ def spread(
 def merge(days: Days, changes: Days) -> None:
     for day, change in changes.items():
         days.setdefault(day, SlotDay()).add(change)
+
+
+def mean(values: Collection[float]) -> float:
+    return sum(values) / len(values)
+
+
+def median(values: Iterable[float]) -> float:
+    """Importing `statistics` would cost the daemon a megabyte."""
+    ordered = sorted(values)
+    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
 
 class Spans(Struct, array_like=True):
