@@ -89,7 +89,8 @@ def _second_pass(wall_s: Floats) -> Mask:
 def real_lengths(start_s: Floats, written_s: Seconds, is_wall: Mask, zone: tzinfo) -> Seconds:
     """Correct the intervals, measured on the wall clock, that a clock change falls in."""
     length_s = written_s.copy()
-    first_s, last_s = np.nanmin(start_s, initial=np.inf), np.nanmax(start_s, initial=0)
+    first_s = float(np.nanmin(start_s, initial=np.inf))
+    last_s = float(np.nanmax(start_s, initial=0))
     for time_s, before_s, after_s in clock_changes(min(first_s, last_s), last_s, zone):
         shift_s = after_s - before_s
         rows = np.flatnonzero((start_s < time_s) & (start_s > time_s - 2 * DAY_S) & is_wall)
