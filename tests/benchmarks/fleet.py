@@ -16,10 +16,14 @@ from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from dayshape.analysis.model import current_model, encode_model, with_id
 from dayshape.fleet.homes import FleetHomes
 from dayshape.fleet.training import train_fleet
 from dayshape.fleet.workers import local_workers
 from dayshape.storage.history import HISTORY_FILE
+from dayshape.storage.models import ModelStore
 from tests.support.daemon import BERLIN, COMMAND
 from tests.support.dask_cluster import dask_cluster
 from tests.support.fleet import server_config
@@ -52,8 +56,12 @@ def first_homes(folder, is_trained):
 
 def repeated(kinds, folder, count):
     for number in range(count):
-        home = FleetHomes(folder).folder_of(f"{number:032x}")
-        shutil.copytree(kinds[number % KINDS], home, copy_function=os.link)
+        homes, gateway = FleetHomes(folder), f"{number:032x}"
+        shutil.copytree(kinds[number % KINDS], homes.folder_of(gateway), copy_function=os.link)
+        homes.describe(gateway, BERLIN.key, None)
+        if (model := current_model(homes.folder_of(gateway))).home:
+            content = encode_model(with_id(replace(model, home=gateway)))
+            ModelStore(homes.folder_of(gateway)).install(content)
     return server_config(folder)
 
 

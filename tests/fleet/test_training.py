@@ -10,9 +10,11 @@ from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from dayshape.analysis.model import read_model
 from dayshape.config.loading import load_config
-from dayshape.fleet.training import fingerprint
+from dayshape.fleet.training import fingerprint, keeps_patterns, with_new_forecast
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay
 from dayshape.storage.history import ANNOUNCEMENTS_STATE, HISTORY_FILE, HistoryWriter, read_history
 from dayshape.storage.models import ModelStore
@@ -26,6 +28,7 @@ from tests.support.models import (
     run,
     simulated_home,
     succeeds,
+    trained,
 )
 
 
@@ -84,6 +87,23 @@ def test_todays_readings_do_not_count_as_a_change_until_tomorrow(tmp_path):
     with HistoryWriter(tmp_path / "state") as history, history.transaction():
         history.put_state(ANNOUNCEMENTS_STATE, b'{"away": ["2026-06-08"]}')
     assert fingerprint_at(NOW) != before
+
+
+def test_a_settled_home_learns_its_patterns_once_a_week_and_after_its_past_is_cut(tmp_path):
+    config = load_config(path := simulated_home(tmp_path, 130))
+    model = trained(path, NOW - timedelta(1))
+
+    with read_history(config.state_dir) as history:
+        kept = [keeps_patterns(history, config.home, model, NOW + timedelta(n)) for n in range(8)]
+        renewed = with_new_forecast(history, config.home, model, NOW)
+        cut = replace(model, first_date=model.first_date - timedelta(1))
+        assert not keeps_patterns(history, config.home, cut, NOW)
+
+    assert kept == sorted(kept, reverse=True)
+    assert (kept[0], kept[6]) == (True, False)
+    assert renewed.patterns is model.patterns
+    assert renewed.demand == trained(path).demand != model.demand
+    assert admit(path, renewed).outcome == "installed"
 
 
 def test_a_killed_run_is_resumed_and_a_killed_local_worker_loses_no_home(tmp_path):

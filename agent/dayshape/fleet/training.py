@@ -5,16 +5,18 @@ That is all there is to skipping unchanged homes and to resuming after an interr
 """
 
 import hashlib
+import zlib
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Final, Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from dayshape.analysis.model import Model, current_model, encode_model
-from dayshape.analysis.table import load_table
+from dayshape.analysis.model import Model, current_model, encode_model, starter_model
+from dayshape.analysis.table import load_table, stored_dates
 from dayshape.config.loading import load_config
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
@@ -29,17 +31,22 @@ from dayshape.fleet.workers import (
     each_home,
     release,
 )
+from dayshape.forecast.fitting import fit
 from dayshape.records.calendar import midnight_s
 from dayshape.records.readings import DAY_S, HOUSE, SLOT_S
 from dayshape.storage.files import write_atomically
 from dayshape.storage.history import History, read_history, unpack
 from dayshape.storage.models import ModelStore
 from dayshape.training.nightly import TooFewDaysError, retrain
-from dayshape.training.trainer import train_starter
+from dayshape.training.self_test import sealed
+from dayshape.training.trainer import table_before, train_starter
 
 # All are in memory at once. Ids are random, so the first by id are a fair sample.
 STARTER_HOMES: Final = 50
 STARTER_SPAN: Final = timedelta(days=364)
+# Patterns take two thirds of a training's time. Past this many days, one more barely moves them.
+SETTLED_DAYS: Final = 120
+PATTERN_NIGHTS: Final = 7
 
 
 class Trained(NamedTuple):
@@ -79,7 +86,10 @@ def train_home(parcel: Parcel, now: datetime, least_days: int, everything: bool)
         # The id is part of the record, so that a home whose model was lost is trained again.
         is_new = everything or parcel.trained_on != f"{model.id} {digest}\n".encode()
         try:
-            model = retrain(history, parcel.home, model, now, least_days) if is_new else model
+            if is_new and not everything and keeps_patterns(history, parcel.home, model, now):
+                model = with_new_forecast(history, parcel.home, model, now)
+            elif is_new:
+                model = retrain(history, parcel.home, model, now, least_days)
         except TooFewDaysError as error:
             return Trained("waiting", str(error), has_problems)
     return Trained(
@@ -90,6 +100,30 @@ def train_home(parcel: Parcel, now: datetime, least_days: int, everything: bool)
         model.home or "",
         parcel.state_dir,
         f"{model.id} {digest}\n".encode(),
+    )
+
+
+def keeps_patterns(history: History, home: Home, model: Model, now: datetime) -> bool:
+    """A settled home learns its patterns once a week, each home on a night of its own."""
+    today, stored = now.astimezone(home.timezone).date(), stored_dates(history, home.timezone)
+    since_its_night = (today.toordinal() + zlib.crc32(home.name.encode())) % PATTERN_NIGHTS
+    return (
+        stored is not None
+        and (model.home, model.timezone) == (home.name, home.timezone.key)
+        and model.first_date == stored[0]
+        and not model.parts
+        and sum(pattern.days for pattern in model.patterns.patterns) >= SETTLED_DAYS
+        and 0 < (today - model.patterns.dates[1]).days - 1 <= since_its_night
+    )
+
+
+def with_new_forecast(history: History, home: Home, model: Model, now: datetime) -> Model:
+    table = table_before(history, home, now.astimezone(home.timezone).date())
+    starter, is_paper = starter_model().forecaster(), model.method == "paper"
+    demand = fit(table.series(home.country), starter, paper=is_paper).to_store()
+    last_date = table.date_of(len(table) - 1)
+    return sealed(
+        replace(model, created_at=now.astimezone(UTC), last_date=last_date, demand=demand)
     )
 
 
