@@ -73,8 +73,8 @@ def run_together(registers: list[Days]) -> bool:
     for day in set(registers[0]).intersection(*registers[1:]):
         stack = np.array([days[day] for days in registers])
         running = (np.abs(energy_wh(stack)) > _IDLE_WH).sum(axis=0)[known_s(stack).all(axis=0)]
-        both, either = both + np.count_nonzero(running > 1), either + np.count_nonzero(running)
-    return bool(both > either / 2)
+        both, either = both + int((running > 1).sum()), either + int((running > 0).sum())
+    return both > either / 2
 
 
 def overlay_days(days: Days, more: Days) -> None:

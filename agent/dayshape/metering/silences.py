@@ -7,6 +7,7 @@ were doing when last heard, and what the main meter saw meanwhile.
 from collections.abc import Callable
 from typing import Final
 
+from dayshape.metering.plausibility import Watts, mean_watts
 from dayshape.metering.slot_sums import WHOLE_S, copy_of, known_s
 from dayshape.records.readings import HOUR_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
@@ -25,24 +26,12 @@ _STEP_SHARE: Final = 0.7
 _IDLE_SHARE: Final = 0.3
 _NEVER: Final = [False] * SLOTS_PER_DAY
 
-Watts = list[float | None]
-
-
-def _mean_watts(slots: SlotDay) -> Watts:
-    """Return each slot's mean power over its known time, or None where nothing is known."""
-    return [
-        (wh + bridged_wh) * HOUR_S / (seconds + bridged_s) if seconds + bridged_s > 0.5 else None
-        for wh, seconds, bridged_wh, bridged_s in zip(
-            slots.measured_wh, slots.covered_s, slots.bridged_wh, slots.bridged_s, strict=True
-        )
-    ]
-
 
 def daylight(earlier_days: list[SlotDay]) -> list[bool] | None:
     """Mark the slots in which an inverter was producing on any of these days."""
     lit = [
         any((w or 0) > _AWAKE_W for w in watts)
-        for watts in zip(*map(_mean_watts, earlier_days), strict=True)
+        for watts in zip(*map(mean_watts, earlier_days), strict=True)
     ]
     return lit if sum(lit) >= _DAYLIGHT_SLOTS else None
 
@@ -51,12 +40,12 @@ def surely_idle(role: str, usual_days: list[SlotDay], main: SlotDay) -> list[boo
     """Mark the slots in which a source cannot have been running, though nothing was heard of it."""
     if role == "solar" and (lit := daylight(usual_days)):
         return [not is_lit for is_lit in lit] if _spans_a_day(usual_days) else _NEVER
-    running_w = max((w or 0 for day in usual_days for w in _mean_watts(day)), default=0)
+    running_w = max((w or 0 for day in usual_days for w in mean_watts(day)), default=0)
     if role != "exclude" or running_w < _LOW_W:
         return _NEVER
     return [
         w is not None and 0 <= w < _IDLE_SHARE * running_w and step_s <= HOUR_S
-        for w, step_s in zip(_mean_watts(main), main.step_s, strict=True)
+        for w, step_s in zip(mean_watts(main), main.step_s, strict=True)
     ]
 
 
@@ -64,7 +53,7 @@ def _spans_a_day(days: list[SlotDay]) -> bool:
     """Say whether an inverter was heard at both ends of its day, which is when it gives least."""
     watts = [
         max((w for w in slot if w is not None), default=None)
-        for slot in zip(*map(_mean_watts, days), strict=True)
+        for slot in zip(*map(mean_watts, days), strict=True)
     ]
     dusk_w = max(_LOW_W, 2 * _DUSK_SHARE_OF_PEAK * max(w or 0 for w in watts))
     edges = zip(watts, [*watts[1:], watts[0]], strict=True)
@@ -81,7 +70,7 @@ def with_idle_time(
     """
     if min(slots.covered_s) >= WHOLE_S:
         return slots
-    watts, main_w = _mean_watts(slots), _mean_watts(main)
+    watts, main_w = mean_watts(slots), mean_watts(main)
     missing = [c + b < WHOLE_S for c, b in zip(slots.covered_s, slots.bridged_s, strict=True)]
     unsure = [False] * SLOTS_PER_DAY
     if role == "solar":
