@@ -41,7 +41,7 @@ def test_one_command_turns_a_simulated_year_into_a_forecast_among_the_entities(
             kwh = float(ha.wait("sensor.dayshape_home_tomorrow_energy").state)
             print(f"A forecast among the entities after {time.monotonic() - began_s:.1f} s.")
 
-    span = counters.start_s + HOUR_S, counters.end_s
+    span = counters.span_s
     print(f"Stored {stored_wh(path, *span):.0f} Wh of {counters.true_wh(*span):.0f}.")
     assert stored_wh(path, *span) == pytest.approx(counters.true_wh(*span), rel=1e-3)
     usual_kwh = counters.true_wh(span[1] - 14 * 24 * HOUR_S, span[1]) / 14_000

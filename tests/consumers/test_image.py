@@ -15,7 +15,6 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from dayshape.records.readings import HOUR_S
 from tests.consumers.running_hass import ServingHass
 from tests.support.daemon import stored_wh
 from tests.support.home_assistant import (
@@ -104,7 +103,7 @@ def test_the_container_runs_without_root_and_keeps_its_state_in_the_volume(ha, m
             assert set(main.uids()) == {USER_ID}
             assert container.is_healthy()
 
-    span = counters.start_s + HOUR_S, counters.end_s
+    span = counters.span_s
     stored = stored_wh(container.data / "dayshape.yaml", *span)
     assert stored == pytest.approx(counters.true_wh(*span), rel=1e-3)
 

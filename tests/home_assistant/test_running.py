@@ -13,7 +13,6 @@ import yaml
 
 from dayshape.cli.add_on import Options
 from dayshape.config.loading import load_config
-from dayshape.records.readings import HOUR_S
 from tests.support.daemon import COMMAND, daemon_process, json_lines, stored_wh, write_config
 from tests.support.home_assistant import SUPERVISOR_TOKEN, TOKEN, Ingress, StandInSupervisor
 from tests.support.mosquitto import (
@@ -65,8 +64,8 @@ def test_init_asks_only_what_home_assistant_does_not_know(hass, link, counters, 
     assert config.mqtt.password_file.stat().st_mode & 0o077 == 0
     assert "Open-Meteo" in done.stderr
     assert "# - {entity: weather.home}" in path.read_text()
-    true_wh = counters.true_wh(counters.start_s + HOUR_S, counters.end_s)
-    assert stored_wh(path) == pytest.approx(true_wh, rel=1e-4)
+    true_wh = counters.true_wh(*counters.span_s)
+    assert stored_wh(path, *counters.span_s) == pytest.approx(true_wh, rel=1e-4)
     assert all(text in done.stdout for text in ("no device '7'", "house load", "Tomorrow"))
     assert TOKEN not in done.stdout + done.stderr + path.read_text()
 
@@ -149,8 +148,8 @@ def test_the_add_on_says_what_is_missing_then_sets_itself_up_and_follows_the_das
             wait_for(heartbeat.exists)
 
     assert process.returncode == 0
-    true_wh = counters.true_wh(counters.start_s + HOUR_S, counters.end_s)
-    assert stored_wh(data / "dayshape.yaml") == pytest.approx(true_wh, rel=1e-3)
+    true_wh = counters.true_wh(*counters.span_s)
+    assert stored_wh(data / "dayshape.yaml", *counters.span_s) == pytest.approx(true_wh, rel=1e-3)
     kept = [tmp_path / "daemon.log", *(file for file in data.rglob("*") if file.is_file())]
     assert not any(SUPERVISOR_TOKEN.encode() in file.read_bytes() for file in kept)
 

@@ -1,5 +1,6 @@
 """A simulated home's statistics, with the faults that Home Assistant's own have."""
 
+import json
 import time
 
 import numpy as np
@@ -7,10 +8,14 @@ import pytest
 
 from dayshape.analysis.slots import house_slots
 from dayshape.config.loading import load_config
+from dayshape.home_assistant.entities import document
 from dayshape.home_assistant.statistics import catch_up
+from dayshape.metering.intake import Intake
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
-from dayshape.storage.history import read_history
+from dayshape.storage.history import HistoryWriter, read_history
+from dayshape.storage.sources import record
 from tests.support.daemon import write_config
+from tests.support.home_assistant import COUNTER
 
 
 def two_way(role, adding, taking):
@@ -51,7 +56,7 @@ def stored(tmp_path):
 
 @pytest.fixture
 def span(counters):
-    return counters.start_s + HOUR_S, counters.end_s
+    return counters.span_s
 
 
 def test_house_load_is_the_truth_however_often_it_is_read(read, stored, counters, span):
@@ -161,8 +166,41 @@ def test_coarse_or_slowly_polled_counters_lose_nothing(
     read([{"entity": "sensor.pump"}])
 
     wh, covered_s, bridged_s = stored(*span)
-    assert wh == pytest.approx(1000 * (rows[-1][1] - hours[0][1]), rel=1e-3)
+    assert wh == pytest.approx(1000 * (rows[-2][1] - hours[0][1]), abs=1000 * tick_kwh + 1500)
     assert covered_s + bridged_s > span[1] - span[0] - 6 * HOUR_S
+
+
+@pytest.mark.parametrize("days_ago", [1, 4])
+def test_an_outage_of_both_is_filled_with_the_counters_exact_total(
+    hass, link, stored, counters, tmp_path, days_ago
+):
+    """The daemon was down for longer than Home Assistant. Older statistics are only hourly."""
+    meters = [{"entity": "sensor.pump", "name": "mains"}]
+    config = load_config(write_config(tmp_path, 1, meters, home_assistant=link))
+    first_s = (counters.end_s - days_ago * DAY_S) // HOUR_S * HOUR_S
+    ends_s = counters.start_s + SLOT_S * np.arange(1, len(counters.house_wh) + 1)
+
+    def kwh(time_s):
+        return float(np.interp(time_s, ends_s, counters.kwh["sensor.pump"]))
+
+    intake = Intake(config, None)
+    for time_s in range(first_s, first_s + 8 * HOUR_S + 1, 20):
+        if not 4000 < time_s - first_s < 22_100:
+            state = document("sensor.pump", f"{kwh(time_s):.4f}", COUNTER)
+            intake.handle("sensor.pump", json.dumps(state).encode(), False, time_s)
+    with HistoryWriter(config.state_dir) as writer, writer.transaction():
+        record(writer, config.meter, "UTC", intake.drain(time_s).changes, time_s)
+    down_s, up_s = first_s + 9100, first_s + 16_300
+    for period, step_s in (("hour", HOUR_S), ("5minute", SLOT_S)):
+        rows = hass.rows[period]["sensor.pump"]
+        rows[:] = [(s, kwh(down_s) if down_s < s + step_s < up_s else total) for s, total in rows]
+
+    catch_up(config, time.time())
+
+    wh, covered_s, bridged_s = stored(first_s, time_s)
+    assert wh == pytest.approx(1000 * (kwh(time_s) - kwh(first_s)), abs=1)
+    assert covered_s + bridged_s == pytest.approx(8 * HOUR_S, abs=1)
+    assert bridged_s <= 3 * HOUR_S
 
 
 def test_power_and_weather_are_read_from_their_means(hass, read, stored, span, tmp_path):

@@ -67,6 +67,8 @@ class SimulatedCounters:
             held_wh -= battery_w[slot] / 12
         grid_w = house_w + car_w - solar_w - battery_w
         self.house_wh, self.end_s = house_w / 12, self.start_s + len(day) * SLOT_S
+        # The first hour has no total before it, and the last row none after.
+        self.span_s = self.start_s + HOUR_S, self.end_s - SLOT_S
         watts = {"bought": grid_w, "sold": -grid_w, "given": battery_w, "stored": -battery_w}
         watts |= {"solar": solar_w, "pump": pump_w, "car": car_w}
         # The total at the end of each slot.

@@ -30,7 +30,7 @@ def write_config(path: Path, flags: dict[str, Any], ask: bool) -> None:
     flags |= {key: one for key, one in _home(known).items() if flags[key] is None}
     if not flags["offline"]:
         # Its broker is nearly always on the same machine.
-        _settle_broker(path, flags, ask, urlsplit(link.url).hostname)
+        _settle_broker(path, flags, ask, urlsplit(link.url or "").hostname)
     parts, excluded = _chosen_devices(dashboard, flags, ask)
     meters = [*dashboard.meters, *dashboard.device_meters(parts, excluded)]
     entries = [Entry("meter", dashboard.keys(one), f"{one.role.title()}.", True) for one in meters]

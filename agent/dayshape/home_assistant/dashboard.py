@@ -166,7 +166,7 @@ def _meter(source: dict[str, Any]) -> Meter | None:
     def named(keys: Sequence[str]) -> list[str]:
         return [place[key] for place in places for key in keys if place.get(key)]
 
-    if role == "battery" and not named(adding + taking):
+    if role == "battery" and not named([*adding, *taking]):
         adding, taking = _BATTERY_DIRECTIONS
     return Meter(role, named(adding), named(taking), named(["stat_rate"]))
 

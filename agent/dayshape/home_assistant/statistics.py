@@ -27,6 +27,7 @@ from dayshape.importing.merging import add_registers
 from dayshape.importing.series import Account, Series
 from dayshape.importing.slots import (
     COVERED_S,
+    STEP_S,
     Days,
     Intervals,
     known_s,
@@ -36,6 +37,7 @@ from dayshape.importing.slots import (
 )
 from dayshape.importing.weather import weather_hours
 from dayshape.metering.channels import live_channels
+from dayshape.metering.slot_sums import WHOLE_S
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, WeatherHour
 from dayshape.storage.history import HistoryWriter, has_history, read_history
 from dayshape.storage.sources import fill_meters
@@ -131,7 +133,9 @@ def catch_up(
         for name, days in slots.items():
             for day, columns in days.items():
                 if live := writer.channels(day).get(name):
-                    columns[:, to_columns(live)[COVERED_S] > SLOT_S - 1] = 0
+                    is_whole = to_columns(live)[COVERED_S] >= WHOLE_S
+                    # A longer row stays entire: its total, less what is live, goes to the gap.
+                    columns[:, is_whole & (is_whole.all() | (columns[STEP_S] <= SLOT_S))] = 0
             gaps[name] = {day: to_slot_day(one) for day, one in days.items() if one.any()}
         fill_meters(writer, config.meter, config.home.timezone.key, gaps)
         writer.put_weather(weather)
@@ -308,6 +312,9 @@ def _counted_outages(found: list[_Read]) -> set[Span]:
 
 def _counter_runs(rows: Rows, counted: set[Span]) -> Iterator[tuple[Floats, Floats]]:
     """Yield the times and totals of each stretch that a counter accounts for, outages included."""
+    if len(rows.values) and rows.length_s[-1] == SLOT_S:
+        # Only the next row will tell whether an outage cut this one short.
+        rows = rows.take(slice(-1))
     end_s, wh = rows.end_s, rows.values
     if len(wh) < 2:
         return

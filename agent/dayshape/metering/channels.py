@@ -15,6 +15,8 @@ from dayshape.config.sources import DEFAULT_MAX_POWER_W, MeterSource
 NEVER: Final = 2**62
 # Meters that show the whole home between them, so that the silence of one is a gap.
 MAIN_ROLES: Final = ("grid", "load")
+# Only these are told apart by name. The others are summed by role, whatever they are called.
+NAMED_ROLES: Final = ("part", "exclude")
 # Format 1 kept all the imports of a role under this one key.
 FORMER_FILE_KEY: Final = "file"
 STATISTICS_SUFFIX: Final = "#statistics"
@@ -159,7 +161,7 @@ class Catalogue(Struct, omit_defaults=True):
 
 
 def channel_prefix(role: str, part: str | None) -> str:
-    return f"{role}:{part}/" if part else f"{role}/"
+    return f"{role}:{part}/" if part and role in NAMED_ROLES else f"{role}/"
 
 
 def live_channels(meters: Sequence[MeterSource]) -> list[str]:

@@ -15,7 +15,14 @@ from zoneinfo import ZoneInfo
 
 from dayshape.config.sources import Role
 from dayshape.metering.balance import believed_house
-from dayshape.metering.channels import MAIN_ROLES, STATISTICS_SUFFIX, Catalogue, Source, Term
+from dayshape.metering.channels import (
+    MAIN_ROLES,
+    NAMED_ROLES,
+    STATISTICS_SUFFIX,
+    Catalogue,
+    Source,
+    Term,
+)
 from dayshape.metering.layers import Account, is_same_load, joined, layered
 from dayshape.metering.plausibility import Doubt, SourceCheck
 from dayshape.metering.silences import daylight, surely_idle, with_idle_time
@@ -55,7 +62,6 @@ _SEASON_DAYS: Final = 45
 _CACHED_DAYS: Final = 128
 _EVERY_SLOT: Final = range(SLOTS_PER_DAY)
 _NO_TIME: Final = (0.0,) * SLOTS_PER_DAY
-_NAMED_ROLES: Final = ("part", "exclude")
 
 # A role, and the name of a part or an excluded load.
 Group = tuple[str, str | None]
@@ -204,7 +210,7 @@ class Derivation:
         own, statistics = partial(self.believed, channel), channel + STATISTICS_SUFFIX
         if statistics not in self._sources:
             return own
-        return layered(partial(self.believed, statistics), own)
+        return layered(partial(self.believed, statistics), own, fills=True)
 
     def _sum_meters(self, group: Group, day: int) -> Flow | None:
         meters = self._in_term(group, day)
@@ -351,7 +357,7 @@ class Derivation:
         return joined(_loads_first(load, gross, is_needed), load, gross)
 
     def _house(self, day: int, flows: dict[Group, Flow]) -> SlotDay:
-        by_role = {role: flow for (role, _), flow in flows.items() if role not in _NAMED_ROLES}
+        by_role = {role: flow for (role, _), flow in flows.items() if role not in NAMED_ROLES}
         exported, house = by_role.pop(HOUSE, None), self._gross(day)
         if excluded := _all_excluded(flows):
             by_role["exclude"] = excluded

@@ -22,13 +22,20 @@ Account = Callable[[int], SlotDay | None]
 
 
 def layered(
-    lower: Account, upper: Account, *, replaces: bool = False, is_copy: bool = False
+    lower: Account,
+    upper: Account,
+    *,
+    replaces: bool = False,
+    is_copy: bool = False,
+    fills: bool = False,
 ) -> Account:
     """Return the two as one. `upper` wins a tie, and with `replaces` whatever it knows.
 
     With `is_copy`, `lower` may have been made from `upper`, so only its whole slots can win.
+    With `fills`, it takes each outage of `upper` whole, since two spreads of one do not add up.
     """
-    return _Layers(lower, upper, replaces, _outdoes_copy if is_copy else _is_as_good).day
+    wins = _outdoes_copy if is_copy else _needs_no_filling if fills else _is_as_good
+    return _Layers(lower, upper, replaces, wins).day
 
 
 class _Layers:
@@ -158,6 +165,10 @@ def _is_as_good(rival: Sequence[float], own: Sequence[float]) -> bool:
     if abs(covered_s - rival_covered_s) > _SLACK_S:
         return covered_s > rival_covered_s
     return max(rival_step_s, SLOT_S) >= FINER * step_s
+
+
+def _needs_no_filling(fill: Sequence[float], own: Sequence[float]) -> bool:
+    return own[1] >= WHOLE_S or (fill[0] < WHOLE_S and _is_as_good(fill, own))
 
 
 def _outdoes_copy(copy: Sequence[float], own: Sequence[float]) -> bool:
