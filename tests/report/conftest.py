@@ -32,7 +32,7 @@ HOMES = {
     "net export": {"days": 60, "edit": with_solar, "training": {}},
     "paper": {"days": 60, "training": {"method": "paper"}},
     "one pattern": {"days": 40, "training": {"pattern_count": 1}},
-    "large": {"days": 90, "edit": lambda _, w: 40 * w, "training": {"pattern_count": 20}},
+    "large": {"days": 90, "edit": lambda _, w: 8 * w, "training": {"pattern_count": 20}},
     "always zero": {"days": 10, "edit": lambda *_: 0},
     "ended": {"days": 45, "until": date(2019, 3, 1), "training": {}},
     "troubled": {"days": 60, "until": date(2026, 10, 25), "edit": troubled, "training": {}},

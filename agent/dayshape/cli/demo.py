@@ -76,7 +76,7 @@ def _perform(folder: Path, seed: int, exit_early: bool) -> None:
 
 
 def _show(report: DayReport, forecast: Forecast) -> None:
-    from dayshape.report.coming import reasons
+    from dayshape.report.forecasts import reasons
 
     click.secho(f"\ndayshape/demo/day  {report.date:%A %Y-%m-%d}", bold=True)
     click.echo(
@@ -90,7 +90,7 @@ def _show(report: DayReport, forecast: Forecast) -> None:
         f"  {forecast.energy_kwh:.1f} kWh ({forecast.low_kwh:.1f} to {forecast.high_kwh:.1f}), "
         f"class {forecast.demand_class}, likely pattern: {forecast.pattern_name}"
     )
-    start, *changes = reasons(forecast, digits=1, named=2)
+    start, *changes = reasons(forecast, digits=1)
     click.echo(f"  {start.kwh:5.1f} kWh  {start.name}")
     for change in changes:
         click.echo(f"  {change.kwh:+5.1f} kWh  {change.name}")
