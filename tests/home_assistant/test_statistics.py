@@ -92,6 +92,23 @@ def test_rows_written_for_the_time_that_home_assistant_was_down_are_no_zeros(
     assert stored(*span)[0] == pytest.approx(counters.true_wh(*span) - lost_wh, rel=1e-3)
 
 
+def test_a_short_outage_of_every_meter_keeps_the_total_while_a_load_is_excluded(
+    hass, read, stored, counters, span
+):
+    down_s = span[1] - 12 * HOUR_S
+    for rows in hass.rows["5minute"].values():
+        rows[:] = [row for row in rows if not down_s <= row[0] < down_s + 4 * SLOT_S]
+
+    read([GRID, *REST[:2], {"entity": "sensor.pump", "role": "exclude"}])
+
+    hour = down_s - 4 * SLOT_S, down_s + 8 * SLOT_S
+    others = {"bought": 1, "sold": -1, "solar": 1, "given": 1, "stored": -1, "pump": -1}
+    totals = {name: dict(counters.rows(f"sensor.{name}", SLOT_S)) for name in others}
+    first, last = (edge_s - SLOT_S for edge_s in hour)
+    kwh = sum(sign * (totals[name][last] - totals[name][first]) for name, sign in others.items())
+    assert stored(*hour)[0] == pytest.approx(1000 * kwh, abs=0.5)
+
+
 def test_an_inverter_that_sleeps_at_night_leaves_the_night_measured(
     hass, read, stored, counters, span
 ):

@@ -44,7 +44,8 @@ def believed_house(
     is net of it and may be negative by day.
     """
     if (excluded := flows.get("exclude")) and any(excluded.bridged_s):
-        house = _with_edges_placed(house, excluded)
+        supplies = [slots for role, slots in flows.items() if role != "exclude"]
+        house = _with_edges_placed(house, excluded, supplies)
     if flows.keys() <= {"grid"} or min(map(add, house.measured_wh, house.bridged_wh)) >= 0:
         return house, []
     # A rise that is spread over a long outage says nothing of the moment when another meter ran.
@@ -117,7 +118,7 @@ def _suspect(
     return None
 
 
-def _with_edges_placed(house: SlotDay, excluded: SlotDay) -> SlotDay:
+def _with_edges_placed(house: SlotDay, excluded: SlotDay, supplies: list[SlotDay]) -> SlotDay:
     """Settle the slots in which an excluded load began or ended unheard.
 
     Its counter cannot tell on which side of a silence the energy fell, but the main meter can:
@@ -132,6 +133,8 @@ def _with_edges_placed(house: SlotDay, excluded: SlotDay) -> SlotDay:
         sides = [sure[max(after - 1, 0)], sure[min(after, len(sure) - 1)]]
         if (house_w := watts[slot]) is None or sides[1] - sides[0] > 2 * SLOTS_PER_HOUR:
             continue
+        if any(supply.bridged_s[slot] > 0.5 for supply in supplies):
+            continue  # the main meter was away too, and shows nothing
         known_s = house.covered_s[slot] + house.bridged_s[slot]
         level_w = min(watts[side] or 0.0 for side in sides)
         house.measured_wh[slot] = min(house_w + (own_w[slot] or 0.0), level_w) * known_s / HOUR_S
