@@ -495,25 +495,27 @@ class Ledger:
         bridged: bool,
     ) -> None:
         """Book what power left of a rise where power was silent, or else scale the power."""
-        former = flow.counter.former
-        if flow.shape.pieces and flow.shape.pieces[0][0] < flat_since_s:
+        shape = flow.shape
+        if shape.pieces and shape.pieces[0][0] < flat_since_s:
             # Power stands where the counter cannot speak, and is owed if it returns.
-            unsettled_wh = sum(piece[2] for piece in flow.shape.take(flat_since_s))
-            if former:
+            unsettled_wh = sum(piece[2] for piece in shape.take(flat_since_s))
+            if former := flow.counter.former:
                 former.offset_wh += unsettled_wh
-        pieces = flow.shape.take(end_s)
-        missing_wh = wh - sum([piece[2] for piece in pieces])
-        holes = between(pieces, flat_since_s, end_s)
+        pieces, missing_wh, open_s = shape.take(end_s), wh, end_s - flat_since_s
+        for a, b, piece_wh in pieces:
+            missing_wh -= piece_wh
+            open_s -= b - a
         rise, is_leap = (flat_since_s, start_s, end_s, wh), False
         if flat_since_s < start_s and wh > 2 * flow.counter.quantum_wh:
             is_leap = self._leaps(rise, _SURE_LEAP_SHARE)
             if is_leap and self._bridge_standstill(flow, rise, pieces):
                 return
-        if wh >= 0 and pieces and (missing_wh < 0 or sum([b - a for a, b in holes]) < 1):
+        if wh >= 0 and pieces and (missing_wh < 0 or open_s < 1):
             if -missing_wh < SMALL_RISE_WH or not self._has_stalled(flow, rise, pieces):
                 self._rescale(flow.sign, pieces, wh, missing_wh)
                 self._compare(flow, flat_since_s, end_s, wh, pieces)
             return
+        holes = between(pieces, flat_since_s, end_s)
         if flat_since_s < start_s:
             recent, span_s = between(pieces, start_s, end_s), end_s - flat_since_s
             # A coarse counter's tick built up while it stood still; so did a frozen one's leap.
