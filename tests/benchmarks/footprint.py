@@ -6,20 +6,19 @@
 """
 
 import json
-import re
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import product
 from pathlib import Path
 
 from dayshape.storage.backup import BACKUP_BYTES_PER_DAY
-from tests.benchmarks.homes import HOMES
 from tests.benchmarks.processes import cost, cpu_s, job_cost, print_rows, proc_number, resident_mib
 from tests.support.daemon import BERLIN, daemon_process, dayshape, import_simulated, write_config
-from tests.support.mosquitto import Mosquitto, Observer
+from tests.support.mosquitto import Mosquitto, Observer, wait_for
 
 METER = {
     "topic": "home/meter",
@@ -28,6 +27,16 @@ METER = {
 }
 WEATHER = {"topic": "home/weather", "temperature": {"field": "c", "unit": "C"}}
 FLOOD = 20_000
+PAHO_ALONE = """
+import sys
+from paho.mqtt.client import CallbackAPIVersion, Client, MQTTv5, MQTTv311
+client = Client(CallbackAPIVersion.VERSION2, protocol=MQTTv5 if sys.argv[2] == "5" else MQTTv311)
+client.on_connect = lambda *_: client.subscribe("home/meter", qos=1)
+client.on_message = lambda *_: None
+client.connect("127.0.0.1", int(sys.argv[1]))
+while True:
+    client.loop(0.2)
+"""
 WRITE_MINUTES = 20
 
 
@@ -89,15 +98,30 @@ def memory(folder, port):
 
 
 def messages(folder, port):
-    tool = HOMES.parent / "tools" / "paho_floor.py"
-    printed = subprocess.run([sys.executable, tool], capture_output=True, text=True, check=True)
-    floors = re.findall(r"MQTT (\S+) +QoS (\d).* ([\d.]+) us", printed.stdout)
+    """Both sides take the same flood at the same time, so a busy machine slows both alike."""
     rows = []
-    for version, qos, floor_us in floors:
-        config = home_with_history(folder / f"{version}-{qos}", port, 30, mqtt5=version == "5")
-        with settled_daemon(config, port) as running:
-            ours_us = sorted(message_cpu_us(*running, port, qos) for _ in range(3))[1]
-        rows.append([version, qos, f"{ours_us:.0f}", floor_us, f"{ours_us / float(floor_us):.1f}"])
+    for version, qos in product(("3.1.1", "5"), (0, 1)):
+        config = write_config(
+            folder / f"{version}-{qos}",
+            port,
+            [METER],
+            mqtt={"host": "127.0.0.1", "port": port, "mqtt5": version == "5"},
+        )
+        floor = subprocess.Popen([sys.executable, "-c", PAHO_ALONE, str(port), version])
+        try:
+            with Observer(port) as observer, daemon_process(config) as daemon:
+                wait_for(lambda: observer.payloads("roll-call"))
+                observer.latest(
+                    "health", lambda h: h["analysed_at"] and not h["sources"][0]["accepted"]
+                )
+                started_s = cpu_s(floor.pid)
+                ours_us = message_cpu_us(daemon, observer, port, qos)
+                floor_us = (cpu_s(floor.pid) - started_s) / FLOOD * 1e6
+        finally:
+            floor.kill()
+        rows.append(
+            [version, qos, f"{ours_us:.0f}", f"{floor_us:.0f}", f"{ours_us / floor_us:.1f}"]
+        )
     print_rows(["MQTT", "QoS", "CPU µs a message", "paho alone", "Ratio"], *rows)
 
 
