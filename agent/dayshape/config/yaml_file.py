@@ -7,6 +7,7 @@ is, so `NO` stays Norway, `0123` keeps its zero and `22:00` is no number.
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Final, TypeVar, cast
 from zoneinfo import ZoneInfo, available_timezones
@@ -48,6 +49,8 @@ _STAND_INS: Final = {"topic": "entity"}
 # Is handed each struct's fields, line and key, and may replace the fields or note mistakes.
 Finish = Callable[["Checker", type, dict[str, Any], int, str], dict[str, Any]]
 T = TypeVar("T")
+# This takes longer than the reading itself, and a fleet server reads thousands of configs.
+_type_info = cache(type_info)
 
 
 def read_file(path: Path, kind: type[T], finish: Finish | None = None) -> T:
@@ -59,7 +62,7 @@ def read_text(data: bytes, path: Path, kind: type[T], finish: Finish | None = No
     """Read what is, or will be, the content of `path`. Relative paths start from its folder."""
     checker = Checker(path.absolute().parent, finish)
     try:
-        built = checker.build(read_tree(data), type_info(kind))
+        built = checker.build(read_tree(data), _type_info(kind))
     except BadYamlError as error:
         raise UserError(f"{path}: {error}") from None
     mistakes = [text for _, text in sorted(set(checker.mistakes))]
