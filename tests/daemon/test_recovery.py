@@ -128,7 +128,7 @@ def test_late_readings_cannot_use_up_the_commit_that_an_announcement_needs(tmp_p
     config = load_config(write_config(tmp_path, 1))
     recorder = Recorder(config, START_S)
     inbox = Inbox(Intake(config, None), DrivenClock(START_S), recorder)
-    saver = Saver(inbox, recorder, Analyst(config, recorder, Job(ANALYSIS, Clock())))
+    saver = Saver(inbox, recorder, Analyst(config, recorder, Job(ANALYSIS, Clock())), Clock())
 
     def saves_early():
         saver._early_at_s = 0  # the second that it waits for more news has passed

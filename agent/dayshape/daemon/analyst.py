@@ -10,7 +10,7 @@ import msgspec
 
 from dayshape.config.requests import request_for
 from dayshape.config.schema import Config
-from dayshape.daemon.clock import Schedule
+from dayshape.daemon.clock import Timetable
 from dayshape.daemon.jobs import Job
 from dayshape.daemon.recorder import Recorder
 from dayshape.records.calendar import local_date
@@ -28,7 +28,7 @@ class Analyst:
         self._zone = config.home.timezone
         self._models = ModelStore(config.state_dir)
         self._model_revision = self._models.revision()
-        self._schedule = Schedule(self._zone, minute=0)
+        self._timetable = Timetable(self._zone, minute=0)
         self._owed_from = _stored_date(recorder.state(_OWED_FROM))
         self._owed_after_job = date.max  # the first day that the latest job does not settle
         self._started_s = 0.0
@@ -55,7 +55,7 @@ class Analyst:
         today, revision = local_date(saved_until_s, self._zone), self._models.revision()
         # A clock that was set back leaves results from a future that has not come.
         was_set_back = now_s < self._started_s - SLOT_S
-        if self._schedule.take(saved_until_s) or revision != self._model_revision or was_set_back:
+        if self._timetable.take(saved_until_s) or revision != self._model_revision or was_set_back:
             self._model_revision, self._job.is_wanted = revision, True
         if not self._job.is_due:
             return

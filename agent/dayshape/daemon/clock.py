@@ -1,4 +1,4 @@
-"""The daemon's one clock, and the timers and schedules that run on it.
+"""The daemon's one clock, and the timers and timetables that run on it.
 
 The demo and the tests hand the daemon a clock that runs faster, so nothing here reads another.
 """
@@ -74,8 +74,8 @@ class Timer:
         return is_over
 
 
-class Schedule:
-    """When periodic work is due, by an APScheduler cron trigger: `Schedule(zone, minute=0)`.
+class Timetable:
+    """When periodic work is due, by an APScheduler cron trigger: `Timetable(zone, minute=0)`.
 
     It is due until it is marked done, so a run that was missed while down is made up, once.
     APScheduler's own loop would read the system's clock, and sleep through a step of it.
@@ -83,6 +83,9 @@ class Schedule:
 
     def __init__(self, zone: tzinfo, **cron_fields: int | str) -> None:
         self._trigger = CronTrigger(timezone=zone, **cron_fields)
+        self.make_due()
+
+    def make_due(self) -> None:
         self._done_s = self.due_s = -math.inf
 
     def is_due(self, now_s: float) -> bool:

@@ -17,7 +17,7 @@ import msgspec
 
 from dayshape.config.requests import request_for
 from dayshape.config.schema import Config
-from dayshape.daemon.clock import Schedule, Timer
+from dayshape.daemon.clock import Timer, Timetable
 from dayshape.daemon.extension import Context, Extension
 from dayshape.daemon.jobs import INSTALLING, TRAINING, Job, Task
 from dayshape.errors import UserError
@@ -191,13 +191,13 @@ class Nightly(_Gatekeeper):
     def __init__(self, context: Context) -> None:
         super().__init__(context, TRAINING, "nightly")
         # Late readings are in by then, and clocks have changed.
-        self._schedule = Schedule(context.config.home.timezone, hour=4, minute=10)
+        self._timetable = Timetable(context.config.home.timezone, hour=4, minute=10)
         self._patience = Timer(context.clock, _ANALYSIS_PATIENCE_S)
         self._corrections_seen = self._corrections_in_job = 0
         with suppress(ValueError):
             self._corrections_seen = int(context.recorder.state(_CORRECTIONS_SEEN) or b"")
         with suppress(ValueError):
-            self._schedule.mark_done(int(context.recorder.state(_LAST_NIGHT) or b""))
+            self._timetable.mark_done(int(context.recorder.state(_LAST_NIGHT) or b""))
 
     def tick(self, now_s: float) -> None:
         if (attempt := self._verdict()) and attempt.outcome != "failed":
@@ -207,7 +207,7 @@ class Nightly(_Gatekeeper):
         result = self.context.latest.result
         corrections = self.context.recorder.corrected.count
         is_corrected = corrections != self._corrections_seen
-        self._job.is_wanted = self._schedule.is_due(now_s) or is_corrected
+        self._job.is_wanted = self._timetable.is_due(now_s) or is_corrected
         if not (self._job.is_due and (result or self._patience.is_over)):
             return
         is_fresh = (
@@ -215,7 +215,7 @@ class Nightly(_Gatekeeper):
             and not result.model.id.startswith("starter")
             and abs(now_s - result.model.created_at.timestamp()) < DAY_S
         )
-        if is_fresh and not is_corrected and now_s - self._schedule.due_s > HOUR_S:
+        if is_fresh and not is_corrected and now_s - self._timetable.due_s > HOUR_S:
             self._mark_done(now_s)
         else:
             self._corrections_in_job = corrections
@@ -223,4 +223,4 @@ class Nightly(_Gatekeeper):
 
     def _mark_done(self, time_s: float) -> None:
         self.context.recorder.put_state(_LAST_NIGHT, b"%d" % time_s)
-        self._schedule.mark_done(time_s)
+        self._timetable.mark_done(time_s)

@@ -3,13 +3,15 @@
 import logging
 import math
 import time
+from datetime import UTC
 from typing import Final
 
 from dayshape.daemon.analyst import Analyst
+from dayshape.daemon.clock import Clock, Timer, Timetable
 from dayshape.daemon.inbox import Inbox
 from dayshape.daemon.recorder import SAVED_AT_STATE, Recorder
 from dayshape.errors import UserError
-from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
+from dayshape.records.readings import DAY_S, SLOT_S
 from dayshape.storage.unsaved import Unsaved
 
 log = logging.getLogger(__name__)
@@ -27,9 +29,10 @@ _LAST_SAVE_PATIENCE_S: Final = 10
 
 
 class Saver:
-    def __init__(self, inbox: Inbox, recorder: Recorder, analyst: Analyst) -> None:
+    def __init__(self, inbox: Inbox, recorder: Recorder, analyst: Analyst, clock: Clock) -> None:
         self._inbox, self._recorder, self._analyst = inbox, recorder, analyst
-        self._minute = self._slot = self._backup_hour = -1.0
+        self._clock, self._backups = clock, Timetable(UTC, minute=0)
+        self._minute = self._slot = -1.0
         self._sources_heard = 0
         self._early_at_s = math.inf
         self._early_allowance = float(_EARLY_BURST)
@@ -48,7 +51,7 @@ class Saver:
         return self._early_allowance >= 1 + (0 if self._is_hurried else _KEPT_FOR_HURRY)
 
     def save_soon(self) -> None:
-        self._early_at_s = min(self._early_at_s, time.monotonic() + _EARLY_DELAY_S)
+        self._early_at_s = min(self._early_at_s, self._clock.elapsed_s() + _EARLY_DELAY_S)
 
     def hurry(self) -> None:
         """Save soon, and then analyse."""
@@ -59,7 +62,7 @@ class Saver:
         """Return what was committed, if anything was."""
         if self._recorder.changed_outside():
             self._analyst.request()
-            self._backup_hour = -1
+            self._backups.make_due()
         if self._corrected != self._recorder.corrected:
             self._corrected = self._recorder.corrected
             if self._corrected.first_day is not None:
@@ -73,7 +76,7 @@ class Saver:
             earned = SLOT_S / _EARLY_EVERY_S
             self._early_allowance = min(self._early_allowance + earned, _EARLY_BURST)
             saved = self._commit(now_s)
-        elif time.monotonic() >= self._early_at_s and self._may_save_early:
+        elif self._clock.elapsed_s() >= self._early_at_s and self._may_save_early:
             saved = self._commit(now_s)
             self._early_allowance -= saved is not None
         if (minute, heard) != (self._minute, self._sources_heard) and saved is None:
@@ -84,8 +87,7 @@ class Saver:
             if not (is_safe or self._recorder.keep_crash_copy()) or self._wants_analysis:
                 self.save_soon()
         self._minute, self._slot, self._sources_heard = minute, slot, heard
-        if saved and now_s // HOUR_S != self._backup_hour:
-            self._backup_hour = now_s // HOUR_S
+        if saved and self._backups.take(now_s):
             self._recorder.keep_backup(now_s)
         return saved
 
@@ -98,9 +100,9 @@ class Saver:
                 self._recorder.keep_crash_copy()
             return
         self._inbox.set_connected(False)  # which books a burst that is still being sorted
-        deadline_s = time.monotonic() + _LAST_SAVE_PATIENCE_S
+        patience = Timer(self._clock, _LAST_SAVE_PATIENCE_S)
         while not (saved := self._commit(now_s)) and not self._recorder.problem:
-            if time.monotonic() > deadline_s:
+            if patience.is_over:
                 break
             time.sleep(0.2)
         if not (saved or self._recorder.keep_crash_copy()):

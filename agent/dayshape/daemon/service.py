@@ -106,7 +106,7 @@ class Daemon:
         intake = Intake(config, recorder.state(LEDGER_STATE))
         inbox = self._inbox = Inbox(intake, clock, recorder)
         self._analyst = Analyst(config, recorder, Job(self._analysis, clock, self._doorbell.ring))
-        self._saver = Saver(inbox, recorder, self._analyst)
+        self._saver = Saver(inbox, recorder, self._analyst, clock)
         context = Context(
             config,
             clock,

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from dayshape.daemon.clock import Schedule
+from dayshape.daemon.clock import Timetable
 from dayshape.daemon.extension import Context, Extension
 from dayshape.daemon.jobs import WEATHER, Job
 from dayshape.importing.open_meteo import CREDIT, PROGRESS_STATE, stored_progress, weather_request
@@ -23,7 +23,7 @@ class WeatherFetcher(Extension):
         self._place = weather_request(config, 0).place
         # The minute differs from place to place, so that homes do not all ask at once.
         minute = 5 + round(100 * sum(self._place)) % 50
-        self._schedule = Schedule(config.home.timezone, hour=f"*/{_EVERY_HOURS}", minute=minute)
+        self._timetable = Timetable(config.home.timezone, hour=f"*/{_EVERY_HOURS}", minute=minute)
         self._job = Job(WEATHER, context.clock)
         self._first_day: int | None = None
 
@@ -35,7 +35,7 @@ class WeatherFetcher(Extension):
 
     def tick(self, now_s: float) -> None:
         self._job.collect()
-        if self._schedule.take(now_s):
+        if self._timetable.take(now_s):
             self._job.is_wanted = True
         if self._job.is_due:
             self._job.start(weather_request(self.context.config, now_s))
