@@ -238,3 +238,25 @@ def test_one_inverters_counter_is_not_joined_to_anothers_power(mosquitto, daysha
     solar = [one for one in load_config(tmp_path / "dayshape.yaml").meter if one.role == "solar"]
     assert [len(meter.values("power")) for meter in solar] == [1, 1]
     assert made.stdout.endswith("House load: 1432 W.\n")
+
+
+@pytest.mark.parametrize(
+    ("role", "plus", "minus"),
+    [
+        ("grid", "energy_from_grid", "energy_to_grid"),
+        ("grid", "meter_consumption_tarif_1", "meter_production_tarif_1"),
+        ("battery", "battery_energy_out", "battery_energy_in"),
+    ],
+)
+def test_a_counter_of_the_other_way_is_subtracted(mosquitto, dayshape, tmp_path, role, plus, minus):
+    flags = [f"--meter=ha/sensor/{name}/state={role}" for name in (plus, minus)]
+    with publishing(mosquitto, *entity(plus, "900", "kWh"), *entity(minus, "400", "kWh")):
+        dayshape(*init_flags(mosquitto), *flags)
+
+    (meter,) = load_config(tmp_path / "dayshape.yaml").meter
+    assert read_from(meter)["energy_export"] == [(f"ha/sensor/{minus}/state", None)]
+
+
+def test_a_lone_meter_named_for_the_sun_is_not_taken_for_the_grid(mosquitto, dayshape):
+    with publishing(mosquitto, *entity("solar_power", "2100", "W")):
+        assert "speaks of 'solar'" in dayshape(*init_flags(mosquitto)).stderr

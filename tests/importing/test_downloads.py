@@ -168,9 +168,10 @@ def test_a_files_name_raises_a_question_that_a_role_answers(home):
     assert home.hourly_wh() == WH
 
 
-def test_a_counter_that_looks_like_the_sun_is_imported_with_a_note(home):
+def test_a_nameless_counter_with_no_rows_at_night_is_imported_with_a_note(home):
     totals = accumulate(SUN_WH, initial=7_000_000)
     lines = [f"{t:%F %R},{wh}" for t, wh in zip(times(JUNE, 49), totals, strict=True)]
+    lines = [line for line in lines if "06" <= line[11:13] <= "21"]
 
     assert "hardly at night" in home.load(["time,Wh", *lines], role_assumed=True).notes[0]
 

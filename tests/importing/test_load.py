@@ -152,7 +152,8 @@ def test_utilities_own_files_give_their_totals(tmp_path, shared, name, zone, kwh
     home = ImportingHome(tmp_path, ZoneInfo(zone))
     unit = ("kWh",) if name == "home-assistant-history" else ()
 
-    meter = home.load_paths(shared / "exports" / f"{name}.csv", unit=unit).files[0].meter
+    path = shared / "exports" / f"{name}.csv"
+    meter = home.load_paths(path, unit=unit, role_assumed=True).files[0].meter
 
     assert sum(row.energy_wh or 0 for row in home.rows()) == pytest.approx(1000 * kwh, rel=1e-3)
     assert (f"{meter.start:%F %R}", meter.hours) == (start, pytest.approx(hours, rel=1e-4))

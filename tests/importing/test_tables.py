@@ -62,8 +62,8 @@ NEEDS = {
     "--decimal": (table("time;Wh", lambda wh: f"{wh:,}", ";"), {"decimal": "."}),
     "--column": (table("time,Flat Wh,Shop Wh", lambda wh: f"{wh},5"), {"column": ("flat wh",)}),
     "--export-column": (
-        table("time,Usage Wh,Feed-in Wh", lambda wh: f"{wh + 5},5"),
-        {"column": ("2",), "export_column": ("Feed-in Wh",)},
+        table("time,Usage Wh,Given Wh", lambda wh: f"{wh + 5},5"),
+        {"column": ("2",), "export_column": ("Given Wh",)},
     ),
     "--role load": (table("time,Consumed Wh,Produced Wh", lambda wh: f"{wh},5"), {"role": "load"}),
     "--where": (

@@ -11,7 +11,8 @@ from dayshape.cli.readout import in_words
 from dayshape.config.sources import MeterSource, Role
 from dayshape.config.units import UNITS
 from dayshape.errors import UserError
-from dayshape.metering.same_meter import ENERGY_WORDS, EXPORT_WORDS, same_by_name, stem, words
+from dayshape.importing.vocabulary import flow_of, saying, says
+from dayshape.metering.same_meter import ENERGY_WORDS, same_by_name, stem, words
 from dayshape.metering.survey import Found
 
 # `export` is a number of the grid's that counts the other way.
@@ -90,12 +91,7 @@ def by_flags(
         choices |= dict.fromkeys(_named(heard, name, "weather"), Choice())
     devices = _devices(heard)
     if not meters and not has_meter:
-        mains = [found.name for found, *_ in devices if is_main(found) and found.device]
-        if len(mains) > 1:
-            raise UserError(
-                "There are several meters, and only you know which measures the house. Name each "
-                f"one to use, as in --meter '{mains[0]}' or --meter '{mains[1]}=solar'."
-            )
+        _refuse_unclear_mains([found for found, *_ in devices if is_main(found) and found.device])
         choices |= dict.fromkeys(_obvious(devices), Choice())
     for kind in () if weather else ("weather", "weather_forecast"):
         usable = [f for f, *_ in devices if kind == f.source.KIND and not _lacks_unit(f)]
@@ -113,6 +109,19 @@ def by_flags(
     return choices
 
 
+def _refuse_unclear_mains(mains: list[Found]) -> None:
+    if len(mains) > 1:
+        raise UserError(
+            "There are several meters, and only you know which measures the house. Name each "
+            f"one to use, as in --meter '{mains[0].name}' or --meter '{mains[1].name}=solar'."
+        )
+    if mains and (word := _other_use(mains[0])):
+        raise UserError(
+            f"The only meter heard speaks of {word!r}, so it may not measure the house. If it "
+            f"does, give --meter '{mains[0].name}'. If not, listen for longer with --seconds."
+        )
+
+
 def _named(heard: Sequence[Found], name: str, kind: str = "") -> list[Found]:
     of_kind = [found for found in heard if found.source.KIND.startswith(kind)]
     if named := [found for found in of_kind if found.name == name]:
@@ -122,6 +131,9 @@ def _named(heard: Sequence[Found], name: str, kind: str = "") -> list[Found]:
             f"No profile knows the fields of {name}. Name each one to read, with its unit, as in "
             f"--meter '{fields[0]}' --unit '{fields[0]}=kWh'."
         )
+    topic, _, role = name.rpartition("=")
+    if kind == "meter" and any(found.name == topic for found in of_kind):
+        raise UserError(f"{role!r} is no role. Use one of {', '.join(ROLES)}.")
     raise UserError(f"{name!r} is not among the topics listed above. Copy one from there.")
 
 
@@ -140,7 +152,8 @@ def _lacks_unit(found: Found) -> bool:
 def _obvious(devices: list[list[Found]]) -> list[Found]:
     """Return the only main meter, if there is just one, and what cannot be wrong beside it."""
     meters = [f for f, *_ in devices if f.device and isinstance(f.source, MeterSource)]
-    if sum(map(is_main, meters)) != 1:
+    mains = list(filter(is_main, meters))
+    if len(mains) != 1 or _other_use(mains[0]):
         return []
     # Whether a car is behind the main meter at all, only its owner knows.
     return [found for found in meters if _role(found, Choice()) != "exclude"]
@@ -160,10 +173,28 @@ def _role(found: Found, choice: Choice) -> str | None:
 
 def _is_export(found: Found, choice: Choice) -> bool:
     """Say whether a lone number counts export or charging, where our positive is the other way."""
+    if choice.role == "export" or not found.is_one_number:
+        return choice.role == "export"
     # The topic's first level names the device, whose name proves nothing.
-    said = {*words(found.field or found.source.topic.partition("/")[2])}
-    may_be = found.is_one_number and _role(found, choice) in ("grid", "battery")
-    return choice.role == "export" or bool(may_be and said & EXPORT_WORDS and "import" not in said)
+    name, role = found.field or found.source.topic.partition("/")[2], _role(found, choice)
+    flow, said = flow_of(name), {*words(name)}
+    # Until its role is chosen, a battery's number passes for the grid's.
+    if role == "battery" or (role == "grid" and says(name, "battery")):
+        goes_in = flow != "discharge" and said & {"in", "input", "import", "imported"}
+        return flow == "charge" or bool(goes_in)
+    # A utility's meter calls its export production.
+    is_produced = said & {"production", "produced"} and not said & {"pv", "solar"}
+    goes_out = is_produced or "out" in said or says(name, "feed_in")
+    return role == "grid" and (flow in ("export", "charge") or bool(goes_out and flow != "import"))
+
+
+def _other_use(found: Found) -> str:
+    """Return the word that makes a meter unlikely to be the grid's, though its profile says so."""
+    name = found.name
+    if _role(found, Choice()) != "grid" or says(name, "mains"):
+        return ""
+    word = saying(name, "solar") or saying(name, "battery") or saying(name, "appliance")
+    return "" if word in ("plug", "socket") else word
 
 
 def _devices(heard: Sequence[Found]) -> list[list[Found]]:

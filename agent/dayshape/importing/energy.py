@@ -44,6 +44,8 @@ def kind_of(registers: list[Series], max_w: float) -> Kind:
         return "interval"
     if registers[0].kind:
         return registers[0].kind
+    if registers[0].held:
+        return "counter"
     rises = falls = 0
     too_much = False
     for series in registers:

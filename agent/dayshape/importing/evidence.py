@@ -17,7 +17,7 @@ from dayshape.errors import UserError
 from dayshape.importing.options import ImportOptions, Stamps
 from dayshape.importing.series import Series, clock, gaps_s, spans, typical
 from dayshape.importing.slots import COVERED_S, STEP_S, DayColumns, Days, energy_wh, known_s
-from dayshape.importing.vocabulary import flow_of, flows_in_title, saying, says
+from dayshape.importing.vocabulary import flow_of, flows_in_title, saying, says, unit_named, words
 from dayshape.importing.wall_clock import offset_s
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR
 
@@ -35,6 +35,8 @@ CLOSE_MISFIT: Final = 0.25
 LEAST_SCALE: Final = 1.5
 # Asleep, an inverter or an export register shows a trickle at most.
 NIGHT_SHARE_OF_SUN: Final = 0.04
+STANDBY_W: Final = 50.0
+SUNNY: Final = "it flows by day and hardly at night, as export or generation does"
 
 
 def read_at_ends(series: Series) -> Series:
@@ -103,54 +105,140 @@ def _stored_stamps(registers: list[Series], step_s: float, stored: Stored) -> St
     return None
 
 
-def doubt_of_grid(path: Path, registers: list[Series], days: Days, zone: ZoneInfo) -> str:
-    """Return the question to ask of a file whose shape or names are unlike a grid meter's."""
-    flows = {flow_of(series.name) for series in registers}
-    if flows & {"import", "net"} or any(series.sign < 0 for series in registers):
-        return ""
-    night_w, noon_w = _night_and_noon_w(days, zone)
-    name = registers[0].name
-    if night_w < 0 and not night_w > -0.1 * abs(noon_w):
-        return (
-            "it exports through the night. Give --invert if export is positive in it, "
-            "--role battery if it is a battery's, or --role grid if it is right."
+def check_export_counted(series: Series) -> None:
+    """Stop where the power beside a column of energy shows export, and the energy does not."""
+    if series.power_w is None or not (series.power_w < -STANDBY_W).mean() > 0.02:
+        return
+    exporting = (series.power_w[1:] < -STANDBY_W) & (series.power_w[:-1] < -STANDBY_W)
+    is_counter = series.kind == "counter"
+    wh = np.diff(series.values) if is_counter else series.values[1:]
+    if (wh[exporting] == 0).sum() > 0.8 * exporting.sum():
+        raise UserError(
+            f"its power shows export that {series.name!r} does not count. Name the column of "
+            "power with --column."
         )
-    named = flows_in_title(path.stem) if registers[0].quantity == "energy" else {}
-    shapeless = np.isnan(noon_w)
-    if noon_w > 0 and night_w < NIGHT_SHARE_OF_SUN * noon_w:
-        why = "it flows by day and hardly at night, as export or generation does"
-    elif "mains" in flows:
+
+
+def check_units(registers: list[Series], options: ImportOptions) -> None:
+    """Stop where --unit calls a counter power, or calls power a counter."""
+    for series in registers if options.unit and not options.kind else ():
+        values = series.values[:100_000][np.isfinite(series.values[:100_000])]
+        change = np.diff(values)
+        rises, falls = int((change > 0).sum()), int((change < 0).sum())
+        # A net counter falls often too, but never by much of its reading.
+        swings = typical(np.abs(change[change != 0])) > 0.1 * typical(np.abs(values))
+        if series.quantity == "power" and rises > 200 and falls < rises / 100:
+            raise UserError(
+                f"{series.name!r} hardly ever falls, so it is a running total and no power. Give "
+                "its --unit of energy, or --kind interval if it is power."
+            )
+        if series.quantity == "energy" and series.held and swings and falls > max(rises / 2, 10):
+            raise UserError(
+                f"{series.name!r} rises and falls as power does. Give --unit W or kW, name only "
+                "the counters with --column, or give --kind interval or counter if it is energy."
+            )
+
+
+class DayShape(NamedTuple):
+    """Mean power by local time. It is NaN where a file is too short or too coarse to show it."""
+
+    night_w: float  # 22:00 to 4:00
+    noon_w: float  # 10:00 to 16:00
+    evening_w: float  # 19:00 to 22:00
+    is_silent_at_night: bool
+    drawn_share: float  # of all the energy that flowed either way
+
+    @property
+    def is_sunny(self) -> bool:
+        return self.noon_w > 0 and self.night_w < NIGHT_SHARE_OF_SUN * self.noon_w
+
+
+def check_role(
+    path: Path, registers: list[Series], days: Days, zone: ZoneInfo, options: ImportOptions
+) -> str:
+    """Stop where a file's shape or names are unlike its role. Return any lesser doubt."""
+    shape, first = _day_shape(days, zone), registers[0]
+    flows = {flow_of(series.name) for series in registers}
+    insist = f"If it is right as it is, give --column {first.name!r}"
+    insist += " and name what is subtracted with --export-column." if len(flows) > 1 else "."
+    at_night = abs(shape.night_w) > max(STANDBY_W, NIGHT_SHARE_OF_SUN * abs(shape.noon_w))
+    if options.role == "solar" and at_night and flows & {"import", "use", "mains"}:
+        raise UserError(f"{first.name!r} flows at night, so it is not the panels'. {insist}")
+    backwards = shape.noon_w > STANDBY_W and max(shape.evening_w, shape.night_w) < -STANDBY_W
+    if options.role == "battery" and backwards and len(registers) == 1:
+        raise UserError(
+            "as read, the battery discharges at noon and charges all evening and night. Give "
+            f"--invert if charging is positive in it. {insist}"
+        )
+    if options.role == "load" and shape.is_sunny and "use" not in flows:
+        raise UserError(f"{SUNNY}. Give --role solar if it is the panels'. {insist}")
+    return _check_grid(path, registers, shape, options) if options.role_assumed else ""
+
+
+def _check_grid(
+    path: Path, registers: list[Series], shape: DayShape, options: ImportOptions
+) -> str:
+    name, flows = registers[0].name, {flow_of(series.name) for series in registers}
+    has_export = any(series.sign < 0 for series in registers)
+    # The plain format is a logger's, whose backwards days are set aside one by one.
+    if shape.night_w < -min(STANDBY_W, 0.1 * abs(shape.noon_w)) and name != "power_w":
+        raise UserError(
+            "it exports through the night. Give --invert if its directions are the other way "
+            "round, --role battery if it is a battery's, or --role grid if it is right."
+        )
+    if has_export:
+        # At most an inverter's standby was ever drawn.
+        if shape.noon_w < -STANDBY_W and shape.drawn_share < 0.002:
+            raise UserError(
+                "it exports by day and never imports, as the meter of solar panels does. Give "
+                "--role solar if it is that, or --role grid if it is the grid meter."
+            )
         return ""
-    elif word := saying(name, "appliance") or (shapeless and saying(name, "feed_in")):
+    shapeless, is_named = np.isnan(shape.noon_w), flows & {"import", "net", "mains"}
+    titled = flows_in_title(path.stem) if registers[0].quantity == "energy" else {}
+    other = titled.keys() & ({"gas", "export", "solar"} if shapeless else {"gas", "export"})
+    appliance = "" if says(name, "mains") else saying(name, "appliance")
+    is_day_tariff = options.add or (says(name, "tariff") and not says(name, "counter"))
+    if shape.is_sunny and not is_day_tariff:
+        why = SUNNY
+    elif word := appliance or (shapeless and not is_named and saying(name, "feed_in")):
         why = f"{name[:80]!r} speaks of {word!r}"
-    elif named.keys() & ({"gas", "export", "solar"} if shapeless else {"gas", "export"}):
-        if "import" in named or says(path.stem, "electric"):
-            return ""
-        why = f"its name speaks of {next(iter(named.values()))!r}"
+    elif other and not (is_named or "import" in titled or says(path.stem, "electric")):
+        why = f"its name speaks of {titled[min(other)]!r}"
     else:
         return ""
-    return (
+    doubt = (
         f"{why}, so it may not be what the home drew from the grid. Give --role grid if it is. "
         "Otherwise give --role solar, or --role part or exclude with a --name, or give it as "
         "--export-file beside the file of imports."
     )
+    # A database's dump of a counter, named only by its unit, whose logger is off at night.
+    is_dump = registers[0].kind == "counter" and unit_named(words(name).partition(" ")[0])
+    if is_dump and shape.is_silent_at_night and not (appliance or other):
+        return f"It was read as the grid meter's, but {doubt}"
+    raise UserError(doubt)
 
 
-def _night_and_noon_w(days: Days, zone: ZoneInfo) -> tuple[float, float]:
-    """Return the mean power from 22:00 to 4:00 and from 10:00 to 16:00, or NaN if unknown."""
+def _day_shape(days: Days, zone: ZoneInfo) -> DayShape:
     wh, seconds = np.zeros(SLOTS_PER_DAY), np.zeros(SLOTS_PER_DAY)
-    for day in sorted(days)[:: len(days) // 100 + 1]:
+    drawn_wh, moved_wh = 0.0, 1e-9
+    for day in sorted(days)[:: len(days) // 50 + 1]:
         shaped = (days[day][COVERED_S] > 0) & (days[day][STEP_S] <= 3 * HOUR_S)
         shift = offset_s(day * DAY_S, zone) // SLOT_S + 2 * SLOTS_PER_HOUR
-        wh += np.roll(energy_wh(days[day]) * shaped, shift)
+        own_wh = energy_wh(days[day]) * shaped
+        wh += np.roll(own_wh, shift)
         seconds += np.roll(known_s(days[day]) * shaped, shift)
-    (night_wh, _, noon_wh, _), (night_s, _, noon_s, _) = (
-        amounts.reshape(4, -1).sum(axis=1) for amounts in (wh, seconds)
-    )
+        drawn_wh += float(own_wh.clip(0).sum())
+        moved_wh += float(np.abs(own_wh).sum())
+    # The slots start at 22:00.
+    edges = SLOTS_PER_HOUR * np.array([0, 6, 12, 18, 21])
+    parts_wh, parts_s = (np.add.reduceat(amounts, edges) for amounts in (wh, seconds))
+    night_s, _, noon_s, _, _ = parts_s
     # Inverters write no rows at night, so several days without one are dark too.
     if noon_s < 3 * HOUR_S or (night_s < 3 * HOUR_S and noon_s < 9 * HOUR_S):
-        return np.nan, np.nan
-    return night_wh * HOUR_S / max(night_s, HOUR_S), noon_wh * HOUR_S / noon_s
+        return DayShape(np.nan, np.nan, np.nan, False, np.nan)
+    night_w, _, noon_w, _, evening_w = parts_wh * HOUR_S / np.maximum(parts_s, HOUR_S)
+    return DayShape(night_w, noon_w, evening_w, night_s < 0.1 * noon_s, drawn_wh / moved_wh)
 
 
 class _Fit(NamedTuple):

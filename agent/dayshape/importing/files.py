@@ -17,7 +17,9 @@ from dayshape.importing.energy import kind_of, series_days
 from dayshape.importing.evidence import (
     Stored,
     check_against_stored,
-    doubt_of_grid,
+    check_export_counted,
+    check_role,
+    check_units,
     read_at_ends,
     settle_stamps,
 )
@@ -118,7 +120,10 @@ def _add_meter(
     max_w = max([DEFAULT_MAX_POWER_W, *limits_w])
     if len({series.quantity for series in registers}) > 1:
         raise UserError("power and energy are never added. Name only one of them with --column.")
-    contents.kind = kind = kind_of(registers, max_w)
+    check_units(registers, options)
+    contents.kind = registers[0].kind = kind = kind_of(registers, max_w)
+    if options.role in ("grid", "battery"):
+        check_export_counted(registers[0])
     contents.only_export = all(series.sign < 0 for series in registers)
     contents.is_house_load = registers[0].coverage is not None
     contents.zone_assumed = registers[0].zone_assumed
@@ -152,13 +157,10 @@ def _add_meter(
         # A file in another zone is off the day's edge too, and that is the better question.
         check_against_stored(days, stored, zone, options, zone_assumed=contents.zone_assumed)
     explained = options.invert or options.column or contents.path in options.export_file
-    if options.role_assumed and not (explained or contents.is_house_load):
-        doubt = doubt_of_grid(contents.path, registers, days, zone)
-        # Scripts import a logger's counter, or the plain format, with no options.
-        if doubt and not (kind == "counter" or registers[0].name == "power_w"):
-            raise UserError(doubt)
-        if doubt:
-            account.note(f"It was read as the grid meter's, but {doubt}")
+    if not (explained or contents.is_house_load or contents.only_export) and (
+        doubt := check_role(contents.path, registers, days, zone, options)
+    ):
+        account.note(doubt)
     if question:
         raise UserError(question)
 

@@ -17,9 +17,7 @@ class ImportOptions(Struct, frozen=True, kw_only=True):
     """Each field is the option of `dayshape import` with the same name."""
 
     role: Role = "grid"
-    role_assumed: bool = (
-        False  # no --role was given, so a file that looks like another is asked about
-    )
+    role_assumed: bool = False  # no --role was given, so another flow's file is asked about
     name: str | None = None
     replace: bool = False
     unit: tuple[str, ...] = ()

@@ -24,10 +24,6 @@ TOTALS_NOTE: Final = "Rows that only add up other rows were passed over."
 _ARRAYS: Final = ("time_s", "values", "length_s", "power_w", "coverage")
 
 
-class NoReadingsError(UserError):
-    """A table holds nothing to import, which is no fault where another beside it does."""
-
-
 @dataclass
 class Series:
     """One column or register. Values are in W, Wh, °C, %, m/s or W/m², and NaN in a gap."""

@@ -6,16 +6,21 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import msgspec
 
-from dayshape.arrays import Floats
 from dayshape.config.sources import Role
 from dayshape.config.units import UNITS, Quantity, conversion
 from dayshape.errors import UserError
 from dayshape.importing.options import Kind, Stamps
-from dayshape.importing.series import NoReadingsError
+
+if TYPE_CHECKING:
+    from dayshape.arrays import Floats
+
+
+class NoReadingsError(UserError):
+    """A table holds nothing to import, which is no fault where another beside it does."""
 
 
 class Format(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -50,7 +55,11 @@ def _vocabulary() -> _Vocabulary:
 @lru_cache(maxsize=4096)
 def words(name: str) -> str:
     """Return a name as plain lower-case words: `Énergie_kWh (T1)` gives `energie kwh t1`."""
-    name = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", unicodedata.normalize("NFKD", name[:200]))
+    name = unicodedata.normalize("NFKD", name[:200])
+    # A meter's registers of active energy are A+ and A-. The k of `totalkWh` stays with its unit.
+    name = re.sub(r"(?<!\w)(\+A|A\+)(?!\w)", " import ", name)
+    name = re.sub(r"(?<!\w)(-A|A-)(?!\w)", " export ", name)
+    name = re.sub(r"(?<=[a-z]{2})(?!(?<=k)W)(?=[A-Z])", " ", name)
     name = re.sub("[\u0300-\u036f]", "", name).casefold().replace("%", " pct ")
     return " ".join(re.findall(r"[^\W_]+", name))
 
@@ -138,7 +147,7 @@ def convert(value: float, unit: str, to_unit: str) -> float:
     return (value * units[unit][0] + units[unit][1] - units[to_unit][1]) / units[to_unit][0]
 
 
-def to_base(values: Floats, unit: str) -> Floats:
+def to_base(values: "Floats", unit: str) -> "Floats":
     """Turn values into W, Wh, °C, % or m/s, in place."""
     factor, offset = UNITS[quantity_of(unit)][unit]
     values *= factor
@@ -180,21 +189,25 @@ FLOWS: Final = (
     "battery", "use",
 )  # fmt: skip
 NO_FLOW: Final = ("gas", "ignored")
-# For each role, the flows that are added and subtracted, best first. Each must be in the file.
+# The flow that is added and the one that is subtracted. Each must be in the file.
 Recipe = tuple[str | None, str | None]
 _MAINS: Final[tuple[Recipe, ...]] = (
     ("import", "export"), ("net", None), ("mains", "export"), ("mains", None), ("use", "export"),
     ("import", None), ("use", None), ("plain", "export"), ("plain", None), (None, "export"),
 )  # fmt: skip
+# The flows that are a role's by name, best first.
 RECIPES: Final[dict[Role, tuple[Recipe, ...]]] = {
     "grid": _MAINS,
-    "load": (("use", None), *_MAINS),
-    "solar": (("solar", None), *_MAINS),
-    # A battery's own meter imports while it charges.
-    "battery": (("discharge", "charge"), ("battery", None), ("export", "import"), ("plain", None)),
-    "exclude": (("charge", None), *_MAINS),
-    "part": (("charge", None), ("use", None), *_MAINS),
+    "load": (("use", None),),
+    "solar": (("solar", None),),
+    "battery": (("discharge", "charge"), ("battery", None)),
+    "exclude": (("charge", None),),
+    "part": (("charge", None), ("use", None)),
 }
+# A battery's own meter imports while it charges.
+_BATTERY_METER: Final[tuple[Recipe, ...]] = (("export", "import"), ("plain", None))
+# What `X to Y` calls each role.
+_PLACES: Final = {"grid": "mains", "solar": "solar", "battery": "battery", "load": "use"}
 
 
 def flow_of(name: str) -> str:
@@ -208,40 +221,37 @@ def flows_in_title(title: str) -> dict[str, str]:
     return {flow: phrase for flow, phrase in found.items() if phrase}
 
 
+def names_role(names: Iterable[str], role: Role) -> bool:
+    """Say whether any name speaks of the role's own flow."""
+    own = {flow for recipe in RECIPES[role] for flow in recipe} - {"plain"}
+    return not own.isdisjoint(map(flow_of, names))
+
+
 def choose_flows(names: Sequence[str], role: Role, *, strict: bool = False) -> dict[int, int]:
     """Return the sign of each name that belongs to the role, by its position.
 
     A name that says nothing may be left out beside an import and export pair, unless `strict`.
     """
+    if signs := _paths(names, role):
+        return signs
     by_flow: dict[str | None, list[int]] = {None: []}
-    for position, name in enumerate(names):
-        by_flow.setdefault(flow_of(name), []).append(position)
-    recipe = next((recipe for recipe in RECIPES[role] if by_flow.keys() >= set(recipe)), None)
-    if recipe is None:
-        if by_flow.keys() == {None, "gas"}:
-            raise NoReadingsError(
-                f"{names[0][:80]!r} speaks of gas, water or heat. Download the file for "
-                "electricity or, if this is it, name its readings with --column."
-            )
-        flows = by_flow.keys() - {None, *NO_FLOW}
-        other = "solar" if "solar" in flows else "grid" if role == "battery" else "battery"
-        hint = f"give --role {other}, or " if flows else ""
-        raise _unclear(names, f"nothing in it looks like {role} power or energy", hint)
-    # `Grid` alone runs both ways, and `Grid consumption` does not.
+    flows = list(map(flow_of, names))
+    feeds_out = "export" not in flows and {"import", "use"} & set(flows)
+    for position, (name, flow) in enumerate(zip(names, flows, strict=True)):
+        is_export = feeds_out and flow == "plain" and says(name, "feed_in")
+        by_flow.setdefault("export" if is_export else flow, []).append(position)
+    recipe = _recipe(names, by_flow, role)
     signed = recipe[0] == "net" or (
         recipe[0] == "mains" and not says(names[by_flow["mains"][0]], "use")
     )
     one_way = role == "grid" and recipe[1] is None and not signed
-    # Generation may be the export or all that the panels made, and use may include some of it.
-    if "solar" in by_flow and (one_way or (role == "grid" and recipe[0] == "use")):
+    # Use may be the house's own, of which the panels gave some.
+    unsure = one_way or (role == "grid" and recipe[0] == "use")
+    if unsure and "solar" in by_flow:
         why = "it has generation but not both import and export"
         raise _unclear(names, why, "give --role load or solar, or ")
-    unexplained = [
-        n
-        for n in by_flow.get("plain", [])
-        if strict or says(names[n], "feed_in") or not says(names[n], "counter")
-    ]
-    if unexplained and (one_way or strict) and "plain" not in recipe:
+    unexplained = [n for n in by_flow.get("plain", []) if strict or not _is_running_total(names[n])]
+    if unexplained and (unsure or strict) and "plain" not in recipe:
         raise _unclear(names, f"it is not clear what {names[unexplained[0]]!r} is")
     signs = {
         position: sign
@@ -252,6 +262,49 @@ def choose_flows(names: Sequence[str], role: Role, *, strict: bool = False) -> d
     if apart and role == "grid":
         raise _unclear(names, f"{names[apart[0]]!r} may be metered apart from the rest")
     return signs
+
+
+def _paths(names: Sequence[str], role: Role) -> dict[int, int]:
+    """Return the role's signs, if all names are like `PV to grid` and `Grid to battery`."""
+    ends = [
+        [next((r for r, place in _PLACES.items() if says(end, place)), None) for end in (a, b)]
+        for a, _, b in (words(name).partition(" to ") for name in names)
+    ]
+    if len(ends) < 2 or not all(map(all, ends)):
+        return {}
+    way = -1 if role == "load" else 1
+    return {n: way if role == pair[0] else -way for n, pair in enumerate(ends) if role in pair}
+
+
+def _recipe(names: Sequence[str], by_flow: dict[str | None, list[int]], role: Role) -> Recipe:
+    flows = by_flow.keys() - {None, *NO_FLOW}
+    for recipe in RECIPES[role]:
+        if by_flow.keys() >= set(recipe):
+            return recipe
+    # A device's own meter has import and export too. Among other flows, those are the grid's.
+    harmless = ("net",) if role in ("solar", "battery") else ("net", "plain")
+    for recipe in _BATTERY_METER if role == "battery" else _MAINS:
+        if by_flow.keys() >= set(recipe) and flows <= {*recipe, *harmless}:
+            return recipe
+    if by_flow.keys() == {None, "gas"}:
+        raise NoReadingsError(
+            f"{names[0][:80]!r} speaks of gas, water or heat. Download the file for "
+            "electricity or, if this is it, name its readings with --column."
+        )
+    fitting = [
+        other
+        for other in ("grid", "solar", "battery")
+        if other != role and any(by_flow.keys() >= set(one) for one in RECIPES[other])
+    ]
+    hint = f"give --role {' or '.join(fitting)}, or " if fitting else ""
+    raise _unclear(names, f"nothing in it looks like {role} power or energy", hint)
+
+
+def _is_running_total(name: str) -> bool:
+    """`Meter reading` and `Total kWh` are, and `Total returned to us` may be anything."""
+    rest = without(name, "total")
+    bare = unit_named(without(rest, "plain") or "kWh") is not None
+    return says(name, "counter") and (bare or says(rest, "counter"))
 
 
 def _parts(names: Sequence[str], positions: list[int], numbered: bool) -> list[int]:

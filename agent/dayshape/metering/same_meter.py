@@ -14,17 +14,14 @@ Place = tuple[str, str | None, str]
 Values = Mapping[str, float]
 
 ENERGY_WORDS: Final = frozenset({"energy", "energie", "kwh", "wh", "counter", "yield"})
-EXPORT_WORDS: Final = frozenset(
-    {"export", "exported", "out", "returned", "feedin", "einspeisung", "teruglevering"}
-    | {"charge", "charging", "charged"}
-)
 _TOTAL_WORDS: Final = frozenset({"total", "sum", "summe"})
 # Words that say what is measured, and not where.
 _MEASURE_WORDS: Final = (
     ENERGY_WORDS
-    | EXPORT_WORDS
     | _TOTAL_WORDS
     | {"power", "leistung", "watt", "watts", "w", "kw", "active", "current", "consumption"}
+    | {"export", "exported", "out", "returned", "feed", "feedin", "einspeisung", "teruglevering"}
+    | {"charge", "charging", "charged", "to", "from"}
     | {"import", "imported", "in", "delivered", "bezug", "discharge", "discharging", "discharged"}
     | {"daily", "today", "state", "temperature", "temp", "humidity", "wind", "speed"}
     | {"irradiance", "radiation"}

@@ -32,7 +32,8 @@ _MOST_DEPTH: Final = 3
 
 _METER: Final = re.compile(
     r"(?i)power|watt|energ|kwh|import|export|consum|leistung|verbrauch|bezug|einspeis|z(ae|ä)hler"
-    r"|vermogen|verbruik|puissance|potenza|potencia|effekt|obis|[12][._-]8[._-]0|_k?wh?\b"
+    r"|vermogen|verbruik|puissance|potenza|potencia|effekt|obis|[12][._-]8[._-]0|(16|[12])[._-]7[._-]0"
+    r"|_k?wh?\b"
 )
 _NO_METER: Final = re.compile(
     r"(?i)volt|freq|factor|apparent|reactive|temp|humid|pressure|dewpoint|illum|co2|tvoc|analog"

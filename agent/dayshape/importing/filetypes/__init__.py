@@ -13,7 +13,7 @@ import msgspec
 
 from dayshape.errors import UserError
 from dayshape.importing.options import ImportOptions
-from dayshape.importing.series import Account, NoReadingsError, Series, Table, join_tables
+from dayshape.importing.series import Account, Series, Table, join_tables
 from dayshape.importing.table import read_tables
 from dayshape.importing.table.layout import time_counts
 from dayshape.importing.table.rows import (
@@ -25,7 +25,7 @@ from dayshape.importing.table.rows import (
     csv_blocks,
     too_large,
 )
-from dayshape.importing.vocabulary import flow_of, words
+from dayshape.importing.vocabulary import NoReadingsError, flow_of, words
 
 _TEXT: Final = rb"(?:\xef\xbb\xbf)?\s*"
 # How each kind of file starts. Anything else is taken for CSV.

@@ -15,7 +15,7 @@ import numpy as np
 from dayshape.errors import UserError
 from dayshape.importing.filetypes.workbook import cell_text
 from dayshape.importing.options import ImportOptions
-from dayshape.importing.series import Account, NoReadingsError, Series, Table
+from dayshape.importing.series import Account, Series, Table
 from dayshape.importing.table.rows import (
     MAX_COLUMNS,
     MAX_ROWS,
@@ -27,6 +27,7 @@ from dayshape.importing.table.rows import (
 )
 from dayshape.importing.vocabulary import (
     METERED,
+    NoReadingsError,
     choose_flows,
     quantity_of,
     settle_unit,

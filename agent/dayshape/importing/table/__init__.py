@@ -17,7 +17,6 @@ from dayshape.importing.series import (
     TOTALS_NOTE,
     Account,
     Mask,
-    NoReadingsError,
     Seconds,
     Series,
     Table,
@@ -32,9 +31,11 @@ from dayshape.importing.table.layout import (
     clock_columns,
     find_header,
     is_blank,
+    is_energy_dashboard,
     is_nem12,
     side_by_side,
     unfold_days,
+    unfold_energy_dashboard,
     unfold_nem12,
     within,
 )
@@ -44,6 +45,7 @@ from dayshape.importing.table.stamps import FIRST_YEAR, LAST_YEAR, choose_order,
 from dayshape.importing.table.times import TimeReader, find_time_columns, in_utc, stated_zone
 from dayshape.importing.vocabulary import (
     WEATHER,
+    NoReadingsError,
     flow_of,
     flows_in_title,
     format_of,
@@ -68,6 +70,8 @@ def read_tables(
         raise NoReadingsError("it is empty. Download or save it again.")
     if nem12 := is_nem12(head.rows):
         head, blocks = _peek(unfold_nem12(chain([Block(*head)], blocks)))
+    elif is_energy_dashboard(head.rows):
+        head, blocks = _peek(unfold_energy_dashboard(chain([Block(*head)], blocks)))
     header = find_header(head.rows, options.time_column)
     if clock_columns(header):
         head, blocks = _peek(unfold_days(chain([head.under(header)], blocks), header))
@@ -150,6 +154,7 @@ class _TableReader:
             account.format = self._format.name
         self._times = find_time_columns(header, sample, options.time_column)
         self._columns = find_value_columns(header, sample, self._times.others, options, account)
+        self._zone = stated_zone(header, self._times, sample)
         self._where = [
             (header.require(name, "--where"), words(text)) for name, text in options.where
         ]
@@ -263,7 +268,7 @@ class _TableReader:
 
     def finish(self, home_zone: ZoneInfo) -> Iterator[Series]:
         options, columns = self._options, self._columns
-        zone = options.timezone or stated_zone(self._header, self._times) or home_zone
+        zone = options.timezone or self._zone or home_zone
         order = options.date_order or choose_order(self._stamps.dates)
         ends_days = self._stamps.ends_days()
         marks = options.stamps or self._times.marks or ("end" if ends_days else self._format.stamps)

@@ -12,7 +12,7 @@ from dayshape.arrays import Floats
 from dayshape.config.units import USUAL_UNITS, Quantity
 from dayshape.errors import UserError
 from dayshape.importing.options import ImportOptions, Stamps
-from dayshape.importing.series import Account, Mask, NoReadingsError
+from dayshape.importing.series import Account, Mask
 from dayshape.importing.table.layout import Header, cell_at
 from dayshape.importing.table.numbers import NumberReader, is_missing, is_number, unit_beside
 from dayshape.importing.table.rows import MAX_ROWS, MAX_SERIES, Row, too_large
@@ -20,10 +20,12 @@ from dayshape.importing.vocabulary import (
     METERED,
     NO_FLOW,
     WEATHER,
+    NoReadingsError,
     choose_flows,
     flow_of,
     format_of,
     known_unit,
+    names_role,
     quantity_of,
     says,
     settle_unit,
@@ -144,7 +146,8 @@ class _Finder:
 
         def directs(cell: str) -> bool:
             flow = flow_of(cell)
-            return flow == "export" or (flow in ("gas", "solar") and not without(cell, flow))
+            alone = flow in ("gas", "solar") and not without(cell, flow)
+            return alone or flow == "export" or says(cell, "feed_in")
 
         texts = {c: set(cells) for c, cells in self._cells.items() if c not in self.numeric}
         return [c for c, cells in texts.items() if len(cells) < 9 and any(map(directs, cells))]
@@ -253,17 +256,30 @@ class _Finder:
         """Choose among meter columns. Energy is exact, so power is at most its shape."""
         power = [value for value in meters if value.unit and quantity_of(value.unit) == "power"]
         energy = [value for value in meters if value not in power]
-        if energy and power and not any(self._cells[value.column] for value in energy):
+
+        def titles(columns: list[ValueColumn]) -> list[str]:
+            return [self._header.title(value.column) for value in columns]
+
+        is_empty = not any(self._cells[value.column] for value in energy)
+        # An inverter's file has a counter of its yield beside the power of every other flow.
+        is_other = len(power) > 1 and names_role(titles(power), options.role)
+        if power and (is_empty or (is_other and not names_role(titles(energy), options.role))):
             energy = []
         candidates = self._without_counters(energy) or power
-        names = [self._header.title(value.column) for value in candidates]
+        names = titles(candidates)
         signs = choose_flows(names, options.role)
         if unused := [name for position, name in enumerate(names) if position not in signs]:
             account.note(f"Not read: {', '.join(map(repr, unused))}. See --role and --column.")
-        if len(energy) == len(power) == 1:
+        if len(energy) == len(power) == 1 and not _differ(*titles([*energy, *power])):
             found.power = power[0]
             found.coverage = next(iter(self._header.saying("coverage")), None)
         return [candidates[position]._replace(sign=sign) for position, sign in signs.items()]
+
+
+def _differ(one: str, other: str) -> bool:
+    """Say whether one name speaks of the sun or a battery, and the other of something else."""
+    flows = {flow_of(one), flow_of(other)} - {"plain"}
+    return len(flows) > 1 and not flows.isdisjoint({"solar", "battery", "charge", "discharge"})
 
 
 def _misfit(rises: Floats, amounts: Floats) -> float:

@@ -1,19 +1,27 @@
 """Find a table's header among what surrounds it, and unfold other layouts to a row a reading."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise, zip_longest
+from itertools import islice, pairwise, zip_longest
 from typing import Final
 
 import numpy as np
 
 from dayshape.errors import UserError
-from dayshape.importing.series import NoReadingsError
 from dayshape.importing.table.numbers import is_number
 from dayshape.importing.table.rows import MAX_COLUMNS, MAX_ROWS, Block, Row, too_large
 from dayshape.importing.table.stamps import form_of
-from dayshape.importing.vocabulary import flow_of, flows_in_title, says, unit_in, unit_named, words
+from dayshape.importing.vocabulary import (
+    NoReadingsError,
+    flow_of,
+    flows_in_title,
+    says,
+    unit_in,
+    unit_named,
+    words,
+)
 
 HEAD_ROWS: Final = 200
 RUN_ROWS: Final = 3
@@ -299,6 +307,29 @@ def _nem12_day(channel: Row, row: Row, line: int) -> list[Row]:
         [date, start, end, meter, register, value, unit]
         for start, end, value in zip(clocks, clocks[1:], values, strict=False)
     ]
+
+
+def is_energy_dashboard(rows: list[Row]) -> bool:
+    return words(" ".join(rows[0][:3])) == "entity id type unit" and bool(
+        form_of(cell_at(rows[0], 3))
+    )
+
+
+def unfold_energy_dashboard(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Turn Home Assistant's table, which has a row a sensor and a column a time, on its side."""
+    every = (row for block in blocks for row in block.rows if len(row) > 3)
+    header, *sensors = islice(every, MAX_COLUMNS + 2)
+    if max(len(header), len(sensors)) > MAX_COLUMNS:
+        raise too_large(f"{MAX_COLUMNS} columns")
+    counts: Counter[str] = Counter()
+    names = ["start"]
+    for entity, kind, unit, *_ in sensors:
+        # Sensors of one kind add up, as tariffs do. A device is read only where it is named.
+        counts[kind] += 1
+        own = entity if kind.startswith("device") else f"T{counts[kind]}"
+        names.append(f"{kind} {own} {unit}")
+    rows = [[cell_at(row, n) for row in (header, *sensors)] for n in range(3, len(header))]
+    yield Block(np.ones(len(rows) + 1, np.int32), [names, *rows])
 
 
 def clock_columns(header: Header) -> dict[int, str]:

@@ -43,7 +43,7 @@ def read_column(source: PriceFile, home_zone: ZoneInfo) -> Series:
     time_s, is_wall = stamps.finish(source.date_order or choose_order(stamps.dates))
     series = Series(header.title(column), "power", 1, time_s, numbers.finish()[column])
     series.stamps, dated = marks, ~np.isnan(time_s)
-    zone = source.timezone or stated_zone(header, times) or home_zone
+    zone = source.timezone or stated_zone(header, times, sample) or home_zone
     told = source.timezone is not None
     series = in_utc(series.take(dated), is_wall[dated], zone, Account(), told=told)
     if np.isnan(series.values).all():

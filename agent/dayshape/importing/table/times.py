@@ -229,14 +229,18 @@ _OFFSET: Final = re.compile(
 )
 
 
-def stated_zone(header: Header, times: TimeColumns) -> tzinfo | None:
-    """Return the zone that the lines above the header, or the time's own name, state."""
+def stated_zone(header: Header, times: TimeColumns, sample: list[Row]) -> tzinfo | None:
+    """Return the zone that the lines above the header, a column or the time's own name state."""
     # Open-Meteo names a zone too, but keeps one offset through a clock change.
     for text in header.facts("offset"):
         with suppress(ValueError, OverflowError):
             return timezone(timedelta(seconds=float(text)))
     names = [header.names[part.column] for part in times.stamp]
-    for text in (*header.facts("zone"), *re.findall(r"[A-Z]\w+/[A-Z][\w/+-]+", " ".join(names))):
+    beside = [cell_at(row, column) for column in header.saying("zone") for row in sample[:1]]
+    named = re.findall(r"[A-Z]\w+/[A-Z][\w/+-]+", " ".join(names + beside))
+    if "UTC" in beside or any(says(cell, "in_utc") for row in header.above for cell in row):
+        named.append("UTC")
+    for text in (*header.facts("zone"), *named):
         with suppress(ValueError, LookupError, OSError):
             return ZoneInfo(text)
     for name in names:
