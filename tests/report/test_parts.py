@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from dayshape.analysis.model import starter_model
 from dayshape.config.loading import load_config
+from dayshape.config.requests import request_for
 from dayshape.importing.load import import_files
 from dayshape.patterns.model import MAX_PATTERNS
 from dayshape.records.forecasts import Term
@@ -89,7 +90,7 @@ def test_lists_and_spans_read_as_they_are_spoken():
 def test_the_time_axis_follows_a_clock_change(facts, day, count, steps):
     forecast = replace(facts.outlook.days[1], date=day, hourly_kwh=[1.0] * count)
 
-    assert list(clock_steps(forecast_hours(forecast, BERLIN))) == steps
+    assert list(clock_steps(forecast_hours(forecast, BERLIN, facts.past.coverage))) == steps
 
 
 def test_every_pattern_has_a_colour_of_its_own():
@@ -149,11 +150,26 @@ def test_a_stray_old_day_neither_fills_the_calendar_nor_unbounds_the_work(tmp_pa
     assert len(sheets(facts.past, view_patterns(facts.model.patterns, facts.past), None)) == 1
 
 
-def test_the_chart_draws_each_hour_and_keeps_its_words_apart(facts):
+def chart_of(config, today, tomorrow):
+    request = request_for(ChartRequest, config, NOW.timestamp(), today=today, tomorrow=tomorrow)
+    return draw_chart(request)
+
+
+def test_the_chart_tells_estimated_hours_from_measured_ones(config_of, facts_of):
+    figure = chart_of(config_of("troubled"), *facts_of("troubled").outlook.days[:2])
+
+    bars = figure.axes[0].patches
+    assert [bar.get_label() for bar in bars] == 13 * ["Estimated"] + ["Measured"] + 10 * [
+        "Expected"
+    ]
+    assert [bool(bar.get_hatch()) for bar in bars] == 13 * [True] + 11 * [False]
+
+
+def test_the_chart_draws_each_hour_and_keeps_its_words_apart(facts, config_of):
     today, tomorrow, _ = facts.outlook.days
     today = replace(today, demand_class="highest", low_kwh=-100.0, high_kwh=1000.0)
 
-    figure = draw_chart(ChartRequest(timezone=BERLIN.key, today=today, tomorrow=tomorrow))
+    figure = chart_of(config_of("net export"), today, tomorrow)
 
     drawn = figure.get_tightbbox()
     assert all(figure.bbox_inches.contains(*corner) for corner in drawn.corners())

@@ -7,6 +7,7 @@ from typing import Final
 
 import msgspec
 
+from dayshape.config.requests import request_for
 from dayshape.daemon.clock import Timer
 from dayshape.daemon.extension import Context, Extension
 from dayshape.daemon.jobs import CHART, Job
@@ -157,8 +158,8 @@ class Chart(Extension):
     def on_results(self, result: AnalysisResult) -> None:
         if self._is_possible and result.outlook:
             today, tomorrow, *_ = result.outlook.days
-            zone = self.context.config.home.timezone.key
-            self._request = ChartRequest(timezone=zone, today=today, tomorrow=tomorrow)
+            config, now_s = self.context.config, today.issued_at.timestamp()
+            self._request = request_for(ChartRequest, config, now_s, today=today, tomorrow=tomorrow)
             self._job.is_wanted = True
 
     def tick(self, now_s: float) -> None:

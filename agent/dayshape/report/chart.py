@@ -2,7 +2,8 @@
 
 import io
 import sys
-from typing import Final
+from pathlib import Path
+from typing import Any, Final
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -10,18 +11,24 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from dayshape.records.calendar import midnight_s
 from dayshape.records.forecasts import Forecast
-from dayshape.report.forecasts import clock_steps, forecast_hours
+from dayshape.report.forecasts import Hour, clock_steps, forecast_hours
+from dayshape.report.gaps import read_coverage
 from dayshape.report.requests import ChartRequest
 from dayshape.report.words import number
+from dayshape.storage.history import read_history
 
 # The picture brings its own background, since a dashboard may be light or dark.
 CARD: Final = "#1a212b"
 INK: Final = "#e9edf2"
 QUIET: Final = "#9ca8b8"
 LINE: Final = "#2c3643"
-USED: Final = "#66758a"
-EXPECTED: Final = "#4cc9c4"
+BARS: Final[dict[str, dict[str, Any]]] = {
+    "used": {"label": "Measured", "facecolor": "#66758a"},
+    "estimated": {"label": "Estimated", "facecolor": CARD, "edgecolor": QUIET, "hatch": "////"},
+    "expected": {"label": "Expected", "facecolor": "#4cc9c4"},
+}
 
 
 def draw_chart(request: ChartRequest) -> Figure:
@@ -29,22 +36,23 @@ def draw_chart(request: ChartRequest) -> Figure:
     margins = {"left": 0.09, "right": 0.98, "top": 0.66, "bottom": 0.19, "wspace": 0.06}
     left, right = figure.subplots(1, 2, sharey=True, gridspec_kw=margins)
     zone = ZoneInfo(request.timezone)
-    _draw_day(left, "Today", request.today, zone)
-    _draw_day(right, "Tomorrow", request.tomorrow, zone)
+    with read_history(Path(request.state_dir)) as history:
+        coverage = read_coverage(history, midnight_s(request.today.date, zone), int(request.now_s))
+    today, tomorrow = (forecast_hours(f, zone, coverage) for f in (request.today, request.tomorrow))
+    _draw_day(left, "Today", request.today, today)
+    _draw_day(right, "Tomorrow", request.tomorrow, tomorrow)
     figure.text(margins["left"], 0.035, "kWh an hour", color=QUIET, size=12)
-    key = [Patch(color=USED, label="Hours gone by"), Patch(color=EXPECTED, label="Expected")]
+    drawn = {hour.style for hour in today + tomorrow}
+    key = [Patch(**look) for name, look in BARS.items() if name in drawn]
     style = {"frameon": False, "labelcolor": QUIET, "fontsize": 12, "handlelength": 0.7}
-    figure.legend(handles=key, loc="lower right", ncols=2, borderaxespad=0.25, **style)
+    figure.legend(handles=key, loc="lower right", ncols=3, borderaxespad=0.25, **style)
     return figure
 
 
-def _draw_day(axes: Axes, name: str, forecast: Forecast, zone: ZoneInfo) -> None:
-    hours = forecast_hours(forecast, zone)
-    axes.bar(
-        [step + 0.5 for step in range(len(hours))],
-        [hour.kwh for hour in hours],
-        color=[USED if hour.is_over else EXPECTED for hour in hours],
-    )
+def _draw_day(axes: Axes, name: str, forecast: Forecast, hours: list[Hour]) -> None:
+    bars = axes.bar([step + 0.5 for step in range(len(hours))], [hour.kwh for hour in hours])
+    for bar, hour in zip(bars, hours, strict=True):
+        bar.set(**BARS[hour.style])
     _, *ticks, _ = clock_steps(hours).items()
     axes.set_xticks(*zip(*ticks, strict=True))
     axes.set(xlim=(0, len(hours)), facecolor=CARD, frame_on=False, axisbelow=True)

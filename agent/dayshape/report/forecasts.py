@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
 from math import inf
-from typing import Final, NamedTuple
+from typing import Final, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 from dayshape.forecast.features import CALENDAR, LEVEL
@@ -30,10 +30,9 @@ PLAINER_NAMES: Final = {
 
 
 class Hour(NamedTuple):
-    start_s: int
     clock: int  # at its start
     kwh: float
-    is_over: bool  # when the forecast was made
+    style: Literal["used", "estimated", "expected"]  # measured, gone by unmeasured, or to come
 
 
 class ClassBand(NamedTuple):
@@ -77,14 +76,14 @@ class ForecastView:
 
 
 def view_forecast(forecast: Forecast, zone: ZoneInfo, coverage: Coverage) -> ForecastView:
-    hours = forecast_hours(forecast, zone)
+    hours = forecast_hours(forecast, zone, coverage)
     digits = 2 if sum(map(abs, forecast.hourly_kwh)) < SMALL_DAY_KWH else 1
     start, *changes = reasons(forecast, digits)
     rules = [rule for rule in forecast.rules if rule.strength >= FAINT_RULE]
     return ForecastView(
         forecast=forecast,
         digits=digits,
-        plot=_plot(forecast, hours, coverage),
+        plot=_plot(forecast, hours),
         busiest=_busiest(hours),
         classes=_classes(forecast, digits),
         progress=progress(forecast, digits),
@@ -95,14 +94,18 @@ def view_forecast(forecast: Forecast, zone: ZoneInfo, coverage: Coverage) -> For
     )
 
 
-def forecast_hours(forecast: Forecast, zone: ZoneInfo) -> list[Hour]:
+def forecast_hours(forecast: Forecast, zone: ZoneInfo, coverage: Coverage) -> list[Hour]:
     """Return a forecast's 23, 24 or 25 hours."""
     first_s, issued_s = midnight_s(forecast.date, zone), forecast.issued_at.timestamp()
-    starts_s = (first_s + step * HOUR_S for step in range(len(forecast.hourly_kwh)))
-    return [
-        Hour(start_s, datetime.fromtimestamp(start_s, zone).hour, kwh, start_s + HOUR_S <= issued_s)
-        for start_s, kwh in zip(starts_s, forecast.hourly_kwh, strict=True)
-    ]
+    hours = []
+    for step, kwh in enumerate(forecast.hourly_kwh):
+        start_s, end_s = first_s + step * HOUR_S, first_s + (step + 1) * HOUR_S
+        hour = Hour(datetime.fromtimestamp(start_s, zone).hour, kwh, "expected")
+        if end_s <= issued_s:
+            is_measured = coverage.measured_share(start_s, end_s) >= MEASURED_SHARE
+            hour = hour._replace(style="used" if is_measured else "estimated")
+        hours.append(hour)
+    return hours
 
 
 def clock_steps(hours: list[Hour]) -> dict[int, str]:
@@ -117,22 +120,19 @@ def _hourly_plot(description: str, hours: list[Hour], y_ticks: list[Tick]) -> Pl
     return Plot(description, "kWh an hour", (0, len(hours)), x_ticks, y_ticks)
 
 
-def _plot(forecast: Forecast, hours: list[Hour], coverage: Coverage) -> Plot:
+def _plot(forecast: Forecast, hours: list[Hour]) -> Plot:
     quantiles_kwh = forecast.hourly_quantiles_kwh
     y_ticks = ticks_from_zero(forecast.hourly_kwh, *quantiles_kwh)
     plot = _hourly_plot(f"Use in each hour of {forecast.date:%A}", hours, y_ticks)
     for step, hour in enumerate(hours):
         title = f"{hour.clock:02}:00, {number(hour.kwh, 2)} kWh"
-        if not hour.is_over:
-            if quantiles_kwh:
-                low_kwh, high_kwh = quantiles_kwh[0][step], quantiles_kwh[-1][step]
-                plot.whisker(step, low_kwh, high_kwh)
-                title += f", likely {number(low_kwh, 2)} to {number(high_kwh, 2)}"
-            plot.bar("expected", step, hour.kwh, title)
-        elif coverage.measured_share(hour.start_s, hour.start_s + HOUR_S) >= MEASURED_SHARE:
-            plot.bar("used", step, hour.kwh, f"{title}, measured")
-        else:
-            plot.bar("estimated", step, hour.kwh, f"{title}, estimated")
+        if hour.style != "expected":
+            title += ", measured" if hour.style == "used" else ", estimated"
+        elif quantiles_kwh:
+            low_kwh, high_kwh = quantiles_kwh[0][step], quantiles_kwh[-1][step]
+            plot.whisker(step, low_kwh, high_kwh)
+            title += f", likely {number(low_kwh, 2)} to {number(high_kwh, 2)}"
+        plot.bar(hour.style, step, hour.kwh, title)
     return plot
 
 

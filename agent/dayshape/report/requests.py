@@ -3,8 +3,6 @@
 from importlib.util import find_spec
 from typing import Final
 
-import msgspec
-
 from dayshape.records.forecasts import Forecast
 from dayshape.records.jobs import JobRequest
 
@@ -25,7 +23,6 @@ class PageRequest(JobRequest, kw_only=True):
     problems: tuple[str, ...] = ()  # those in `health`
 
 
-class ChartRequest(msgspec.Struct, kw_only=True):
-    timezone: str
+class ChartRequest(JobRequest, kw_only=True):
     today: Forecast
     tomorrow: Forecast
