@@ -1,7 +1,7 @@
 """Costs through the commands, against sums made by hand. Homes and prices are invented."""
 
 import json
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -191,6 +191,42 @@ def test_without_a_grid_meter_the_other_meters_give_the_flow(home):
     assert home.json("cost")[0]["export_kwh"] == pytest.approx(-flow_w[flow_w < 0].sum() / 1000)
 
 
+def test_an_inverter_that_sleeps_and_a_car_that_seldom_charges_lose_no_time(home):
+    load_w, hours = np.array(lively(24 * 7, 400)), np.arange(24 * 7)
+    sun_w = np.interp(hours % 24, [6, 7, 13, 19, 20], [0, 30, 2400, 30, 0]).round()
+    car_w = np.isin(hours, [3, 4, 147, 148]) * (7000 + hours)
+    home.tariff("{import: 0.3}")
+    home.load(JUNE, load_w + car_w, "--role", "load")
+    for role, watts in (("solar", sun_w), ("exclude", car_w)):
+        header, *rows = power_lines(JUNE, watts, 60)
+        running = [row for row, w in zip(rows, watts, strict=True) if w]
+        ended = [f"{row},{times(JUNE, 170)[rows.index(row) + 1].isoformat()}" for row in running]
+        file = home.write(f"{role}.csv", [f"{header},end", *ended])
+        assert home.run("import", file, "--role", role).exit_code == 0
+
+    (line,) = home.json("cost")
+
+    assert line["coverage"] == 1
+    assert line["import_kwh"] == pytest.approx((load_w + car_w - sun_w).clip(0).sum() / 1000)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {-4000: 0.5, -2000: 0.2, 24: 0.4},
+        {0: 0.2, 1: 0.1, 5: 0.3, 6: 0.2, 8: 0.4, 9: 0.1, 30: 0.2, 31: 0.3, 40: 0.1},
+    ],
+)
+def test_a_file_of_changes_holds_each_price_until_the_next(home, changes):
+    rows = (f"{(JUNE + timedelta(hours=h)).isoformat()},{p}" for h, p in changes.items())
+    home.write("prices.csv", ["time,price", *rows])
+    home.tariff("{import: {file: prices.csv}}")
+    home.load(JUNE, watts := lively(48))
+
+    prices = [changes[max(h for h in changes if h <= hour)] for hour in range(48)]
+    assert home.json("cost")[0]["cost"] == pytest.approx(np.dot(watts, prices) / 1000)
+
+
 def analysed(home):
     now = datetime(2025, 6, 30, 0, 10, tzinfo=BERLIN)
     day = now.date().replace(day=29)
@@ -234,6 +270,8 @@ def test_a_lost_price_file_is_a_problem_and_costs_no_forecast(home):
         ("{import: {file: p.csv}}", "time,price", 24, "2025-06-20 to 2025-06-20"),
         ("{import: {file: p.csv}}", "time,Price (EUR/MWh)", 48, "`scale: 0.001`"),
         ("{import: {file: p.csv, scale: 1.19}}", "time,Preis (ct/kWh)", 48, "`scale: 0.0119`"),
+        ("{currency: GBP, import: {file: p.csv}}", "time,value", 48, "31.5 GBP for a kWh"),
+        ("{currency: eur, import: 0.3, export: 8}", "", 0, "`export` comes to 8 EUR"),
     ],
 )
 def test_a_mistake_in_a_tariff_is_named(home, tariff, header, hours, cause):

@@ -80,9 +80,13 @@ def metered_flow(history: History, start_s: int, count: int) -> Flow:
         return grid
     flow = _stored(history, HOUSE, start_s, count)[0]
     excluded = {EXCLUDED, *(s for s in history.parts().values() if s.startswith(EXCLUDED))}
-    for series in (SOLAR, BATTERY, *sorted(excluded)):
-        other, is_metered = _stored(history, series, start_s, count)
-        flow = flow.plus(other, 1 if series in excluded else -1, is_metered)
+    for series in sorted(excluded):
+        # Just what was taken out of house load, which is nothing on a day without a charge.
+        load = _stored(history, series, start_s, count)[0]
+        flow = flow.plus(load, 1, load.known)
+    for series in (SOLAR, BATTERY):
+        source, is_metered = _stored(history, series, start_s, count)
+        flow = flow.plus(source, -1, is_metered)
     return Flow(start_s, np.where(has_grid, grid.columns, flow.columns))
 
 

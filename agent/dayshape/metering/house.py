@@ -264,7 +264,7 @@ class Derivation:
 
     def _main(self, role: str, day: int) -> SlotDay:
         """Return the meter on which it shows whether a silent source of this role is idle."""
-        grid = self._slots(GRID, day) or NOTHING
+        grid = self._slots(GRID, day) or self._slots("load", day) or NOTHING
         if role == "exclude":
             return self._gross(day)
         # A battery can hide the sun's surplus from the grid, or export without any sun.

@@ -19,6 +19,11 @@ from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY
 _THURSDAY: Final = 3  # 1970-01-01
 # What a column's name may say of its unit, and the scale that makes that a price for a kWh.
 _SMALL_UNITS: Final = ((r"mwh", 0.001), (r"\b(c|ct|cents?|p|pence|[öø]re|rp|gr)\b\W*kwh|¢", 0.01))
+# In these currencies, a usual price above that for a kWh is one in cents, or for a MWh.
+_LARGE_CURRENCIES: Final = ("EUR", "GBP", "USD", "CHF", "CAD", "AUD", "NZD")
+_DEAREST_USUAL_PRICE: Final = 3
+# With fewer of its rows than this on a steady step, a file lists changes and has no holes.
+_STEADY_SHARE: Final = 0.75
 
 
 class Prices:
@@ -38,6 +43,13 @@ class Prices:
             prices: Floats = self._by_week[months, (days + _THURSDAY) % 7, seconds // SLOT_S]
             return prices
         return np.full(count, self.price)
+
+    def usual(self) -> float:
+        if isinstance(self.price, PriceFile):
+            return float(np.median(self._rows[2])) * self.price.scale + self.price.add
+        if isinstance(self.price, list):
+            return float(np.median([rate.price for rate in self.price]))
+        return self.price
 
     def dates(self) -> tuple[date, date]:
         if not isinstance(self.price, PriceFile):
@@ -86,6 +98,13 @@ class Billing:
         return cls(tariff, Prices(tariff.import_price, zone), Prices(tariff.export_price, zone))
 
     def slot_prices(self, start_s: int, count: int) -> tuple[Floats, Floats]:
+        currency = (self.tariff.currency or "").upper()
+        for key, prices in (("import", self.imports), ("export", self.exports)):
+            if currency in _LARGE_CURRENCIES and prices.usual() > _DEAREST_USUAL_PRICE:
+                raise UserError(
+                    f"The tariff's `{key}` comes to {prices.usual():g} {currency} for a kWh. Write "
+                    "28 cents as 0.28; give a file `scale: 0.01` for cents, or 0.001 for a MWh."
+                )
         return self.imports.of_slots(start_s, count), self.exports.of_slots(start_s, count)
 
     def priced_dates(self) -> tuple[date, date]:
@@ -139,5 +158,14 @@ def _read(source: PriceFile, home_zone: ZoneInfo) -> tuple[Floats, Floats, Float
                 f"Give `scale: {scale * source.scale:g}`."
             )
     start_s, length_s = spans(series)
+    if series.length_s is None and series.stamps != "end" and _lists_changes(np.diff(start_s)):
+        length_s = np.append(np.diff(start_s), np.diff(start_s).max())
     priced = ~np.isnan(series.values)
     return start_s[priced], length_s[priced].astype(float), series.values[priced]
+
+
+def _lists_changes(gaps_s: Floats) -> bool:
+    """Say whether a row comes only when the price changes, so that each holds until the next."""
+    usual_s = np.median(gaps_s)
+    is_steady = np.isclose(gaps_s[1:], gaps_s[:-1], rtol=0.1)
+    return bool(usual_s > DAY_S or is_steady.sum() < _STEADY_SHARE * len(is_steady))
