@@ -127,13 +127,18 @@ def messages(folder, port):
 
 def writes(folder, port):
     with settled_daemon(home_with_history(folder, port), port) as (daemon, observer):
-        before, started_s = proc_number(daemon.pid, "io", "write_bytes"), time.monotonic()
+        # The process's count takes in its ended jobs, such as the first training and chart.
+        counted = (f"{daemon.pid}/task/{daemon.pid}", daemon.pid)
+        before = [proc_number(one, "io", "write_bytes") for one in counted]
+        started_s = time.monotonic()
         for second in range(60 * WRITE_MINUTES):
             observer.publish("home/meter", reading(second))
             if second % 60 == 0:
                 observer.publish("home/weather", {"c": 10 + second / 1000})
             time.sleep(max(started_s + second + 1 - time.monotonic(), 0))
-        written = proc_number(daemon.pid, "io", "write_bytes") - before
+        after = [proc_number(one, "io", "write_bytes") for one in counted]
+    written, with_jobs = (end - start for start, end in zip(before, after, strict=True))
+    print(f"Jobs and other threads wrote {(with_jobs - written) / 1e3:.0f} kB meanwhile.")
     live_mb, backup_mb = written * 1440 / WRITE_MINUTES / 1e6, BACKUP_BYTES_PER_DAY / 1e6
     print_rows(
         ["MB a day: readings", "Backups, at most", "Total"],
