@@ -109,6 +109,11 @@ LAYOUTS = {
     "a word before the time": ["time;Wh", *rows("perjantai {a:%d.%m.%Y} klo {a:%H.%M};{wh}")],
     "no-break spaces": ["time;Wh", *rows("{a:%d}\xa0Jun\xa0{a:%Y}\xa0{a:%I:%M}\u202f{a:%p};{wh}")],
     "no-break period": "\n".join(PERIODS).encode("cp1252"),
+    "an hour's last minute": ["time,Wh", *rows("{a:%F %H}:59,{wh}")],
+    "an hour's last second": ["time,Wh", *rows("{a:%F %H}:59:59,{wh}")],
+    "a count of days and a clock": [
+        "date,time,Wh", *(f"{45808 + a.day},{a:%R},{wh}" for a, _, wh in HOURS),
+    ],
     "abbreviation and offset": ["time,Wh", *rows("{a:%F %T %Z%z},{wh}")],
 }  # fmt: skip
 
@@ -155,7 +160,7 @@ def test_what_may_not_be_import_is_asked_about_and_the_user_may_insist(home, sig
         home.load(lines, role_assumed=True)
 
     column = "Wh" if sign in ("obis", "gas entity") else "2"
-    assert home.load(lines, role_assumed=True, column=(column,)).meter.energy_kwh != 0
+    assert home.load(lines, role="grid", column=(column,)).meter.energy_kwh != 0
 
 
 def test_a_files_name_raises_a_question_that_a_role_answers(home):

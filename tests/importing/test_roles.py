@@ -76,6 +76,10 @@ def test_export_is_subtracted_whatever_it_is_called(header):
         ("Import;Export;Solar", "load"),
         ("Consumption;Total given to us", "grid"),
         ("Consumption;Export;Kauf", "grid"),
+        ("House;Heat pump", "part"),
+        ("Battery charge;Battery discharge;EV", "exclude"),
+        ("Heat pump consumption;Import;Export", "load"),
+        ("Heat delivered", "grid"),
     ],
 )
 def test_another_flow_never_stands_in_for_one_that_is_not_recognised(header, role):
@@ -97,6 +101,11 @@ BELIED = {
     "sun as export": ("never imports", table("time,Import Wh,Export Wh", 0 * SUN, SUN), ASSUMED),
     "swapped": ("--invert", table("time,Delivered Wh,Received Wh", SOLD, BOUGHT), ASSUMED),
     "appliance": ("'heat pump'", table("time,Heat pump import Wh", counted(LOAD)), ASSUMED),
+    "sun by column": (
+        "'pv'",
+        table("time,PV Wh,Grid Wh", LOAD, GRID),
+        {"column": ("2",), **ASSUMED},
+    ),
     "export uncounted": ("shows export", table("time,Total Wh,W", counted(BOUGHT), GRID), {}),
     "sun as load": ("--role solar", table("time,Wh", SUN), {"role": "load"}),
     "use as sun": ("at night", table("time,Consumption Wh", LOAD), {"role": "solar"}),

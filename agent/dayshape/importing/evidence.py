@@ -47,6 +47,17 @@ def read_at_ends(series: Series) -> Series:
     return replace(series, time_s=start_s + length_s, length_s=None)
 
 
+def ending_short(series: Series) -> Series:
+    """Turn times such as 0:29 or 23:59:59 into the ends that they stand for."""
+    first_s = series.time_s[:100]
+    if series.stamps == "start" or series.held or typical(gaps_s(first_s)) < LEAST_ASKED_STEP_S:
+        return series
+    for short_s in (1, 60):
+        if not ((first_s + short_s) % 300).any():
+            return replace(series, time_s=series.time_s + short_s, stamps="end")
+    return series
+
+
 def settle_stamps(
     registers: list[Series], zone: ZoneInfo, stored: Stored
 ) -> tuple[Stamps | None, str]:
@@ -157,6 +168,10 @@ def check_role(
     path: Path, registers: list[Series], days: Days, zone: ZoneInfo, options: ImportOptions
 ) -> str:
     """Stop where a file's shape or names are unlike its role. Return any lesser doubt."""
+    if options.role_assumed:
+        return _check_grid(path, registers, _day_shape(days, zone), options)
+    if options.column or options.role not in ("solar", "battery", "load"):
+        return ""
     shape, first = _day_shape(days, zone), registers[0]
     flows = {flow_of(series.name) for series in registers}
     insist = f"If it is right as it is, give --column {first.name!r}"
@@ -172,7 +187,7 @@ def check_role(
         )
     if options.role == "load" and shape.is_sunny and "use" not in flows:
         raise UserError(f"{SUNNY}. Give --role solar if it is the panels'. {insist}")
-    return _check_grid(path, registers, shape, options) if options.role_assumed else ""
+    return ""
 
 
 def _check_grid(
@@ -198,6 +213,8 @@ def _check_grid(
     titled = flows_in_title(path.stem) if registers[0].quantity == "energy" else {}
     other = titled.keys() & ({"gas", "export", "solar"} if shapeless else {"gas", "export"})
     appliance = "" if says(name, "mains") else saying(name, "appliance")
+    if flows <= {"solar", "battery", "charge", "discharge", "export"}:  # named with --column
+        appliance = saying(name, flow_of(name))
     is_day_tariff = options.add or (says(name, "tariff") and not says(name, "counter"))
     if shape.is_sunny and not is_day_tariff:
         why = SUNNY

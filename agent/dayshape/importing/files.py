@@ -20,6 +20,7 @@ from dayshape.importing.evidence import (
     check_export_counted,
     check_role,
     check_units,
+    ending_short,
     read_at_ends,
     settle_stamps,
 )
@@ -131,6 +132,7 @@ def _add_meter(
     if kind == "counter":
         registers = [joins.join(read_at_ends(series), max_w, account) for series in registers]
     else:
+        registers = list(map(ending_short, registers))
         stamps, question = settle_stamps(registers, zone, stored)
         registers = [replace(series, stamps=stamps or series.stamps) for series in registers]
         if stamps == "end":
@@ -139,7 +141,8 @@ def _add_meter(
         [(series.sign, series_days(series, kind, max_w, zone, account)) for series in registers],
         all_needed=any(says(series.name, "phase") for series in registers),
     )
-    stack = np.array(list(days.values()), np.float32).reshape(-1, 5, SLOTS_PER_DAY)
+    some_days = list(days.values())[:: len(days) // 100 + 1]
+    stack = np.array(some_days, np.float32).reshape(-1, 5, SLOTS_PER_DAY)
     wh = energy_wh(stack)
     mean_w = float(np.abs(wh).sum()) * HOUR_S / max(float(known_s(stack).sum()), 1)
     whole_home = options.role in ("grid", "load") and not contents.only_export
@@ -156,7 +159,7 @@ def _add_meter(
     if question and not (options.add or options.replace or contents.only_export):
         # A file in another zone is off the day's edge too, and that is the better question.
         check_against_stored(days, stored, zone, options, zone_assumed=contents.zone_assumed)
-    explained = options.invert or options.column or contents.path in options.export_file
+    explained = options.invert or contents.path in options.export_file
     if not (explained or contents.is_house_load or contents.only_export) and (
         doubt := check_role(contents.path, registers, days, zone, options)
     ):

@@ -12,14 +12,13 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
-from dayshape.arrays import Floats
+from dayshape.arrays import Flags, Floats
 from dayshape.config.units import Quantity
 from dayshape.errors import UserError
 from dayshape.importing.options import Kind, Stamps
 from dayshape.records.readings import DAY_S
 
 Seconds = NDArray[np.float32]
-Mask = NDArray[np.bool_]
 TOTALS_NOTE: Final = "Rows that only add up other rows were passed over."
 _ARRAYS: Final = ("time_s", "values", "length_s", "power_w", "coverage")
 
@@ -43,7 +42,7 @@ class Series:
     offsets_s: tuple[int, int] | None = None  # from UTC, of its first and last time as written
     zone_assumed: bool = False  # --timezone would move it
 
-    def take(self, rows: Mask | NDArray[np.intp] | slice) -> Self:
+    def take(self, rows: Flags | NDArray[np.intp] | slice) -> Self:
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             return self  # ten years of minutes are too many to copy for nothing
         arrays = {name: getattr(self, name) for name in _ARRAYS}

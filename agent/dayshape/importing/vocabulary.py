@@ -191,6 +191,7 @@ FLOWS: Final = (
 NO_FLOW: Final = ("gas", "ignored")
 # The flow that is added and the one that is subtracted. Each must be in the file.
 Recipe = tuple[str | None, str | None]
+ByFlow = dict[str | None, list[int]]  # the positions of the names that speak of each flow
 _MAINS: Final[tuple[Recipe, ...]] = (
     ("import", "export"), ("net", None), ("mains", "export"), ("mains", None), ("use", "export"),
     ("import", None), ("use", None), ("plain", "export"), ("plain", None), (None, "export"),
@@ -223,7 +224,8 @@ def flows_in_title(title: str) -> dict[str, str]:
 
 def names_role(names: Iterable[str], role: Role) -> bool:
     """Say whether any name speaks of the role's own flow."""
-    own = {flow for recipe in RECIPES[role] for flow in recipe} - {"plain"}
+    vague = {"plain", "use"} if role == "grid" else set()
+    own = {flow for recipe in RECIPES[role] for flow in recipe} - vague
     return not own.isdisjoint(map(flow_of, names))
 
 
@@ -232,51 +234,81 @@ def choose_flows(names: Sequence[str], role: Role, *, strict: bool = False) -> d
 
     A name that says nothing may be left out beside an import and export pair, unless `strict`.
     """
-    if signs := _paths(names, role):
-        return signs
-    by_flow: dict[str | None, list[int]] = {None: []}
+    if len(paths := _paths(names)) > 2 and role in _PLACES:
+        rest = [position for position in range(len(names)) if position not in paths]
+        if names_role(totals := [names[position] for position in rest], role):
+            return {rest[n]: sign for n, sign in choose_flows(totals, role, strict=strict).items()}
+        way = -1 if role == "load" else 1
+        signs = {n: way if ends[0] == role else -way for n, ends in paths.items() if role in ends}
+        if signs:
+            return signs
+    by_flow = _by_flow(names)
+    recipe = _recipe(names, by_flow, role)
+    _refuse_unexplained(names, by_flow, recipe, role, strict=strict)
+    signs = {
+        position: sign
+        for flow, sign in zip(recipe, (1, -1), strict=True)
+        for position in _parts(names, by_flow[flow], flow in ("import", "export"))
+    }
+    read = [names[position] for position in signs]
+    left = [names[n] for flow in by_flow.keys() - {*recipe, *NO_FLOW} for n in by_flow[flow]]
+    _refuse_other_circuit(read, [name for name in left if not _is_running_total(name)], role)
+    return signs
+
+
+def _by_flow(names: Sequence[str]) -> ByFlow:
+    by_flow: ByFlow = {None: []}
     flows = list(map(flow_of, names))
     feeds_out = "export" not in flows and {"import", "use"} & set(flows)
     for position, (name, flow) in enumerate(zip(names, flows, strict=True)):
         is_export = feeds_out and flow == "plain" and says(name, "feed_in")
         by_flow.setdefault("export" if is_export else flow, []).append(position)
-    recipe = _recipe(names, by_flow, role)
-    signed = recipe[0] == "net" or (
-        recipe[0] == "mains" and not says(names[by_flow["mains"][0]], "use")
-    )
-    one_way = role == "grid" and recipe[1] is None and not signed
+    return by_flow
+
+
+def _refuse_unexplained(
+    names: Sequence[str], by_flow: ByFlow, recipe: Recipe, role: Role, *, strict: bool
+) -> None:
+    """Where the grid's two directions are not both known, any other name may be one of them."""
+    added, subtracted = recipe
+    is_signed = added == "net" or (added == "mains" and not says(names[by_flow[added][0]], "use"))
     # Use may be the house's own, of which the panels gave some.
-    unsure = one_way or (role == "grid" and recipe[0] == "use")
+    unsure = role == "grid" and (added == "use" or not (subtracted or is_signed))
     if unsure and "solar" in by_flow:
         why = "it has generation but not both import and export"
         raise _unclear(names, why, "give --role load or solar, or ")
     unexplained = [n for n in by_flow.get("plain", []) if strict or not _is_running_total(names[n])]
     if unexplained and (unsure or strict) and "plain" not in recipe:
         raise _unclear(names, f"it is not clear what {names[unexplained[0]]!r} is")
-    signs = {
-        position: sign
-        for flow, sign in zip(recipe, (1, -1), strict=True)
-        for position in _parts(names, by_flow[flow], flow in ("import", "export"))
-    }
-    apart = [n for n in by_flow.get("use", []) if n not in signs and says(names[n], "apart")]
-    if apart and role == "grid":
-        raise _unclear(names, f"{names[apart[0]]!r} may be metered apart from the rest")
-    return signs
 
 
-def _paths(names: Sequence[str], role: Role) -> dict[int, int]:
-    """Return the role's signs, if all names are like `PV to grid` and `Grid to battery`."""
-    ends = [
-        [next((r for r, place in _PLACES.items() if says(end, place)), None) for end in (a, b)]
-        for a, _, b in (words(name).partition(" to ") for name in names)
-    ]
-    if len(ends) < 2 or not all(map(all, ends)):
-        return {}
-    way = -1 if role == "load" else 1
-    return {n: way if role == pair[0] else -way for n, pair in enumerate(ends) if role in pair}
+def _refuse_other_circuit(read: list[str], left: list[str], role: Role) -> None:
+    """Stop where what was chosen may be the wrong one of a house's several circuits."""
+    is_appliance = any(says(name, "appliance") for name in read)
+    if role == "grid":
+        doubted = [name for name in left if flow_of(name) == "use" and says(name, "apart")]
+    elif role == "load":
+        doubted = left if is_appliance and not says(read[0], "house") else []
+    elif role in ("part", "exclude"):
+        doubted = [name for name in left if says(name, "appliance") or not is_appliance]
+    else:
+        return
+    if doubted:
+        raise _unclear([*read, *left], f"{doubted[0]!r} may be metered apart from {read[0]!r}")
 
 
-def _recipe(names: Sequence[str], by_flow: dict[str | None, list[int]], role: Role) -> Recipe:
+def _paths(names: Sequence[str]) -> dict[int, tuple[str, str]]:
+    """Return the roles at both ends of each name such as `PV to grid`, by its position."""
+
+    def role_at(end: str) -> str:
+        return next((role for role, place in _PLACES.items() if says(end, place)), "")
+
+    halves = (words(name).partition(" to ") for name in names)
+    ends = {n: (role_at(a), role_at(b)) for n, (a, _, b) in enumerate(halves) if b}
+    return {position: pair for position, pair in ends.items() if all(pair)}
+
+
+def _recipe(names: Sequence[str], by_flow: ByFlow, role: Role) -> Recipe:
     flows = by_flow.keys() - {None, *NO_FLOW}
     for recipe in RECIPES[role]:
         if by_flow.keys() >= set(recipe):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dayshape.arrays import Floats
-from dayshape.importing.series import Mask, Seconds
+from dayshape.arrays import Flags, Floats
+from dayshape.importing.series import Seconds
 from dayshape.records.readings import DAY_S, HOUR_S
 
 
@@ -77,7 +77,7 @@ def shows_ends(wall_s: Floats, values: Floats, zone: tzinfo) -> bool:
     return False
 
 
-def _second_pass(wall_s: Floats) -> Mask:
+def _second_pass(wall_s: Floats) -> Flags:
     """Say which rows of a repeated hour belong to its repeat."""
     steps_s = np.diff(wall_s, prepend=-np.inf)
     if (steps_s < 0).any():
@@ -86,7 +86,7 @@ def _second_pass(wall_s: Floats) -> Mask:
     return np.asarray((np.arange(len(wall_s)) - np.searchsorted(wall_s, wall_s)) % 2 == 1)
 
 
-def real_lengths(start_s: Floats, written_s: Seconds, is_wall: Mask, zone: tzinfo) -> Seconds:
+def real_lengths(start_s: Floats, written_s: Seconds, is_wall: Flags, zone: tzinfo) -> Seconds:
     """Correct the intervals, measured on the wall clock, that a clock change falls in."""
     length_s = written_s.copy()
     first_s = float(np.nanmin(start_s, initial=np.inf))

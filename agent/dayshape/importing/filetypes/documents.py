@@ -39,8 +39,8 @@ MAX_DEPTH: Final = 32
 MAX_JSON_BYTES: Final = 64 * MIB
 MAX_ENTRIES: Final = 100_000
 # Codes of the ESPI standard, which Green Button follows.
-UNITS: Final = {"72": "Wh", "38": "W"}
-FLOWS: Final = {"1": "import", "19": "export", "4": "net"}
+UNIT_CODES: Final = {"72": "Wh", "38": "W"}
+FLOW_CODES: Final = {"1": "import", "19": "export", "4": "net"}
 ELECTRICITY: Final = ("0", "1", "2")  # commodities: unstated, and metered on either side
 EACH_INTERVAL: Final = "4"
 _READING_FIELDS: Final = ("start", "duration", "value")
@@ -163,7 +163,7 @@ def _channels(entries: list[_Entry]) -> Iterator[tuple[_Entry, list[_Entry]]]:
             channels.setdefault((parent.get("UsagePoint"), next(linked, latest)), []).append(entry)
     for (_, reading_type), blocks in channels.items():
         fields = reading_type.fields
-        if fields.get("commodity", "0") in ELECTRICITY and fields.get("uom", "72") in UNITS:
+        if fields.get("commodity", "0") in ELECTRICITY and fields.get("uom", "72") in UNIT_CODES:
             yield reading_type, blocks
 
 
@@ -173,7 +173,7 @@ def read_green_button(file: io.BufferedReader, options: ImportOptions) -> list[T
         raise NoReadingsError("it is XML, but has no Green Button readings. Download it as CSV.")
     if not (channels := list(_channels(entries))):
         raise NoReadingsError("it measures gas or water. Download the file for electricity.")
-    flows = [FLOWS.get(kind.fields.get("flowDirection", ""), "usage") for kind, _ in channels]
+    flows = [FLOW_CODES.get(kind.fields.get("flowDirection", ""), "usage") for kind, _ in channels]
     numbers = [str(number) for number in range(1, len(channels) + 1)]
     named = dict.fromkeys(options.column, 1) | dict.fromkeys(options.export_column, -1)
     if unknown := {words(name) for name in named} - {*flows, *numbers}:
@@ -211,7 +211,7 @@ def _table(
     power = _number(fields.get("powerOfTenMultiplier") or "0")
     if not abs(power) <= 12:
         raise UserError("its powerOfTenMultiplier is damaged. Download it again.")
-    stated = UNITS.get(fields.get("uom", ""))
+    stated = UNIT_CODES.get(fields.get("uom", ""))
     unit = settle_unit(flow, stated, options.unit, METERED, override=bool(options.column))
     series = Series(
         name=flow,

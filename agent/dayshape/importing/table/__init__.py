@@ -10,13 +10,12 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from dayshape.arrays import Floats
+from dayshape.arrays import Flags, Floats
 from dayshape.errors import UserError
 from dayshape.importing.options import DateOrder, ImportOptions
 from dayshape.importing.series import (
     TOTALS_NOTE,
     Account,
-    Mask,
     Seconds,
     Series,
     Table,
@@ -325,7 +324,7 @@ class _TableReader:
         if count := int(unreadable.sum()):
             self.account.reject("not a number", count, first)
 
-    def _finish_times(self, order: DateOrder) -> tuple[Floats, Mask, Seconds | None]:
+    def _finish_times(self, order: DateOrder) -> tuple[Floats, Flags, Seconds | None]:
         dated = self._stamps.dates != 0
         time_s, is_wall = self._stamps.finish(order)
         if count := int((dated & np.isnan(time_s)).sum()):

@@ -8,11 +8,11 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from dayshape.arrays import Floats
+from dayshape.arrays import Flags, Floats
 from dayshape.config.units import USUAL_UNITS, Quantity
 from dayshape.errors import UserError
 from dayshape.importing.options import ImportOptions, Stamps
-from dayshape.importing.series import Account, Mask
+from dayshape.importing.series import Account
 from dayshape.importing.table.layout import Header, cell_at
 from dayshape.importing.table.numbers import NumberReader, is_missing, is_number, unit_beside
 from dayshape.importing.table.rows import MAX_ROWS, MAX_SERIES, Row, too_large
@@ -268,12 +268,16 @@ class _Finder:
         candidates = self._without_counters(energy) or power
         names = titles(candidates)
         signs = choose_flows(names, options.role)
-        if unused := [name for position, name in enumerate(names) if position not in signs]:
-            account.note(f"Not read: {', '.join(map(repr, unused))}. See --role and --column.")
+        _note_unread(names, signs, account)
         if len(energy) == len(power) == 1 and not _differ(*titles([*energy, *power])):
             found.power = power[0]
             found.coverage = next(iter(self._header.saying("coverage")), None)
         return [candidates[position]._replace(sign=sign) for position, sign in signs.items()]
+
+
+def _note_unread(names: list[str], signs: dict[int, int], account: Account) -> None:
+    if unread := [name for position, name in enumerate(names) if position not in signs]:
+        account.note(f"Not read: {', '.join(map(repr, unread))}. See --role and --column.")
 
 
 def _differ(one: str, other: str) -> bool:
@@ -300,7 +304,7 @@ class Register(NamedTuple):
     label: str
     quantity: Quantity
     sign: int
-    rows: Mask | slice
+    rows: Flags | slice
 
 
 class _Key(NamedTuple):
@@ -328,7 +332,7 @@ class RegisterReader:
         self._keys: dict[tuple[str, ...], int] = {}
         self._numbers = array("H")
 
-    def add(self, column: Callable[[int], Sequence[str]], timed: Mask) -> None:
+    def add(self, column: Callable[[int], Sequence[str]], timed: Flags) -> None:
         if not self._described:
             return
         # Most of these columns never change, and a row's key is quicker without them.
@@ -402,7 +406,7 @@ class RegisterReader:
             for one in found
         ]
 
-    def _groups(self, values: Floats, title: str) -> dict[_Key, Mask | slice]:
+    def _groups(self, values: Floats, title: str) -> dict[_Key, Flags | slice]:
         """Return the rows of each register that has any value."""
         described = self._described_groups(values, title)
         if not self._blocks:
@@ -411,7 +415,7 @@ class RegisterReader:
         if len(set(names)) * len(described) > MAX_BLOCK_KINDS:
             raise too_large(f"{MAX_BLOCK_KINDS} kinds of block")
         lengths = np.diff(firsts, append=len(values))
-        groups: dict[_Key, Mask | slice] = {}
+        groups: dict[_Key, Flags | slice] = {}
         for name, (key, rows) in product(dict.fromkeys(names), described.items()):
             own = np.repeat([each == name for each in names], lengths)
             own &= True if isinstance(rows, slice) else rows
@@ -421,7 +425,7 @@ class RegisterReader:
                 )
         return groups
 
-    def _described_groups(self, values: Floats, title: str) -> dict[_Key, Mask | slice]:
+    def _described_groups(self, values: Floats, title: str) -> dict[_Key, Flags | slice]:
         if not self._described:
             return {_Key(title, ""): slice(None)}
         numbers = np.frombuffer(self._numbers, np.uint16)
@@ -429,7 +433,7 @@ class RegisterReader:
         if len(self._keys) * len(numbers) > 10 * MAX_ROWS:
             raise UserError("it has too many series for its length. Keep one with --where.")
         count = len(self._columns.labels)
-        groups: dict[_Key, Mask | slice] = {}
+        groups: dict[_Key, Flags | slice] = {}
         for cells, number in self._keys.items():
             label = " ".join(" ".join(cells[:count]).split())
             label = f"{label} {title}".strip() if flow_of(label) == "plain" else label
@@ -447,6 +451,5 @@ class RegisterReader:
         if len(found) < 2 and (value.named or not any(r.quantity in METERED for r in found)):
             return found
         signs = choose_flows(labels, options.role, strict=True) if any(labels) else {0: 1}
-        if unused := [label for position, label in enumerate(labels) if position not in signs]:
-            account.note(f"Not read: {', '.join(map(repr, unused))}. See --role and --column.")
+        _note_unread(labels, signs, account)
         return [found[position]._replace(sign=sign) for position, sign in signs.items()]

@@ -24,7 +24,8 @@ from dayshape.importing.vocabulary import (
 )
 
 HEAD_ROWS: Final = 200
-RUN_ROWS: Final = 3
+# This many dated rows in a row are the start of a table.
+BODY_ROWS: Final = 3
 
 
 @dataclass(frozen=True)
@@ -65,16 +66,13 @@ class Header:
                 if says(key, meaning):
                     beside = cell_at(row, column + 1)
                     # In a list of keys and values, the cell below is the next key.
-                    paired = (
-                        column == 0 and beside and is_blank(row[2:]) and not says(beside, "zone")
-                    )
-                    found += (
-                        [value]
-                        if value.strip()
-                        else [beside]
-                        if paired
-                        else [cell_at(below, column), beside]
-                    )
+                    is_pair = column == 0 and beside and is_blank(row[2:])
+                    if value.strip():
+                        found.append(value)
+                    elif is_pair and not says(beside, "zone"):
+                        found.append(beside)
+                    else:
+                        found += [cell_at(below, column), beside]
         return [cell.strip() for cell in found if cell.strip()]
 
     def subject(self, name: str) -> str:
@@ -130,13 +128,13 @@ def find_header(rows: list[Row], time_names: tuple[str, ...]) -> Header:
         raise too_large(f"{MAX_COLUMNS} columns")
     column = _time_column(head, time_names)
     dated = [form_of(cell_at(row, column)) is not None for row in head]
-    runs = (row for row in range(len(head)) if dated[row : row + RUN_ROWS] == [True] * RUN_ROWS)
+    runs = (row for row in range(len(head)) if dated[row : row + BODY_ROWS] == [True] * BODY_ROWS)
     body = next(runs, len(dated) - 1 - dated[::-1].index(True))
     undated = [row for row in range(body) if not dated[row] and len(head[row]) > 1]
     named = [row for row in undated if says(cell_at(head[row], column), "time")]
     # Under a header may stand a row of units, and above the dates a damaged row.
     candidates = named or [row for row in undated if not any(map(is_number, head[row]))]
-    width = max(len(row) for row in head[body : body + RUN_ROWS])
+    width = max(len(row) for row in head[body : body + BODY_ROWS])
     if not candidates:
         return Header([""] * width, [], 0, column)
     top = last = candidates[-1]
@@ -178,7 +176,7 @@ def side_by_side(header: Header, rows: list[Row]) -> list[tuple[Header, range]]:
         for n, cells in enumerate(columns)
         if any(form_of(cell) in ("date", "datetime") and not is_number(cell) for cell in cells[:3])
     ]
-    valued = [n for n, cells in enumerate(columns) if any(map(is_number, cells[:RUN_ROWS]))]
+    valued = [n for n, cells in enumerate(columns) if any(map(is_number, cells[:BODY_ROWS]))]
     stems = [re.sub(r"[\d ]", "", words(name)) for name in header.names]
     firsts, edges = dated[:1], [0]
     for column in dated[1:]:
@@ -223,7 +221,7 @@ def _time_column(head: list[Row], time_names: tuple[str, ...]) -> int:
                 counts[column] = sum(form_of(cell) not in (None, "clock") for cell in cells)
     if not any(counts):
         sample = ", ".join(head[min(len(head) - 1, 1)])[:80] if head else ""
-        epochs = any(form_of(cell) == "number" for row in head[-RUN_ROWS:] for cell in row)
+        epochs = any(form_of(cell) == "number" for row in head[-BODY_ROWS:] for cell in row)
         advice = "If a column counts seconds since 1970, name it with --time-column"
         raise NoReadingsError(
             f"no rows with a date were found{f' (one row reads {sample!r})' if sample else ''}. "

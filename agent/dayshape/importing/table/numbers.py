@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,6 +25,7 @@ _CELL: Final = re.compile(
     re.IGNORECASE,
 )
 _SPACED_THOUSANDS: Final = re.compile(r"(?<=\d)[ '\u2019\ufffd](?=\d{3}(?!\d))")
+_NUMBERS: Final = msgspec.json.Decoder(list[float])
 _GROUPED: Final = r"[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+"
 
 
@@ -109,12 +111,16 @@ class NumberReader:
         text = "\n".join(cells)
         if "_" in text or any(mark in text and mark not in self._marks for mark in ".,"):
             return None
-        plain = text.replace(",", ".").split("\n") if "," in text else cells
-        filled = plain if all(plain) else [cell or "nan" for cell in plain]
+        text = text.replace(",", ".")
         try:
-            values = np.fromiter(map(float, filled), float, len(filled))
-        except ValueError:
-            return None
+            # JSON's numbers are read four times as fast, but leave no room for an empty cell.
+            numbers = _NUMBERS.decode("[" + text.replace("\n", ",") + "]")
+        except (msgspec.DecodeError, UnicodeError):
+            try:
+                numbers = [float(cell or "nan") for cell in text.split("\n")]
+            except ValueError:
+                return None
+        values = np.fromiter(numbers, float, len(numbers))
         return values if len(values) == len(cells) else None
 
     def _cell(self, cell: str, unit: str | None) -> tuple[float, str]:

@@ -14,10 +14,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
-from dayshape.arrays import Floats
+from dayshape.arrays import Flags, Floats
 from dayshape.errors import UserError
 from dayshape.importing.options import DateOrder, Stamps
-from dayshape.importing.series import Account, Mask, Series
+from dayshape.importing.series import Account, Series
 from dayshape.importing.table.layout import Header, cell_at
 from dayshape.importing.table.numbers import is_number
 from dayshape.importing.table.rows import Row
@@ -92,7 +92,7 @@ def find_time_columns(header: Header, sample: list[Row], names: tuple[str, ...])
     clocks = [part for part in parts if part.form == "clock" and varies(part)]
     clocks = clocks or [part for part in parts if part.form == "hour" and varies(part)][:1]
     dates = sorted((part for part in parts if part.has_date), key=lambda p: not varies(p))
-    timed = [part for part in dates if part.form != "date" and varies(part)]
+    timed = [part for part in dates if varies(part) and not _is_day(part, sample)]
     if not dates:
         raise UserError("the time needs a date too: give --time-column once for each column.")
     for one, other in combinations(timed, 2):
@@ -115,6 +115,12 @@ def find_time_columns(header: Header, sample: list[Row], names: tuple[str, ...])
         stamp.insert(0, (own or dates)[0])
         end = [*[part for part in dates if part.marks == "end" and end][:1], *end]
     return TimeColumns(stamp, end, {part.column for part in everything})
+
+
+def _is_day(part: Part, sample: list[Row]) -> bool:
+    """Say whether a column holds dates alone, perhaps as a spreadsheet's count of days."""
+    cells = (cell_at(row, part.column) for row in sample)
+    return part.form == "date" or all(re.fullmatch(r"\d{5}([.,]0*)?", cell) for cell in cells)
 
 
 def _parts(header: Header, sample: list[Row], column: int, names: tuple[str, ...]) -> list[Part]:
@@ -171,7 +177,7 @@ class TimeReader:
     def has_dates(self) -> bool:
         return self._parts[0].has_date
 
-    def add(self, column: Callable[[int], Sequence[str]]) -> Mask:
+    def add(self, column: Callable[[int], Sequence[str]]) -> Flags:
         """Read more rows, and say which of them have a time."""
         stamps, *clocks = (read_stamps(_cells(p, column(p.column)), p.form) for p in self._parts)
         for clock in clocks:
@@ -208,7 +214,7 @@ class TimeReader:
             if clocks_ms[rows].max(initial=0) + shift_ms == DAY_MS - HOUR_MS:
                 clocks_ms[rows & (clocks_ms >= 1000 * change_s)] += shift_ms
 
-    def finish(self, order: DateOrder) -> tuple[Floats, Mask]:
+    def finish(self, order: DateOrder) -> tuple[Floats, Flags]:
         """Return seconds, NaN where there is no time, and which of them are wall clock, not UTC."""
         dates, clocks_ms = self.dates, np.frombuffer(self._clocks_ms, np.int32)
         offsets_min = np.frombuffer(self._offsets_min, np.int16)
@@ -251,7 +257,7 @@ def stated_zone(header: Header, times: TimeColumns, sample: list[Row]) -> tzinfo
     return None
 
 
-def in_utc(series: Series, is_wall: Mask, zone: tzinfo, account: Account, *, told: bool) -> Series:
+def in_utc(series: Series, is_wall: Flags, zone: tzinfo, account: Account, *, told: bool) -> Series:
     """Convert the rows that are on the wall clock. `told` says that the user gave the zone."""
     if not is_wall.any():
         return series
