@@ -3,16 +3,18 @@
 import json
 from array import array
 from datetime import date
+from shutil import copytree, rmtree
 
 import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dayshape.daemon.sharing import answer, read_week
 from dayshape.fleet.collector import ANSWER_TIMEOUT_S, MAX_ASKED_HOMES, Collector
 from dayshape.fleet.homes import KEY_FILE, FleetHomes
-from dayshape.records.readings import HOUSE, SlotDay
-from dayshape.records.sharing import WEEK_S, Readings, SharedWeek, Summary
+from dayshape.records.readings import DAY_S, HOUSE, SlotDay, WeatherHour
+from dayshape.records.sharing import MEASURED, WEEK_S, Readings, Request, SharedWeek, Summary
 from dayshape.storage.gateway_id import gateway_key
 from dayshape.storage.history import (
     HISTORY_FILE,
@@ -24,11 +26,13 @@ from dayshape.storage.history import (
 )
 from dayshape.storage.signing import sign_message
 from tests.support.models import NOW
+from tests.support.recording import START_S, Gateway, counter, uneven
 
 ID = "ab" * 16
 NOW_S = NOW.timestamp()
 WEEK = int(NOW_S // WEEK_S)
 DAY = pack(SlotDay(array("f", range(40, 328)), array("f", [300] * 288)))
+GATEWAY_WEEKS = range(START_S // WEEK_S, START_S // WEEK_S + 4)
 KEY, OTHER_KEY = bytes(32), bytes(range(32))
 
 
@@ -128,7 +132,7 @@ def test_norway_is_a_country_and_a_numeric_id_is_a_name(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "answer",
+    "fault",
     [
         {"week": WEEK - 1},
         {"days": {5: DAY}},
@@ -139,10 +143,10 @@ def test_norway_is_a_country_and_a_numeric_id_is_a_name(tmp_path):
         {"weather_forecast": [(WEEK * WEEK_S, 1e300, 1, 1, 3600)]},
     ],
 )
-def test_a_bad_or_unasked_answer_stores_nothing(tmp_path, answer):
+def test_a_bad_or_unasked_answer_stores_nothing(tmp_path, fault):
     (server := Server(tmp_path)).offer()
 
-    server.answer(**answer)
+    server.answer(**fault)
 
     assert server.days() == []
 
@@ -197,7 +201,7 @@ def test_a_signed_message_cannot_be_changed_moved_or_played_again(tmp_path):
     server.hear("summary", old_summary.replace(b'"sent_s":100', b'"sent_s":300'))
     server.hear("summary", old_summary, gateway="cd" * 16)
 
-    assert (len(server.asked()), server.days()) == (2, [7 * WEEK + 1])
+    assert (len(server.asked()), server.days()) == (2, [7 * WEEK, 7 * WEEK + 1])
     assert len(server.homes.folders()) == 1
 
 
@@ -227,7 +231,7 @@ def test_a_forgotten_week_goes_with_its_weather_once_the_gateway_confirms_it(tmp
 
     server.offer([])
     assert server.days() == [7 * WEEK]
-    server.answer(days={}, **weather)
+    server.answer(days={}, withdrawn={7 * WEEK: bytes([MEASURED] * 288)}, **weather)
     server.offer([])
 
     with server.history() as history:
@@ -235,21 +239,82 @@ def test_a_forgotten_week_goes_with_its_weather_once_the_gateway_confirms_it(tmp
     assert len(server.asked()) == 2
 
 
-def test_weeks_that_an_earlier_collector_stored_are_fetched_again_or_removed(tmp_path):
+def test_what_an_earlier_collector_stored_is_kept_where_the_gateway_has_lost_it(tmp_path):
     with HistoryWriter(FleetHomes(tmp_path).folder_of(ID)) as history, history.transaction():
-        history.put_slots(7 * (WEEK - 5), HOUSE, unpack(DAY))
+        for day in (7 * (WEEK - 5), 7 * WEEK - 1, 7 * WEEK):
+            history.put_slots(day, HOUSE, unpack(DAY))
 
-    (server := Server(tmp_path)).offer([])
-    server.answer(WEEK - 5, days={})
+    (server := Server(tmp_path)).offer()
+    server.answer(days={7 * WEEK + 1: DAY})
 
-    assert (server.asked(), server.days()) == ([[WEEK - 5]], [])
+    assert server.days() == [7 * (WEEK - 5), 7 * WEEK - 1, 7 * WEEK, 7 * WEEK + 1]
+
+
+def synchronise(server, gateway):
+    """Return the server's kWh on each of 16 days, once it has all that it asks for."""
+    with read_history(gateway.state_dir) as history:
+        weeks = {week: read_week(history, week, NOW_S) for week in GATEWAY_WEEKS}
+        digests = {week: shared.digest for week, shared in weeks.items() if not shared.is_empty}
+        for _ in range(2):
+            server.sent.clear()
+            server.hear("summary", Summary("UTC", None, digests))
+            for message in server.sent:
+                request = msgspec.json.decode(message.payload, type=Request)
+                server.hear("readings", answer(history, request, NOW_S))
+    assert not server.sent
+    with server.history() as history:
+        days = (history.slots(HOUSE, START_S // DAY_S + day) for day in range(16))
+        return [round(sum(day.measured_wh) / 1000) for day in days]
+
+
+def test_a_dead_card_costs_the_server_nothing_and_what_is_forgotten_or_undone_goes(tmp_path):
+    server, old, new = Server(tmp_path / "server"), *(Gateway(tmp_path / n) for n in "ab")
+    old.load("first.csv", uneven(500), range(12))
+    with HistoryWriter(old.state_dir) as history, history.transaction():
+        history.put_weather(WeatherHour(START_S + day * DAY_S, 20) for day in range(12))
+    assert synchronise(server, old) == [12] * 12 + [0] * 4
+
+    old.command("history", "forget", "--until", "2025-06-06", "--yes")
+    assert synchronise(server, old) == [0] * 4 + [12] * 8 + [0] * 4
+
+    new.load("second.csv", uneven(750), range(12, 14))
+    new.load("third.csv", uneven(1000), range(14, 16))
+    assert synchronise(server, new) == [0] * 4 + [12] * 8 + [18, 18, 24, 24]
+
+    new.command("history", "undo", "--yes")
+    assert synchronise(server, new) == [0] * 4 + [12] * 8 + [18, 18, 0, 0]
+    with server.history() as history:
+        assert [(row[0] - START_S) // DAY_S for row in history.weather()] == list(range(4, 12))
+
+
+def test_a_counter_bridging_a_restored_backup_does_not_flatten_measured_days(tmp_path):
+    server, gateway = Server(tmp_path / "server"), Gateway(tmp_path / "home", {"m": uneven(500)})
+    gateway.start(counter("m"))
+    gateway.run(30)
+    gateway.stop()
+    copytree(gateway.state_dir, tmp_path / "backup")
+    gateway.start()
+    gateway.run(48)
+    gateway.stop()
+    assert synchronise(server, gateway)[:3] == [12] * 3
+
+    rmtree(gateway.state_dir)
+    copytree(tmp_path / "backup", gateway.state_dir)
+    gateway.run(1)
+    gateway.start()
+    gateway.run(48)
+    gateway.stop()
+
+    assert not any(gateway.days(3)[2].measured_wh)
+    assert synchronise(server, gateway)[:3] == [12] * 3
 
 
 def test_absences_are_kept_only_while_they_are_shared(tmp_path):
-    (server := Server(tmp_path)).offer(away=[date(2026, 6, 1)])
+    (server := Server(tmp_path)).offer(away=[date(2026, 5, 1)])
     server.answer()
+    server.offer(away=[date(2026, 7, 1)])  # from a new card
     with server.history() as history:
-        assert history.announcements().away == [date(2026, 6, 1)]
+        assert history.announcements().away == [date(2026, 5, 1), date(2026, 7, 1)]
 
     server.offer()
 

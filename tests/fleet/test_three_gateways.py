@@ -115,4 +115,4 @@ def test_absences_are_shared_only_by_choice(mosquitto, tmp_path, chosen):
     ):
         wait_for(lambda: observer.messages, "a summary")
 
-    assert json.loads(observer.messages[0][1])["away"] == ["2026-06-12"] * chosen
+    assert json.loads(observer.messages[0][1])["away"] == (["2026-06-12"] if chosen else None)

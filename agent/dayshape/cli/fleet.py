@@ -199,7 +199,12 @@ def forecast(
 @workers_option
 @click.option("--key", type=FILE, help=f"Sign each model, into its home's {SIGNED_FILE}.")
 @click.option("--publish", is_flag=True, help="Send each signed model to its gateway.")
-@click.option("--all", "everything", is_flag=True, help="Train unchanged homes too, and learn all patterns anew.")
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Train unchanged homes too, and learn all patterns anew.",
+)
 @click.option(
     "--least-days",
     type=click.IntRange(3),

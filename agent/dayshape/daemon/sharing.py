@@ -6,11 +6,13 @@ from typing import Final
 import msgspec
 
 from dayshape.daemon.extension import Context, Extension
+from dayshape.metering.channels import MAIN_ROLES, source_of
 from dayshape.records.health import Health
 from dayshape.records.jobs import AnalysisResult
 from dayshape.records.messages import Message
-from dayshape.records.readings import HOUSE
+from dayshape.records.readings import HOUSE, SLOTS_PER_DAY
 from dayshape.records.sharing import (
+    MEASURED,
     READINGS,
     REQUEST,
     SUMMARY,
@@ -21,8 +23,11 @@ from dayshape.records.sharing import (
     SharedWeek,
     Summary,
     fleet_topic,
+    grades,
     shared_weeks,
+    week_days,
 )
+from dayshape.storage.corrections import days_taken_back
 from dayshape.storage.gateway_id import gateway_id, gateway_key
 from dayshape.storage.history import PROBLEMS_STATE, History, Problem
 from dayshape.storage.signing import sign_message
@@ -49,6 +54,23 @@ def read_week(history: History, week: int, now_s: float) -> SharedWeek:
     )
     shared.digest = zlib.crc32(msgspec.msgpack.encode(shared))
     return shared
+
+
+def answer(history: History, request: Request, now_s: float) -> Readings:
+    weeks = {week: read_week(history, week, now_s) for week in request.weeks}
+    taken_back = days_taken_back(history)
+    for week, shared in weeks.items():
+        for day in week_days(week):
+            # Whatever is forgotten or set aside stays in its meter's own channel.
+            recorded = believed = grades(history.slots(HOUSE, day))
+            for channel, slots in history.channels(day).items():
+                if source_of(channel).role in (*MAIN_ROLES, HOUSE):
+                    recorded = bytes(map(max, recorded, grades(slots)))
+            if day in taken_back:
+                recorded = bytes([MEASURED] * SLOTS_PER_DAY)
+            if recorded != believed:
+                shared.withdrawn[day] = recorded
+    return Readings(weeks, request.nonce)
 
 
 class Sharing(Extension):
@@ -91,7 +113,7 @@ class Sharing(Extension):
             sent_s=int(now_s),
             faults=sorted({problem.kind for problem in problems or () if problem.is_current}),
             max_power_w=max((meter.max_power_w for meter in config.meter), default=None),
-            away=history.announcements().away if config.fleet.share_absences else [],
+            away=history.announcements().away if config.fleet.share_absences else None,
         )
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
@@ -101,10 +123,9 @@ class Sharing(Extension):
             self._ignored += 1
             return
         if not retained:
-            now_s = self.context.clock.now_s()
             with self.context.recorder.reading() as history:
-                weeks = {week: read_week(history, week, now_s) for week in request.weeks}
-            self._send(READINGS, Readings(weeks, request.nonce))
+                readings = answer(history, request, self.context.clock.now_s())
+            self._send(READINGS, readings)
 
     def describe(self, health: Health) -> None:
         health.gateway_id = self._id

@@ -12,6 +12,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from operator import gt
 from pathlib import Path
 from typing import Final
 
@@ -31,16 +33,16 @@ from dayshape.fleet.homes import (
     note_heard,
     shared_source,
 )
+from dayshape.metering.slot_sums import NOTHING, chosen
 from dayshape.records.forecasts import Announcements
 from dayshape.records.messages import Message
-from dayshape.records.readings import HOUR_S, HOUSE, SlotDay, WeatherHour
+from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SlotDay, WeatherHour
 from dayshape.records.sharing import (
     MAX_READINGS_BYTES,
     MAX_SUMMARY_BYTES,
     READINGS,
     REQUEST,
     SUMMARY,
-    WEEK_DAYS,
     WEEK_S,
     WEEKS_PER_REQUEST,
     Readings,
@@ -48,7 +50,9 @@ from dayshape.records.sharing import (
     SharedWeek,
     Summary,
     fleet_topic,
+    grades,
     shared_weeks,
+    week_days,
 )
 from dayshape.storage.files import write_atomically
 from dayshape.storage.history import (
@@ -149,10 +153,10 @@ class Collector:
         if gateway not in self._known:
             self._known.add(gateway)
             log.info("Home %s has joined.", gateway)
-        held: dict[int, int | None] = {}
+        held: dict[int, int] = {}
         if (folder / HISTORY_FILE).exists():
             with HistoryWriter(folder) as history, history.transaction():
-                held = held_weeks(history)
+                held = _offered_weeks(history)
                 _store_absences(history, summary)
         # A week that is no longer offered is asked for too: only a fresh answer removes anything.
         differing = held.keys() ^ summary.weeks.keys()
@@ -214,48 +218,58 @@ def _require_own_key(folder: Path, key: bytes | None) -> None:
         )
 
 
-def held_weeks(history: History) -> dict[int, int | None]:
-    """Return the digest that came with each stored week, or None if it has none."""
-    if digests := _digests(history):
-        return dict(digests)
-    return {day // WEEK_DAYS: None for day, _ in history.packed_days(HOUSE)}
-
-
-def _digests(history: History) -> dict[int, int | None]:
-    return msgspec.json.decode(history.state(_DIGESTS) or b"{}", type=dict[int, int | None])
+def _offered_weeks(history: History) -> dict[int, int]:
+    """Return the digest of each stored week that the gateway still had when it was last asked."""
+    return msgspec.json.decode(history.state(_DIGESTS) or b"{}", type=dict[int, int])
 
 
 def _store_absences(history: HistoryWriter, summary: Summary) -> None:
-    history.put_state(ANNOUNCEMENTS_STATE, msgspec.json.encode(Announcements(summary.away)))
+    away = []
+    if summary.away is not None:
+        # A gateway that has lost its history has lost the absences of that time too.
+        first_s = min(summary.weeks, default=summary.sent_s // WEEK_S) * WEEK_S
+        first = datetime.fromtimestamp(first_s, UTC).date()
+        away = sorted({*summary.away, *(d for d in history.announcements().away if d < first)})
+    history.put_state(ANNOUNCEMENTS_STATE, msgspec.json.encode(Announcements(away)))
 
 
 def _store_weeks(history: HistoryWriter, weeks: dict[int, SharedWeek], summary: Summary) -> None:
-    """Replace each week whole, and derive its house load by the rules that a gateway applies."""
-    catalogue, held, changed = history.catalogue(), held_weeks(history), set[int]()
+    """Take each week in, and derive its house load by the rules that a gateway applies."""
+    catalogue, digests = history.catalogue(), _offered_weeks(history)
     source = catalogue.by_channel().get(SHARED_CHANNEL) or catalogue.add(shared_source())
     source.zone, source.max_power_w = summary.timezone, summary.max_power_w or DEFAULT_MAX_POWER_W
     for week, shared in weeks.items():
-        days = range(week * WEEK_DAYS, (week + 1) * WEEK_DAYS)
-        for day in days:
-            history.drop_slots(day, SHARED_CHANNEL)
-        changed.update(days)
-        history.drop_weather(week * WEEK_S, (week + 1) * WEEK_S - 1)
-        held.pop(week, None)
+        if not all(day in week_days(week) for day in shared.days):
+            raise UserError("a day lies outside its week")
+        for day in week_days(week):
+            _store_day(history, day, shared)
+        digests.pop(week, None)
         if shared.days or week in summary.weeks:
-            for day, packed in shared.days.items():
-                history.put_slots(day, SHARED_CHANNEL, _checked_day(week, day, packed))
             history.put_weather(_checked_hours(week, shared.weather, shared.irradiance_wm2))
             history.put_weather_forecast(
                 _checked_hours(week, shared.weather_forecast, shared.irradiance_forecast_wm2)
             )
-            held[week] = shared.digest
-    derive(history, catalogue, changed)
-    history.put_state(_DIGESTS, msgspec.json.encode(held))
+            digests[week] = shared.digest
+    derive(history, catalogue, (day for week in weeks for day in week_days(week)))
+    history.put_state(_DIGESTS, msgspec.json.encode(digests))
 
 
-def _checked_day(week: int, day: int, packed: bytes) -> SlotDay:
-    if day // WEEK_DAYS != week:
-        raise UserError("a day lies outside its week")
+def _store_day(history: HistoryWriter, day: int, shared: SharedWeek) -> None:
+    """Replace a day's slots and clear its weather, but for what the gateway has merely lost."""
+    theirs = _checked_day(shared.days[day]) if day in shared.days else NOTHING
+    # An earlier collector stored house load just as it came.
+    if (ours := history.slots(SHARED_CHANNEL, day)) == NOTHING:
+        ours = history.slots(HOUSE, day)
+    is_lost = list(map(gt, grades(ours), shared.withdrawn.get(day) or grades(theirs)))
+    if (slots := chosen([theirs, ours], is_lost)) == NOTHING:
+        history.drop_slots(day, SHARED_CHANNEL)
+    else:
+        history.put_slots(day, SHARED_CHANNEL, slots)
+    if not any(is_lost):
+        history.drop_weather(day * DAY_S, (day + 1) * DAY_S - 1)
+
+
+def _checked_day(packed: bytes) -> SlotDay:
     try:
         slots = unpack(packed)
     except DamagedHistoryError as error:

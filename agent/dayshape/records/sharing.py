@@ -2,7 +2,10 @@
 
 The gateway announces a digest of each week that it holds. The collector asks for the weeks whose
 digest is new to it or gone, so a first contact, an hour's news, a long outage and a forgotten
-week are the same case. Releases differ across a fleet: add fields with defaults, and change none.
+week are the same case. A gateway may also have lost readings, so a gap alone removes nothing: its
+slot replaces the server's only where its own record is of as high a grade.
+
+Releases differ across a fleet: add fields with defaults, and change none.
 """
 
 from datetime import date
@@ -10,7 +13,7 @@ from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 
-from dayshape.records.readings import DAY_S
+from dayshape.records.readings import DAY_S, SLOTS_PER_DAY, SlotDay
 
 ROOT: Final = "dayshape-fleet"
 SUMMARY: Final = "summary"
@@ -28,16 +31,20 @@ WEEKS_PER_REQUEST: Final = 16
 MAX_SUMMARY_BYTES: Final = 64_000
 MAX_READINGS_BYTES: Final = 2_000_000
 
+# The grades of a slot.
+UNKNOWN, BY_TOTAL, MEASURED = range(3)
+
 Week = Annotated[int, Meta(ge=0, lt=10_000)]  # counts seven UTC days from 1970-01-01
 Digest = Annotated[int, Meta(ge=0, lt=2**32)]
 _Value = Annotated[float, Meta(ge=-1000, le=1000)] | None
-_Seconds = Annotated[int, Meta(ge=0, lt=2**40)]
+_Seconds = Annotated[int, Meta(ge=0, lt=2**34)]
 _Hours = Annotated[
     list[tuple[_Seconds, _Value, _Value, _Value, _Seconds]], Meta(max_length=WEEK_HOURS)
 ]
 _Sunshine = Annotated[
     dict[_Seconds, Annotated[float, Meta(ge=-1000, le=3000)]], Meta(max_length=WEEK_HOURS)
 ]
+_Grades = Annotated[bytes, Meta(min_length=SLOTS_PER_DAY, max_length=SLOTS_PER_DAY)]
 _Word = Annotated[str, Meta(pattern=r"^[a-z0-9 ]{0,32}\Z")]
 
 
@@ -49,7 +56,7 @@ class Summary(Struct):
     # The kinds of fault that its own checks find now. Their texts would name its devices.
     faults: Annotated[list[_Word], Meta(max_length=16)] = []
     max_power_w: Annotated[float, Meta(gt=0)] | None = None
-    away: Annotated[list[date], Meta(max_length=2000)] = []
+    away: Annotated[list[date], Meta(max_length=2000)] | None = None  # None unless shared
 
 
 class Request(Struct):
@@ -65,6 +72,8 @@ class SharedWeek(Struct):
     weather_forecast: _Hours
     irradiance_wm2: _Sunshine = {}
     irradiance_forecast_wm2: _Sunshine = {}
+    # The grades of days on which it has forgotten or set aside readings, as if it had not.
+    withdrawn: Annotated[dict[int, _Grades], Meta(max_length=WEEK_DAYS)] = {}
 
     @property
     def is_empty(self) -> bool:
@@ -74,6 +83,17 @@ class SharedWeek(Struct):
 class Readings(Struct):
     weeks: Annotated[dict[Week, SharedWeek], Meta(max_length=WEEKS_PER_REQUEST)]
     nonce: _Word = ""
+
+
+def grades(slots: SlotDay) -> bytes:
+    return bytes(
+        MEASURED if covered_s > 0.5 else BY_TOTAL if bridged_s > 0.5 else UNKNOWN
+        for covered_s, bridged_s in zip(slots.covered_s, slots.bridged_s, strict=True)
+    )
+
+
+def week_days(week: int) -> range:
+    return range(week * WEEK_DAYS, (week + 1) * WEEK_DAYS)
 
 
 def fleet_topic(gateway_id: str, name: str) -> str:

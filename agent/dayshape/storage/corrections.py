@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from dayshape.errors import UserError
-from dayshape.metering.channels import NEVER, Catalogue, Change, Correction, Source
+from dayshape.metering.channels import MAIN_ROLES, NEVER, Catalogue, Change, Correction, Source
 from dayshape.metering.house import Derivation
 from dayshape.metering.slot_sums import energy_wh, known_s
-from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, WeatherHour
+from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOT_S, WeatherHour
 from dayshape.storage.history import (
     CORRECTED_STATE,
     Corrected,
@@ -23,6 +23,8 @@ from dayshape.storage.sources import derive, known_span_s, recorded_until_s
 
 # A running daemon has not yet saved its last few minutes.
 _UNSAVED_S: Final = 3 * SLOT_S
+
+_TAKEN_BACK_STATE: Final = "days of imports taken back"
 
 _Replaced = dict[int, WeatherRow | None]
 
@@ -126,11 +128,19 @@ def undo(history: EditableHistory) -> tuple[Change, list[Source]]:
                 near for near in range(day - reach, day + reach + 1) if derivation.channels(near)
             )
             history.drop_slots(day, source.channel)
+        if source.role in (*MAIN_ROLES, HOUSE):
+            taken_back = days_taken_back(history).union(stored.get(source.channel, ()))
+            history.put_record(_TAKEN_BACK_STATE, sorted(taken_back))
         _put_back_weather(history, _replaced_by_source(source.id))
         catalogue.sources.remove(source)
     catalogue.changes.pop()
     _derive_corrected(history, catalogue, days)
     return change, sources
+
+
+def days_taken_back(history: History) -> set[int]:
+    """Return the UTC days of undone imports, which a fleet's server must not take for lost."""
+    return history.record(_TAKEN_BACK_STATE, set[int]) or set()
 
 
 def days_of(history: History, catalogue: Catalogue, correction: Correction) -> set[int]:
