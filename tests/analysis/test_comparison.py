@@ -89,4 +89,6 @@ def test_the_command_compares_the_stored_history(tmp_path):
 
     assert found["change_share"] == pytest.approx(-0.2, abs=0.01)
     assert "Use fell" in home.run("compare", "--date", "2025-07-30").output
+    late_start = home.run("compare", "--date", "2025-07-30", "--since", "2025-08-01")
+    assert "after --since" in late_start.stderr
     assert "within the history" in home.run("compare", "--date", "2020-01-01").stderr

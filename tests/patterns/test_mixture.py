@@ -8,8 +8,13 @@ from hypothesis.extra.numpy import arrays
 from sklearn.mixture import GaussianMixture
 
 from dayshape.arrays import SLOT_CENTRES_H
-from dayshape.patterns.em import converge, first_gaussian, with_one_more
-from dayshape.patterns.mixture import find_peaks, fit_mixtures
+from dayshape.patterns.mixture import (
+    converge,
+    find_peaks,
+    first_gaussian,
+    fit_mixtures,
+    with_one_more,
+)
 from tests.support.day_tables import bump_w, simulated_days
 
 SLOT_H = np.array([1 / 12])

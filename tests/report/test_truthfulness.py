@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 import msgspec
+import numpy as np
 import pytest
 
 from dayshape.analysis.model import current_model
@@ -269,6 +270,18 @@ def test_a_tariff_gives_costs_and_savings_with_what_they_rest_on(config_of, show
     assert page.locator("#battery path").count() == 2
     page.set_viewport_size({"width": 320, "height": 640})
     assert page.evaluate(LAYOUT_FAULTS) == []
+
+
+def test_a_cost_says_what_it_leaves_out_and_rules_that_never_apply_are_not_listed(facts_of, show):
+    facts = replace(facts_of("troubled"), excluded=frozenset({"car"}), has_solar=True)
+    facts.outlook.days[1].cost = 1.0
+    facts.past.recent.weather[..., 1:] = np.nan
+
+    page = show(render_facts(facts))
+
+    assert "before any solar power and without the loads" in text_of(page, "#tomorrow")
+    assert "temperature" in text_of(page, "#rules")
+    assert "wind" not in text_of(page, "#rules")
 
 
 def test_a_lost_price_file_is_a_problem_and_not_the_end_of_the_page(config_of, tmp_path, show):

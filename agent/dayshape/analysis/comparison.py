@@ -15,8 +15,8 @@ from dayshape.analysis.table import load_table, stored_dates
 from dayshape.arrays import Flags, Floats
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
-from dayshape.forecast.model import WEATHER
-from dayshape.forecast.rules import ramps
+from dayshape.forecast.model import SUN, TEMPERATURE
+from dayshape.forecast.rules import VARIABLES, ramps
 from dayshape.storage.history import History
 
 BEFORE_DAYS: Final = 365  # one of each season; older days mostly add drift
@@ -28,8 +28,6 @@ LEAST_BLOCKS: Final = 4
 # The rules may reach past the temperatures that they saw, by this share of their span.
 REACH_SHARE: Final = 0.15
 MOST_UNCOVERED_SHARE: Final = 0.1
-TERM_QUANTILES: Final = (0.02, 0.25, 0.5, 0.75, 0.98)
-NARROWEST_TERM_C: Final = 2.0
 # How much of a building's felt temperature is left from the day before. The best is chosen.
 LAGS: Final = (0.0, 0.25, 0.5, 0.65)
 
@@ -67,22 +65,20 @@ def daily_use(
     history: History, home: Home, changed: date, since: date | None, until: date
 ) -> DailyUse:
     """Return the days around a change. Announced absences and extras are left out."""
-    stored = stored_dates(history, home.timezone)
-    if stored is None:
+    if (stored := stored_dates(history, home.timezone)) is None:
         raise UserError("There are no meter readings yet. Load some with `dayshape import`.")
     if not stored[0] < changed <= stored[1]:
         raise UserError(f"--date must lie within the history, {stored[0]} to {stored[1]}.")
+    if not (since or date.min) < changed < until:
+        raise UserError("--date must lie after --since and before --until.")
     first = max(since or changed - timedelta(days=BEFORE_DAYS), stored[0])
-    last = min(max(until, changed) - timedelta(days=1), stored[1])
-    series = load_table(history, home.timezone, min(first, last), last).series(home.country)
-    weather = dict(zip(WEATHER, series.daily_weather.T, strict=True))
+    last = min(until - timedelta(days=1), stored[1])
+    series = load_table(history, home.timezone, first, last).series(home.country)
     return DailyUse(
         first_date=series.date_of(0),
         energy_kwh=np.where(series.away | (series.extra_kwh != 0), np.nan, series.totals_kwh),
-        temperature_c=weather["temperature"],
-        irradiance_wm2=series.daily_weather[:, -1]
-        if len(WEATHER) > 3
-        else np.full(len(series), np.nan),
+        temperature_c=series.daily_weather[:, TEMPERATURE],
+        irradiance_wm2=series.daily_weather[:, SUN],
         day_off=series.holiday | (series.weekday >= 5),
     )
 
@@ -175,12 +171,12 @@ def _felt_c(temperature_c: Floats, lag: float) -> Floats:
 
 
 def _terms(felt_c: Floats, before: Flags) -> Floats:
-    centres = np.quantile(felt_c[before], TERM_QUANTILES)
-    # A short history has seen too few temperatures to tell five terms apart.
-    while len(centres) > 2 and np.diff(centres).min() < NARROWEST_TERM_C:
-        centres = np.quantile(felt_c[before], np.linspace(0.02, 0.98, len(centres) - 1))
-    centres[-1] = max(centres[-1], centres[0] + NARROWEST_TERM_C)
-    return ramps(centres.tolist(), felt_c)
+    """Spread the forecast's terms over the days before; fewer, if those were much alike."""
+    words = VARIABLES["temperature"]
+    low_c, high_c = np.quantile(felt_c[before], [0.02, 0.98])
+    span_c = max(high_c - low_c, words.narrowest_term)
+    count = min(len(words.terms), int(span_c / words.narrowest_term) + 1)
+    return ramps(np.linspace(low_c, low_c + span_c, count).tolist(), felt_c)
 
 
 def _fit(design: Floats, kwh: Floats, rows: Flags) -> Floats:

@@ -1,9 +1,8 @@
 """What a home drew from the grid and fed into it, and the cost of its days and forecasts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import Final
+from typing import Final, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -25,52 +24,44 @@ from dayshape.records.readings import (
     SLOT_S,
     SLOTS_PER_DAY,
     SOLAR,
-    SlotDay,
 )
 from dayshape.storage.history import History
 
 YEAR_DAYS: Final = 365
 
 
-@dataclass(frozen=True)
-class Flow:
-    start_s: int
-    columns: Floats  # (5, slots), as in `SlotDay`; export is negative
+class Flow(NamedTuple):
+    """`SlotDay`'s columns, for any run of slots. Export is negative."""
 
-    def _column(self, name: str) -> Floats:
-        column: Floats = self.columns[SlotDay.__struct_fields__.index(name)]
-        return column
+    measured_wh: Floats
+    covered_s: Floats
+    bridged_wh: Floats
+    bridged_s: Floats
+    step_s: Floats
 
     @property
     def kwh(self) -> Floats:
-        return (self._column("measured_wh") + self._column("bridged_wh")) / 1000
+        return (self.measured_wh + self.bridged_wh) / 1000
 
     @property
     def known_s(self) -> Floats:
-        return np.minimum(self._column("covered_s") + self._column("bridged_s"), SLOT_S)
+        return np.minimum(self.covered_s + self.bridged_s, SLOT_S)
 
     @property
     def known(self) -> Flags:
         return self.known_s > 0
 
-    @property
-    def step_s(self) -> Floats:
-        return np.maximum(self._column("step_s"), SLOT_S)
-
     def plus(self, other: "Flow", sign: int, where: Flags) -> "Flow":
         """Add another flow in some slots. Where that one is missing, so is the sum."""
-        measured_wh, covered_s, bridged_wh, bridged_s, step_s = self.columns
         share = np.minimum(self.known_s / np.maximum(other.known_s, 1e-9), 1)
         added_wh = sign * 1000 * other.kwh * share
-        is_measured = covered_s > 0
-        summed = [
-            measured_wh + added_wh * is_measured,
-            covered_s,
-            bridged_wh + added_wh * ~is_measured,
-            bridged_s,
-            np.maximum(step_s, other.step_s),
-        ]
-        return Flow(self.start_s, np.where(where, summed * other.known, self.columns))
+        is_measured = self.covered_s > 0
+        summed = self._replace(
+            measured_wh=self.measured_wh + added_wh * is_measured,
+            bridged_wh=self.bridged_wh + added_wh * ~is_measured,
+            step_s=np.maximum(self.step_s, other.step_s),
+        )
+        return Flow(*np.where(where, np.array(summed) * other.known, self))
 
 
 def metered_flow(history: History, start_s: int, count: int) -> Flow:
@@ -87,7 +78,7 @@ def metered_flow(history: History, start_s: int, count: int) -> Flow:
     for series in (SOLAR, BATTERY):
         source, is_metered = _stored(history, series, start_s, count)
         flow = flow.plus(source, -1, is_metered)
-    return Flow(start_s, np.where(has_grid, grid.columns, flow.columns))
+    return Flow(*np.where(has_grid, grid, flow))
 
 
 def flow_without_battery(history: History, start_s: int, count: int) -> tuple[Flow, bool]:
@@ -99,7 +90,7 @@ def flow_without_battery(history: History, start_s: int, count: int) -> tuple[Fl
 
 def _stored(history: History, series: str, start_s: int, count: int) -> tuple[Flow, Flags]:
     """Return a series, and the slots between its first reading ever and its last."""
-    flow = Flow(start_s, house_slots(history, start_s, count, series).astype(float))
+    flow = Flow(*house_slots(history, start_s, count, series).astype(float))
     span_s = known_span_s(history, series)
     if span_s is None:
         return flow, np.zeros(count, bool)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from itertools import pairwise, product
 from typing import Final, Literal
-from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
@@ -15,7 +14,6 @@ from dayshape.analysis.model import starter_model
 from dayshape.analysis.table import load_table, stored_dates
 from dayshape.arrays import Flags, Floats, Ints
 from dayshape.config.schema import Home
-from dayshape.config.tariff import Tariff
 from dayshape.errors import UserError
 from dayshape.forecast.backtest import Protocol, replayed_kwh
 from dayshape.forecast.series import Series
@@ -32,7 +30,6 @@ DAY: Final = timedelta(days=1)
 MOST_CASES: Final = 200
 # A price file may have holes. With more missing than this, a total would mislead.
 MOST_UNPRICED_SHARE: Final = 0.02
-PAGE_SIZES_KWH: Final = (2.5, 5.0, 7.5, 10.0, 15.0)
 
 
 class Case(msgspec.Struct, kw_only=True):
@@ -65,38 +62,10 @@ class BatteryChoice:
         return size_kwh and (self.power_kw or size_kwh / 2)
 
 
-def replay_costs(
-    history: History,
-    home: Home,
-    tariffs: Mapping[str, Tariff],
-    choice: BatteryChoice,
-    since: date = date.min,
-    until: date = date.max,
-    progress: Callable[[float], None] = lambda _share: None,
-) -> list[Case]:
-    """Return a line for each tariff, size and control, from `since` and before `until`."""
-    billings = {name: Billing.of(tariff, home.timezone) for name, tariff in tariffs.items()}
-    return _cases(
-        history, home, Period.load(history, home, billings, since, until), choice, progress
-    )
-
-
-def savings_by_size(history: History, home: Home, tariff: Tariff, until: date) -> list[Case]:
-    """Replay the usual sizes over the last year that has readings and prices, for the page."""
-    zone, billing = home.timezone, Billing.of(tariff, home.timezone)
-    first, last = stored_dates(history, zone) or (until, until)
-    priced_from, priced_until = billing.priced_dates()
-    last = min(last, until - DAY, priced_until)
-    first = max(first, last - timedelta(days=YEAR_DAYS - 1), priced_from)
-    period = Period.load(history, home, {tariff.name or "config": billing}, first, last + DAY)
-    return _cases(history, home, period, BatteryChoice(PAGE_SIZES_KWH), lambda _share: None)
-
-
 @dataclass(frozen=True)
 class Period:
     """Whole local days of flow and prices. Every tariff is judged on the same slots."""
 
-    billings: Mapping[str, Billing]
     dates: list[date]
     edges: Ints  # the first slot of each day, and the end of the last
     flow: Flow  # without any battery
@@ -136,7 +105,6 @@ class Period:
                     + "add the rest, or choose days with --since and --until."
                 )
         return cls(
-            billings,
             dates[:-1],
             edges,
             flow,
@@ -192,16 +160,20 @@ def run_batteries(
     return sums
 
 
-def _cases(
+def replay_costs(
     history: History,
     home: Home,
-    period: Period,
+    billings: Mapping[str, Billing],
     choice: BatteryChoice,
-    progress: Callable[[float], None],
+    since: date = date.min,
+    until: date = date.max,
+    progress: Callable[[float], None] = lambda _share: None,
 ) -> list[Case]:
-    names, sizes_kwh = list(period.billings), sorted(set(choice.sizes_kwh) - {0})
+    """Return a line for each tariff, size and control, from `since` and before `until`."""
+    names, sizes_kwh = list(billings), sorted(set(choice.sizes_kwh) - {0})
     if len(names) * len(sizes_kwh) > MOST_CASES:
         raise UserError(f"Tariffs times battery sizes may come to {MOST_CASES}. Give fewer.")
+    period = Period.load(history, home, billings, since, until)
     every, everything = np.arange(len(names)), slice(None)
     bare = period.sums(period.flow.kwh[:, None], everything, every)
     lines: dict[tuple[int, float, Control], Floats] = {
@@ -220,9 +192,10 @@ def _cases(
     metered = period.metered_kwh
     metered_costs = None if metered is None else period.sums(metered[:, None], everything, every)[2]
     days, known_s = len(list(period.days())), period.flow.known_s * period.counted
+    steps_s = np.maximum(period.flow.step_s, SLOT_S)
     cases = []
     for (number, size_kwh, control), (import_kwh, export_kwh, cost) in lines.items():
-        terms = period.billings[names[number]].tariff
+        terms = billings[names[number]].tariff
         standing = terms.standing_per_day * days
         cases.append(
             Case(
@@ -242,7 +215,7 @@ def _cases(
                 last_date=period.dates[-1],
                 days=days,
                 coverage=_rounded(known_s.mean() / SLOT_S),
-                step_minutes=round(float(np.average(period.flow.step_s, weights=known_s)) / 60, 1),
+                step_minutes=round(float(np.average(steps_s, weights=known_s)) / 60, 1),
             )
         )
     return sorted(cases, key=lambda case: names.index(case.tariff))
@@ -254,15 +227,16 @@ def _rounded(value: float | np.floating) -> float:
 
 def flow_series(history: History, home: Home, first: date, last: date) -> Series:
     """Return the flow without a battery as the forecaster takes it, with the home's weather."""
-    table = load_table(history, home.timezone, first, last)
-    times_s = _slot_times_s(first, last, home.timezone)
+    zone = home.timezone
+    table = load_table(history, zone, first, last)
+    times_s = np.arange(midnight_s(first, zone), midnight_s(last + DAY, zone), SLOT_S)
     flow = flow_without_battery(history, int(times_s[0]), len(times_s))[0]
-    cells = wall_clock_s(times_s, home.timezone) // SLOT_S
+    cells = wall_clock_s(times_s, zone) // SLOT_S
     cells -= (first - date(1970, 1, 1)).days * SLOTS_PER_DAY
     # What a counter bridged became known only when its outage ended.
     energy_wh, covered = (
         np.bincount(cells, values, table.known.size).reshape(table.known.shape).astype(np.float32)
-        for values in (flow.columns[0], np.minimum(flow.columns[1] / SLOT_S, 1))
+        for values in (flow.measured_wh, np.minimum(flow.covered_s / SLOT_S, 1))
     )
     measured = replace(table, energy_wh=energy_wh, known=covered, covered=covered)
     unannounced = replace(measured, gross_dates=frozenset(), announcements=Announcements())
@@ -283,7 +257,3 @@ def issued_forecasts(history: History, home: Home, first: date, last: date) -> d
     stored = stored_dates(history, home.timezone) or (first, last)
     series = flow_series(history, home, max(first - YEAR_DAYS * DAY, stored[0]), last)
     return by_slot(series, replayed_kwh(series, starter_model().forecaster(), Protocol()))
-
-
-def _slot_times_s(first: date, last: date, zone: ZoneInfo) -> Ints:
-    return np.arange(midnight_s(first, zone), midnight_s(last + DAY, zone), SLOT_S)

@@ -73,14 +73,16 @@ def command(
     A battery that the home already has is taken out first, and each new one starts empty.
     """
     from dayshape.analysis.savings import BatteryChoice, replay_costs
+    from dayshape.money.prices import Billing
     from dayshape.storage.history import read_history
 
     tariffs = _tariffs(config, tariff_files)
+    billings = {name: Billing.of(tariff, config.home.timezone) for name, tariff in tariffs.items()}
     with read_history(config.state_dir) as history, progress("Replaying") as advance:
         cases = replay_costs(
             history,
             config.home,
-            tariffs,
+            billings,
             BatteryChoice(sizes_kwh, battery_kw, efficiency),
             since.date() if since else date.min,
             until.date() if until else date.max,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from itertools import compress
 from typing import Final
 
 import numpy as np
@@ -12,18 +13,20 @@ from dayshape.analysis.days import judge_days
 from dayshape.analysis.forecasts import outlook
 from dayshape.analysis.model import Model
 from dayshape.analysis.profiles import MAX_STEP_H
-from dayshape.analysis.savings import Case, savings_by_size
+from dayshape.analysis.savings import Case
 from dayshape.analysis.table import DayTable, load_table, stored_dates
 from dayshape.arrays import Flags, Floats, coarsen
 from dayshape.config.schema import Home
 from dayshape.config.tariff import Tariff
 from dayshape.errors import UserError
+from dayshape.forecast.model import WEATHER
 from dayshape.importing.open_meteo import is_credited
 from dayshape.records.calendar import midnight_s
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import IssuedForecast, Outlook
 from dayshape.records.readings import EXCLUDED, HOUR_S, SLOTS_PER_HOUR, SOLAR
 from dayshape.report.gaps import Coverage, read_coverage
+from dayshape.report.savings import replay_last_year
 from dayshape.storage.history import History
 
 MAX_YEARS: Final = 12
@@ -60,6 +63,12 @@ class Past:
         with_readings = np.flatnonzero(self.hours.known_h.any(axis=1))[-SHAPE_DAYS:]
         return bool(self.hours.measured[with_readings].any())
 
+    @property
+    def weather(self) -> list[str]:
+        """Return the variables that were lately observed or forecast."""
+        known = np.isfinite([self.recent.weather, self.recent.weather_forecast]).any(axis=(0, 1, 2))
+        return list(compress(WEATHER, known))
+
 
 @dataclass(frozen=True)
 class Facts:
@@ -69,7 +78,7 @@ class Facts:
     problems: list[str]
     outlook: Outlook | None  # None until there are enough readings
     past: Past | None  # None without any
-    excluded: frozenset[str]  # the parts that are outside house load
+    excluded: frozenset[str]  # the loads that are outside house load; "" for those without a name
     credits_open_meteo: bool
     has_solar: bool  # metered apart, so that the cost of the house's load overstates the bill
     currency: str | None
@@ -99,7 +108,7 @@ def gather(
     cases, no_savings_reason = [], None
     if tariff and past:
         try:
-            cases = savings_by_size(history, home, tariff, now.date())
+            cases = replay_last_year(history, home, tariff, past.reports[-1].date)
         except UserError as error:
             no_savings_reason = str(error)
     return Facts(
@@ -110,7 +119,9 @@ def gather(
         outlook=coming,
         past=past,
         excluded=frozenset(
-            name for name, series in history.parts().items() if series.startswith(EXCLUDED)
+            name
+            for name, series in (history.parts() | {"": EXCLUDED}).items()
+            if series.startswith(EXCLUDED) and history.span(series)
         ),
         credits_open_meteo=is_credited(history),
         has_solar=history.span(SOLAR) is not None,

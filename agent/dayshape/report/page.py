@@ -17,7 +17,6 @@ import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dayshape.analysis.model import current_model
-from dayshape.analysis.savings import BatteryChoice
 from dayshape.config.requests import home_of, tariff_of
 from dayshape.config.schema import Home
 from dayshape.config.tariff import Tariff
@@ -31,7 +30,7 @@ from dayshape.report.gaps import find_gaps
 from dayshape.report.patterns import family_tree, portraits, view_patterns
 from dayshape.report.plot import SIDE
 from dayshape.report.requests import PageRequest
-from dayshape.report.savings import view_savings
+from dayshape.report.savings import BATTERIES, view_savings
 from dayshape.report.workings import workings
 from dayshape.storage.history import read_history
 
@@ -73,7 +72,7 @@ def render_facts(facts: Facts) -> str:
     templates.globals |= {
         "SIDE": SIDE,
         "MAX_YEARS": MAX_YEARS,
-        "EFFICIENCY": BatteryChoice.efficiency,
+        "EFFICIENCY": BATTERIES.efficiency,
     }
     script = templates.get_template("page.js").render()
     return templates.get_template("page.html").render(
@@ -96,7 +95,7 @@ def _views(facts: Facts, past: Past) -> dict[str, object]:
         "gaps": find_gaps(past.coverage, facts.now, zone),
         "savings": view_savings(facts.battery_cases) if facts.battery_cases else None,
         "tree": family_tree(facts.model.patterns, patterns),
-        "workings": workings(facts.model.forecaster()),
+        "workings": workings(facts.model.forecaster(), past.weather),
     }
 
 

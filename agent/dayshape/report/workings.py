@@ -1,5 +1,6 @@
-"""The demand model's map, terms and rules. Only this file reads a `ForecastModel`."""
+"""The forecast's map, terms and rules. Only this file reads a `ForecastModel`."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
@@ -8,7 +9,7 @@ import skfuzzy
 
 from dayshape.arrays import Floats
 from dayshape.forecast.classes import node_positions, ranks
-from dayshape.forecast.model import UNITS, DemandMap, ForecastModel, WeatherRules
+from dayshape.forecast.model import UNITS, WEATHER, DemandMap, ForecastModel, WeatherRules
 from dayshape.forecast.paper import demand_terms, mamdani_texts, term_width
 from dayshape.forecast.rules import memberships, rule_texts
 from dayshape.records.forecasts import DEMAND_CLASSES
@@ -57,17 +58,20 @@ class Workings:
     is_borrowed: bool  # from other homes, and in the kWh of an imagined one
 
 
-def workings(model: ForecastModel) -> Workings:
+def workings(model: ForecastModel, weather: Container[str] = WEATHER) -> Workings:
+    """`weather` names the variables that the home has readings or forecasts of."""
     demand_map = model.map
     centres_kwh = demand_map.cluster_averages["demand"]
     if model.mamdani:
         terms = [_cluster_terms(demand_map, name) for name in demand_map.planes]
         rules = list(map(Rule, mamdani_texts(demand_map), centres_kwh))
     else:
-        terms = [_weather_terms(rules) for rules in model.rules]
+        # Rules on weather that the home does not get never apply.
+        in_use = [rules for rules in model.rules if rules.variable in weather] or model.rules
+        terms = [_weather_terms(rules) for rules in in_use]
         rules = [
             Rule(text, effect * model.typical_kwh)
-            for rules in model.rules
+            for rules in in_use
             for text, effect in zip(rule_texts(rules), rules.effects, strict=True)
         ]
     return Workings(
