@@ -33,7 +33,7 @@ HOMES = {
     "paper": {"days": 60, "training": {"method": "paper"}},
     "one pattern": {"days": 40, "training": {"pattern_count": 1}},
     "large": {"days": 90, "edit": lambda _, w: 8 * w, "training": {"pattern_count": 20}},
-    "always zero": {"days": 10, "edit": lambda *_: 0},
+    "nearly zero": {"days": 10, "edit": lambda time, _: 2 + time.minute % 2},
     "ended": {"days": 45, "until": date(2019, 3, 1), "training": {}},
     "troubled": {"days": 60, "until": date(2026, 10, 25), "edit": troubled, "training": {}},
     "stopped": {"days": 20, "edit": without("2026-10-23T03", "3")},

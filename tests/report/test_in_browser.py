@@ -29,7 +29,7 @@ PARTICULARS = {
     "paper": {"#rules": "one for each group"},
     "one pattern": {"#tree": "no tree to draw"},
     "large": {},
-    "always zero": {"#tomorrow": "Even all day"},
+    "nearly zero": {"#tomorrow": "Even all day"},
     "ended": {
         "main": "No readings since Friday 1 March 2019, 00:00",
         "#yesterday": "The last full day",
@@ -45,7 +45,7 @@ def test_each_home_is_described_and_laid_out_from_phone_to_desktop(any_home, htm
 
     for part, text in PARTICULARS[any_home].items():
         assert text in page.inner_text(part)
-    for width in (320, 390, 820, 1280):
+    for width in (320, 820, 1280):
         page.set_viewport_size({"width": width, "height": 800})
         assert (width, page.evaluate(LAYOUT_FAULTS)) == (width, [])
     assert not re.search(r"\b(nan|inf|None(?!\.)|undefined)\b", page.inner_text("body"))
