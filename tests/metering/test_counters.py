@@ -259,3 +259,21 @@ def test_power_that_reports_changes_is_not_held_while_its_counter_is_silent_too(
 
     assert gateway.wh() == approx(4000)
     assert gateway.covered_s() < HOUR / 2
+
+
+@pytest.mark.parametrize("moving", ["1", "2"])
+@pytest.mark.parametrize("has_power", [True, False])
+def test_an_outage_is_bridged_whichever_tariff_speaks_first(moving, has_power):
+    gateway = Gateway("{device: dsmr-reader, topic: dsmr/reading}")
+    for at_s in [*range(0, 3600, 60), *range(4 * 3600, 5 * 3600 + 1, 60)]:
+        values = {f"{way}_{n}": 100.001 for n in "12" for way in ("delivered", "returned")}
+        values[f"delivered_{moving}"] += at_s / 6000
+        if has_power:
+            values |= {"currently_delivered": 0.6, "currently_returned": 0}
+        for n, (name, value) in enumerate(values.items()):
+            gateway.send(at_s + n / 100, f"{value:.3f}", f"dsmr/reading/electricity_{name}")
+    gateway.drain(5 * 3600 + 1)
+
+    assert gateway.wh() == approx(3000, abs=12)
+    assert gateway.covered_s(3900, 4 * 3600 - 300) == approx(0, abs=1)
+    assert gateway.bridged_s() == approx(3 * 3600, abs=130)

@@ -16,6 +16,7 @@ from dayshape.records.readings import DAY_S, HOUR_S, HOUSE
 from dayshape.storage.history import HistoryWriter
 from dayshape.storage.sources import record
 from tests.support.metering import T0, column
+from tests.support.recording import Gateway, counter, uneven
 
 either_way = pytest.mark.parametrize("is_live", [False, True], ids=["replayed", "live"])
 
@@ -136,7 +137,9 @@ def quiet(caplog):
 
 
 @either_way
-@pytest.mark.parametrize(("factor", "step_s"), [(10, 60), (0.1, 300), (100, 20), (20, 900)])
+@pytest.mark.parametrize(
+    ("factor", "step_s"), [(10, 60), (0.1, 300), (100, 20), (20, 900), (2, 300), (1 / 3, 120)]
+)
 def test_with_nothing_to_choose_between_counter_and_power_neither_is_stored(
     tmp_path, is_live, factor, step_s
 ):
@@ -150,7 +153,8 @@ def test_with_nothing_to_choose_between_counter_and_power_neither_is_stored(
 
 
 @pytest.mark.parametrize(
-    ("power_by", "counter_by"), [(1, 10), (10, 1), (0.1, 1), (0.001, 1), (1, 1000), (1, 0.1)]
+    ("power_by", "counter_by"),
+    [(1, 10), (10, 1), (0.1, 1), (0.001, 1), (1, 1000), (1, 0.1), (1, 2)],
 )
 def test_the_one_that_keeps_its_level_is_believed(tmp_path, power_by, counter_by):
     meter = Meter(lambda hour: usual_w(hour % 5) * 2, 12, 60)
@@ -162,6 +166,41 @@ def test_the_one_that_keeps_its_level_is_believed(tmp_path, power_by, counter_by
 
     assert found.is_right_or_a_gap(meter.hourly_wh(), 11.9)
     assert found.names("`unit`")
+
+
+@pytest.mark.parametrize(("power_by", "counter_by", "mended_by"), [(1, 10, 1), (3, 1, 1 / 3)])
+def test_what_neither_decides_is_brought_back_by_scale(tmp_path, power_by, counter_by, mended_by):
+    values = {"power": {"field": "w", "unit": "W", "scale": power_by}}
+    gateway = Gateway(tmp_path, {"main": uneven(500)})
+    wrong = counter("main", **values)
+    wrong["energy"]["scale"] = counter_by
+    gateway.start(wrong)
+    gateway.run(10)
+    gateway.start()
+    gateway.run(14)
+    gateway.stop()
+    assert gateway.daily_kwh(1) == [0]
+
+    gateway.command("history", "scale", "--source", 1, "--by", mended_by, "--yes")
+
+    assert gateway.daily_kwh(1) == [12]
+
+
+@pytest.mark.parametrize("has_export", [False, True])
+def test_phases_that_are_not_netted_are_no_wrong_unit(tmp_path, has_export):
+    def sunny_phase_w(hour):
+        return -560 if 9 <= hour < 16 else 100
+
+    net = Meter(lambda hour: 800 + usual_w(hour % 5) / 2 + sunny_phase_w(hour), 20)
+    imports = Meter(lambda hour: 800 + usual_w(hour % 5) / 2 + max(sunny_phase_w(hour), 0), 20)
+    exports = Meter(lambda hour: max(-sunny_phase_w(hour), 0), 20)
+    messages = net.says(POWER)
+    for (_, _, fields), kwh, export_kwh in zip(messages, imports.kwh, exports.kwh, strict=True):
+        fields |= {"total_kwh": kwh} | ({"export_kwh": round(export_kwh, 1)} if has_export else {})
+
+    found = Recorded(tmp_path, messages, is_live=True)
+
+    assert (min(found.coverage), found.problems) == (approx(1), [])
 
 
 def test_recording_resumes_once_the_two_agree_again(tmp_path):
@@ -357,6 +396,27 @@ def test_export_read_as_unsigned_is_stored_as_export(tmp_path, wrap):
     assert found.names("unsigned")
 
 
+@pytest.mark.parametrize(("peak_share", "step_s"), [(1, 300), (0.3, 120), (1.6, 600)])
+def test_unsigned_export_in_tenths_of_a_watt_is_a_gap(tmp_path, peak_share, step_s):
+    meter = Meter(lambda hour: usual_w(hour % 5) - peak_share * sun_w(hour), 22, step_s)
+
+    found = Recorded(tmp_path, meter.says(POWER, lambda _, w, kwh: (round(w % 6553.6, 1), kwh)))
+
+    assert max(found.hourly_wh) < 230
+    assert sum(found.known) > 11
+    assert found.names("unsigned")
+
+
+@pytest.mark.parametrize("keys", [POWER, COUNTER])
+def test_a_home_that_reads_sixty_times_too_high_keeps_none_of_its_hours(tmp_path, keys):
+    meter = Meter(usual_w, 30, 600)
+
+    found = Recorded(tmp_path, meter.says(keys, lambda _, w, kwh: (60 * w, 60 * kwh)), True)
+
+    assert sum(found.known) == 0
+    assert found.names("`unit`")
+
+
 @pytest.mark.parametrize("role", ["grid", "load"])
 @pytest.mark.parametrize("from_h", [0, 13])
 def test_a_backwards_clamp_is_a_gap_and_names_invert(tmp_path, role, from_h):
@@ -403,6 +463,55 @@ def test_one_swapped_sign_among_several_meters_is_named(tmp_path, others, wrong,
     assert found.names(words)
 
 
+@pytest.mark.parametrize(
+    ("role", "watts", "factors"),
+    [
+        ("solar", sun_w, (3, 10, 100, 0.1, 0.001)),
+        ("battery", battery_w, (2, 10, 100, 0.001)),
+        ("exclude", lambda hour: car_w(hour) / 3, (10, 100, 0.001)),
+    ],
+)
+def test_a_wrong_scale_shows_against_the_grid_meter(tmp_path, role, watts, factors):
+    sign = 1 if role == "exclude" else -1
+    grid = Meter(lambda hour: usual_w(hour) + sign * watts(hour), 24)
+    for factor in factors:
+        other = Meter(lambda hour, f=factor: f * watts(hour), 24, topic=role)
+
+        found = Recorded(tmp_path / str(factor), grid.says(POWER) + other.says(POWER), True)
+
+        wrong_wh = [
+            wh - true
+            for wh, true in zip(found.hourly_wh, Meter(usual_w, 24).hourly_wh(), strict=True)
+        ]
+        assert max(wrong_wh) < 400, factor  # the first reading past the limit is only dropped
+        assert 13 < sum(found.known) < 22, factor
+        assert found.names("unit"), factor
+
+
+def test_a_car_that_takes_all_the_sun_is_no_wrong_scale(tmp_path):
+    solar = Meter(lambda hour: 4 * sun_w(hour), 24, topic="solar")
+    grid = Meter(lambda hour: usual_w(hour) if sun_w(hour) < 400 else -usual_w(hour % 5), 24)
+
+    found = Recorded(tmp_path, grid.says(POWER) + solar.says(POWER))
+
+    assert (min(found.coverage), found.problems) == (approx(1), [])
+
+
+def test_a_charge_in_an_outage_stays_out_of_the_flat_hours_before_it(tmp_path):
+    gateway = Gateway(tmp_path, {"car": lambda s: 7000 * (17 <= s // HOUR_S % 24 < 19)})
+    gateway.start(counter("car", "exclude"))
+    gateway.run(16)
+    gateway.stop()
+    gateway.run(4)
+    gateway.start()
+    gateway.run(3)
+    gateway.stop()
+
+    (day,) = gateway.days(1, "exclude/car")
+
+    assert (sum(day.measured_wh), sum(day.bridged_wh)) == approx((0, 14_000), abs=1)
+
+
 def test_a_car_outside_the_clamp_spoils_only_its_own_hours(tmp_path):
     grid, car = Meter(usual_w, 48), Meter(car_w, 48, topic="exclude")
 
@@ -438,6 +547,7 @@ def test_a_charger_that_is_silent_between_charges_leaves_the_house_whole(
     [
         pytest.param(lambda h: usual_w(h) + 11_000 * (h > 96 and h % 24 < 8), id="a new charger"),
         pytest.param(lambda h: usual_w(h) + 22_000 * (120 <= h < 124), id="a faster one"),
+        pytest.param(lambda h: usual_w(h) + 44_000 * (120 <= h < 124), id="two of those"),
         pytest.param(lambda h: usual_w(h) + 2300 * (100 < h < 140), id="a slow one"),
         pytest.param(lambda h: usual_w(h) if h < 90 else usual_w(h % 5) // 4, id="a holiday"),
         pytest.param(lambda h: 0 if 100 <= h < 114 else usual_w(h), id="a power cut"),

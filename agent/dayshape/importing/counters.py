@@ -42,7 +42,7 @@ def counter_days(series: Series, max_w: float, account: Account) -> Days:
     ledger, row = new_ledger(), 0
     for first, last in stretches:
         while row < last - MARGIN_ROWS and (row < first + MARGIN_ROWS or not ledger.is_settled):
-            _feed(ledger, read.take(slice(row, stop := max(row, first) + MARGIN_ROWS)))
+            _feed(ledger, read.take(slice(row, stop := max(row, first) + MARGIN_ROWS)), max_w)
             row = stop
         if row < last - MARGIN_ROWS:
             _close(ledger, days, account)
@@ -51,7 +51,7 @@ def counter_days(series: Series, max_w: float, account: Account) -> Days:
                 rises = Intervals(plain.time_s[:-1], gaps_s(plain.time_s), np.diff(plain.values))
                 _add(days, spread_all(rises))
             ledger, row = new_ledger(), last
-    _feed(ledger, read.take(slice(row, None)))
+    _feed(ledger, read.take(slice(row, None)), max_w)
     _close(ledger, days, account)
     return days
 
@@ -92,24 +92,27 @@ def _plain_stretches(series: Series, max_w: float, is_net: bool) -> list[tuple[i
     return stretches
 
 
-def _feed(ledger: Ledger, series: Series) -> None:
+def _feed(ledger: Ledger, series: Series, max_w: float) -> None:
     for start in range(0, len(series.values), _SLICE_ROWS):
         part = series.take(slice(start, start + _SLICE_ROWS))
         power_w = np.full(len(part.values), np.nan) if part.power_w is None else part.power_w
         for time_s, wh, watts in zip(
             part.time_s.tolist(), part.values.tolist(), power_w.tolist(), strict=True
         ):
-            if watts == watts:  # not NaN
+            if -max_w <= watts <= max_w:  # nor NaN
                 ledger.power(time_s, watts)
             if wh == wh:
                 ledger.counter(time_s, wh)
 
 
 def _close(ledger: Ledger, days: Days, account: Account) -> None:
-    _add(days, ((day, to_columns(slots)) for day, slots in ledger.take().items()))
+    taken = {day: to_columns(slots) for day, slots in ledger.take().items()}
+    for columns in taken.values():
+        columns[:, columns[STEP_S] < 0] = 0  # what is disputed stays in the file
+    _add(days, taken.items())
     faults = ledger.faults()
     if faults.refused:
-        account.reject(OFF_TRACK, faults.refused, faults.note.partition(";")[0] or "too much power")
+        account.reject(OFF_TRACK, faults.refused, faults.note.partition(";")[0])
     if problem := ledger.lasting_problem(inf) or faults.problem:
         account.note(f"In this file, {problem.partition(';')[0]}.")
 

@@ -15,11 +15,14 @@ Believed = Literal["counter", "power", "neither"]
 
 _LEAST_WINDOW_WH: Final = 20.0
 _AGREEING_RATIO: Final = 1.8
-# Under this factor, power may be one phase of three or be in VA, and the counter stands.
-_WRONG_SCALE: Final = 5.0
+# Under this factor, power may be in VA or of one phase, and only a round factor is a wrong scale.
+WRONG_SCALE: Final = 5.0
+_ROUND_FACTORS: Final = (2, 3, 4, 10, 60, 100)
+# A counter that does not net its phases runs ahead of power for as long as the sun shines.
+_SUNNY_S: Final = 14.0 * HOUR_S
 _WRONG_UNIT: Final = 300.0
 # From each factor up: how many windows prove it, and how near to it most of them must be.
-_PROOF: Final = ((_WRONG_UNIT, 3, 3.0), (_WRONG_SCALE, 6, 1.5), (1.0, 12, 1.15))
+_PROOF: Final = ((_WRONG_UNIT, 3, 3.0), (WRONG_SCALE, 6, 1.5), (1.0, 12, 1.15))
 _MOST_WINDOWS: Final = 12
 _MOST_BOOKED: Final = 160
 _SAME_LEVEL: Final = 2.2
@@ -41,6 +44,7 @@ class Agreement(Struct, array_like=True):
     # What is booked on the counter's word since they last agreed, so that it can be mended:
     # [start_s, end_s, the power's wh, the counter's wh].
     booked: list[list[float]] = []
+    differing_s: float = 0.0
 
     def note_booked(self, start_s: float, end_s: float, powered_wh: float, wh: float) -> None:
         booked = self.booked
@@ -59,8 +63,11 @@ class Agreement(Struct, array_like=True):
         if not self.windows_w:
             self.booked.clear()
 
-    def compare(self, counted_wh: float, powered_wh: float, seconds: float) -> None:
-        """Take a rise of the counter, and what power made of the same time."""
+    def compare(self, counted_wh: float, powered_wh: float, seconds: float, jump: float) -> None:
+        """Take a rise of the counter, and what power made of the same time.
+
+        `jump` is the factor by which the counter's reading last jumped.
+        """
         self.counted_wh += counted_wh
         self.powered_wh += powered_wh
         self.seconds += seconds
@@ -75,13 +82,14 @@ class Agreement(Struct, array_like=True):
             # A verdict outlasts one window that agrees by chance.
             self.windows_w = self.windows_w[-1:] if self.problem and self.windows_w[1:] else []
             if not self.windows_w:
-                self.believed, self.problem = "counter", ""
+                self.believed, self.problem, self.differing_s = "counter", "", 0.0
         else:
             self.windows_w = [*self.windows_w[1 - _MOST_WINDOWS :], (counted_w, powered_w)]
-            self._judge()
+            self.differing_s += self.seconds
+            self._judge(jump)
         self.skip()
 
-    def _judge(self) -> None:
+    def _judge(self, jump: float) -> None:
         counted_w, powered_w = map(median, zip(*self.windows_w, strict=True))
         ratios = [counted / powered for counted, powered in self.windows_w]
         ratio = median(ratios)
@@ -90,22 +98,35 @@ class Agreement(Struct, array_like=True):
         steady = sum(_factor(one, ratio) < within for one in ratios)
         if self.problem or len(ratios) < count or 3 * steady < 2 * len(ratios):
             return
+        is_round = any(_factor(factor, one) < 1.04 for one in _ROUND_FACTORS)
         if factor >= _WRONG_UNIT:
             larger_is_right = counted_w * powered_w < _MIDDLING_W**2
             self.believed = "counter" if larger_is_right == (ratio > 1) else "power"
         elif powered_w < _STANDBY_W and ratio > 1:
             return  # a pump's short runs fall between the samples
-        elif factor >= _WRONG_SCALE:
+        elif self.agreed_w and jump > 0 and _factor(jump, ratio) < 1.2:
+            self.believed = "power"
+        elif factor >= WRONG_SCALE:
             self.believed = self._unchanged(counted_w, powered_w)
+        elif is_round:
+            self.believed = "neither"  # a home's own level moves by this much at any time
+        may_be_phases = ratio > 1 and factor < _WRONG_UNIT and not is_round
+        if self.believed == "counter" and may_be_phases and self.differing_s < _SUNNY_S:
+            return
         outcome = {
             "counter": "the counter is believed",
             "power": "power is believed",
-            "neither": "neither is recorded",
+            "neither": "its readings are set aside",
         }[self.believed]
         self.problem = (
             f"its counter rises {ratio:.3g} times as fast as its power says, so {outcome}; "
             "check both units, and correct `unit` or `scale`"
         )
+        if self.believed == "neither":
+            self.problem += (
+                ". `dayshape history scale` brings that time back: by 1 if power was right, or by "
+                f"{ratio:.2g} if the counter was"
+            )
 
     def _unchanged(self, counted_w: float, powered_w: float) -> Believed:
         """Return the one that has stayed at the level where the two last agreed."""

@@ -7,28 +7,48 @@ from operator import add
 from typing import Final
 
 from dayshape.config.sources import Role
+from dayshape.metering.counter import EXPORT_W
 from dayshape.metering.plausibility import Doubt, Watts, doubt, mean_watts, without
+from dayshape.metering.slots import median
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
 # Meters that agree within a few percent still leave a difference of this much.
 _SLACK_W: Final = 50.0
 _SLACK_SHARE: Final = 0.05
 _COARSE_STEPS_WH: Final = 1500.0
-_EXPORT_W: Final = 24.0
+_FLOWING_W: Final = 24.0
 _SUN_HOURS: Final = range(5, 21)
 _HOUSE: Final = "House load"
 _SIGNS: Final[dict[Role, int]] = {"exclude": -1, "battery": 1, "solar": 1, "grid": 1}
+_OR_MORE: Final = "Or else add the meter of some generation that has none"
+# A house that is said to use most of this much sun, from dawn to dusk, does not.
+_MUCH_SUN_W: Final = 5000.0
+_KILOWATTS_MOST: Final = 25.0
 # For each suspect: its role, the factor that would put it right, and the remedy.
-_SUSPECTS: Final[tuple[tuple[Role, int, str], ...]] = (
+_SUSPECTS: Final[tuple[tuple[Role, float, str], ...]] = (
     (
         "exclude",
         0,
         "The excluded load is likely not behind the main meter, or runs on unmetered sun: remove "
         "it, check its unit, or add the solar meter",
     ),
-    ("battery", -1, "The battery's sign is likely swapped: set `invert: true` on it"),
+    (
+        "battery",
+        -1,
+        "The battery's sign is likely swapped: set `invert: true` on it, or else check its `scale`",
+    ),
     ("solar", -1, "The solar meter's sign is likely swapped: set `invert: true` on it"),
     ("grid", -1, "The grid meter is likely backwards: set `invert: true` on it"),
+    (
+        "solar",
+        1000,
+        "The solar meter likely reads too low: check its `unit` and `scale`. " + _OR_MORE,
+    ),
+    (
+        "battery",
+        0.01,
+        "The battery likely reads too high: check its `unit` and `scale`. " + _OR_MORE,
+    ),
 )
 _UNEXPLAINED: Final = (
     "Some generation is likely unmetered or reads too low: check the solar and battery meters"
@@ -46,6 +66,12 @@ def believed_house(
     if (excluded := flows.get("exclude")) and any(excluded.bridged_s):
         supplies = [slots for role, slots in flows.items() if role != "exclude"]
         house = _with_edges_placed(house, excluded, supplies)
+    for role in flows.keys() - {"grid"} if "grid" in flows and "load" not in flows else ():
+        if found := _misscaled(house, role, flows[role]):
+            gaps, what = found
+            slots = range(day * SLOTS_PER_DAY + gaps[0], day * SLOTS_PER_DAY + gaps[-1] + 1)
+            remedy = "Correct its `unit` or `scale`, and `dayshape history scale` mends the past"
+            return without(house, gaps), [doubt("rescaled", _HOUSE, slots, zone, what, remedy)]
     if flows.keys() <= {"grid"} or min(map(add, house.measured_wh, house.bridged_wh)) >= 0:
         return house, []
     # A rise that is spread over a long outage says nothing of the moment when another meter ran.
@@ -63,7 +89,7 @@ def believed_house(
     if min(steps_s) < HOUR_S <= max(steps_s) and short_wh < _COARSE_STEPS_WH:
         short = []
     first, sees_sun = day * SLOTS_PER_DAY, "solar" in flows or "load" in flows
-    exports = {n for n, w in enumerate(flows_w.get("grid", ())) if w < -_EXPORT_W}
+    exports = {n for n, w in enumerate(flows_w.get("grid", ())) if w < -_FLOWING_W}
     dark = [
         slot
         for slot in short
@@ -81,6 +107,40 @@ def believed_house(
         doubts = [doubt("negative", _HOUSE, slots, zone, "comes out below zero", remedy)]
         house = without(house, gaps)
     return (house if is_net else _without_negatives(house)), doubts
+
+
+def _misscaled(house: SlotDay, role: Role, flow: SlotDay) -> tuple[list[int], str] | None:
+    """Find the slots of a meter that the others answer at a steady but quite different scale."""
+    peak_w = max(map(abs, flow.measured_wh)) * SLOTS_PER_HOUR
+    is_slight = 0 < peak_w < _KILOWATTS_MOST
+    if not (is_slight or (role == "solar" and peak_w > _MUCH_SUN_W)):
+        return None
+    own_w = [_SIGNS[role] * (w or 0.0) for w in mean_watts(flow)]
+    watts = mean_watts(without(house, _spread_slots(house)))
+    pairs = [(own, w - own) for own, w in zip(own_w, watts, strict=True) if w is not None]
+    idle_w = [rest_w for own, rest_w in pairs if abs(own) < peak_w / 50]
+    least_w = peak_w * (0.6 if is_slight else 0.2)
+    active = [(own, rest_w) for own, rest_w in pairs if abs(own) > least_w]
+    if min(len(idle_w), len(active)) < 2 * SLOTS_PER_HOUR:
+        return None
+    # The share of this meter's power that shows on the others, against the house's usual level.
+    level_w = median(idle_w)
+    share = median((level_w - rest_w) / own for own, rest_w in active)
+    slack_w = peak_w * max(share / 4, 0.1 if peak_w > EXPORT_W else 0)
+    strays = sum(abs(level_w - rest_w - share * own) > slack_w for own, rest_w in active)
+    if is_slight:
+        is_off = 700 < share < 1400
+        name = "excluded load" if role == "exclude" else f"{role} meter"
+        what = f"shows that the {name} reads kW as W"
+    else:
+        # A car or a water heater that takes the sun's surplus holds the grid near zero.
+        grid_shares = [rest_w / peak_w for _, rest_w in active]
+        is_free = peak_w > EXPORT_W and median(map(abs, grid_shares)) > 0.025
+        is_off = abs(share) < 0.4 and (is_free or median(grid_shares) < -0.035)
+        what = f"follows a solar meter that reads up to {peak_w / 1000:.3g} kW, likely far too high"
+    if not is_off or strays > len(active) / 5:
+        return None
+    return [slot for slot, own in enumerate(own_w) if abs(own) > peak_w / 500], what
 
 
 def _deficits(watts: Watts, slack_w: list[float], span: int) -> list[int]:
@@ -111,10 +171,14 @@ def _suspect(
         # Unmetered sun also charges a battery from nowhere, and makes the grid run backwards.
         if may_be_sun and (role == "grid" or (role == "battery" and max(own_w) < _SLACK_W)):
             continue
+        # A wrong scale is blamed only for a deficit that lasts, and that the sun cannot explain.
+        if factor > 0 and (may_be_sun or len(_deficits(watts, slack_w, span)) < SLOTS_PER_HOUR):
+            continue
         change = _SIGNS[role] * (factor - 1)
         mended = [None if w is None else w + change * own_w[n] for n, w in enumerate(watts)]
         if not _deficits(mended, slack_w, span):
-            return [slot for slot, own in enumerate(own_w) if abs(own) > _EXPORT_W], remedy
+            spoilt = [n for n, own in enumerate(own_w) if abs(own * max(factor, 1)) > _FLOWING_W]
+            return (spoilt, remedy) if spoilt else None
     return None
 
 

@@ -93,6 +93,12 @@ class Counter(Struct, array_like=True):
         may_return = former and self.heard_s - former.resumed_s <= _SWAP_UNDONE_WITHIN_S
         return self.seen_s == self.heard_s and self.scale == 1 and not may_return
 
+    @property
+    def jumped_by(self) -> float:
+        """Return the factor between the readings on either side of the last assumed swap."""
+        former = self.former
+        return 1 - former.offset_wh / former.position_wh if former and former.position_wh else 1.0
+
     def read(
         self,
         time_s: float,

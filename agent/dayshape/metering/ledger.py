@@ -21,7 +21,7 @@ from typing import Any, Final
 from msgspec import Struct, field
 
 from dayshape.config.sources import DEFAULT_MAX_POWER_W
-from dayshape.metering.agreement import Agreement
+from dayshape.metering.agreement import WRONG_SCALE, Agreement
 from dayshape.metering.counter import BURST_S, SMALL_RISE_WH, Counter, Rise, plausible_wh
 from dayshape.metering.slots import (
     Bookings,
@@ -55,6 +55,8 @@ _MOST_IN_STANDSTILL: Final = 64
 _OFF_W: Final = 2.0
 _NEVER_AN_OUTAGE_S: Final = 1.1 * SLOT_S
 
+# A coarse export counter may stand still this long while one phase exports.
+_EXPORT_LULL_S: Final = 6.0 * HOUR_S
 _FIRST_HELD_S: Final = 960.0
 _UNCHANGED_STEP_S: Final = 60.0
 # What may run unseen between power readings: a shower, or where they are sparse a water heater.
@@ -282,13 +284,13 @@ class Ledger:
         return days
 
     def power(self, time_s: float, watts: float, lasts_s: float = 0.0) -> None:
-        """Take a power reading. It holds until the next, or for `lasts_s` if that is known."""
+        """Take a power reading. It holds until the next, or for `lasts_s` if that is known.
+
+        Power beyond the limit is booked as disputed.
+        """
         state = self._state
         interval_s = time_s - state.held_since_s
         if interval_s < 0:
-            return
-        if not -self._max_w <= watts <= self._max_w:
-            self._faults.refused += 1
             return
         if state.held_w is not None:
             if self._sign_lags:
@@ -406,10 +408,11 @@ class Ledger:
         step_s = state.held_lasts_s or until_s - state.held_since_s
         if self._on_change:
             step_s = min(step_s, _UNCHANGED_STEP_S)
+        if state.agreement.believed == "neither" or not -self._max_w <= watts <= self._max_w:
+            step_s = -step_s
         for start_s, end_s in state.known.claim(state.held_booked_s, until_s):
             wh = watts * (end_s - start_s) / HOUR_S
-            if state.agreement.believed != "neither":
-                spread(self._book.days, start_s, end_s, wh, step_s)
+            spread(self._book.days, start_s, end_s, wh, step_s)
             if state.imports:
                 state.imports.shape.add(start_s, end_s, wh if wh > 0 else 0.0)
                 if wh < 0:
@@ -531,8 +534,10 @@ class Ledger:
             may_be_leap = flow.sign > 0 and not (pieces or bridged or coarse or self._sleeps)
             if may_be_leap and self._leaps(rise, LEAP_SHARE):
                 self._state.leap = (flat_since_s, start_s, end_s, missing_wh)
-        if bridged and self._on_change and not pieces and self._other_stood_still(flow, start_s):
-            self._book.turn_to_bridges(start_s, end_s)  # the other counter took it for a quiet time
+        if bridged and self._on_change and (pieces or self._other_stood_still(flow, start_s)):
+            # A counter or a tariff that had not moved came first, and took it for a quiet time.
+            for hole in between(pieces, start_s, end_s):
+                self._book.turn_to_bridges(*hole)
         if not bridged or not self._book.load_bridges(start_s, end_s, flow.sign * missing_wh):
             self._book.fill(holes or [(start_s, end_s)], flow.sign * missing_wh)
 
@@ -548,18 +553,19 @@ class Ledger:
             powered_s += b - a
             powered_wh += piece_wh
         # Phases that are not netted import and export at once, while their power is the net.
-        exports = flow.opposed_wh or (state.exports and state.exports.counter.moved_s > start_s)
+        exports = flow.opposed_wh
+        if state.exports and (other := state.exports.counter).last_rise[1]:
+            lull_s = _EXPORT_LULL_S if powered_wh < wh < WRONG_SCALE * powered_wh else 0
+            exports = exports or other.moved_s > start_s - lull_s
         if exports or abs(powered_s - end_s + start_s) > 0.1 * powered_s:
             agreement.skip()
             return
-        agreement.compare(wh, powered_wh, powered_s)
+        agreement.compare(wh, powered_wh, powered_s, flow.counter.jumped_by)
         while agreement.booked and agreement.believed != "counter":
             a, b, piece_wh, counted_wh = agreement.booked.pop()
             self.earliest_s = min(self.earliest_s, a)
-            if agreement.believed == "power":
-                self._book.correct(a, b, piece_wh - counted_wh)
-            else:
-                self._book.withdraw(a, b, counted_wh)
+            step_s = -max(state.pace.usual_s(), 1) if agreement.believed == "neither" else 0
+            self._book.correct(a, b, piece_wh - counted_wh, step_s)
 
     def _has_stalled(self, flow: Flow, rise: Rise, pieces: list[Piece]) -> bool:
         """Say whether the counter missed what lively power saw while it stood still."""
@@ -567,6 +573,8 @@ class Ledger:
         is_short = sum(piece[2] for piece in pieces) > 2 * wh + 3 * flow.counter.quantum_wh
         if start_s - flat_since_s < SLOWEST_S or not is_short or _is_steady(pieces):
             return False
+        if not self._other_stood_still(flow, flat_since_s):
+            return False  # the energy went the other way, whatever power says
         flow.counter.problem = (
             "its counter stood still while power flowed, so power is believed; restart the device"
         )

@@ -27,9 +27,11 @@ _FALLS_TO_PROVE_NET: Final = 2
 _PART_EXPIRY_S: Final = 960.0
 _FIRST_READING_S: Final = 900.0
 # A negative number read as unsigned lies just under one of these, and near the power before it.
-_WRAPS_W: Final = (2.0**16, 2.0**32)
+_WRAPS_W: Final = (2.0**16, 2.0**32, 2.0**32 / 10, 2.0**32 / 100, 2.0**32 / 1000)
 _WRAP_STEP_W: Final = 8000.0
 _EXCESSES_TO_REPORT: Final = 5
+# Too much power for this long is no passing error code, and may be watts taken for kilowatts.
+_LASTING_EXCESS_S: Final = 60.0
 _OPPOSITE: Final = {"energy": "energy_export", "energy_export": "energy"}
 
 
@@ -154,7 +156,7 @@ class MeterFeed(Feed):
             state.settings, state.totals, state.imports = settings, Totals(), ImportCounter()
         state.totals.forget_power()
         super().__init__(source, zone, state.clock)
-        self._last_w, self._excesses = 0.0, 0.0
+        self._last_w, self._excesses, self._excess_since_s = 0.0, 0.0, inf
         self._part_expiry_s = inf if source.on_change else source.timeout_s or _PART_EXPIRY_S
         self._by_arrival = True
         self._says_net = getter(source.net_when) if source.net_when else None
@@ -177,7 +179,7 @@ class MeterFeed(Feed):
         time_s = now_s if stamp_s is None else stamp_s
         sums = self.state.totals.update(values, time_s, self._part_expiry_s)
         self._keep_import_apart(sums)
-        accepted = self._vet(sums, now_s)
+        accepted = self._vet(sums, time_s, now_s)
         if not sums:
             return False
         if self.source.invert:
@@ -207,21 +209,26 @@ class MeterFeed(Feed):
         else:
             sums["energy"] = wh
 
-    def _vet(self, sums: dict[str, float | None], now_s: float) -> bool:
-        """Mend or drop implausible power, and say whether any value is left."""
-        watts = sums.get("power")
+    def _vet(self, sums: dict[str, float | None], time_s: float, now_s: float) -> bool:
+        """Mend or drop implausible power, and say whether any sound value is left."""
+        watts, max_w = sums.get("power"), self.source.max_power_w
         if watts is not None and abs(watts - self._last_w) > 2 * _WRAP_STEP_W:
             watts = sums["power"] = self._unwrapped(watts, now_s)
-        if watts is not None and abs(watts) <= self.source.max_power_w:
-            self._last_w, self._excesses = watts, 0.98 * self._excesses
+        if watts is not None and abs(watts) <= max_w:
+            self._last_w, self._excesses, self._excess_since_s = watts, 0.98 * self._excesses, inf
         elif watts is not None:
-            del sums["power"]
             why = f"power: {watts:.6g} W is beyond max_power_w; an error code, or a wrong unit?"
             self.tally.reject(why, now_s)
             self._excesses += 1
             if self._excesses >= _EXCESSES_TO_REPORT:
                 remedy = "correct `unit`, or if the load is real, raise `max_power_w`"
                 self._report(f"its power of {watts:.6g} W is too much for a home; {remedy}", now_s)
+            self._excess_since_s = min(self._excess_since_s, time_s)
+            is_lasting = time_s - self._excess_since_s >= _LASTING_EXCESS_S
+            # With no counter to go by, dropping it would make a running device look silent.
+            if is_lasting and abs(watts) < 1000 * max_w and len(self.state.totals.parts) == 1:
+                return False
+            del sums["power"]
         for value in sums.values():
             if value is not None:
                 return True
@@ -233,8 +240,9 @@ class MeterFeed(Feed):
     def _unwrapped(self, watts: float, now_s: float) -> float:
         for wrap_w in _WRAPS_W if self.source.max_power_w <= DEFAULT_MAX_POWER_W else ():
             # All ones is an error code, and whole thousands are rather watts taken for kilowatts.
-            is_code = watts == wrap_w - 1 or (self._last_w >= 0 and not watts % 1000)
-            if abs(watts - wrap_w - self._last_w) < _WRAP_STEP_W and not is_code:
+            is_code = round(watts / wrap_w * 2**32) == 2**32 - 1 or watts == wrap_w - 1
+            is_code = is_code or (self._last_w >= 0 and not watts % 1000)
+            if watts < wrap_w and abs(watts - wrap_w - self._last_w) < _WRAP_STEP_W and not is_code:
                 text = "its negative power comes as an unsigned number, and is read as negative"
                 self._report(f"{text}; have the device's register read as signed", now_s)
                 return watts - wrap_w

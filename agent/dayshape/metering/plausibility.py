@@ -12,7 +12,7 @@ flat. `tests/benchmarks/plausibility.py` measures that, and how much of each fau
 from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime, time, timedelta, tzinfo
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import chain, groupby, pairwise
 from math import inf
 from operator import add, sub
@@ -21,6 +21,7 @@ from typing import Final, Literal, NamedTuple
 from msgspec.structs import astuple
 
 from dayshape.config.sources import DEFAULT_MAX_POWER_W, Role
+from dayshape.metering.counter import EXPORT_W
 from dayshape.metering.slots import mean, median
 from dayshape.metering.stamps import SLOWEST_S
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
@@ -44,15 +45,18 @@ _STANDBY_W: Final = 50.0
 # In kW, a house reads under 15, and much of the time under 1.5. A router alone draws more.
 _KILOWATTS_MOST: Final = 15.0
 _KILOWATTS_QUIET: Final = 1.5
-# Shares of `max_power_w`: no home reaches the first, or stays above the second all day.
+# Shares of `max_power_w`: only chargers reach the first, and no home stays above the second.
 _SURGE_SHARE: Final = 0.6
 _HEAVY_SHARE: Final = 0.14
+# Export that is read as an unsigned 16-bit number lies just under this, or a tenth of it.
+_WRAP_W: Final = 65_536.0
 # What a home may use in an outage beyond a multiple of its usual: a large car battery.
 _OUTAGE_TIMES_USUAL: Final = 3.0
 _OUTAGE_EXTRA_WH: Final = 100_000.0
 # A home's quiet hours stay within this factor from day to day.
 _SAME_LEVEL: Final = 3.2
 _LIVED_IN_W: Final = 120.0
+_LEAST_HOURS: Final = 18
 
 _MEND: Final = "`dayshape history scale` mends the stored readings"
 _INVERT: Final = f"Its clamp is likely backwards: set `invert: true`, and {_MEND}"
@@ -102,35 +106,52 @@ class _Level(NamedTuple):
 
 
 class _Day:
-    """A source's day, with the figures that tell quickly that nothing is wrong with it."""
+    """A source's day. Most are sound, which a sample from each hour shows at little cost."""
 
     def __init__(self, slots: SlotDay) -> None:
         self.slots = slots
-        self.is_bridged = slots.bridged_s != _NONE
-        self._watts: Watts | None = None
-        self.hourly_w: list[float]
-        if slots.covered_s == _WHOLE and not self.is_bridged:
-            wh = slots.measured_wh.tolist()
-            self.low_w, self.high_w = min(wh) * SLOTS_PER_HOUR, max(wh) * SLOTS_PER_HOUR
-            self.hourly_w = list(map(sum, zip(*[iter(wh)] * SLOTS_PER_HOUR, strict=True)))
-            self.hours = _HOURS
-            return
-        hours = zip(*[iter(self.watts)] * SLOTS_PER_HOUR, strict=True)
-        known = {n: found for n, hour in enumerate(hours) if (found := _known(hour))}
-        self.hours, self.hourly_w = list(known), [*map(mean, known.values())]
-        self.low_w = min(map(min, known.values()), default=0.0)
-        self.high_w = max(map(max, known.values()), default=0.0)
+        # Arrays of floats compare a hundred times as fast as bytes.
+        self.is_bridged = slots.bridged_s.tobytes() != _NONE
+        steps_s = slots.step_s
+        is_even = steps_s.tobytes() == steps_s[:1].tobytes() * SLOTS_PER_DAY
+        self.is_disputed = (steps_s[0] if is_even else min(steps_s)) < 0
+        self._is_whole = slots.covered_s.tobytes() == _WHOLE and not self.is_bridged
+        if self._is_whole:
+            wh = slots.measured_wh
+            samples_w = [one * SLOTS_PER_HOUR for one in wh[::SLOTS_PER_HOUR]]
+            self.high_w, last_w = max(wh) * SLOTS_PER_HOUR, wh[-1] * SLOTS_PER_HOUR
+        else:
+            samples_w, known_w = list(self.hourly_w.values()), _known(self.watts) or [0.0]
+            self.high_w, last_w = max(known_w), min(known_w)
+        self.is_empty = not samples_w
+        # For each hour, whether the next is the same.
+        self.repeats = bytes(
+            [-_SAME_W < step < _SAME_W for step in map(sub, samples_w, samples_w[1:])]
+        )
+        sizes_w = sorted(samples_w) or [0.0]
+        # Whatever lasts an hour, or reaches into the next day, is no lower than this.
+        self.low_w = min(sizes_w[0], last_w)
+        if sizes_w[0] < 0:
+            sizes_w = sorted(map(abs, sizes_w))
+        self.quiet_w = sizes_w[len(sizes_w) // 5] if len(sizes_w) >= _LEAST_HOURS else 0.0
 
-    @property
+    @cached_property
     def watts(self) -> Watts:
-        if self._watts is None:
-            self._watts = mean_watts(self.slots)
-        return self._watts
+        return mean_watts(self.slots)
+
+    @cached_property
+    def hourly_w(self) -> dict[int, float]:
+        """The mean of each hour of which anything is known."""
+        if self._is_whole:
+            hours_wh = zip(*[iter(self.slots.measured_wh)] * SLOTS_PER_HOUR, strict=True)
+            return dict(enumerate(map(sum, hours_wh)))
+        hours = zip(*[iter(self.watts)] * SLOTS_PER_HOUR, strict=True)
+        return {n: mean(known) for n, hour in enumerate(hours) if (known := _known(hour))}
 
 
-_NONE: Final = SlotDay().bridged_s
-_WHOLE: Final = array("f", [SLOT_S] * SLOTS_PER_DAY)
-_HOURS: Final = list(range(24))
+_RUN: Final = b"\1" * 4
+_NONE: Final = SlotDay().bridged_s.tobytes()
+_WHOLE: Final = array("f", [SLOT_S] * SLOTS_PER_DAY).tobytes()
 
 
 class SourceCheck:
@@ -151,8 +172,9 @@ class SourceCheck:
         self._is_main = role in ("grid", "load")
         self._day = lru_cache(2 * _PAST_DAYS)(lambda day: _Day(read(day) or SlotDay()))
         self._level = cache(self._level_of)
-        self._is_flat_at_midnight = lru_cache(2)(self._repeats_around_start)
+        self._quiet_w = cache(lambda day: self._day(day).quiet_w)
         self._level_verdict = lru_cache(4)(self._judge_level)
+        self._has_moved = lru_cache(4)(self._is_off_its_level)
         self._night_exports = lru_cache(8)(self._exports_all_night)
         # The stretch that each rule judged last, which may reach over many days.
         self._judged: dict[str, tuple[range, Doubt | None]] = {}
@@ -163,18 +185,25 @@ class SourceCheck:
         `beside` holds the roles of the other sources that make up house load with this one.
         """
         today, first = self._day(day), day * SLOTS_PER_DAY
-        if not today.hours:
+        if today.is_empty:
             return today.slots, []
         # One circuit of several may be idle, and a battery can hold the grid at zero for days.
         is_whole = self._is_main and self._role not in beside
         is_whole &= self._role == "load" or "battery" not in beside
-        found = [
-            *self._flat(day, is_whole),
-            *self._too_large(day),
-            *(self._too_small(day) if is_whole else ()),
-            *(self._rescaled(day) if is_whole else ()),
-            *self._reversed(day, beside),
-        ]
+        found: list[Doubt | None] = []
+        repeats = (self._day(day - 1).repeats[-4:], today.repeats, self._day(day + 1).repeats[:4])
+        if today.is_bridged or _RUN in b"\1".join(repeats):
+            found += self._flat(day, is_whole)
+        if today.high_w >= _HEAVY_SHARE * self._max_w:
+            found += self._too_large(day)
+        if is_whole and today.low_w <= _KILOWATTS_MOST:
+            found += self._too_small(day)
+        if is_whole and any(map(self._has_moved, (day - 1, day, day + 1))):
+            found += self._rescaled(day)
+        if self._role != "battery" and today.low_w < -_KILOWATTS_MOST:
+            found += self._reversed(day, beside)
+        if self._role == "grid" and 0.9 < today.high_w / (_WRAP_W / 10) < 1:
+            found += map(self._wraps_in_tenths, (day - 1, day, day + 1))
         doubts: list[Doubt] = []
         gaps: set[int] = set()
         for one in filter(None, found):
@@ -182,6 +211,8 @@ class SourceCheck:
             if more := set(range(max(start, 0), min(stop, SLOTS_PER_DAY))) - gaps:
                 gaps |= more
                 doubts.append(one)
+        if today.is_disputed:  # the meter's own problem says why
+            gaps.update(slot for slot, step_s in enumerate(today.slots.step_s) if step_s < 0)
         return (without(today.slots, gaps) if gaps else today.slots), doubts
 
     def _doubt(self, kind: Kind, slots: range, what: str, remedy: str) -> Doubt:
@@ -199,16 +230,24 @@ class SourceCheck:
         """Return the slots around one that stay within bounds. Only a day's gap parts them."""
         ends = []
         for way in (-1, 1):
-            end = at = slot
-            while abs(at - end) < SLOTS_PER_DAY and abs(at - slot) < days * SLOTS_PER_DAY:
-                at += way
-                if (watts := self._day(at // SLOTS_PER_DAY).watts[at % SLOTS_PER_DAY]) is None:
+            end = slot
+            for at, watts in self._walk(slot, way, days):
+                if watts is None and abs(at - end) < SLOTS_PER_DAY:
                     continue
-                if not low_w <= watts <= high_w:
+                if watts is None or not low_w <= watts <= high_w:
                     break
                 end = at
             ends.append(end)
         return range(ends[0], ends[1] + 1)
+
+    def _walk(self, slot: int, way: int, days: int) -> Iterator[tuple[int, float | None]]:
+        """Yield each slot and its power from beside this one, forwards or backwards."""
+        loaded, watts = None, Watts()
+        for at in range(slot + way, slot + way * (days * SLOTS_PER_DAY + 1), way):
+            day, index = divmod(at, SLOTS_PER_DAY)
+            if day != loaded:
+                loaded, watts = day, self._day(day).watts
+            yield at, watts[index]
 
     def _judge(
         self,
@@ -229,23 +268,26 @@ class SourceCheck:
 
     def _flat(self, day: int, is_whole: bool) -> Iterator[Doubt | None]:
         today = self._day(day)
-        hourly_w, suspects = today.hourly_w, []
+        hours, hourly_w = list(today.hourly_w), list(today.hourly_w.values())
         # A run that counts spans whole hours of this day, or else of the day next to it.
-        for n in range(2, len(hourly_w), 2):
-            if abs(hourly_w[n] - hourly_w[n - 2]) < _SAME_W:
-                suspects.append(today.hours[n] * SLOTS_PER_HOUR)
+        suspects = [
+            hours[n] * SLOTS_PER_HOUR
+            for n in range(2, len(hours), 2)
+            if abs(hourly_w[n] - hourly_w[n - 2]) < _SAME_W and (is_whole or hourly_w[n])
+        ]
         if today.is_bridged:
             suspects += [n for n, s in enumerate(today.slots.bridged_s) if s > SLOT_S / 2]
-        if self._is_flat_at_midnight(day):
-            suspects.insert(0, today.hours[0] * SLOTS_PER_HOUR)
-        if self._is_flat_at_midnight(day + 1):
-            suspects.append((today.hours[-1] + 1) * SLOTS_PER_HOUR - 1)
+        if self._is_flat_at_midnight(day, is_whole):
+            suspects.append(hours[0] * SLOTS_PER_HOUR)
+        if self._is_flat_at_midnight(day + 1, is_whole):
+            suspects.append((hours[-1] + 1) * SLOTS_PER_HOUR - 1)
         rule = self._judge_flat_whole if is_whole else self._judge_flat
         return self._judge(rule, day, sorted(suspects), _same_as)
 
-    def _repeats_around_start(self, day: int) -> bool:
-        hourly_w = self._day(day - 1).hourly_w[-3:] + self._day(day).hourly_w[:3]
-        return min(map(abs, map(sub, hourly_w, hourly_w[1:])), default=inf) < _SAME_W
+    def _is_flat_at_midnight(self, day: int, with_zeros: bool) -> bool:
+        before, after = (list(self._day(n).hourly_w.values()) for n in (day - 1, day))
+        pairs = pairwise(before[-3:] + after[:3])
+        return any(abs(a - b) < _SAME_W and (with_zeros or a) for a, b in pairs)
 
     def _judge_flat_whole(self, slots: range, watts: float) -> Doubt | None:
         if abs(watts) > 0.01 or len(self._watts(slots)) < _ZERO_H * SLOTS_PER_HOUR:
@@ -297,8 +339,6 @@ class SourceCheck:
 
     def _too_large(self, day: int) -> Iterator[Doubt | None]:
         today, heavy_w = self._day(day), _HEAVY_SHARE * self._max_w
-        if today.high_w < heavy_w:
-            return iter(())
         suspects = [n for n, w in enumerate(today.watts) if w and w >= heavy_w]
         return self._judge(self._judge_heavy, day, suspects, lambda _: (heavy_w, inf))
 
@@ -308,20 +348,55 @@ class SourceCheck:
         # Of watts taken for kilowatts, only the quiet hours stay under `max_power_w`.
         is_alone = len(around) == len(watts) >= 2 * SLOTS_PER_HOUR and min(watts) > 0.6 * surge_w
         is_endless = len(slots) >= 20 * SLOTS_PER_HOUR and median(watts) > 0.4 * surge_w
-        if max(watts) < surge_w and not (is_alone or is_endless):
+        if not (is_alone or is_endless or self._is_false_surge(watts)):
             return None
         remedy = (
             f"Its unit is likely wrong: correct `unit`, and {_MEND}. A value near 65.5 kW is a "
             "negative one read as unsigned. If the load is real, raise `max_power_w`"
         )
         what = f"reads up to {max(watts) / 1000:.3g} kW, too much for a home"
-        # The slots at either end hold some of the same readings.
+        # The fault's quieter hours belong to it, and the slots at either end hold some of it.
+        slots = self._stretch(slots.start, surge_w / 16, inf)
         return self._doubt("rescaled", range(slots.start - 1, slots.stop + 1), what, remedy)
+
+    def _is_false_surge(self, watts: list[float]) -> bool:
+        """Chargers can draw this much, but evenly and for some hours. A multiplied house varies."""
+        surge = [w for w in watts if w >= _SURGE_SHARE * self._max_w]
+        if not surge:
+            return False
+        if self._role in ("solar", "battery") or max(surge) > self._max_w:
+            return True
+        usual_w = median(surge)
+        is_even = sum(abs(w - usual_w) < 0.08 * usual_w for w in surge) >= 0.6 * len(surge)
+        # Chargers start one by one. Unsigned export starts at the top, and stays there.
+        is_wrapped = all(_WRAP_W - EXPORT_W < w < _WRAP_W for w in watts[1:-1] or surge)
+        is_wrapped &= self._max_w <= DEFAULT_MAX_POWER_W
+        return is_wrapped or not is_even or len(watts) > 12 * SLOTS_PER_HOUR
+
+    def _wraps_in_tenths(self, day: int) -> Doubt | None:
+        """In sunshine, power that nears zero leaps to just under 6553.6 W, and never passes it."""
+        wrap_w, daylight = _WRAP_W / 10, range(self._night(day).stop, self._night(day + 1).start)
+        past = range(day + 1, day - _PAST_DAYS, -1)
+        if any(self._day(other).high_w >= wrap_w for other in past):
+            return None
+        seen = dict(self._walk(daylight.start - 1, 1, 1))
+        near = [at for at in daylight if 0.9 * wrap_w < (seen[at] or 0) < wrap_w]
+        if len(near) < 4 or near[-1] - near[0] < SLOTS_PER_HOUR // 2:
+            return None
+        # A cloud may have cut the first or last crossing short.
+        high = [at for at in daylight if (seen[at] or 0) > wrap_w / 2]
+        # The slot beside a crossing is a mean of both sides.
+        sides_w = [seen.get(at) or 0 for at in (near[0] - 2, near[-1] + 2)]
+        if min(sides_w) > wrap_w / 20 or min(self._watts(daylight)) < 0:
+            return None
+        if any(w > 0.9 * wrap_w for other in past for w in self._watts(self._night(other))):
+            return None
+        what = "leaps from near zero to near 6553.6 W by day"
+        remedy = "Its export likely comes as an unsigned number: have the register read as signed"
+        return self._doubt("reversed", range(high[0] - 2, high[-1] + 3), what, remedy)
 
     def _too_small(self, day: int) -> Iterator[Doubt | None]:
         today = self._day(day)
-        if today.low_w > _KILOWATTS_MOST:
-            return iter(())
         suspects = [n for n, w in enumerate(today.watts) if w and abs(w) < _KILOWATTS_MOST]
         bounds = (-_KILOWATTS_MOST, _KILOWATTS_MOST)
         return self._judge(self._judge_slight, day, suspects, lambda _: bounds)
@@ -350,10 +425,19 @@ class SourceCheck:
         return self._doubt("rescaled", slots, what, f"It is likely kW: correct `unit`, and {_MEND}")
 
     def _level_of(self, day: int) -> _Level | None:
-        sizes_w = sorted(map(abs, self._day(day).hourly_w))
-        if (count := len(sizes_w)) < 18 or sizes_w[count // 5] < _KILOWATTS_QUIET:
+        sizes_w = sorted(map(abs, self._day(day).hourly_w.values()))
+        if (count := len(sizes_w)) < _LEAST_HOURS or sizes_w[count // 5] < _KILOWATTS_QUIET:
             return None
         return _Level(sizes_w[count // 5], sizes_w[count // 2], sizes_w[-3])
+
+    def _is_off_its_level(self, day: int) -> bool:
+        """Say quickly whether a day's quiet hours are far from those of some earlier days."""
+        quiet_w = self._quiet_w(day)
+        for back in _PROBED_DAYS if quiet_w >= _KILOWATTS_QUIET else ():
+            earlier_w = self._quiet_w(day - back)
+            if earlier_w >= _KILOWATTS_QUIET and not 0.25 < earlier_w / quiet_w < 4:
+                return True
+        return False
 
     def _rescaled(self, day: int) -> Iterator[Doubt | None]:
         for near in (day - 1, day, day + 1):
@@ -366,16 +450,16 @@ class SourceCheck:
 
     def _judge_level(self, day: int) -> tuple[range, Doubt | None]:
         """A new appliance adds to some hours. A wrong factor multiplies them all alike."""
-        level = self._level(day)
-        earlier = filter(None, map(self._level, [day - back for back in _PROBED_DAYS]))
-        if not level or all(0.25 < one.quiet_w / level.quiet_w < 4 for one in earlier):
+        if not self._has_moved(day) or not (level := self._level(day)):
             return range(0), None
 
         def differs(other: int) -> bool:
             found = self._level(other)
             return bool(found and not 1 / _SAME_LEVEL < found.quiet_w / level.quiet_w < _SAME_LEVEL)
 
-        first = next(n for n in range(day, day - _PAST_DAYS, -1) if differs(n - 1))
+        first = next((n for n in range(day, day - _PAST_DAYS, -1) if differs(n - 1)), None)
+        if first is None:
+            return range(0), None
         limit = first + _PAST_DAYS - 1
         last = next((n for n in range(day, limit) if differs(n + 1)), limit)
         days = [n for n in range(first, last + 1) if self._level(n)]
@@ -407,15 +491,13 @@ class SourceCheck:
 
     def _reversed(self, day: int, beside: Collection[Role]) -> Iterator[Doubt | None]:
         today = self._day(day)
-        if self._role == "battery" or today.low_w > -_KILOWATTS_MOST:
-            return
         if self._role == "load":
             suspects = [n for n, w in enumerate(today.watts) if w and w < 0]
             yield from self._judge(self._judge_negative, day, suspects, lambda _: (-inf, 0))
         elif self._role != "grid":
             # An inverter draws a little at night, and a charger may give some back.
-            lowest_w = min(today.hourly_w)
-            if lowest_w < -2 * _STANDBY_W and max(today.hourly_w) < -lowest_w / 10:
+            lowest_w = min(today.hourly_w.values())
+            if lowest_w < -2 * _STANDBY_W and max(today.hourly_w.values()) < -lowest_w / 10:
                 slots = range(day * SLOTS_PER_DAY, (day + 1) * SLOTS_PER_DAY)
                 yield self._doubt("reversed", slots, "runs backwards", _INVERT)
         elif "battery" not in beside:

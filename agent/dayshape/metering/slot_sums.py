@@ -48,6 +48,7 @@ def scaled(slots: SlotDay, factor: float, span: range) -> SlotDay:
     for slot in span:
         slots.measured_wh[slot] *= factor
         slots.bridged_wh[slot] *= factor
+        slots.step_s[slot] = abs(slots.step_s[slot])  # the owner has settled any dispute
     return slots
 
 

@@ -33,7 +33,7 @@ def spread(
     """Add `wh` evenly over an interval, whose time then counts as measured or bridged.
 
     `cover=0` corrects energy without adding time, and `cover=-1` takes time back.
-    A `step_s` of 0 leaves the slots' spacing as it is.
+    A `step_s` of 0 leaves the slots' spacing as it is, and a negative one disputes them.
     """
     index = int(start_s // SLOT_S)
     length_s = end_s - start_s
@@ -52,7 +52,7 @@ def spread(
         else:
             slots.measured_wh[slot] += share_wh
             slots.covered_s[slot] += seconds * cover
-        if step_s:
+        if step_s and slots.step_s[slot] >= 0:
             slots.step_s[slot] = step_s
         if end_s <= edge_s:
             return

@@ -36,7 +36,8 @@ class SlotDay(msgspec.Struct):
     # A counter's rise over an outage: the total is right, the shape is unknown.
     bridged_wh: "array[float]" = msgspec.field(default_factory=_zeros)
     bridged_s: "array[float]" = msgspec.field(default_factory=_zeros)
-    # The spacing of the readings behind a slot; 0 where there were none.
+    # The spacing of the readings behind a slot; 0 where there were none. It is negative in a
+    # meter's disputed slots, which count only once `history scale` has been laid over them.
     step_s: "array[float]" = msgspec.field(default_factory=_zeros)
 
     def add(self, change: "SlotDay") -> None:
@@ -49,7 +50,8 @@ class SlotDay(msgspec.Struct):
                 self.covered_s[slot] += seconds
                 self.bridged_wh[slot] += bridged_wh
                 self.bridged_s[slot] += bridged_s
-                self.step_s[slot] = step_s or self.step_s[slot]
+                if step_s and self.step_s[slot] >= 0:
+                    self.step_s[slot] = step_s
 
 
 class WeatherHour(msgspec.Struct, frozen=True):
