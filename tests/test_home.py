@@ -1,9 +1,11 @@
 """`dayshape.Home`, beside the commands, on a simulated home."""
 
 import json
+import pickle
 import runpy
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from pathlib import Path
 
@@ -127,6 +129,28 @@ WATTS = pd.Series(np.random.default_rng(0).uniform(100, 900, 200), HOURS)
 def test_mistakes_are_named(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         Home(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda home: home.days("02/01/2025"), "no date such as"),
+        (lambda home: home.train(patterns=0), "1 or more"),
+        (lambda home: home.train(until="2025-01-03"), r"need 3 days[^`]*has 2\.$"),
+    ],
+)
+def test_mistaken_calls_are_named(call, cause):
+    with pytest.raises(ValueError, match=cause):
+        call(Home(WATTS))
+
+
+def test_a_home_goes_to_other_threads_and_processes():
+    home, midnight = Home(WATTS), HOURS[168].tz_convert("UTC")
+
+    with ThreadPoolExecutor() as pool:
+        days = pool.submit(pickle.loads(pickle.dumps(home)).days, midnight).result()
+
+    assert days.equals(home.days("2025-01-08"))
 
 
 def test_the_callers_data_is_left_as_it_was():

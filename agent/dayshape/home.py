@@ -1,7 +1,9 @@
 """dayshape from Python: pandas objects in and out, around the code that the commands run."""
 
+import sqlite3
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from datetime import UTC, date, datetime, timedelta
 from os import PathLike
 from pathlib import Path
@@ -38,7 +40,7 @@ from dayshape.records.forecasts import ISSUES, Issue
 from dayshape.records.readings import DAY_S, SLOT_S
 from dayshape.report.workings import workings
 from dayshape.storage.files import write_atomically
-from dayshape.storage.history import History, empty_history
+from dayshape.storage.history import SCHEMA, EditableHistory, History
 from dayshape.training.backtest import backtest_home
 from dayshape.training.trainer import table_before, train_model
 
@@ -89,7 +91,8 @@ class Home:
             raise InputError("power_w must be a pandas Series: of a DataFrame, give one column.")
         self._home = _described(name, _zone_of(power_w), country)
         self._method = method and _chosen("method", method, get_args(Method))
-        self._history, notes = _stored(power_w, weather, self._home.timezone)
+        # Kept as bytes, since a connection could go to no other thread or process.
+        self._database, notes = _stored(power_w, weather, self._home.timezone)
         self._models: dict[Method, Model] = {}
         self._fits: dict[Method, tuple[pd.DatetimeIndex, Floats, Mixtures]] = {}
         for note in notes:
@@ -103,8 +106,10 @@ class Home:
         self, *, method: Method | None = None, patterns: int | None = None, until: Day | None = None
     ) -> Self:
         """Learn a model as `dayshape train` does, from the days before `until`, and use it."""
+        if patterns is not None and patterns < 1:
+            raise InputError("patterns must be 1 or more.")
         method = self._method_or_default(method)
-        self._models[method] = self._trained(method, patterns, _day(until))
+        self._models[method] = self._trained(method, patterns, self._day(until))
         self._method = method
         return self
 
@@ -117,26 +122,30 @@ class Home:
     ) -> pd.DataFrame:
         """Return a row for each day before `until`, with the keys of `dayshape days --json`."""
         first, last = self._dates()
-        start = max(first, _day(since) or first)
-        end = min(last, max(_day(until) or date.max, first) - timedelta(days=1))
+        start = max(first, self._day(since) or first)
+        end = min(last, max(self._day(until) or date.max, first) - timedelta(days=1))
         if start > end:
             raise InputError(f"No day is within since and until: they run from {first} to {last}.")
-        return self._frame(report_days(self._history, self._home, self._model(method), start, end))
+        with self._history() as history:
+            return self._frame(report_days(history, self._home, self._model(method), start, end))
 
     def forecast(
         self, at: datetime | str | None = None, *, method: Method | None = None
     ) -> pd.DataFrame:
         """Return today and tomorrow as seen `at` a time, with the keys of `forecast --json`.
 
-        By default that is now, or where the readings end if that was over two days ago.
+        By default that is now, or where the readings end if that was over two days ago. No later
+        reading is used, but a model knows all the days that it was trained on.
         """
         now, zone = datetime.now(UTC), self._home.timezone
         if at is not None:
             moment = pd.Timestamp(at)
             now = (moment if moment.tzinfo else moment.tz_localize(zone)).to_pydatetime()
-        elif (span_s := known_span_s(self._history)) and now.timestamp() - span_s[1] > _RECENT_S:
-            now = datetime.fromtimestamp(span_s[1] + SLOT_S, zone)
-        return self._frame(outlook(self._history, self._home, self._model(method), now).days[:2])
+        with self._history() as history:
+            span_s = known_span_s(history)
+            if at is None and span_s and now.timestamp() - span_s[1] > _RECENT_S:
+                now = datetime.fromtimestamp(span_s[1] + SLOT_S, zone)
+            return self._frame(outlook(history, self._home, self._model(method), now).days[:2])
 
     def backtest(
         self,
@@ -155,12 +164,13 @@ class Home:
             issued=_chosen("issued", issued, ISSUES),
             paper=self._method_or_default(method) == "paper",
             retrain_days=retrain_days,
-            since=_day(since) or date.min,
-            until=_day(until) or date.max,
-            train_until=_day(train_until),
+            since=self._day(since) or date.min,
+            until=self._day(until) or date.max,
+            train_until=self._day(train_until),
         )
-        table = table_before(self._history, self._home, date.max)
-        _, forecasts = backtest_home(table, self._home, starter_model(), protocol)
+        with self._history() as history:
+            table = table_before(history, self._home, date.max)
+            _, forecasts = backtest_home(table, self._home, starter_model(), protocol)
         if not forecasts:
             first, last = self._dates()
             raise InputError(f"No day to forecast is in that span of {first} to {last}.")
@@ -226,7 +236,7 @@ class Home:
         import dayshape.figures as figures
 
         dates, power_w, fits = self._fitted(method)
-        row = -1 if day is None else int(dates.get_indexer(pd.DatetimeIndex([_day(day)]))[0])
+        row = -1 if day is None else int(dates.get_indexer(pd.DatetimeIndex([self._day(day)]))[0])
         if day is not None and row < 0:
             raise InputError(f"{day} has too few readings for a mixture.")
         model, distances = self._own_model(method), self.distances(method=method).to_numpy()
@@ -239,8 +249,30 @@ class Home:
             "terms": figures.terms(model.forecaster()),
         }
 
+    @contextmanager
+    def _history(self) -> Iterator[History]:
+        """Open the readings. An error loses its remedy, which speaks of commands and options."""
+        with closing(sqlite3.connect(":memory:")) as database:
+            database.deserialize(self._database)
+            try:
+                yield History(database, Path("power_w"))
+            except InputError:
+                raise
+            except UserError as error:
+                cause = str(error).partition(". ")[0].removeprefix("--").removesuffix(".")
+                raise InputError(f"{cause}.") from None
+
+    def _day(self, day: Day | None) -> date | None:
+        if isinstance(day, datetime):
+            return (day.astimezone(self._home.timezone) if day.tzinfo else day).date()
+        try:
+            return None if day is None else datetime.fromisoformat(str(day)).date()
+        except ValueError:
+            raise InputError(f"{day!r} is no date such as '2026-03-01'.") from None
+
     def _dates(self) -> tuple[date, date]:
-        dates = stored_dates(self._history, self._home.timezone)
+        with self._history() as history:
+            dates = stored_dates(history, self._home.timezone)
         assert dates is not None  # `_stored` refuses a home without readings
         return dates
 
@@ -256,19 +288,16 @@ class Home:
         return self._models[method]
 
     def _trained(self, method: Method, patterns: int | None, until: date | None) -> Model:
-        return train_model(
-            self._history,
-            self._home,
-            starter_model(),
-            datetime.now(UTC),
-            until=until,
-            pattern_count=patterns,
-            method=method,
-        )
+        home, starter, now = self._home, starter_model(), datetime.now(UTC)
+        with self._history() as history:
+            return train_model(
+                history, home, starter, now, until=until, pattern_count=patterns, method=method
+            )
 
     def _fitted(self, method: Method | None) -> tuple[pd.DatetimeIndex, Floats, Mixtures]:
         if (method := self._method_or_default(method)) not in self._fits:
-            table = table_before(self._history, self._home, date.max)
+            with self._history() as history:
+                table = table_before(history, self._home, date.max)
             profiles = day_profiles(table)
             if not len(rows := np.flatnonzero(profiles.judged)):
                 raise InputError("No day has hourly or finer readings for most of its hours.")
@@ -291,10 +320,6 @@ def _chosen(name: str, value: Choice, choices: tuple[str, ...]) -> Choice:
     if value not in choices:
         raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
     return value
-
-
-def _day(day: Day | None) -> date | None:
-    return None if day is None else pd.Timestamp(day).date()
 
 
 def _described(name: str, zone: ZoneInfo, country: str | None) -> schema.Home:
@@ -379,7 +404,7 @@ def _weather_series(weather: pd.DataFrame | None, account: Account) -> list[Seri
 
 def _stored(
     power_w: "pd.Series[Any]", weather: pd.DataFrame | None, zone: ZoneInfo
-) -> tuple[History, list[str]]:
+) -> tuple[bytes, list[str]]:
     """Import the readings into a history in memory, and say what was left out."""
     power, account = _series("power_w", "power", power_w), Account()
     if len(watts := power.values[np.isfinite(power.values)]) < 2:
@@ -401,8 +426,10 @@ def _stored(
             raise InputError(f"{text}. Check the units: watts, °C, %, m/s and W/m².")
         account.note(f"{text}, and are left out.")
     source = Source(id=0, kind="import", name="power_w", role="grid", channel="", zone=zone.key)
-    history = empty_history(Path())
-    changes = store(history, [Import(source, days, hours)], zone.key)
-    if not history.span():
-        raise InputError(" ".join(["None of power_w can be true.", *changes.notes[:1]]))
-    return history, account.notes + changes.notes
+    (database := sqlite3.connect(":memory:")).executescript(SCHEMA)
+    with EditableHistory(database, Path()) as history:
+        notes = store(history, [Import(source, days, hours)], zone.key).notes
+        if not history.span():
+            raise InputError(" ".join(["None of power_w can be true.", *notes[:1]]))
+        database.commit()
+        return database.serialize(), account.notes + notes

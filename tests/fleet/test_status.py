@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from dayshape.fleet.homes import FleetHomes, Heard, note_heard
-from dayshape.fleet.status import home_status
+from dayshape.fleet.status import home_status, scale_change
 from dayshape.fleet.workers import pack_home
 from tests.support.fleet import FAULTS, collected_home, server_config, simulated_watts
 from tests.support.models import NOW, fails, succeeds
@@ -29,6 +29,18 @@ def test_each_fault_is_named_and_a_sound_home_is_not(tmp_path, fault, as_earlier
 
     kinds = [problem.partition(":")[0] for problem in status.problems]
     assert kinds == ([KINDS.get(fault, "rescaled")] if fault else [])
+
+
+def test_a_slip_of_scale_is_found_though_the_season_moves_the_other_way():
+    power_kw = np.outer(np.geomspace(1, 6, 60), np.linspace(0.2, 2, 24))
+    assert scale_change(power_kw) is None
+    power_kw[45:] /= 6
+
+    factor, row = scale_change(power_kw)
+
+    assert (factor, row) == (pytest.approx(1 / 6, rel=0.25), pytest.approx(45, abs=1))
+    power_kw[55:] *= 6
+    assert scale_change(power_kw[:57]) is None
 
 
 def test_a_meter_that_has_only_ever_read_one_value_is_stuck(tmp_path):

@@ -8,13 +8,18 @@ import subprocess
 from array import array
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
 
 from dayshape.analysis.model import read_model
 from dayshape.config.loading import load_config
+from dayshape.fleet.status import fleet_status, worst_first
+from dayshape.fleet.total import gather_total, usual_place
 from dayshape.fleet.training import fingerprint, keeps_patterns, with_new_forecast
+from dayshape.fleet.workers import dask_workers, local_workers
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay
 from dayshape.storage.history import ANNOUNCEMENTS_STATE, HISTORY_FILE, HistoryWriter, read_history
 from dayshape.storage.models import ModelStore
@@ -119,7 +124,7 @@ def test_a_killed_run_is_resumed_and_a_killed_local_worker_loses_no_home(tmp_pat
     assert not any(model_id.startswith("starter") for model_id in model_ids(folders))
 
 
-def test_dask_gives_the_same_bytes_as_local_training_though_a_worker_is_killed(tmp_path):
+def test_dask_gives_the_same_results_as_local_workers_though_one_is_killed(tmp_path):
     local, folders = simulated_fleet(tmp_path / "local", 8, 30)
     succeeds("fleet", "train", "-c", local, "--workers", 1)
     shutil.copytree(tmp_path / "local", tmp_path / "cluster")
@@ -133,7 +138,15 @@ def test_dask_gives_the_same_bytes_as_local_training_though_a_worker_is_killed(t
     ):
         processes[-1].kill()
         summary, _ = job.communicate()
+        now, start = NOW, partial(dask_workers, address)
+        statuses = sorted(fleet_status(start, folders, now), key=worst_first)
+        total = gather_total(start, folders, usual_place(folders), now)
 
+    here = partial(local_workers, 1)
+    assert statuses == sorted(fleet_status(here, folders, now), key=worst_first)
+    assert all(status.mae_kwh for status in statuses)
+    local_kwh = gather_total(here, folders, usual_place(folders), now).series.kwh
+    assert np.allclose(total.series.kwh, local_kwh, equal_nan=True)
     assert b"8 trained" in summary
     on_dask = timeless_files(sorted((tmp_path / "cluster/homes").iterdir()))
     assert on_dask == timeless_files(folders)

@@ -9,6 +9,8 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 from msgspec import Struct
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from dayshape.analysis.table import load_table
 from dayshape.arrays import Floats
@@ -30,9 +32,13 @@ LEAD_IN_DAYS: Final = 90
 _STUCK_DAYS: Final = 3
 # An empty house loses its busy hours and keeps its quiet ones. A wrong scale moves them all.
 _SCALE_SHARES: Final = (0.1, 0.5, 0.9)
-_SCALE_DAYS: Final = 2
-_LEAST_FACTOR: Final = 3.5
-_LEAST_FACTOR_OF_EACH: Final = 2.0
+_LATEST_DAYS: Final = 2
+_BEFORE_DAYS: Final = 7
+_AFTER_DAYS: Final = 3
+# The factors by which they must move, on average and each. Chosen on the corpus's training homes.
+_FROM_USUAL: Final = (3.5, 2.0)
+_SUDDENLY: Final = (5.0, 2.5)
+_LASTING_FACTOR: Final = 2.0
 
 
 class HomeStatus(Struct, kw_only=True):
@@ -113,18 +119,42 @@ def scale_change(power_kw: Floats) -> tuple[float, int] | None:
     A gateway sets readings aside only when it is sure. To be worth a look takes less.
     """
     rows = np.flatnonzero(np.isfinite(power_kw).sum(axis=1) >= 18)[-LEAD_IN_DAYS:]
-    if len(rows) < 3 * _SCALE_DAYS:
+    if len(rows) < 3 * _LATEST_DAYS:
         return None
     sizes_kw = np.sort(np.abs(power_kw[rows]), axis=1)
     places = np.outer(np.isfinite(sizes_kw).sum(axis=1), _SCALE_SHARES).astype(np.intp)
     levels = np.log(np.take_along_axis(sizes_kw, places, axis=1) + 1e-4)
+    change = _sudden_change(levels) or _change_from_usual(levels)
+    return change and (float(np.exp(np.median(change[0]))), int(rows[change[1]]))
+
+
+def _change_from_usual(levels: Floats) -> tuple[Floats, int] | None:
     changes = levels - np.median(levels, axis=0)
-    latest, least = changes[-_SCALE_DAYS:].mean(axis=0), np.log(_LEAST_FACTOR)
-    way = np.sign(latest.mean())
-    if way * latest.mean() < least or (way * latest).min() < np.log(_LEAST_FACTOR_OF_EACH):
+    if not _all_move(latest := changes[-_LATEST_DAYS:].mean(axis=0), *_FROM_USUAL):
         return None
-    is_usual = way * changes.mean(axis=1) < least / 2
-    return float(np.exp(np.median(latest))), int(rows[:-1][is_usual[:-1]].max(initial=-1)) + 1
+    is_usual = changes[:-1].mean(axis=1) * np.sign(latest.mean()) < np.log(_FROM_USUAL[0]) / 2
+    return latest, int(np.flatnonzero(is_usual).max(initial=-1)) + 1
+
+
+def _sudden_change(levels: Floats) -> tuple[Floats, int] | None:
+    """Compare the days on either side of a step, since a season can hide it from a longer view."""
+    if len(levels) < _BEFORE_DAYS + _AFTER_DAYS:
+        return None
+    windows = sliding_window_view(levels, _BEFORE_DAYS + _AFTER_DAYS, axis=0)[-SCORED_DAYS:]
+    before = np.median(windows[..., :_BEFORE_DAYS], axis=2)
+    steps = np.median(windows[..., _BEFORE_DAYS:], axis=2) - before
+    left = (levels[-_LATEST_DAYS:].mean() - before.mean(axis=1)) * np.sign(steps.mean(axis=1))
+    found = np.flatnonzero(_all_move(steps, *_SUDDENLY) & (left > np.log(_LASTING_FACTOR)))
+    if not len(found):
+        return None
+    return steps[found[0]], len(levels) - len(windows) + int(found[0]) - _AFTER_DAYS + 1
+
+
+def _all_move(changes: Floats, mean_factor: float, least_factor: float) -> NDArray[np.bool_]:
+    """Say whether logarithms (..., levels) all go one way, by these factors or more."""
+    sizes = changes * np.sign(changes.mean(axis=-1, keepdims=True))
+    mean, least = np.exp(sizes.mean(axis=-1)), np.exp(sizes.min(axis=-1))
+    return np.asarray((mean >= mean_factor) & (least >= least_factor))
 
 
 def check_meter(history: History, zone: ZoneInfo, now: datetime) -> MeterCheck:
