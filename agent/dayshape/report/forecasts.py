@@ -18,6 +18,7 @@ from dayshape.report.words import number
 
 BUSY_HOURS: Final = 3
 EVEN_SHARE: Final = 0.1
+EVEN_KWH: Final = 0.01
 # With less of an hour measured than this, its bar is drawn as an estimate.
 MEASURED_SHARE: Final = 0.9
 # Below this a tenth of a kWh is too coarse to explain a day.
@@ -182,7 +183,7 @@ def _rounded_to_total(parts: Sequence[float], total: float, digits: int) -> list
 def _busiest(hours: list[Hour]) -> str | None:
     spans = [hours[step : step + BUSY_HOURS] for step in range(len(hours) - BUSY_HOURS + 1)]
     totals_kwh = [sum(hour.kwh for hour in span) for span in spans]
-    if max(totals_kwh) - min(totals_kwh) <= EVEN_SHARE * abs(max(totals_kwh)):
+    if max(totals_kwh) - min(totals_kwh) <= max(EVEN_SHARE * abs(max(totals_kwh)), EVEN_KWH):
         return None
     busy = spans[totals_kwh.index(max(totals_kwh))]
     return f"{busy[0].clock:02}:00 to {busy[-1].clock + 1:02}:00"
