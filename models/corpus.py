@@ -21,7 +21,7 @@ from dayshape.analysis.table import DayTable
 from dayshape.arrays import Floats
 from dayshape.config.countries import public_holidays
 from dayshape.forecast.model import SUN, TEMPERATURE
-from dayshape.forecast.series import HOURS, Series
+from dayshape.forecast.series import HOURS, Series, known_mean
 from dayshape.records.readings import HOUR_S, SLOTS_PER_HOUR
 
 WEATHER_COLUMNS = ["temperature_c", "humidity_pct", "wind_speed_ms", "irradiance_wm2"]
@@ -140,6 +140,11 @@ def simulated(homes: list[PublicHome], days: int, random: Generator) -> PublicHo
         )
     if random.random() < 0.3:
         power_kw = power_kw + usual_kw * random.uniform(0, 0.8) * _drift(days, 0.98, 0.15, random)
+    if random.random() < 0.15:
+        power_kw = power_kw + usual_kw * _routine(home.series(), random)
+    if random.random() < 0.15:  # a steadier household
+        steady_kw = np.nan_to_num(known_mean(power_kw, axis=0), nan=usual_kw)
+        power_kw = steady_kw + random.uniform(0.1, 0.6) * (power_kw - steady_kw)
     weather = _climate(home, pick([h for h in homes if _has_weather(h)], random), random)
     loads = [
         usual_kw * make(weather, random)
@@ -157,8 +162,14 @@ def simulated(homes: list[PublicHome], days: int, random: Generator) -> PublicHo
         weather[:, :, SUN] = np.nan
     if random.random() < 0.5:
         weather[:, :, TEMPERATURE + 1 : SUN] = np.nan
+    if random.random() < 0.1:  # a source that gives only daily means
+        weather[:, :, :SUN] = weather[:, :, :SUN].mean(axis=1, keepdims=True)
     if random.random() < 0.1:
         weather[:] = np.nan
+    if random.random() < 0.15:  # outages
+        power_kw = np.where(
+            _smoothed(random.normal(size=(days, HOURS)), 12) > 0.45, np.nan, power_kw
+        )
     return replace(home, dataset="simulated", power_kw=power_kw, weather=weather)
 
 
@@ -225,7 +236,8 @@ def _habits(days: int, random: Generator) -> Floats:
     spells = np.exp(random.uniform(0.2, 1.4) * _smoothed(random.normal(size=(days, HOURS)), 2.5))
     evenness = np.exp(random.uniform(0.5, 3.5))
     cycling = random.gamma(evenness, 1 / evenness, (days, HOURS))
-    return schedule / schedule.mean() * moods * spells * cycling
+    # Some follow a thermostat and nothing else.
+    return schedule / schedule.mean() * (moods * spells * cycling) ** random.choice([1, 1, 1, 0.25])
 
 
 def _felt_c(weather: Floats, slowest_h: float, random: Generator) -> Floats:
@@ -253,6 +265,15 @@ def _cooling(weather: Floats, random: Generator) -> Floats:
         need *= need.max(axis=1)[:, None] + mood_c > random.uniform(1, 6)
     need = np.minimum(need * _habits(len(need), random), random.uniform(8, 25))
     return need * np.exp(random.uniform(np.log(0.04), np.log(0.5)))
+
+
+def _routine(series: Series, random: Generator) -> Floats:
+    """Return a load that comes on certain weekdays. A public holiday goes like a Sunday."""
+    weekdays = np.flatnonzero(random.random(7) < 0.3) if random.random() < 0.5 else [5, 6]
+    on = np.isin(np.where(series.holiday, 6, series.weekday), weekdays) ^ (random.random() < 0.3)
+    on &= random.random(len(on)) < random.uniform(0.7, 1.1)
+    hours = np.abs(HOUR - random.uniform(3, 21)) < random.uniform(1, 5)
+    return np.outer(on, hours) * random.uniform(0.5, 3) * _drift(len(on), 0, 0.2, random)
 
 
 def _car(weather: Floats, random: Generator) -> Floats:

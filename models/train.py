@@ -24,14 +24,15 @@ from numpy.random import Generator
 from dayshape.analysis.model import Model, encode_model
 from dayshape.arrays import Floats, Ints
 from dayshape.forecast import network
-from dayshape.forecast.backtest import stand_in_weather
+from dayshape.forecast.backtest import calibrated, stand_in_weather
 from dayshape.forecast.features import Rows
-from dayshape.forecast.fitting import HORIZONS_H, MIN_DAYS, fit_starter, fit_until
+from dayshape.forecast.fitting import fit_starter, fit_until
 from dayshape.forecast.hours import hours_of
 from dayshape.forecast.linear import TrainingSet
 from dayshape.forecast.model import ERROR_SHARES, HOURLY_SHARES, ForecastModel, Layer, Network
 from dayshape.forecast.prediction import own_forecast
 from dayshape.forecast.series import HOURS, Series
+from dayshape.forecast.settings import HORIZONS_H, MIN_DAYS
 from dayshape.forecast.today import fit_gains
 from dayshape.training.patterns import train_starter_patterns
 from dayshape.training.self_test import sealed
@@ -41,15 +42,17 @@ from models.probe import PROBE_FILE, probe
 HELD_OUT = 7
 SIMULATED_HOMES = 900
 NEW_HOMES = 900
-MEMBERS = 3
+MEMBERS = 2
 WIDTHS = {"day": 96, "hour": 64}
-PASSES = 5
+PASSES = 3.5
 BATCH = 256
-LEARNING_RATE = 4e-3
+LEARNING_RATE = 3e-3
 WEIGHT_DECAY = 0.1
 # Daily errors under this share of the 7-day mean's count squared. Purely absolute errors would aim
 # at the median day, which is a few percent below the mean.
-SOFTNESS = 0.6
+SOFTNESS = 0.7
+# For the same reason, a day forecast too low costs this much more than one forecast too high.
+TILT = 0.03
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ def samples_of(
     """Replay a series as the backtest does, up to the network."""
     rows = np.flatnonzero(np.isfinite(series.kwh).all(axis=1))
     # The backtest's errors are seeded by date, which would give all the homes of a year the same.
-    weather = stand_in_weather(series, seed=home + 1)
+    weather = calibrated(stand_in_weather(series, seed=home + 1), series, -(-ahead_h // HOURS))
     seen = hours_of(series, rows[rows > ahead_h / HOURS], ahead_h, weather)
     seen = seen[seen.day.known_days > 0]
     if len(seen) < 10:
@@ -178,9 +181,10 @@ def loss(batch: Samples, answer: network.Outputs) -> torch.Tensor:
     squared = (hours**2).mean(1) / hourly_rmse**2
     return (
         ((total / daily_mae) ** 2 + SOFTNESS**2).sqrt()
+        + TILT * total / daily_mae
         # Squared up to a few times the usual error, so that no single day steers a step.
         + 8 * (1 + squared / 4).sqrt()
-        + 2 * _pinball(over, HOURLY_SHARES).mean(1) / hourly_mae
+        + 4 * _pinball(over, HOURLY_SHARES).mean(1) / hourly_mae
         + _pinball(day_over, ERROR_SHARES) / daily_mae
     ).mean()
 
@@ -191,9 +195,10 @@ def train_member(samples: Samples, chances: Floats, seed: int) -> dict[str, Laye
     sizes = network.layer_sizes(samples.inputs, **WIDTHS)
     layers = torch.nn.ModuleDict({name: torch.nn.Linear(*size) for name, size in sizes.items()})
     with torch.no_grad():
-        for name in ("hour_gates", "hour_out", "day_gates", "day_out"):
+        for name in ("hour_gates", "quantile_gates", "hour_out", "day_gates", "day_out"):
             layers[name].weight.zero_()
             layers[name].bias.zero_()
+        layers["quantile_hints"].weight.fill_(0.5)
         layers["hour_out"].bias[1:] = 2.5 * (torch.tensor(HOURLY_SHARES) - 0.55)
         layers["day_out"].bias[2:] = 3 * (torch.tensor(ERROR_SHARES) - 0.5)
     steps = int(PASSES * len(samples) / BATCH)
@@ -314,7 +319,7 @@ def write_starter(
         patterns=train_starter_patterns(tables),
         demand=msgspec.structs.replace(linear, features=features, network=trained),
     )
-    out.write_bytes(encode_model(sealed(model)))
+    out.write_bytes(encode_model(sealed(model, model.demand)))
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from dayshape.analysis.model import decode_model, encode_model, starter_model
 from dayshape.analysis.table import load_table
 from dayshape.errors import UserError
 from dayshape.forecast.backtest import Protocol
+from dayshape.forecast.issue import LEANING
 from dayshape.records.forecasts import IssuedForecast
 from dayshape.records.jobs import AnalysisRequest
 from dayshape.records.readings import DAY_S, EXCLUDED, PART, SLOT_S, SlotDay
@@ -36,6 +37,7 @@ from tests.support.demand_homes import (
     hourly_table,
     lived_in,
     own_model,
+    terms_of,
 )
 from tests.support.models import fails, succeeds
 
@@ -59,7 +61,7 @@ def numbers_of(stored, model, row):
         (report,) = report_days(history, HOME, model, day, day)
         table = load_table(history, HOME.timezone, date_of(0), day)
     gate_error_kwh = compare(table, HOME, model, model)[0].candidate[-1]
-    return analyse(request).outlook.days[0].energy_kwh, report, gate_error_kwh, table
+    return analyse(request).outlook.days[0].energy_kwh, report, gate_error_kwh
 
 
 def trained_on(stored, rows):
@@ -68,11 +70,18 @@ def trained_on(stored, rows):
 
 
 def test_the_daemon_the_day_report_the_gate_and_the_backtest_give_one_number(tmp_path):
-    stored = StoredHome(tmp_path, lived_in(40))
+    hours = lived_in(40)
+    stored = StoredHome(tmp_path, hours)
+    *earlier, replayed = backtest_home(hourly_table(hours[:39]), HOME, starter_model(), Protocol())[
+        1
+    ]
+    for made in earlier:  # as the daemon would have stored them
+        unleaned_kwh = made.energy_kwh - terms_of(made).get(LEANING, 0)
+        kwh = (made.energy_kwh, made.low_kwh, made.high_kwh, made.baseline_kwh, unleaned_kwh)
+        stored.put_issued([IssuedForecast(made.date, "midnight", *kwh)])
 
-    live_kwh, report, gate_error_kwh, table = numbers_of(stored, trained_on(stored, 35), 38)
+    live_kwh, report, gate_error_kwh = numbers_of(stored, trained_on(stored, 35), 38)
 
-    replayed = backtest_home(table, HOME, starter_model(), Protocol())[1][-1]
     assert report.expected_kwh == pytest.approx(live_kwh, abs=0.002)
     assert replayed.energy_kwh == pytest.approx(live_kwh, abs=0.002)
     assert gate_error_kwh == pytest.approx(abs(live_kwh - report.energy_kwh), abs=0.003)
@@ -93,7 +102,7 @@ def test_they_agree_on_announcements_and_on_the_safety_net(tmp_path, case):
             IssuedForecast(date_of(n), "midnight", 30, 0, 0, 12, 30) for n in range(38)
         )
 
-    live_kwh, report, gate_error_kwh, _ = numbers_of(stored, trained_on(stored, 28), 38)
+    live_kwh, report, gate_error_kwh = numbers_of(stored, trained_on(stored, 28), 38)
 
     assert live_kwh == pytest.approx(USUAL_KWH + 30 * (case == "extra"), rel=0.1)
     assert report.expected_kwh == pytest.approx(live_kwh, abs=0.002)

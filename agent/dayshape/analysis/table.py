@@ -14,7 +14,8 @@ from dayshape.analysis.weather import believed_weather
 from dayshape.arrays import Floats
 from dayshape.config.countries import public_holidays
 from dayshape.forecast.model import WEATHER
-from dayshape.forecast.series import HOURS, MIN_KNOWN_SHARE, Series, net_basis
+from dayshape.forecast.series import HOURS, Series, net_basis
+from dayshape.forecast.settings import MIN_KNOWN_SHARE
 from dayshape.records.calendar import local_date, midnight_s
 from dayshape.records.forecasts import ISSUES, Announcements, IssuedForecast
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR
@@ -150,13 +151,9 @@ def load_table(
         gross_dates=frozenset(
             first + timedelta(days=row)
             for row in np.flatnonzero(np.maximum.accumulate(exported) & ~exported).tolist()
-            if _sees_generation(history, (int(midnights_s[row]) + DAY_S // 2) // DAY_S)
+            if history.sees_generation((int(midnights_s[row]) + DAY_S // 2) // DAY_S)
         ),
     )
-
-
-def _sees_generation(history: History, utc_day: int) -> bool:
-    return any(channel.startswith(("solar/", "load/")) for channel in history.channels(utc_day))
 
 
 def _wall_clock_cells(midnights_s: NDArray[np.int64], zone: ZoneInfo) -> NDArray[np.int64]:

@@ -19,6 +19,8 @@ from dayshape.records.forecasts import Announcements
 INSIDE_SHARE: Final = 0.35
 OUTSIDE_SHARE: Final = 0.7
 WHOLE_DAY_HOURS: Final = 18
+# A building may follow a change in temperature by this much more than was forecast.
+TEMPERATURE_LEEWAY: Final = 0.5
 # The sun may account for this share of what the panels should have made on a day, beyond what the
 # forecast made of it: their sky is not quite that of the weather station.
 SUN_LEEWAY: Final = 0.35
@@ -40,6 +42,9 @@ def unusual_reasons(
     announced: Announcements,
 ) -> dict[int, Unusual]:
     """Return a sentence for each unusual row. Power is hourly, (days, 24), and NaN if unknown."""
+    leeway_w = TEMPERATURE_LEEWAY * hindcast.temperature_kwh * 1000 / 24
+    missed_w = np.nan_to_num(actual_w - expected_w).mean(axis=1)
+    expected_w = expected_w + missed_w.clip(leeway_w.clip(max=0), leeway_w.clip(min=0))[:, None]
     if (net := table.net).any():
         actual_w, expected_w = np.where(
             net[:, None],
@@ -55,7 +60,7 @@ def unusual_reasons(
             net[row]
         )
         if not found.more[row]:
-            if day not in announced.away and excess_kwh.sum() < 0:
+            if day not in (*announced.away, *announced.extra_kwh) and excess_kwh.sum() < 0:
                 reasons[row] = _explain(-excess_kwh, slice(0, 24), f"less {than}")
         elif excess_kwh.sum() > announced.extra_kwh.get(day, -np.inf):
             suspect = MEASURES[found.cause[row]].hours
@@ -74,7 +79,7 @@ def _without_the_sun(actual_w: Floats, expected_w: Floats, sun_w: Floats) -> Flo
     brightest_w = np.fmin.reduce(sliding_window_view(padded_w, BRIGHTEST_OF_DAYS, axis=0), axis=2)
     change_w, leeway_w = sun_w[:, 0], SUN_LEEWAY * np.abs(sun_w[:, 1])
     is_measured = np.isfinite(leeway_w)
-    # The forecast takes only part of a change in the sun, since it is made for forecast weather.
+    # The forecast may have followed only part of a change in the sun.
     below_w = np.where(is_measured, change_w.clip(max=0) / 2 - leeway_w, brightest_w - expected_w)
     above_w = np.where(is_measured, change_w.clip(min=0) / 2 + leeway_w, unlit_w - expected_w)
     missed_w = actual_w - expected_w

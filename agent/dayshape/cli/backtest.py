@@ -71,7 +71,7 @@ def command(
     from dayshape.analysis.table import load_table, part_channels
     from dayshape.cli.terminal import progress
     from dayshape.forecast.backtest import Protocol, score
-    from dayshape.forecast.model import SUN_ERROR_SHARE, WEATHER_ERROR_C
+    from dayshape.forecast.settings import SUN_ERROR_SHARE, WEATHER_ERROR_C
     from dayshape.storage.history import read_history
     from dayshape.training.backtest import backtest_home
     from dayshape.training.trainer import table_before

@@ -12,6 +12,11 @@ from dayshape.records.forecasts import Forecast
 
 BARS: Final = "▁▂▃▄▅▆▇█"
 WEATHER: Final = {"forecast": "the forecast", "recent": "as on recent days", "none": "unknown"}
+AGAINST_RECENT: Final = {
+    "lower": "lower than most days of the last four weeks",
+    "usual": "like the last four weeks",
+    "higher": "higher than most days of the last four weeks",
+}
 STALE_DAYS: Final = 2
 
 
@@ -60,6 +65,8 @@ def _print_day(name: str, day: Forecast) -> None:
         "So far": day.used_kwh and f"{day.used_kwh:.1f} kWh, with {day.remaining_kwh:.1f} to come",
         "Cost": day.cost is not None and f"{day.cost:.2f}",
         "Classes": ", ".join(chances),
+        "Compared": AGAINST_RECENT[day.against_recent],
+        "Parts": ", ".join(f"{name} {part.energy_kwh:.1f} kWh" for name, part in day.parts.items()),
         "Pattern": day.pattern_name,
         "Weather": WEATHER[day.weather],
         "By hour": f"00 {_bars(day.hourly_kwh)} 24, at most {max(day.hourly_kwh):.2f} kWh",

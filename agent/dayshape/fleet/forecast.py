@@ -15,10 +15,11 @@ from msgspec import Struct
 from dayshape.arrays import Floats, Ints
 from dayshape.fleet.total import Total
 from dayshape.forecast.backtest import Protocol, by_wall_clock, replayed_kwh, stand_in_weather
-from dayshape.forecast.fitting import MIN_DAYS, fit
+from dayshape.forecast.fitting import fit
 from dayshape.forecast.issue import issue
 from dayshape.forecast.model import RANGE_SHARES, SUN, TEMPERATURE, ForecastModel
 from dayshape.forecast.series import HOURS, TINY_KWH, Series, filled
+from dayshape.forecast.settings import MIN_DAYS
 from dayshape.records.forecasts import Issue, WeatherBasis
 
 # Chosen on fleets made of the corpus's training homes; `tests/benchmarks/fleet_forecast.py`.

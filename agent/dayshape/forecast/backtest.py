@@ -11,22 +11,17 @@ import numpy as np
 
 from dayshape.arrays import Floats
 from dayshape.errors import UserError
+from dayshape.forecast import settings
 from dayshape.forecast.classes import class_of
 from dayshape.forecast.features import BATCH
-from dayshape.forecast.fitting import HORIZONS_H, MIN_DAYS, fit_until
+from dayshape.forecast.fitting import fit_until
 from dayshape.forecast.hours import Hours, hours_of
-from dayshape.forecast.issue import AHEAD_H, JUDGED_DAYS, adjusted, records
+from dayshape.forecast.issue import AHEAD_H, adjusted, records
 from dayshape.forecast.linear import TrainingSet
-from dayshape.forecast.model import (
-    SUN,
-    SUN_ERROR_SHARE,
-    TEMPERATURE,
-    WEATHER_ERROR_C,
-    ForecastModel,
-)
+from dayshape.forecast.model import SUN, TEMPERATURE, WEATHER, ForecastModel
 from dayshape.forecast.paper import NoWeatherError
 from dayshape.forecast.prediction import Prediction, predict
-from dayshape.forecast.series import HOURS, Series
+from dayshape.forecast.series import HOURS, Series, row_before, trailing_mean
 from dayshape.records.forecasts import ISSUES, Issue, ReplayedForecast
 
 OURS: Final = "dayshape"
@@ -67,9 +62,11 @@ def _refits(
         raise NoWeatherError
     end = series.row_of(protocol.until)
     # The safety net needs the days just before the window too.
-    first = max(series.row_of(protocol.since) - JUDGED_DAYS - lead, 1)
+    first = max(series.row_of(protocol.since) - settings.JUDGED_DAYS - lead, 1)
     training = TrainingSet(series)
-    seen = hours_of(series, np.arange(first, end), ahead_h, stand_in_weather(series))
+    seen = hours_of(
+        series, np.arange(first, end), ahead_h, calibrated(stand_in_weather(series), series, lead)
+    )
     if protocol.train_until is None:
         fits = list(range(0, end - lead, protocol.retrain_days))
     else:
@@ -79,9 +76,9 @@ def _refits(
         if not len(batch):
             continue
         model, until = starter, int(series.ordinal[fitted])
-        if training.days_before(until) >= MIN_DAYS:
+        if training.days_before(until) >= settings.MIN_DAYS:
             # After an outage, a forecast is made from further ahead.
-            horizons_h = HORIZONS_H if (batch.day.ahead_h > ahead_h).any() else [ahead_h]
+            horizons_h = settings.HORIZONS_H if (batch.day.ahead_h > ahead_h).any() else [ahead_h]
             with suppress(NoWeatherError):
                 model = fit_until(training, until, starter, horizons_h, paper=protocol.paper)
         for start in range(0, len(batch), BATCH):
@@ -126,8 +123,8 @@ def backtest(
                     **msgspec.structs.asdict(forecast),
                     actual_kwh=None if np.isnan(actual_kwh) else round(actual_kwh, 3),
                     baseline_kwh=round(baseline_kwh, 3),
-                    weather_error_c=WEATHER_ERROR_C,
-                    sunshine_error_share=SUN_ERROR_SHARE,
+                    weather_error_c=settings.WEATHER_ERROR_C,
+                    sunshine_error_share=settings.SUN_ERROR_SHARE,
                 )
 
 
@@ -136,8 +133,34 @@ def stand_in_weather(series: Series, seed: int = 0) -> Floats:
     weather = series.expected_weather.copy()
     for row, ordinal in enumerate(series.ordinal):
         temperature, sun = np.random.default_rng([ordinal, seed]).normal(size=2)
-        weather[row, :, TEMPERATURE] += WEATHER_ERROR_C * temperature
-        weather[row, :, SUN] *= max(1 + SUN_ERROR_SHARE * sun, 0)
+        weather[row, :, TEMPERATURE] += settings.WEATHER_ERROR_C * temperature
+        weather[row, :, SUN] *= max(1 + settings.SUN_ERROR_SHARE * sun, 0)
+    return weather
+
+
+def calibrated(stand_in: Floats, series: Series, lead_days: int) -> Floats:
+    """Draw each day's stand-in toward what earlier days suggest, as far as its error warrants.
+
+    A weather service's forecast is right on average, whatever it says. One made by adding noise is
+    too extreme, and a network that learned to discount it would ignore part of each real cold snap.
+    """
+    weather, told = stand_in.copy(), stand_in.mean(axis=1)
+    last = series.expected_weather.mean(axis=1)
+    for _ in range(1 + lead_days):
+        last = row_before(last)
+    persistence = np.where(np.arange(len(WEATHER)) == SUN, 0.25, 0.75)
+    suggested = persistence * last + (1 - persistence) * trailing_mean(last, 14)
+    variance = trailing_mean((told - suggested) ** 2, 45)
+
+    def pull(column: int, error: Floats | float) -> Floats:
+        # A few days may show less variance than the error alone has.
+        share = error**2 / np.maximum(variance[:, column], 2 * error**2 + 1e-9)
+        change: Floats = np.nan_to_num(share * (suggested - told)[:, column])
+        return change
+
+    weather[:, :, TEMPERATURE] += pull(TEMPERATURE, settings.WEATHER_ERROR_C)[:, None]
+    sun_error = settings.SUN_ERROR_SHARE * (told + suggested)[:, SUN] / 2
+    weather[:, :, SUN] *= 1 + (pull(SUN, sun_error) / told[:, SUN].clip(min=1))[:, None]
     return weather
 
 

@@ -11,8 +11,9 @@ from typing import Any, Final, NamedTuple, Self
 import numpy as np
 
 from dayshape.arrays import Flags, Floats, Ints
+from dayshape.forecast import settings
 from dayshape.forecast.model import WEEKDAYS
-from dayshape.forecast.occupancy import QUIET_HOURS, Recent, weighted_mean, weighted_quantile
+from dayshape.forecast.occupancy import Recent, weighted_mean, weighted_quantile
 from dayshape.forecast.series import DAYLIGHT, HOURS, TINY_KWH, Series
 
 LEVEL: Final = "Recent level"
@@ -20,10 +21,6 @@ CALENDAR: Final = "Day of the week"
 SUNDAY: Final = 6
 # Forecasts worked out at once. More would only cost memory.
 BATCH: Final = 96
-# A day counts toward its weekday's habit up to this share of the days around it.
-LARGEST_SURPRISE: Final = 1.5
-# The share of recent days whose weather must be known for a rule to have something to compare with.
-KNOWN_WEATHER: Final = 0.2
 
 
 class Lookback:
@@ -113,7 +110,7 @@ class Lookback:
 
     @cached_property
     def quiet_hours_kwh(self) -> Floats:
-        quiet_kw = self.change(lambda kwh: np.sort(kwh)[:, :QUIET_HOURS].mean(axis=1), 5)
+        quiet_kw = self.change(lambda kwh: np.sort(kwh)[:, : settings.QUIET_HOURS].mean(axis=1), 5)
         change_kwh: Floats = HOURS * quiet_kw * self.fresh
         return change_kwh
 
@@ -163,7 +160,9 @@ class Lookback:
         around = np.abs(self.past.total_kwh - self.surprise_kwh) + 0.01 * scale
         shares = self.surprise_kwh / np.where(self.past.net[:, None], scale, around)
         weights = self.past_relevance * self.past.fading(half_life_days) * alike
-        share = weighted_mean(shares.clip(-LARGEST_SURPRISE, LARGEST_SURPRISE), weights, doubt)
+        share = weighted_mean(
+            shares.clip(-settings.LARGEST_SURPRISE, settings.LARGEST_SURPRISE), weights, doubt
+        )
         habit: Floats = share * self.lived_in_kwh
         return habit
 
@@ -264,7 +263,9 @@ class Situations(Rows):
         weights = (seen.weights(3) + seen.weights(25))[:, None] / 2
         weather = seen.blocks.weather.T[:, recent.block].swapaxes(0, 1)
         # Where weather has only just begun to arrive, today's is the one to compare with.
-        scarce = (weights * np.isfinite(weather)).sum(axis=2, keepdims=True) <= KNOWN_WEATHER
+        scarce = (weights * np.isfinite(weather)).sum(
+            axis=2, keepdims=True
+        ) <= settings.KNOWN_WEATHER
         today = daily_weather[seen.issue_rows.clip(min=0), :, None]
         weather = np.where(scarce & np.isnan(weather), today, weather)
         weights = weights * np.isfinite(weather)
@@ -289,5 +290,7 @@ class Situations(Rows):
             features_kwh=np.stack([feature.kwh(seen) for feature in FEATURES.values()], axis=1),
             weather=daily_weather[seen.rows],
             recent_weather=np.where(weights > 0, weather, 0).astype(np.float32),
-            recent_shares=(weights / np.where(known > KNOWN_WEATHER, known, np.nan)).astype("f"),
+            recent_shares=(
+                weights / np.where(known > settings.KNOWN_WEATHER, known, np.nan)
+            ).astype("f"),
         )

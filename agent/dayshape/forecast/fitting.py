@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from dayshape.arrays import Flags, Floats
 from dayshape.errors import UserError
+from dayshape.forecast import settings
 from dayshape.forecast.classes import CLASSES, class_edges, map_demand, scaled_edges
 from dayshape.forecast.linear import (
     ACROSS_HOMES,
-    LEARNING_DAYS,
     WITHIN_A_HOME,
     Examples,
     Stiffness,
@@ -29,22 +29,12 @@ from dayshape.forecast.model import (
     Network,
     WeatherRules,
 )
-from dayshape.forecast.occupancy import LOOKBACK_DAYS, NOISE_KWH, one_offs
+from dayshape.forecast.occupancy import one_offs
 from dayshape.forecast.paper import PAPER_DAYS, infer, map_hours
 from dayshape.forecast.rules import VARIABLES, output
 from dayshape.forecast.series import HOURS, TINY_KWH, Series
 
-MIN_DAYS: Final = 2
-MAP_DAYS: Final = 365
-# How long before a day begins its forecast is made. Times in between are interpolated.
-HORIZONS_H: Final = (0, 12, 36)
-# The starter's class edges count for this many of the home's own days.
-STARTER_EDGE_DAYS: Final = 7
 STARTER_KWH: Final = 10.0
-# A day is left out of the classes if it lies this many times the width of the middle 70% of
-# days beyond them, or if its hours vary less than this share of what most days' hours do.
-FAR_OUT: Final = 2.5
-STUCK_SHARE: Final = 0.02
 
 
 def fit(series: Series, starter: ForecastModel, *, paper: bool = False) -> ForecastModel:
@@ -57,18 +47,18 @@ def fit_until(
     training: TrainingSet,
     until: int,
     starter: ForecastModel,
-    horizons_h: Collection[int] = HORIZONS_H,
+    horizons_h: Collection[int] = settings.HORIZONS_H,
     *,
     paper: bool = False,
 ) -> ForecastModel:
     """Learn from the days before the ordinal `until`. Other horizons stay the starter's."""
     series, count = training.series, training.days_before(until)
-    if count < MIN_DAYS:
+    if count < settings.MIN_DAYS:
         raise UserError(
-            f"Training needs {MIN_DAYS} complete days of readings, and the history has {count}. "
-            "Import more, or wait: until then, forecasts come from the starter model."
+            f"Training needs {settings.MIN_DAYS} complete days of readings, and the history "
+            f"has {count}. Import more, or wait: until then, forecasts come from the starter model."
         )
-    mapped = slice(max(count - (PAPER_DAYS if paper else MAP_DAYS), 0), count)
+    mapped = slice(max(count - (PAPER_DAYS if paper else settings.MAP_DAYS), 0), count)
     rows, hourly_kwh = training.rows[mapped], training.hourly_kwh[mapped]
     if paper:
         demand_map = map_hours(hourly_kwh, series.weather[rows])
@@ -79,7 +69,7 @@ def fit_until(
     usual_kwh = HOURS * np.array([hourly_kwh.mean(), np.abs(hourly_kwh).mean()])
     edges_kwh = class_edges(demand_map)
     if not paper:
-        borrowed = STARTER_EDGE_DAYS / (STARTER_EDGE_DAYS + len(rows))
+        borrowed = settings.STARTER_EDGE_DAYS / (settings.STARTER_EDGE_DAYS + len(rows))
         edges_kwh += borrowed * (scaled_edges(starter, usual_kwh[None])[0] - edges_kwh)
     prior = replace(
         starter,
@@ -89,7 +79,9 @@ def fit_until(
         class_edges_kwh=rounded(np.sort(edges_kwh), MAX_KWH),
         map=demand_map,
         mamdani=paper,
-        rules=[_placed(rules, demand_map, len(rows) / MAP_DAYS) for rules in starter.rules],
+        rules=[
+            _placed(rules, demand_map, len(rows) / settings.MAP_DAYS) for rules in starter.rules
+        ],
     )
     examples = {ahead_h: [training.at(ahead_h).before(until)] for ahead_h in {0, *horizons_h}}
     model = _refitted(prior, examples, WITHIN_A_HOME)
@@ -104,8 +96,8 @@ def fit_starter(
 ) -> ForecastModel:
     """Pool homes, each scaled to a usual day of `STARTER_KWH`. The network is learned apart."""
     homes = [TrainingSet(_relevant(series)) for series in all_series]
-    examples = {ahead_h: [home.at(ahead_h) for home in homes] for ahead_h in HORIZONS_H}
-    if sum(map(len, examples[0])) < MIN_DAYS:
+    examples = {ahead_h: [home.at(ahead_h) for home in homes] for ahead_h in settings.HORIZONS_H}
+    if sum(map(len, examples[0])) < settings.MIN_DAYS:
         raise UserError("A starter model needs homes with some complete days in a row.")
     level, scale = np.concatenate([past.seen.usual_kwh for past in examples[0]]).T
     relative = (np.concatenate([past.total_kwh for past in examples[0]]) - level) / scale
@@ -129,7 +121,7 @@ def fit_starter(
         ],
         errors=[4 * share - 2 for share in ERROR_SHARES],
         features=features,
-        horizons=[Horizon(ahead_h=ahead_h, weights={}) for ahead_h in HORIZONS_H],
+        horizons=[Horizon(ahead_h=ahead_h, weights={}) for ahead_h in settings.HORIZONS_H],
         network=network,
     )
     return _refitted(blank, examples, ACROSS_HOMES)
@@ -137,7 +129,9 @@ def fit_starter(
 
 def _relevant(series: Series) -> Series:
     """Keep the days that can bear on a model: its examples, and what the oldest looks back on."""
-    rows = np.flatnonzero(series.known_h.any(axis=1))[-LEARNING_DAYS - LOOKBACK_DAYS :]
+    rows = np.flatnonzero(series.known_h.any(axis=1))[
+        -settings.LEARNING_DAYS - settings.LOOKBACK_DAYS :
+    ]
     return series[rows[0] : rows[-1] + 1] if len(rows) else series
 
 
@@ -146,13 +140,13 @@ def _ordinary(hourly_kwh: Floats, *, net: bool) -> Flags:
     newest_first, alike = np.arange(len(hourly_kwh))[None, ::-1], np.ones((1, len(hourly_kwh)))
     totals_kwh, variation = hourly_kwh.sum(axis=1), hourly_kwh.std(axis=1)
     low, high = np.quantile(totals_kwh, [0.15, 0.85])
-    reach = FAR_OUT * max(high - low, 0.2 * abs(high))
+    reach = settings.FAR_OUT * max(high - low, 0.2 * abs(high))
     ordinary: Flags = (
         (one_offs(hourly_kwh, newest_first, alike, 0 * alike)[0, ::-1] < 1)
-        & (totals_kwh >= low - reach if net else hourly_kwh.min(axis=1) >= -NOISE_KWH)
+        & (totals_kwh >= low - reach if net else hourly_kwh.min(axis=1) >= -settings.NOISE_KWH)
         # A load that is off on most days, such as a car, is all outliers.
         & ((totals_kwh <= high + reach) | (high < 0.1 * totals_kwh.mean()))
-        & ((variation >= STUCK_SHARE * np.median(variation)) | (totals_kwh <= low))
+        & ((variation >= settings.STUCK_SHARE * np.median(variation)) | (totals_kwh <= low))
     )
     return ordinary if ordinary.any() else ~ordinary
 

@@ -1,39 +1,34 @@
-"""What the network is shown of each hour, and how each hour's load has followed the weather.
+"""What the network is shown of each day and its hours.
 
 Past days are first restated as they would have gone in the coming weather. A hint is then one way
 of reading them, in kWh above their mean; the network decides how much of each hint to take.
 """
 
 from dataclasses import dataclass
-from typing import Final, Self
+from typing import Final
 
 import numpy as np
 
 from dayshape.arrays import Floats, Ints
+from dayshape.forecast import settings
 from dayshape.forecast.features import Lookback, Rows, Situations
-from dayshape.forecast.model import SUN, SUN_ERROR_SHARE, TEMPERATURE, WEATHER_ERROR_C
+from dayshape.forecast.model import SUN, TEMPERATURE
 from dayshape.forecast.occupancy import weighted_mean
-from dayshape.forecast.series import HOURS, TINY_KWH, Blocks, Series, row_before, trailing_mean
+from dayshape.forecast.response import (
+    COOLING,
+    FELT,
+    HEATING,
+    HOURS_APART,
+    SUNLIGHT,
+    Exposure,
+    drivers_of,
+)
+from dayshape.forecast.series import HOURS, TINY_KWH, Series
 
 BASELINE_DAYS: Final = 7
-PROFILE_HALF_LIFE_DAYS: Final = 10
-# Heating sets in below the first temperature and cooling above the second, over a few degrees.
-BALANCE_C: Final = (15.0, 19.0)
-BALANCE_WIDTH_C: Final = 2.0
-# A building follows the air partly within hours and partly over a day: each share, and its hours.
-LAGS: Final = ((0.7, 2.0), (0.3, 14.0))
-RESPONSE_HALF_LIFE_DAYS: Final = 30
-# A response is read from how a day differed from this many before it, which leaves the season out.
-RESPONSE_BASE_DAYS: Final = 4
-# The response to expect before any is seen, in mean hours: to a degree of heating, to one of
-# cooling, and to 1 kW/m² of sun. Panels behind a net meter make the last far larger.
-PLAUSIBLE_RESPONSE: Final = {"load": (0.04, 0.06, 0.4), "net": (0.04, 0.06, 4.0)}
 
 _HOUR: Final = np.arange(HOURS)
-_APART_H: Final = np.abs((_HOUR[:, None] - _HOUR + 12) % HOURS - 12)
-# Each hour's response is pooled with its neighbours', and a little with the whole day's.
-_POOLING: Final = np.exp(-0.5 * (_APART_H / 1.5) ** 2) + 0.06
-_SMOOTHING: Final = (_APART_H <= 1) / 3
+_SMOOTHING: Final = (HOURS_APART <= 1) / 3
 # Comparing two blocks: their hours in eight groups of three, the latest counting most.
 _LIKENESS: Final = np.repeat(np.eye(8), 3, axis=0) * 0.5 ** (_HOUR[::-1, None] / 20)
 
@@ -68,9 +63,9 @@ def hours_of(
     """
     weather = series.expected_weather if weather is None else weather
     hour, daily_weather = -ahead_h % HOURS, weather.mean(axis=1)
-    observed = _drivers(series.weather, series.weather)
-    coming = _drivers(weather, weather if ahead_h else series.expected_weather)
-    pasts = {cut: _Past.of(series.blocks(cut), observed) for cut in {hour, 0}}
+    observed = drivers_of(series.weather, series.weather)
+    coming = drivers_of(weather, weather if ahead_h else series.expected_weather)
+    pasts = {cut: Exposure.of(series.blocks(cut), observed) for cut in {hour, 0}}
     week_kwh = series.hourly_means(hour, BASELINE_DAYS)
     return Hours.join(
         [
@@ -78,79 +73,6 @@ def hours_of(
             for seen in Lookback.in_batches(series, rows, ahead_h, most_empty)
         ]
     )
-
-
-def _drivers(weather: Floats, weather_before: Floats) -> Floats:
-    """Return (days, 24, 4): degrees of heating and of cooling, kW/m² of sun, and the felt °C."""
-    today_c, before_c = weather[:, :, TEMPERATURE], row_before(weather_before[:, :, TEMPERATURE])
-    both_c = np.hstack([np.where(np.isnan(before_c), today_c[:, :1], before_c), today_c])
-    age_h = _HOUR + HOURS - np.arange(2 * HOURS)[:, None]
-    lag = sum(share / hours * np.exp(-np.abs(age_h) / hours) for share, hours in LAGS) * (
-        age_h >= 0
-    )
-    felt_c = both_c @ (lag / lag.sum(axis=0))
-    beyond_c = np.stack([BALANCE_C[0] - felt_c, felt_c - BALANCE_C[1]], axis=2)
-    degrees = (beyond_c + np.sqrt(beyond_c**2 + BALANCE_WIDTH_C**2)) / 2
-    return np.dstack([degrees, weather[:, :, SUN] / 1000, felt_c]).astype(np.float32)
-
-
-@dataclass(frozen=True)
-class _Past:
-    """Blocks with their hours from 00:00, whenever they end."""
-
-    kwh: Floats  # (blocks, 24)
-    drivers: Floats  # (4, blocks, 24)
-    changes: Floats  # (blocks, 24, 4): of the first three drivers and of the load; 0 if unknown
-
-    @classmethod
-    def of(cls, blocks: Blocks, drivers: Floats) -> Self:
-        kwh = np.roll(blocks.kwh, blocks.hour, axis=1).astype(np.float32)
-        drivers = np.roll(blocks.of(drivers), blocks.hour, axis=1)
-        both = np.dstack([drivers[:, :, :3], kwh])
-        both[0] = np.nan
-        changes = np.nan_to_num(both - row_before(trailing_mean(both, RESPONSE_BASE_DAYS)))
-        return cls(kwh, drivers.transpose(2, 0, 1).copy(), changes)
-
-    def response(self, seen: Lookback) -> Floats:
-        """Return (3, n, 24): kWh for a unit of each driver, by ridge regression on recent days."""
-        block, relevance = seen.recent.block, seen.recent.relevance
-        # A day is compared with those before it, so all of them must be ordinary ones.
-        older = np.pad(relevance, ((0, 0), (0, RESPONSE_BASE_DAYS)), mode="edge")
-        compared = np.min(
-            [np.roll(older, -lag, 1) for lag in range(RESPONSE_BASE_DAYS + 1)], axis=0
-        )
-        weights = np.where(block > 1, compared[:, :-RESPONSE_BASE_DAYS], 0)
-        weights = np.where(relevance > 0, weights, 0) * seen.recent.fading(RESPONSE_HALF_LIFE_DAYS)
-        first, last = block.min(initial=len(self.kwh) - 1), block.max(initial=len(self.kwh) - 1)
-        by_block = np.zeros((len(block), last + 1 - first))
-        np.put_along_axis(by_block, block - first, weights, axis=1)
-        changes = self.changes[first : last + 1]
-        products = (changes[..., None] * changes[..., None, :]).reshape(len(changes), -1)
-        sums = (_POOLING @ (by_block @ products).reshape(-1, HOURS, 16)).reshape(-1, HOURS, 4, 4)
-        hour_kwh = seen.scale_kwh[:, None] / HOURS
-        count = weights.sum(axis=1)[:, None] * _POOLING[0].sum()
-        noise = (sums[..., 3, 3] + 10 * hour_kwh**2) / (count + 10)
-        plausible = np.where(
-            seen.recent.net[:, None], *(PLAUSIBLE_RESPONSE[b] for b in ("net", "load"))
-        )
-        # Neighbouring hours err together, so they are fewer observations than they seem.
-        stiffness = 2 * noise[..., None] / (plausible * hour_kwh)[:, None] ** 2
-        gram = sums[..., :3, :3] + stiffness[..., None] * np.eye(3)
-        response = np.linalg.solve(gram, sums[..., :3, 3:])[..., 0]
-        return response.transpose(2, 0, 1).astype(np.float32)
-
-    def effects_kwh(self, block: Ints, response: Floats, coming: Floats) -> tuple[Floats, Floats]:
-        """Return what the coming temperature and sun would add to each block, (n, 84, 24)."""
-
-        def effect(driver: int) -> Floats:
-            if np.isnan(coming[:, :, driver]).all():
-                return np.zeros((*block.shape, HOURS), np.float32)
-            change = coming[:, None, :, driver] - self.drivers[driver][block]
-            change[np.isnan(change)] = 0
-            kwh: Floats = change * response[driver][:, None]
-            return kwh
-
-        return effect(0) + effect(1), effect(2)
 
 
 def _mix(kwh: Floats, weights: Floats, doubt: float = 1e-30) -> Floats:
@@ -161,14 +83,14 @@ def _mix(kwh: Floats, weights: Floats, doubt: float = 1e-30) -> Floats:
 
 
 def _describe(
-    seen: Lookback, day: Situations, pasts: dict[int, _Past], coming: Floats, week_kwh: Floats
+    seen: Lookback, day: Situations, pasts: dict[int, Exposure], coming: Floats, week_kwh: Floats
 ) -> Hours:
     past, block, weights = (
         pasts[seen.blocks.hour],
         seen.recent.block,
-        seen.weights(PROFILE_HALF_LIFE_DAYS),
+        seen.weights(settings.PROFILE_HALF_LIFE_DAYS),
     )
-    response = past.response(seen)
+    response = past.response(seen.recent, seen.scale_kwh)
     least_kwh = np.where(day.net, -np.inf, 0).astype(np.float32)[:, None, None]
     by_temperature, by_sun = past.effects_kwh(block, response, coming)
     restated = np.maximum(past.kwh[block] + by_temperature + by_sun, least_kwh)
@@ -188,6 +110,7 @@ def _describe(
 
     last_days = above[:, :7] * seen.recent.relevance[:, :7, None]
     last_hours = np.roll(last_days[:, 0], -seen.blocks.hour, axis=1)
+    latest, relevance = restated[:, 0], seen.recent.relevance
     lead_h = day.ahead_h[:, None] + _HOUR
     short = _mix(above, seen.weights(4))
     hints = [
@@ -203,10 +126,17 @@ def _describe(
         profile @ np.linalg.matrix_power(_SMOOTHING, 3) - profile,
         *_quantiles(above, weights, 7, (0, 0.5, 1)),
         *_quantiles(above, weights, 28, (0.1, 0.3, 0.5, 0.7, 0.9)),
+        *_quantiles(above, seen.weights(45), 70, (0.15, 0.5, 0.85)),
         *_days_alike(seen, whole_days, spread),
+        *_quantiles(above, weights, 3, (0.5,)),
+        # The latest levels themselves, as if they went on all day.
+        *(
+            (kwh[:, None] - profile) * relevance[:, :1]
+            for kwh in (latest.min(axis=1), np.median(latest, axis=1))
+        ),
         _mix(by_temperature, weights),
         _mix(by_sun, weights),
-        (by_temperature[:, 0] + by_sun[:, 0]) * seen.recent.relevance[:, :1],
+        (by_temperature[:, 0] + by_sun[:, 0]) * relevance[:, :1],
         last_hours[:, -1:] * 0.7**lead_h,
         last_hours[:, -3:].mean(axis=1)[:, None] * 0.97**lead_h,
         seen.quiet_hours_kwh[:, None] / HOURS * np.ones(HOURS),
@@ -214,10 +144,9 @@ def _describe(
 
     # A heater's hours repeat from one day to the next, and a cooker's do not.
     repeats = _mix(capped[:, 1:] * capped[:, :-1], counted[:, :-1], 3) / spread**2
-    felt_c, sun = coming[:, :, 3], coming[:, :, 2]
-    usual_c, usual_sun = (
-        _known_mix(past.drivers[n][block[:, :28]], weights[:, :28]) for n in (3, 2)
-    )
+    felt_c, sun = coming[:, :, FELT], coming[:, :, SUNLIGHT]
+    usual = past.usual(block[:, :28], weights[:, :28])
+    usual_c, usual_sun = usual[:, :, FELT], usual[:, :, SUNLIGHT]
     context = [
         np.arcsinh(profile / hour_kwh),
         np.log(spread / hour_kwh) + 1,
@@ -231,7 +160,9 @@ def _describe(
     ]
 
     totals = above.sum(axis=2)
-    slope = np.where(felt_c < np.mean(BALANCE_C), -response[0], response[1]) * np.isfinite(felt_c)
+    slope = np.where(
+        felt_c < np.mean(settings.BALANCE_C), -response[HEATING], response[COOLING]
+    ) * np.isfinite(felt_c)
     week = week_kwh[seen.issue_rows.clip(min=0)]
     return Hours(
         day=day,
@@ -249,10 +180,12 @@ def _describe(
         ),
         day_context=_day_context(seen, day, totals, counted),
         felt_c=np.stack([felt_c, usual_c], axis=1),
-        sun_kwh=np.stack([_mix(by_sun, seen.weights(5)), response[2] * sun], axis=1, dtype=float),
+        sun_kwh=np.stack(
+            [_mix(by_sun, seen.weights(5)), response[SUNLIGHT] * sun], axis=1, dtype=float
+        ),
         weather_doubt_kwh=np.hypot(
-            WEATHER_ERROR_C * slope.sum(axis=1),
-            SUN_ERROR_SHARE * np.nansum(response[2] * sun, axis=1),
+            settings.WEATHER_ERROR_C * slope.sum(axis=1),
+            settings.SUN_ERROR_SHARE * np.nansum(response[SUNLIGHT] * sun, axis=1),
         ),
     )
 
@@ -263,17 +196,11 @@ def _share(weights: Floats, doubt: float) -> Floats:
     return share
 
 
-def _known_mix(values: Floats, weights: Floats) -> Floats:
-    known = np.isfinite(values)
-    share = _mix(known.astype(np.float32), weights)
-    return _mix(np.where(known, values, 0), weights) / np.where(share > 0, share, np.nan)
-
-
 def _quantiles(kwh: Floats, weights: Floats, days: int, shares: tuple[float, ...]) -> list[Floats]:
     """Return each column's quantiles over the days of (n, 84, columns) that count most."""
     rows = np.arange(len(kwh))[:, None]
     chosen = np.argsort(-weights, axis=1, kind="stable")[:, :days]
-    counts = weights[rows, chosen] > 0.02 * weights.max(axis=1)[:, None]
+    counts = weights[rows, chosen] >= 0.02 * weights.max(axis=1)[:, None]
     ranked = np.sort(np.where(counts[:, :, None], kwh[rows, chosen], np.inf), axis=1)
     places = np.rint((counts.sum(axis=1)[:, None] - 1) * np.array(shares)).astype(np.intp)
     return list(ranked[rows, places].swapaxes(0, 1))
@@ -299,6 +226,7 @@ def _days_alike(seen: Lookback, whole_days: Floats, spread: Floats) -> list[Floa
         weekday @ _SMOOTHING,
         _mix(capped - _mix(capped, everyday)[:, None], same_weekday, 2),
         _mix(above, everyday * same_part_of_week, 2),
+        *_quantiles(above, everyday * (same_part_of_week + 1e-3), 14, (0.2, 0.5, 0.8)),
         after_similar,
         after_similar @ _SMOOTHING,
     ]
@@ -338,8 +266,8 @@ def _day_context(seen: Lookback, day: Situations, above_kwh: Floats, counted: Fl
             recent.empty[:, :14].mean(axis=1),
             np.arcsinh(2 * recent.liveliness * seen.fresh[:, None]),
             np.log(day.spread_kwh / day.scale_kwh) + 2,
-            np.log(restated_kwh / day.spread_kwh),
-            2 * np.log(restated_kwh / raw_kwh),
+            np.log(restated_kwh / day.spread_kwh).clip(min=-1),
+            2 * np.log(restated_kwh / raw_kwh).clip(min=-1.2),
             np.log(day.usual_kwh[:, 1] / day.scale_kwh).clip(-2, 2),
             *(2 * persistence(strayed, lag) for lag in (1, 2, 7)),
             2 * persistence(moved, 1),

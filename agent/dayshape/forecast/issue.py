@@ -9,13 +9,15 @@ import numpy as np
 
 from dayshape.arrays import Flags, Floats, Ints
 from dayshape.errors import UserError
+from dayshape.forecast import settings
 from dayshape.forecast.classes import class_of
 from dayshape.forecast.features import BATCH, LEVEL, Rows
 from dayshape.forecast.hours import Hours, hours_of
-from dayshape.forecast.model import ERROR_SHARES, HOURLY_SHARES, ForecastModel
-from dayshape.forecast.occupancy import LOOKBACK_DAYS, empty_house_kwh
+from dayshape.forecast.model import ERROR_SHARES, HOURLY_SHARES, TEMPERATURE, ForecastModel
+from dayshape.forecast.occupancy import empty_house_kwh
 from dayshape.forecast.prediction import Prediction, predict
-from dayshape.forecast.series import HOURS, MIN_KNOWN_HOURS, TINY_KWH, Series
+from dayshape.forecast.rules import fire
+from dayshape.forecast.series import HOURS, TINY_KWH, Series
 from dayshape.forecast.today import correct_today
 from dayshape.records.calendar import midnight_s
 from dayshape.records.forecasts import (
@@ -36,24 +38,6 @@ DAYS_AHEAD: Final = 2
 # How long before its day each kind of stored forecast is made.
 AHEAD_H: Final[dict[Issue, int]] = {"midnight": 0, "noon": 12}
 LEANING: Final = "Leaning on the 7-day mean"
-CLEARLY_EMPTY: Final = 0.7
-# An empty house varies far less than one that is lived in.
-AWAY_ERROR_SHARE: Final = 0.4
-# An announced extra is taken to be right within about this share of itself.
-EXTRA_DOUBT: Final = 0.2
-# An extra that has not shown up by late evening cannot all be used in the minutes left.
-LARGEST_EXTRA_KW: Final = 11.0
-
-JUDGED_DAYS: Final = 14
-FEWEST_JUDGED_DAYS: Final = 5
-# The model's error over the 7-day mean's, from which leaning starts and at which it is complete.
-LOSING: Final = (1.1, 1.5)
-# The same for the mean loss in standard errors, since one unlucky day can decide two weeks.
-STEADILY: Final = (1.0, 2.5)
-
-# A usual day lies in the middle half of these days, or within this share of their median.
-RECENT_DAYS: Final = 28
-USUAL_WITHIN: Final = 0.05
 
 
 def issue(
@@ -100,7 +84,9 @@ def _as_known(series: Series, now: datetime) -> Series:
     """Keep what was known at `now` and can bear on a forecast."""
     today = series.row_of(now.astimezone(series.zone).date())
     at_home = np.flatnonzero((series.usable & ~series.away)[:today])
-    return series[at_home[-LOOKBACK_DAYS] if len(at_home) > LOOKBACK_DAYS else 0 :].until(now)
+    return series[
+        at_home[-settings.LOOKBACK_DAYS] if len(at_home) > settings.LOOKBACK_DAYS else 0 :
+    ].until(now)
 
 
 def _three_days(series: Series, today: int, hour: int) -> Hours:
@@ -113,9 +99,9 @@ def _three_days(series: Series, today: int, hour: int) -> Hours:
     informed = [each for each in seen if each.day.known_days[0]]
     if not informed:
         raise UserError(
-            f"There are too few meter readings to forecast from: it takes {MIN_KNOWN_HOURS} "
-            "hours of one day. Import some with `dayshape import`, or let `dayshape run` "
-            "collect them."
+            f"There are too few meter readings to forecast from: it takes "
+            f"{settings.MIN_KNOWN_HOURS} hours of one day. Import some with `dayshape import`, or "
+            "let `dayshape run` collect them."
         )
     # On a home's first day, one of the two viewpoints may have too few hours behind it.
     return Hours.join(
@@ -164,6 +150,7 @@ class Hindcast(Rows):
     hourly_kwh: Floats  # (days, 24) by wall-clock hour: 0 if skipped, doubled if repeated
     baseline_kwh: Floats  # (days,), the 7-day mean
     class_edges_kwh: Floats  # (days, 3), always known
+    temperature_kwh: Floats  # (days,), what the rules for it added to recent days
     sun_kwh: Floats  # (days, 2, 24): what the sun added to recent days, and in all; else NaN
     empty: Flags  # (days,), whether the house seemed empty, as judged when the day was over
 
@@ -188,8 +175,9 @@ def hindcast(model: ForecastModel, series: Series) -> Hindcast:
                 hourly_kwh=prediction.hourly_kwh + unknown[:, None],
                 baseline_kwh=(seen.baseline_kwh * series.length_h[rows]).sum(axis=1) + unknown,
                 class_edges_kwh=prediction.class_edges_kwh,
+                temperature_kwh=fire(model.rules[: TEMPERATURE + 1], seen.day).kwh.sum(axis=1),
                 sun_kwh=seen.sun_kwh,
-                empty=np.r_[hours.day.empty_day >= CLEARLY_EMPTY, False][rows + 1],
+                empty=np.r_[hours.day.empty_day >= settings.CLEARLY_EMPTY, False][rows + 1],
             )
         )
     return Hindcast.join(batches)
@@ -214,8 +202,8 @@ def adjusted(prediction: Prediction, series: Series, issue_rows: Ints) -> Predic
     for n in np.flatnonzero(away):
         hourly_kwh[n] = empty_house_kwh(series, int(issue_rows[n]))
     prediction.adjust("Announced away", hourly_kwh)
-    prediction.errors_kwh[away] *= AWAY_ERROR_SHARE
-    prediction.hour_errors_kwh[away] *= AWAY_ERROR_SHARE
+    prediction.errors_kwh[away] *= settings.AWAY_ERROR_SHARE
+    prediction.hour_errors_kwh[away] *= settings.AWAY_ERROR_SHARE
     prediction.adjust("Clock change", prediction.hourly_kwh * series.length_h[rows])
     prediction.hour_errors_kwh *= series.length_h[rows, :, None]
     return prediction
@@ -224,10 +212,10 @@ def adjusted(prediction: Prediction, series: Series, issue_rows: Ints) -> Predic
 def add_extras(prediction: Prediction, extra_kwh: Floats, open_h: Floats) -> None:
     """Spread announced extras (n,) evenly over the time `open_h` (n, 24) still to come."""
     left_h = open_h.sum(axis=1)[:, None]
-    extra_kwh = extra_kwh[:, None].clip(0, LARGEST_EXTRA_KW * left_h)
+    extra_kwh = extra_kwh[:, None].clip(0, settings.LARGEST_EXTRA_KW * left_h)
     spread_kwh = extra_kwh * open_h / np.maximum(left_h, 1e-9)
     prediction.adjust("Announced extra", prediction.hourly_kwh + spread_kwh)
-    prediction.errors_kwh += EXTRA_DOUBT * extra_kwh * (2 * np.array(ERROR_SHARES) - 1)
+    prediction.errors_kwh += settings.EXTRA_DOUBT * extra_kwh * (2 * np.array(ERROR_SHARES) - 1)
     # Nobody says in which hours it will come.
     prediction.hour_errors_kwh += spread_kwh[..., None] * 2.5 * (np.array(HOURLY_SHARES) - 0.5)
 
@@ -237,7 +225,7 @@ def leaning(series: Series, issue_rows: Ints, kinds: Ints) -> Floats:
 
     This is the safety net: the share rises while the forecasts of the last days lost to that mean.
     """
-    judged = issue_rows[:, None] - np.arange(1, JUDGED_DAYS + 1)
+    judged = issue_rows[:, None] - np.arange(1, settings.JUDGED_DAYS + 1)
     said_kwh = series.issued_kwh[judged.clip(min=0), kinds[:, None]].transpose(2, 0, 1)
     errors = np.abs(said_kwh - series.totals_kwh[judged.clip(min=0)])
     counted = np.isfinite(errors).all(axis=0) & (judged >= 0)
@@ -246,8 +234,10 @@ def leaning(series: Series, issue_rows: Ints, kinds: Ints) -> Floats:
     loss = model_error - baseline_error
     scatter = np.sqrt((counted * (errors[0] - errors[1] - loss[:, None]) ** 2).sum(axis=1) / count)
     steadiness = loss / (scatter + TINY_KWH) * np.sqrt(count)
-    share: Floats = np.interp(model_error / baseline_error, LOSING, (0, 1))
-    share *= np.interp(steadiness, STEADILY, (0, 1)) * (count >= FEWEST_JUDGED_DAYS)
+    share: Floats = np.interp(model_error / baseline_error, settings.LOSING, (0, 1))
+    share *= np.interp(steadiness, settings.STEADILY, (0, 1)) * (
+        count >= settings.FEWEST_JUDGED_DAYS
+    )
     return share
 
 
@@ -282,7 +272,9 @@ def records(
         chances = (_whole_wh(probabilities[n]) / 1000).tolist()
         today = series.row_of(now.date())
         # A day is usable from noon at the earliest.
-        read = usable_rows[: np.searchsorted(usable_rows, today + (now.hour > MIN_KNOWN_HOURS))]
+        read = usable_rows[
+            : np.searchsorted(usable_rows, today + (now.hour > settings.MIN_KNOWN_HOURS))
+        ]
         yield Forecast(
             date=series.date_of(row),
             issued_at=now,
@@ -315,7 +307,7 @@ def records(
             ],
             weather=_weather_basis(series, row, np.isfinite(series.daily_weather[row]).any()),
             away=bool(series.away[row]),
-            seems_empty=bool(min(seen.empty_now[n], seen.empty_day[n]) >= CLEARLY_EMPTY),
+            seems_empty=bool(min(seen.empty_now[n], seen.empty_day[n]) >= settings.CLEARLY_EMPTY),
             readings_until=series.date_of(read[-1]) if len(read) else None,
             basis="net" if seen.net[n] else "load",
             model=model_id,
@@ -323,16 +315,16 @@ def records(
 
 
 def _against_recent(total_kwh: float, series: Series, today: int) -> AgainstRecent:
-    recent = slice(max(today - RECENT_DAYS, 0), today)
+    recent = slice(max(today - settings.RECENT_DAYS, 0), today)
     totals = np.sort(series.totals_kwh[recent][~series.away[recent]])
     if not (last := int(np.isfinite(totals).sum())):
         return "usual"
     low, median, high = np.interp(
         np.array([0.25, 0.5, 0.75]) * (last - 1), range(last), totals[:last]
     )
-    if total_kwh < min(low, median - USUAL_WITHIN * abs(median)) - TINY_KWH:
+    if total_kwh < min(low, median - settings.USUAL_WITHIN * abs(median)) - TINY_KWH:
         return "lower"
-    is_higher = total_kwh > max(high, median + USUAL_WITHIN * abs(median)) + TINY_KWH
+    is_higher = total_kwh > max(high, median + settings.USUAL_WITHIN * abs(median)) + TINY_KWH
     return "higher" if is_higher else "usual"
 
 

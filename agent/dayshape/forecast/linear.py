@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from dayshape.arrays import Floats, Ints
+from dayshape.forecast import settings
 from dayshape.forecast.features import FEATURES, Lookback, Rows, Situations
 from dayshape.forecast.model import (
     ERROR_SHARES,
@@ -24,21 +25,6 @@ from dayshape.forecast.model import (
 from dayshape.forecast.prediction import error_width_kwh
 from dayshape.forecast.rules import VARIABLES, ramps, recent_ramps
 from dayshape.forecast.series import Series, filled
-
-LEARNING_DAYS: Final = 730
-HALF_LIFE_DAYS: Final = 365
-ERROR_HALF_LIFE_DAYS: Final = 180
-MIN_EXAMPLE_HOURS: Final = 18
-ROUNDS: Final = 5
-# Rows of unit spread that are imagined beside the real ones when the noise is estimated.
-NOISE_ROWS: Final = 10
-# Errors under this many spreads count squared and larger ones absolutely. Purely absolute errors
-# would aim at the median day, which is a few percent below the mean.
-SOFTNESS: Final = 0.9
-# The correlation of neighbouring slopes: a home that heats at 5 °C probably does at -5 °C too.
-SLOPES_ALIKE: Final = 0.6
-# Panels behind a net meter follow the sun this many times more than any load does.
-NET_SUN_FREEDOM: Final = 4.0
 
 
 class Stiffness(NamedTuple):
@@ -62,13 +48,13 @@ class Examples(Rows):
     ordinal: Ints
     total_kwh: Floats  # of a 24-hour day, without announced extras
 
-    def before(self, ordinal: int, days: int = LEARNING_DAYS) -> Self:
+    def before(self, ordinal: int, days: int = settings.LEARNING_DAYS) -> Self:
         """Keep the days that a model trained on that day may learn from."""
         return self[slice(*np.searchsorted(self.ordinal, [ordinal - days, ordinal]))]
 
     @property
     def fading(self) -> Floats:
-        return 0.5 ** ((self.ordinal[-1:] - self.ordinal) / HALF_LIFE_DAYS)
+        return 0.5 ** ((self.ordinal[-1:] - self.ordinal) / settings.HALF_LIFE_DAYS)
 
 
 class TrainingSet:
@@ -77,7 +63,7 @@ class TrainingSet:
     def __init__(self, series: Series) -> None:
         self.series = series
         self.rows = np.flatnonzero(
-            (np.isfinite(series.kwh).sum(axis=1) >= MIN_EXAMPLE_HOURS) & ~series.away
+            (np.isfinite(series.kwh).sum(axis=1) >= settings.MIN_EXAMPLE_HOURS) & ~series.away
         )
         self.hourly_kwh = filled((series.kwh - series.spent_extra_kwh)[self.rows])
         self._examples: dict[int, Examples] = {}
@@ -158,9 +144,9 @@ def _penalties(
     for rules in all_rules:
         slopes = size * VARIABLES[rules.variable].large_change / np.diff(rules.centres)
         if net and rules.variable == "sunshine":
-            slopes /= NET_SUN_FREEDOM
+            slopes /= settings.NET_SUN_FREEDOM
         place = np.arange(len(slopes))
-        alike = np.linalg.inv(SLOPES_ALIKE ** np.abs(place[:, None] - place))
+        alike = np.linalg.inv(settings.SLOPES_ALIKE ** np.abs(place[:, None] - place))
         own = slice(start, start := start + len(slopes))
         penalties[own, own] = stiffness.weather * alike * np.outer(slopes, slopes)
     return penalties
@@ -188,7 +174,7 @@ def fit_errors(
     )
     ages_days = np.concatenate([past.ordinal[-1] - past.ordinal for past in homes])
     order = np.argsort(errors, kind="stable")
-    weight = 0.5 ** (ages_days[order] / ERROR_HALF_LIFE_DAYS)
+    weight = 0.5 ** (ages_days[order] / settings.ERROR_HALF_LIFE_DAYS)
     own = np.interp(ERROR_SHARES, (np.cumsum(weight) - weight / 2) / weight.sum(), errors[order])
     share = weight.sum() / (weight.sum() + prior_days)
     return rounded(np.maximum.accumulate(share * own + (1 - share) * np.array(prior)), MAX_ERROR)
@@ -208,13 +194,15 @@ def robust_ridge(
     Return the weights, and each row's error as it would be had that row been left out.
     """
     fitted = prior
-    for _ in range(ROUNDS):
+    for _ in range(settings.ROUNDS):
         missed = target - inputs @ fitted
         # Where the fit explains most of the spread, each row is that much stronger evidence.
         noise = np.minimum(
-            (weight @ np.abs(missed) + NOISE_ROWS) / (weight @ spread + NOISE_ROWS), 1
+            (weight @ np.abs(missed) + settings.NOISE_ROWS)
+            / (weight @ spread + settings.NOISE_ROWS),
+            1,
         )
-        trust = weight / noise / np.hypot(missed, SOFTNESS * noise * spread)
+        trust = weight / noise / np.hypot(missed, settings.SOFTNESS * noise * spread)
         weighted = inputs.T * trust
         gram = weighted @ inputs
         fitted = ridge(gram, weighted @ target, prior, stiffness)

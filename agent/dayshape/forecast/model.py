@@ -28,9 +28,6 @@ WEEKDAYS: Final = ("monday", "tuesday", "wednesday", "thursday", "friday", "satu
 ERROR_SHARES: Final = (0.005, 0.02, *(twentieth / 20 for twentieth in range(1, 20)), 0.98, 0.995)
 HOURLY_SHARES: Final = tuple(tenth / 10 for tenth in range(1, 10))
 RANGE_SHARES: Final = (0.1, 0.9)
-# The standard deviation of a forecast's error in a day's mean temperature, and in its sunshine.
-WEATHER_ERROR_C: Final = 1.5
-SUN_ERROR_SHARE: Final = 0.2
 
 MAX_KWH: Final = 1e7
 MAX_WEIGHT: Final = 50.0

@@ -48,16 +48,22 @@ def forward(
     day = day + silu(layers["day_inner"](day))
     shown = xp.concat([xp.asinh(inputs.hour_hints), inputs.hour_context], axis=-1)
     hour = silu(layers["hour"](shown) + layers["day_to_hour"](day)[:, None])
-    hour = silu(layers["hour_inner"](hour))
+    beside = layers["beside"](xp.roll(hour, 1, 1) + xp.roll(hour, -1, 1))
+    hour = silu(layers["hour_inner"](hour) + beside + layers["all_hours"](hour.mean(1))[:, None])
+    hour = hour + silu(layers["hour_last"](hour))
     gates, rest = layers["hour_gates"](hour), layers["hour_out"](hour)
     hours = (gates * inputs.hour_hints).sum(-1) + rest[..., 0]
+    # The typical hour is not the mean one, so the quantiles weigh the hints for themselves.
+    quantiles = rest[..., 1:] + layers["quantile_hints"](
+        layers["quantile_gates"](hour) * inputs.hour_hints
+    )
 
     by_hours = inputs.profile_excess + (hours * inputs.hour_unit).sum(-1)
     pooled = xp.concat([day, hour.mean(1), xp.asinh(by_hours)[:, None]], axis=-1)
     pooled = silu(layers["pooled"](pooled))
     gates, out = layers["day_gates"](pooled), layers["day_out"](pooled)
     total = (gates * inputs.day_hints).sum(-1) + (0.5 + out[:, 0]) * by_hours + out[:, 1]
-    return Outputs(hours, rest[..., 1:], total, out[:, 2:])
+    return Outputs(hours, quantiles, total, out[:, 2:])
 
 
 def layer_sizes(inputs: Inputs, day: int, hour: int) -> dict[str, tuple[int, int]]:
@@ -68,8 +74,10 @@ def layer_sizes(inputs: Inputs, day: int, hour: int) -> dict[str, tuple[int, int
         "day_inner": (day, day),
         "day_to_hour": (day, hour),
         "hour": (hour_hints + inputs.hour_context.shape[-1], hour),
-        "hour_inner": (hour, hour),
+        **dict.fromkeys(["hour_inner", "beside", "all_hours", "hour_last"], (hour, hour)),
         "hour_gates": (hour, hour_hints),
+        "quantile_gates": (hour, hour_hints),
+        "quantile_hints": (hour_hints, len(HOURLY_SHARES)),
         "hour_out": (hour, 1 + len(HOURLY_SHARES)),
         "pooled": (day + hour + 1, day),
         "day_gates": (day, day_hints),
@@ -83,10 +91,8 @@ def run(network: Network, inputs: Inputs) -> Outputs:
         forward({name: _linear(layer) for name, layer in member.items()}, inputs, np, _silu)
         for member in network.members
     ]
-    hours, hour_quantiles, total, total_quantiles = (
-        np.sum(each, axis=0).astype(np.float64) / len(answers)
-        for each in zip(*answers, strict=True)
-    )
+    means: list[Any] = [np.mean(each, axis=0, dtype=float) for each in zip(*answers, strict=True)]
+    hours, hour_quantiles, total, total_quantiles = means
     return Outputs(hours, np.sort(hour_quantiles), total, np.sort(total_quantiles))
 
 

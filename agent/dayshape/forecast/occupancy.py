@@ -5,42 +5,13 @@ That is what keeps a party out of next week's forecast and brings it back at onc
 """
 
 from dataclasses import dataclass, replace
-from typing import Final, Self
+from typing import Self
 
 import numpy as np
 
 from dayshape.arrays import Flags, Floats, Ints
-from dayshape.forecast.series import (
-    FILL_DAYS,
-    HOURS,
-    TINY_KWH,
-    Blocks,
-    Series,
-    filled,
-    known_mean,
-)
-
-WINDOW_BLOCKS: Final = 84
-# The usable days that can bear on a forecast: its blocks, and what filled their gaps.
-LOOKBACK_DAYS: Final = WINDOW_BLOCKS + 2 * FILL_DAYS
-LATE_HOURS: Final = 10
-# An hour's export up to this may be a meter's error.
-NOISE_KWH: Final = 0.1
-# Hour-to-hour change, as a share of a lively day's: fully empty below, fully lived in above.
-EMPTY_ACTIVITY: Final = (0.15, 0.38)
-# The same for the last hours. It takes more to believe in a return than a visitor's kettle.
-STILL_ACTIVITY: Final = (0.25, 0.55)
-# A day's total, as a share of a lively day's: clearly less below, and no less above.
-LOW_TOTAL: Final = (0.75, 1.0)
-# A one-off lies this many usual spreads above the usual day, and twice as far as days that recur.
-ONE_OFF_SPREADS: Final = 4.0
-RECURRING: Final = (3, 42)  # times, within days
-# Days this many times the home's high ones, once they are over, are put down to the meter.
-BYGONE: Final = (3.0, 4.5)
-AWAY_DAYS: Final = 28
-QUIET_HOURS: Final = 6
-# Fridges and pumps cycle, so an empty house averages a little more than its quietest hours.
-EMPTY_OVER_QUIET: Final = 1.1
+from dayshape.forecast import settings
+from dayshape.forecast.series import HOURS, TINY_KWH, Blocks, Series, filled, known_mean
 
 
 def weighted_mean(values: Floats, weights: Floats, doubt: float = 1e-300) -> Floats:
@@ -77,7 +48,7 @@ class Recent:
     @classmethod
     def recall(cls, blocks: Blocks, rows: Ints) -> Self:
         """Look back from the days `rows`. With no block yet, the blank one is all there is."""
-        block = (blocks.latest(rows)[:, None] - np.arange(WINDOW_BLOCKS)).clip(min=0)
+        block = (blocks.latest(rows)[:, None] - np.arange(settings.WINDOW_BLOCKS)).clip(min=0)
         valid = block > 0
         valid[:, 0] = True
         age_days = (blocks.clock[block[:, :1]] - blocks.clock[block]).astype(np.float64)
@@ -98,18 +69,20 @@ class Recent:
 
         # What fills a gap is a lived-in day's load, and must not pass for a sign of life.
         activity = np.nan_to_num(known_mean(blocks.change_kwh, axis=1))
-        late_activity = known_mean(blocks.change_kwh[:, 1 - LATE_HOURS :], axis=1)
+        late_activity = known_mean(blocks.change_kwh[:, 1 - settings.LATE_HOURS :], axis=1)
         late_activity = np.where(np.isfinite(late_activity), late_activity, activity)
-        empty = below_lively(activity[block], EMPTY_ACTIVITY)
-        late = below_lively(late_activity[block], STILL_ACTIVITY)
-        low = below_lively(total_kwh, LOW_TOTAL)
+        empty = below_lively(activity[block], settings.EMPTY_ACTIVITY)
+        late = below_lively(late_activity[block], settings.STILL_ACTIVITY)
+        low = below_lively(total_kwh, settings.LOW_TOTAL)
         empty *= low
         travel = np.maximum(empty, _larger_neighbour(empty) * low)
         weights = valid * 0.5 ** (age_days / 30) * (1.01 - travel)
         one_off = one_offs(blocks.kwh, block, weights, age_days)
         relevance = valid * blocks.known[block] ** 2 * (1.001 - one_off)
         # Once generation is measured, the days of export before it say nothing about the load.
-        relevance *= 1 - 0.999 * ((blocks.kwh.min(axis=1) < -NOISE_KWH)[block] & ~net[:, None])
+        relevance *= 1 - 0.999 * (
+            (blocks.kwh.min(axis=1) < -settings.NOISE_KWH)[block] & ~net[:, None]
+        )
         relevance *= 1 - 0.999 * _bygone(total_kwh, valid)
         lively = np.stack([activity[block], late_activity[block]], axis=1) + noise_kwh[:, None]
         liveliness = np.log(lively[:, :, 0] / weighted_mean(lively, (weights * relevance)[:, None]))
@@ -156,10 +129,10 @@ def one_offs(kwh: Floats, chosen: Ints, weights: Floats, age_days: Floats) -> Fl
     shared_kwh = np.minimum(kwh, np.vstack([kwh[:1], kwh[:-1]])).sum(axis=1)[chosen]
     with_older = shared_kwh - weighted_quantile(shared_kwh, weights, 0.5)[:, None]
     with_newer = np.pad(with_older, ((0, 0), (1, 0)))[:, :-1]
-    times, within_days = RECURRING
+    times, within_days = settings.RECURRING
     recurring = np.sort(np.pad(above * (age_days < within_days), ((0, 0), (times, 0))))[:, -times]
     backing = np.maximum(np.maximum(with_older, with_newer), recurring[:, None])
-    return _ramp(above / np.maximum(ONE_OFF_SPREADS * spread, 2 * backing), (1, 1.6))
+    return _ramp(above / np.maximum(settings.ONE_OFF_SPREADS * spread, 2 * backing), (1, 1.6))
 
 
 def _bygone(total_kwh: Floats, valid: Flags) -> Floats:
@@ -171,7 +144,7 @@ def _bygone(total_kwh: Floats, valid: Flags) -> Floats:
         low > 0.3 * high,
         total_kwh / np.maximum(high, total_kwh[:, :1]).clip(min=TINY_KWH),
     )
-    return np.where(is_steady, _ramp(times, BYGONE), 0)
+    return np.where(is_steady, _ramp(times, settings.BYGONE), 0)
 
 
 def _ramp(values: Floats, ends: tuple[float, float]) -> Floats:
@@ -188,15 +161,17 @@ def empty_house_kwh(series: Series, today: int) -> Floats:
 
     Earlier days away show it. Without any, it is the quietest hours of ordinary days.
     """
-    rows = np.flatnonzero(np.isfinite(series.kwh[:today]).any(axis=1))[-AWAY_DAYS:]
+    rows = np.flatnonzero(np.isfinite(series.kwh[:today]).any(axis=1))[-settings.AWAY_DAYS :]
     if not len(rows):
         return np.zeros(HOURS)
     kwh = filled(series.kwh[rows])
     # Panels go on generating in an empty house, so their hours say nothing about its base load.
     dark = kwh[:, (kwh >= 0).all(axis=0)]
-    quiet = np.median(np.sort(dark)[:, :QUIET_HOURS].mean(axis=1)) if dark.size else np.inf
+    quiet = (
+        np.median(np.sort(dark)[:, : settings.QUIET_HOURS].mean(axis=1)) if dark.size else np.inf
+    )
     away = series.kwh[rows[series.away[rows]][-3:]]
-    estimate = np.minimum(np.median(kwh, axis=0), EMPTY_OVER_QUIET * quiet)
+    estimate = np.minimum(np.median(kwh, axis=0), settings.EMPTY_OVER_QUIET * quiet)
     # The first and last day of a trip are often partly at home: the lower median leaves them out.
     curve: Floats = np.nanquantile(np.vstack([away, estimate]), 0.5, axis=0, method="lower")
     return curve

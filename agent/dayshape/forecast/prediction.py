@@ -1,6 +1,7 @@
 """A model and what is known in; totals with their reasons, curves and ranges out."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from dayshape.forecast.series import HOURS, TINY_KWH
 
 NETWORK: Final = "Correction learned from other homes"
 _RANGE: Final = [ERROR_SHARES.index(share) for share in RANGE_SHARES]
+_NORMAL_RANGE: Final = [NormalDist().inv_cdf(share) for share in RANGE_SHARES]
 _NOT_A_WEEKDAY: Final = [n for n, name in enumerate(FEATURES) if name not in (*WEEKDAYS, "holiday")]
 
 
@@ -92,6 +94,10 @@ def predict(model: ForecastModel, seen: Hours) -> Prediction:
     answer = network.run(model.across_homes, own.inputs)
     terms, rules = own.terms_kwh | {NETWORK: answer.total * own.unit_kwh}, own.rules
     (lowest, highest), errors_kwh = day.limits_kwh.T, answer.total_quantiles * own.unit_kwh[:, None]
+    # No range is narrower than the error of the weather forecast alone would make it.
+    narrowest_kwh = np.ptp(_NORMAL_RANGE) * seen.weather_doubt_kwh
+    width_kwh = np.ptp(errors_kwh[:, _RANGE], axis=1) + TINY_KWH
+    errors_kwh *= np.maximum(narrowest_kwh / width_kwh, 1)[:, None]
     if model.mamdani:
         terms, rules = {}, infer(model.map, day.weather)
         lowest, highest = np.where(day.net, -np.inf, 0), np.inf
@@ -139,7 +145,9 @@ def own_forecast(model: ForecastModel, seen: Hours) -> OwnForecast:
     unit_kwh = np.hypot(error_width_kwh(day, total_kwh) * own_error, seen.weather_doubt_kwh)
     excess_kwh = seen.profile_kwh.sum(axis=1) - total_kwh
     room_kwh = 0.8 * seen.spread_kwh + 0.2 * seen.spread_kwh.mean(axis=1)[:, None]
-    hour_unit_kwh = room_kwh + 0.1 * np.abs(excess_kwh)[:, None] / HOURS
+    hour_unit_kwh = (
+        room_kwh + (0.1 * np.abs(excess_kwh) + 0.3 * seen.weather_doubt_kwh)[:, None] / HOURS
+    )
     felt, usual = output(model.rules[TEMPERATURE], seen.felt_c).swapaxes(0, 1)
     own_hints_kwh = [
         np.nan_to_num(felt - usual) * day.scale_kwh[:, None] / HOURS,

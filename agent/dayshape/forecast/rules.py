@@ -12,6 +12,7 @@ import numpy as np
 import skfuzzy
 
 from dayshape.arrays import Floats
+from dayshape.forecast import settings
 from dayshape.forecast.features import Situations
 from dayshape.forecast.model import UNITS, WEATHER, Variable, WeatherRules
 
@@ -29,8 +30,6 @@ VARIABLES: Final[dict[Variable, Vocabulary]] = {
     "wind": Vocabulary(("calm", "breezy", "strong"), (1.5, 6.5), 0.5, 3),
     "sunshine": Vocabulary(("weak", "moderate", "strong"), (30, 270), 20, 80),
 }
-# Past the outer centres the effect goes on changing, but only this many term widths.
-REACH: Final = 3.0
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ def ramps(centres: Sequence[float], values: Floats) -> Floats:
     """
     climbed = np.empty((len(centres) - 1, *values.shape), values.dtype)
     for n, step in enumerate(climbed):
-        lowest, highest = -REACH * (n == 0), 1 + REACH * (n == len(climbed) - 1)
+        lowest, highest = -settings.REACH * (n == 0), 1 + settings.REACH * (n == len(climbed) - 1)
         np.clip((values - centres[n]) / (centres[n + 1] - centres[n]), lowest, highest, out=step)
     return np.moveaxis(climbed, 0, -1)
 

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from dayshape.arrays import Flags, Floats, Ints
+from dayshape.forecast import settings
 from dayshape.forecast.model import SUN, WEATHER
 from dayshape.records.calendar import midnight_s
 from dayshape.records.forecasts import ISSUES, Announcements, IssuedForecast
@@ -18,27 +19,7 @@ from dayshape.records.readings import HOUR_S
 HOURS: Final = 24
 # Keeps ratios finite for a meter that reads zero. It is far below any real day's use.
 TINY_KWH: Final = 1e-4
-# With less of an hour than this, a kettle would be taken for the whole hour's load.
-MIN_KNOWN_SHARE: Final = 0.5
-MIN_KNOWN_HOURS: Final = 12
-FILL_DAYS: Final = 14
-USUAL_DAYS: Final = 14
-# Weather older than this says too little about a day to come.
-STALE_WEATHER_DAYS: Final = 4
-# A reading of anything but the sun also stands for this many hours after it.
-HELD_WEATHER_H: Final = 5
-# Each hour of the blank block. Only a replay of a home's very first hours ever rests on it.
-BLANK_KWH: Final = 0.4
-# An outage ages what came before it, but by no more than this: it is still all there is.
-LONGEST_STEP_DAYS: Final = 14
 
-# Less export than this share of imports is a meter's noise, not generation.
-NET_EXPORT_SHARE: Final = 0.002
-# Panels may export nothing for a whole winter.
-BASIS_DAYS: Final = 365
-# No panel exports in the dark, but a reversed meter does. Such days show the basis only while
-# they go on, or if there are so many that the home must have wind, a battery or the like.
-NIGHT_EXPORT_DAYS: Final = (2, 45)
 DAYLIGHT: Final = (np.arange(HOURS) >= 5) & (np.arange(HOURS) < 21)
 
 
@@ -142,7 +123,7 @@ class Series:
             self,
             energy_kwh=self.energy_kwh * known_h / np.maximum(self.known_h, 1e-9),
             known_h=known_h,
-            measured=self.measured & (known_h >= MIN_KNOWN_SHARE * self.length_h),
+            measured=self.measured & (known_h >= settings.MIN_KNOWN_SHARE * self.length_h),
             observed_weather=np.where(
                 (np.arange(len(self))[:, None] - today) * HOURS + np.arange(HOURS) <= now.hour,
                 self.observed_weather.transpose(2, 0, 1),
@@ -153,7 +134,7 @@ class Series:
     @cached_property
     def kwh(self) -> Floats:
         """Return (days, 24): a whole hour at each hour's mean power, or NaN."""
-        enough = (self.known_h > 0) & (self.known_h >= MIN_KNOWN_SHARE * self.length_h)
+        enough = (self.known_h > 0) & (self.known_h >= settings.MIN_KNOWN_SHARE * self.length_h)
         return self.energy_kwh / np.where(enough, self.known_h, np.nan)
 
     @cached_property
@@ -167,7 +148,7 @@ class Series:
     @cached_property
     def usable(self) -> Flags:
         """Say which days are known well enough to forecast from."""
-        usable: Flags = np.isfinite(self.kwh).sum(axis=1) >= MIN_KNOWN_HOURS
+        usable: Flags = np.isfinite(self.kwh).sum(axis=1) >= settings.MIN_KNOWN_HOURS
         return usable
 
     @cached_property
@@ -175,7 +156,7 @@ class Series:
         """Return where each announced extra shows in the load, (days, 24): above the usual."""
         if not self.extra_kwh.any():
             return np.zeros_like(self.kwh)
-        usual = row_before(trailing_mean(self.kwh, USUAL_DAYS))
+        usual = row_before(trailing_mean(self.kwh, settings.USUAL_DAYS))
         excess = np.nan_to_num(self.kwh - usual).clip(min=0)
         share = self.extra_kwh / np.maximum(excess.sum(axis=1), TINY_KWH)
         spent: Floats = excess * share.clip(0, 1)[:, None]
@@ -201,12 +182,14 @@ class Series:
             values = weather[:, :, column]
             if column == SUN:
                 # One day's sun says little about the next, so the usual stands in.
-                values = np.where(np.isnan(values), trailing_mean(values, FILL_DAYS), values)
+                values = np.where(
+                    np.isnan(values), trailing_mean(values, settings.FILL_DAYS), values
+                )
                 rest = 0 * known_mean(values, axis=1)
             else:
-                held = _carried_on(values.ravel(), HELD_WEATHER_H).reshape(-1, HOURS)
+                held = _carried_on(values.ravel(), settings.HELD_WEATHER_H).reshape(-1, HOURS)
                 values = np.where(np.isfinite(values).any(axis=1, keepdims=True), held, np.nan)
-                values = _carried_on(values, STALE_WEATHER_DAYS)
+                values = _carried_on(values, settings.STALE_WEATHER_DAYS)
                 rest = known_mean(values, axis=1)
             weather[:, :, column] = np.where(np.isnan(values), rest[:, None], values)
         return weather
@@ -257,7 +240,7 @@ def net_basis(energy: np.ndarray, gross: Flags) -> Flags:
     exported = -np.minimum(energy, 0).sum(axis=1, dtype=np.float64)
     imported = np.maximum(energy, 0).sum(axis=1, dtype=np.float64)
     ends = np.arange(len(energy)) + 1
-    since = np.maximum(np.maximum.accumulate(ends * gross), ends - BASIS_DAYS)
+    since = np.maximum(np.maximum.accumulate(ends * gross), ends - settings.BASIS_DAYS)
 
     def summed(values: np.ndarray, starts: Ints) -> Floats:
         running: Floats = np.r_[0, np.cumsum(values)]
@@ -266,11 +249,11 @@ def net_basis(energy: np.ndarray, gross: Flags) -> Flags:
     dark = energy.shape[1] // 12
     night = np.minimum(energy[:, :dark].sum(axis=1), energy[:, -dark:].sum(axis=1))
     by_night = night < -0.01 * (exported + imported)
-    lasting, many = NIGHT_EXPORT_DAYS
+    lasting, many = settings.NIGHT_EXPORT_DAYS
     believed = summed(by_night, np.maximum(since, ends - lasting)) > 0
     believed |= summed(by_night, since) >= many
     exported = np.where(believed, summed(exported, since), summed(exported * ~by_night, since))
-    net: Flags = exported > NET_EXPORT_SHARE * summed(imported, since)
+    net: Flags = exported > settings.NET_EXPORT_SHARE * summed(imported, since)
     return net
 
 
@@ -301,19 +284,19 @@ class Blocks:
 
         kwh = ending_now(series.kwh - series.spent_extra_kwh)
         at_home = ending_now(np.where(series.away[:, None], np.nan, series.kwh))
-        usable = np.isfinite(at_home).sum(axis=1) >= MIN_KNOWN_HOURS
+        usable = np.isfinite(at_home).sum(axis=1) >= settings.MIN_KNOWN_HOURS
         known_h = np.isfinite(kwh).sum(axis=1)
         # Until a day at home has been seen, days away are better than none.
-        usable |= (np.cumsum(usable) == 0) & (known_h >= MIN_KNOWN_HOURS)
+        usable |= (np.cumsum(usable) == 0) & (known_h >= settings.MIN_KNOWN_HOURS)
         rows = np.flatnonzero(usable)
         measured_h = np.nansum(ending_now(series.measured.astype(np.float64))[rows], axis=1)
-        steps = np.diff(series.ordinal[rows], prepend=0).clip(max=LONGEST_STEP_DAYS)
+        steps = np.diff(series.ordinal[rows], prepend=0).clip(max=settings.LONGEST_STEP_DAYS)
         return cls(
             hour=hour,
             ordinal=series.ordinal,
             row=np.r_[-1, rows],
             clock=np.r_[0, np.cumsum(steps)],
-            kwh=np.vstack([np.full(HOURS, BLANK_KWH), filled(kwh[rows])]),
+            kwh=np.vstack([np.full(HOURS, settings.BLANK_KWH), filled(kwh[rows])]),
             change_kwh=np.vstack([np.zeros(HOURS - 1), np.abs(np.diff(kwh[rows]))]),
             known=np.r_[1, known_h[rows] / HOURS],
             measured=np.r_[False, measured_h >= 0.75 * HOURS],
@@ -372,7 +355,7 @@ def filled(kwh: Floats) -> Floats:
         return kwh
     # The last few days come first: they know of an empty house or a cold spell.
     usual = trailing_mean(kwh, 4)
-    usual = np.where(np.isfinite(usual), usual, trailing_mean(kwh, FILL_DAYS))
+    usual = np.where(np.isfinite(usual), usual, trailing_mean(kwh, settings.FILL_DAYS))
     usual = np.where(np.isfinite(usual), usual, known_mean(kwh, axis=1)[:, None])
     return np.where(np.isfinite(kwh), kwh, usual)
 

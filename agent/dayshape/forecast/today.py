@@ -1,22 +1,15 @@
 """Correct the rest of today by how the hours so far differed from the midnight forecast."""
 
 from collections.abc import Iterable
-from typing import Final
 
 import numpy as np
 
 from dayshape.arrays import Floats
+from dayshape.forecast import settings
 from dayshape.forecast.linear import ridge, rounded
 from dayshape.forecast.model import ForecastModel
 from dayshape.forecast.prediction import Prediction
 from dayshape.forecast.series import HOURS, Series
-
-# An oven or a car says little about the hours after it, so a miss counts up to this many spreads.
-LARGEST_MISS: Final = 2.5
-DEEPEST_CUT: Final = 0.8
-GAIN_STIFFNESS: Final = 500.0
-# The range shrinks as if the hours erred independently: with the root of what is left.
-RANGE_NARROWING: Final = 0.5
 
 
 def _recent_misses(missed_kwh: Floats, hour_spread_kwh: Floats) -> Floats:
@@ -27,7 +20,7 @@ def _recent_misses(missed_kwh: Floats, hour_spread_kwh: Floats) -> Floats:
     hour = missed_kwh.shape[1]
     so_far, left = hour_spread_kwh[:, :hour], hour_spread_kwh[:, hour:]
     usual = hour_spread_kwh.mean(axis=1)[:, None]
-    limit = LARGEST_MISS * np.maximum(so_far, usual)
+    limit = settings.LARGEST_MISS * np.maximum(so_far, usual)
     missed = np.nan_to_num(missed_kwh).clip(-limit, limit)
     # Quiet night hours are too little evidence to scale the whole day by.
     in_spreads = missed.sum(axis=1)[:, None] / (so_far.sum(axis=1)[:, None] + 6 * usual)
@@ -44,7 +37,7 @@ def fit_gains(homes: Iterable[tuple[Floats, Floats]]) -> list[list[float]]:
             inputs = _recent_misses(missed[:, :hour], spread).swapaxes(0, 1)
             gram[: HOURS - hour] += inputs.mT @ inputs
             moment[: HOURS - hour] += (missed.T[hour:, None].clip(-8, 8) @ inputs)[:, 0]
-    return list(map(rounded, ridge(gram, moment, 0 * moment, GAIN_STIFFNESS * np.eye(3))))
+    return list(map(rounded, ridge(gram, moment, 0 * moment, np.eye(3))))
 
 
 def correct_today(
@@ -60,7 +53,7 @@ def correct_today(
         (misses * model.across_homes.today_gains[: HOURS - hour]).sum(axis=1), (hour, 0)
     )
     if not seen.day.net[0]:
-        change_kw = np.maximum(change_kw, -DEEPEST_CUT * expected_kw)
+        change_kw = np.maximum(change_kw, -settings.DEEPEST_CUT * expected_kw)
         prediction.least_kwh[0] = used_kwh
     unknown_h = (length_h - known_h).clip(min=0)
     so_far_kwh = used_kwh + expected_kw * unknown_h
@@ -71,4 +64,4 @@ def correct_today(
         prediction.adjust(term, np.vstack([today_kwh, prediction.hourly_kwh[1:]]))
     unknown_share = seen.spread_kwh[0] @ unknown_h / (seen.spread_kwh[0] @ length_h)
     prediction.hour_errors_kwh[0] *= (unknown_h / np.maximum(length_h, 1e-9))[:, None]
-    prediction.errors_kwh[0] *= unknown_share**RANGE_NARROWING
+    prediction.errors_kwh[0] *= unknown_share**settings.RANGE_NARROWING

@@ -14,7 +14,7 @@ from dayshape.analysis.model import InventedDay, Model, SelfTest, with_id
 from dayshape.arrays import Floats
 from dayshape.errors import UserError
 from dayshape.forecast.issue import hindcast
-from dayshape.forecast.model import WEATHER
+from dayshape.forecast.model import WEATHER, ForecastModel
 from dayshape.forecast.series import HOURS, Series
 from dayshape.patterns.divergence import divergence
 from dayshape.patterns.mixture import FLOOR_W
@@ -28,12 +28,14 @@ TOLERANCE: Final = 1e-3
 _LEAST_TOLERANCE_KWH: Final = 1e-5
 
 
-def sealed(model: Model) -> Model:
-    """Return a finished model: with its self-test, and then its id."""
+def sealed(model: Model, forecaster: ForecastModel | None = None) -> Model:
+    """Return a finished model: with its self-test, and then its id.
+
+    Only a new built-in starter needs to be given a `forecaster`, its own.
+    """
     days = _invented_days(model.demand.typical_kwh)
-    expected = {
-        name: kwh.round(6).tolist() for name, kwh in _results_kwh(model, days, sealing=True).items()
-    }
+    results = _results_kwh(model, forecaster or model.forecaster(), days)
+    expected = {name: kwh.round(6).tolist() for name, kwh in results.items()}
     return with_id(replace(model, self_test=SelfTest(days, expected)))
 
 
@@ -41,7 +43,7 @@ def run_self_test(model: Model) -> None:
     if model.self_test is None:
         raise UserError("it carries no self-test")
     with np.errstate(all="ignore"):
-        results = _results_kwh(model, model.self_test.days)
+        results = _results_kwh(model, model.forecaster(), model.self_test.days)
     if model.demand.features != model.forecaster().features:
         del results["hourly_forecast"]  # its weights are not used
     for name, kwh in results.items():
@@ -65,14 +67,12 @@ def _invented_days(typical_kwh: float) -> list[InventedDay]:
 
 
 def _results_kwh(
-    model: Model, days: list[InventedDay], *, sealing: bool = False
+    model: Model, forecaster: ForecastModel, days: list[InventedDay]
 ) -> dict[str, Floats]:
     power_w = np.array([day.hourly_w for day in days]).repeat(SLOTS_PER_HOUR, axis=1)
     weather = np.array([[[*day.weather, np.nan][: len(WEATHER)]] * HOURS for day in days])
     series = Series.of(FIRST_DATE, ZoneInfo("UTC"), power_w[:, ::SLOTS_PER_HOUR] / 1000, weather)
-    # The built-in starter is sealed before there is one to complete it with.
-    is_new_starter = sealing and model.demand.network is not None
-    expected = hindcast(model.demand if is_new_starter else model.forecaster(), series)
+    expected = hindcast(forecaster, series)
     patterns_w = np.array([pattern.fitted_w for pattern in model.patterns.patterns])
     return {
         "hourly_forecast": expected.hourly_kwh[-FORECAST_DAYS:].ravel(),

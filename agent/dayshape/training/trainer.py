@@ -9,8 +9,8 @@ from dayshape.analysis.table import DayTable, load_table, part_channels, stored_
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
 from dayshape.forecast.fitting import fit, fit_starter
-from dayshape.forecast.linear import LEARNING_DAYS
 from dayshape.forecast.model import ForecastModel
+from dayshape.forecast.settings import LEARNING_DAYS
 from dayshape.storage.history import History
 from dayshape.training.patterns import train_patterns, train_starter_patterns
 from dayshape.training.self_test import sealed
