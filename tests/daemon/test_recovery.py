@@ -83,7 +83,7 @@ def test_an_import_that_was_under_way_at_the_start_is_analysed(rig, tmp_path):
         with rig.daemon():
             rig.health(lambda health: health["analysed_at"])
             for day, packed in days:
-                slow_import.put_packed(day, HOUSE, packed)
+                slow_import.put_packed([(day, HOUSE, packed)])
             under_way.__exit__(None, None, None)
             assert rig.observer.latest("day")["date"] == "2026-06-09"
 

@@ -7,13 +7,16 @@ each import and correction says. It knows nothing of slots, terms or layers.
 import os
 import random
 from itertools import product
+from typing import NamedTuple
 
 import pytest
+from msgspec.structs import astuple
 
 from dayshape.records.readings import DAY_S, HOUR_S
 from tests.support.recording import START_S, Gateway, counter, iso, meter, sun, uneven
 
 SEEDS = int(os.environ.get("DAYSHAPE_SEQUENCES", "8"))
+WHOLE_HOUR_S = HOUR_S - 1
 L1, L2, SUN = uneven(700), uneven(400, seed=5), sun(500)
 
 
@@ -29,15 +32,30 @@ LOADS = {"l1": first_phase, "l2": L2, "l2b": L2, "pv": SUN, "pvb": SUN, "car": c
 SIGNS = {"grid": 1, "solar": 1, "exclude": -1}
 
 
+class Hour(NamedTuple):
+    wh: float
+    covered_s: float
+    known_s: float
+
+    @classmethod
+    def of(cls, day, hour):
+        measured_wh, covered_s, bridged_wh, bridged_s, _ = (
+            sum(column[hour * 12 : hour * 12 + 12]) for column in astuple(day)
+        )
+        return cls(measured_wh + bridged_wh, covered_s, covered_s + bridged_s)
+
+
 class Run:
     def __init__(self, folder, seed):
         self.random, self.home = random.Random(seed), Gateway(folder, LOADS)
-        self.kinds = {topic: self.random.choice([meter, counter]) for topic in LOADS}
+        self.kinds = {topic: self.random.choice([meter, counter, counter]) for topic in LOADS}
         # A counter alone cannot tell when, in a long rest, its first step was taken.
         self.kinds |= dict.fromkeys(["car", "carb", "pv"], meter)
         self.roles = {"l1": "grid"}
         self.roles_by_hour, self.recorded = [], set()
+        self.distorted = set()  # hours in which a change has made a spread total untrue
         self.changes = []  # ("import", name, role, hours, Wh by hour) or ("laid", names, hours, by)
+        self.outages = []  # the hours over which a counter may have been spread
         self.log = []
         self.restart()
 
@@ -63,7 +81,9 @@ class Run:
 
     def outage(self):
         self.home.stop()
+        first = len(self.roles_by_hour)
         self.pass_time(self.random.randint(1, 20))
+        self.outages.append(range(first, len(self.roles_by_hour)))
         self.restart()
 
     def edit_config(self):
@@ -85,6 +105,7 @@ class Run:
         if reboots:
             self.home.start()
         self.home.run(11 / 12)
+        self.outages.append(range(len(self.roles_by_hour), len(self.roles_by_hour) + 1))
         self.roles_by_hour.append(dict(self.roles))
 
     def import_file(self):
@@ -98,6 +119,8 @@ class Run:
         times_s = [START_S + hour * HOUR_S for hour in hours]
         path = self.home.write(name, lambda s: by_hour[(s - START_S) // HOUR_S], times_s)
         replace = ["--replace"] * (factor != 1)
+        if replace:
+            self.distorted.update(hours)
         self.home.attempt("import", path, "--kind", "interval", "--role", role, *replace)
         if name in [source["name"] for source in self.home.sources()]:
             self.changes.append(("import", name, role, by_hour))
@@ -114,6 +137,7 @@ class Run:
         words += [*chosen, "--since", since, "--until", until, "--yes"]
         if self.home.attempt("history", *words).exit_code == 0:
             self.changes.append(("laid", names, hours, by))
+            self.distorted.update(hours)
 
     def undo(self):
         if self.changes:
@@ -154,27 +178,39 @@ class Run:
             accounts.append(0)
         return [SIGNS[role] * wh for wh in accounts]
 
+    def check_total(self, stored, hours):
+        """Accounts may take turns within an hour, but never add up to more than any."""
+        allowed = [
+            [sum(one) for one in product(*(self.accounts_wh(role, hour) for role in SIGNS))]
+            for hour in hours
+        ]
+        stored_wh = sum(stored[hour].wh for hour in hours)
+        assert all(allowed), (hours, stored_wh, self.log)
+        least_wh, most_wh = sum(map(min, allowed)), sum(map(max, allowed))
+        assert least_wh - 2 <= stored_wh <= most_wh + 2, (hours, self.log)
+
     def check(self):
-        days, measured = self.home.days(len(self.roles_by_hour) // 24 + 30), set()
-        for hour in range(len(days) * 24):
-            day, slots = days[hour // 24], slice(hour % 24 * 12, hour % 24 * 12 + 12)
-            if hour > len(self.roles_by_hour):
-                assert not any(day.covered_s[slots]) and not any(day.bridged_s[slots]), self.log
-            elif hour < len(self.roles_by_hour) and min(day.covered_s[slots]) > 299:
-                allowed = [sum(one) for one in product(*(self.accounts_wh(r, hour) for r in SIGNS))]
-                stored_wh = sum(day.measured_wh[slots])
-                # Accounts may take turns within an hour, but never add up to more than any.
-                assert allowed, (hour, stored_wh, self.log)
-                assert min(allowed) - 2 <= stored_wh <= max(allowed) + 2, (hour, allowed, self.log)
-                measured.add(hour)
+        """Return the hours that are measured. A spread total is checked over its whole outage."""
+        count = len(self.roles_by_hour)
+        stored = [
+            Hour.of(day, hour) for day in self.home.days(count // 24 + 30) for hour in range(24)
+        ]
+        assert not any(hour.known_s for hour in stored[count + 1 :]), self.log
+        measured = {hour for hour in range(count) if stored[hour].covered_s > WHOLE_HOUR_S}
+        known = {hour for hour in range(count) if stored[hour].known_s > WHOLE_HOUR_S}
+        for hour in measured | known.difference(*self.outages):
+            self.check_total(stored, [hour])
+        for hours in self.outages:
+            if known.issuperset(hours) and self.distorted.isdisjoint(hours):
+                self.check_total(stored, hours)
         return measured
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_any_sequence_leaves_the_true_energy_or_a_gap(tmp_path, seed):
     run = Run(tmp_path, seed)
-    steps = [run.record, run.edit_config, run.import_file, run.correct] * 2
-    steps += [run.outage, run.restart, run.clock_leaps, run.undo]
+    steps = [run.record, run.edit_config, run.import_file, run.correct, run.outage] * 2
+    steps += [run.restart, run.clock_leaps, run.undo]
 
     for step in run.random.choices(steps, k=16):
         run.log.append((step.__name__, len(run.roles_by_hour)))
@@ -182,6 +218,7 @@ def test_any_sequence_leaves_the_true_energy_or_a_gap(tmp_path, seed):
         run.check()
     while run.changes:
         run.undo()
+    run.distorted.clear()
     run.home.stop()
 
     assert run.recorded - run.check() == set()

@@ -11,7 +11,7 @@ from dayshape.metering.slots import spread
 from dayshape.records.readings import DAY_S, GRID, HOUR_S, HOUSE, SOLAR, SlotDay
 from dayshape.storage.history import BACKUP_FILE, HISTORY_FILE, HistoryWriter, pack, read_history
 from dayshape.storage.sources import fill_meters
-from tests.support.recording import START_S, Gateway, counter, meter, sun, uneven
+from tests.support.recording import START_S, Gateway, counter, iso, meter, sun, uneven
 
 L1, L2, SUN = uneven(600), uneven(400, seed=5), sun(3000)
 
@@ -256,6 +256,72 @@ def test_days_of_readings_are_set_aside_only_for_a_synchronised_clock(home, is_t
 
     assert home.daily_kwh(11)[2::8] == ([24, 0] if is_trusted else [0, 24])
     assert bool(home.inbox.clock_problem()) != is_trusted
+
+
+def test_readings_that_a_wrong_clock_set_aside_come_back_and_go_again(home):
+    home.start(meter("l1"), counter("l2"))
+    home.run(48)
+    home.start(meter("l1"), counter("renamed"))
+    home.run(24)
+    home.stop()
+    home.clock.wrong_by_s, home.clock.is_trusted = -2 * DAY_S, True
+    home.loads["l1"] = lambda time_s: 2 * L1(time_s)
+    home.start()
+    home.run(6)
+    home.stop()
+    wrong = home.daily_kwh(3)
+    assert wrong[0] == 24 and wrong[2] == 0
+
+    home.command("history", "restore", "--yes")
+    assert home.daily_kwh(3) == approx([24] * 3, abs=0.1)
+    assert "No such readings" in home.attempt("history", "restore", "--yes").output
+    home.command("history", "undo", "--yes")
+    assert home.daily_kwh(3) == wrong
+
+
+@pytest.mark.parametrize("kind", [meter, counter])
+@pytest.mark.parametrize(("before_h", "ahead_h"), [(0, 1 / 60), (1 / 120, 1 / 60), (24, 48)])
+def test_a_clock_that_was_ahead_needs_no_time_service_to_be_got_over(home, kind, before_h, ahead_h):
+    for wrong_by_s, hours in ((0, before_h), (20 * DAY_S, ahead_h), (0, 1 / 60), (0, 1)):
+        home.clock.wrong_by_s = wrong_by_s
+        if hours:
+            home.start(kind("main"))
+            home.run(hours, step_s=10 if hours < 24 else 300)
+            home.stop()
+
+    days = home.days(30)
+    assert sum(sum(day.covered_s) for day in days[:5]) >= (before_h + 1) * 3600 - 30
+    assert not any(any(day.covered_s) or any(day.bridged_s) for day in days[5:])
+
+
+def test_forgetting_the_future_lets_recording_go_on_and_hides_none_of_it(home):
+    home.clock.wrong_by_s = 3 * DAY_S
+    home.start(meter("main"))
+    home.run(24)
+    home.clock.wrong_by_s = 0
+    home.start()
+    home.run(2)
+    assert "history forget" in home.inbox.clock_problem()
+
+    home.command("history", "forget", "--since", iso(home.clock.true_s), "--yes")
+    home.run(70)
+
+    assert home.daily_kwh(4)[2:] == [24, 24]
+    assert home.sources()[1]["energy_kwh"] == approx(24)
+
+
+@pytest.mark.parametrize("step_s", [1800, DAY_S])
+def test_a_file_mends_the_whole_of_the_days_of_a_backward_clamp(home, step_s):
+    right = home.loads["main"]
+    home.loads["main"] = lambda time_s: -right(time_s)
+    home.start(meter("main"))
+    home.run(72)
+    home.start(meter("main", invert=True))
+    home.run(24)
+
+    home.load("utility.csv", right, range(3), step_s=step_s)
+
+    assert home.daily_kwh(4) == approx([24] * 4, abs=0.1)
 
 
 @pytest.mark.parametrize("kind", [meter, counter])

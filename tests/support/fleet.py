@@ -68,7 +68,7 @@ def collected_home(folder, number, watts, end, is_checked=True, zone=BERLIN.key,
     days = {day: pack_columns(slots.tobytes()) for day, slots in days if slots.any()}
     with HistoryWriter(homes.folder_of(gateway)) as history, history.transaction():
         for day, packed in days.items():
-            history.put_packed(day, SHARED_CHANNEL if is_checked else HOUSE, packed)
+            history.put_packed([(day, SHARED_CHANNEL if is_checked else HOUSE, packed)])
         if is_checked:
             (catalogue := Catalogue([shared_source()])).take_zone(zone)
             derive(history, catalogue, days)

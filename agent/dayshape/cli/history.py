@@ -1,9 +1,10 @@
 """`dayshape history`: see where the readings came from, and put wrong ones right."""
 
 import math
+import re
 import time
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Final, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -17,7 +18,7 @@ from dayshape.errors import UserError
 from dayshape.metering.channels import NEVER, Correction, Source
 from dayshape.metering.slot_sums import energy_wh, known_s
 from dayshape.records.readings import HOUR_S
-from dayshape.storage import corrections
+from dayshape.storage import corrections, future
 from dayshape.storage.history import (
     EditableHistory,
     History,
@@ -28,6 +29,7 @@ from dayshape.storage.history import (
 
 CLOCK: Final = "%Y-%m-%d %H:%M"
 _LARGEST_FACTOR: Final = 1e6
+_DAYS_AGO: Final = {"today": 0, "yesterday": 1}
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
@@ -130,12 +132,26 @@ def scale(
 
 
 @command.command()
+@click.option("--source", type=int, metavar="ID", help="From `history list`.  [default: latest]")
+@_changing
+def restore(config: Config, source: int | None, yes: bool, as_json: bool) -> None:
+    """Bring back readings that a wrong clock set aside."""
+
+    def bring_back(history: EditableHistory) -> str:
+        return f"Bring back the readings of {_names(future.restore(history, source, time.time()))}"
+
+    _change(config, bring_back, yes, as_json)
+
+
+@command.command()
 @_changing
 def undo(config: Config, yes: bool, as_json: bool) -> None:
     """Take back the last import or correction."""
 
     def take_back(history: EditableHistory) -> str:
         change, sources = corrections.undo(history)
+        if change.restored:
+            return f"Set the readings of {_names(sources)} aside again"
         if change.imported or change.correction is None:
             return f"Take back the import of {_names(sources)}"
         done = _in_words(change.correction, config.home.timezone)
@@ -205,7 +221,7 @@ def _time_s(option: str, text: str | None, zone: ZoneInfo) -> int | None:
     if text is None:
         return None
     try:
-        moment = datetime.fromisoformat(text.strip())
+        moment = _moment(text.strip(), zone)
         time_s = int(moment.replace(tzinfo=moment.tzinfo or zone).timestamp())
         datetime.fromtimestamp(time_s, zone)
     except (ValueError, OverflowError):
@@ -213,6 +229,21 @@ def _time_s(option: str, text: str | None, zone: ZoneInfo) -> int | None:
             f"{option}: {text!r} is no date or time such as 2026-03-01 or 2026-03-01T14:00."
         ) from None
     return time_s
+
+
+def _moment(text: str, zone: ZoneInfo) -> datetime:
+    """Read ISO times, also with digits left out, and 1.3.2026. Only 1/3/2026 could mean either."""
+    now, (day, _, clock) = datetime.now(zone), re.sub(r"(?<=\d)[Tt]|,? +", " ", text).partition(" ")
+    if text.lower() == "now":
+        return now
+    if day.lower() in _DAYS_AGO:
+        day = str(now.date() - timedelta(days=_DAYS_AGO[day.lower()]))
+    elif found := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", day):
+        day = "{}-{:0>2}-{:0>2}".format(*found.groups())
+    elif found := re.fullmatch(r"(\d\d?)\.(\d\d?)\.(\d{4})", day):
+        day = "{2}-{1:0>2}-{0:0>2}".format(*found.groups())
+    clock = re.sub(r"^(\d)(?=:|$)", r"0\1", clock).upper().replace("UTC", "Z").replace(" ", "")
+    return datetime.fromisoformat(f"{day}T{clock or '00'}")
 
 
 def _line(total: corrections.SourceTotal, zone: ZoneInfo) -> SourceLine:

@@ -20,8 +20,6 @@ _HELD_OVERHEAD_BYTES: Final = 500
 # Even a synchronised clock can be wrong for a moment, so hours of readings get a respite.
 _SET_ASIDE_PATIENCE_S: Final = 600
 _JUDGE_EVERY_S: Final = 60
-# A clock that leapt ahead leaves a few readings at the far end of a gap.
-_LEAP_SHARE: Final = 0.1
 
 
 class Inbox:
@@ -96,6 +94,14 @@ class Inbox:
             self._passed_s, self._has_begun = max(self._passed_s, now_s - SLOT_S), True
             return self._intake.drain(now_s)
 
+    def stop_waiting(self) -> None:
+        """Judge the clock for the last time, since a stop would drop what is held."""
+        with self._lock:
+            now_s = self._now_s()
+            if self.is_holding and self._passed_s - now_s > SLOT_S:
+                self._judged_s = float("-inf")
+                self._judge_history(now_s, is_stopping=True)
+
     def health(self) -> tuple[list[SourceHealth], int]:
         with self._lock:
             return self._intake.health(self._clock.now_s()), self._intake.unknown_messages
@@ -118,8 +124,8 @@ class Inbox:
             return "The clock is not set yet; readings are held until it is."
         if self._passed_s - self._clock.now_s() > SLOT_S:
             return (
-                "The clock is behind the history, so readings are not stored. Synchronise it: "
-                "whatever then lies in the future is set aside."
+                "The clock is behind the history, so readings are not stored. Synchronise it. "
+                "If it is right, run `dayshape history forget --since now`."
             )
         return None
 
@@ -149,7 +155,7 @@ class Inbox:
             self._intake.clock_stepped(step_s, now_s)
         self._offset_s += step_s
 
-    def _judge_history(self, now_s: float) -> None:
+    def _judge_history(self, now_s: float, is_stopping: bool = False) -> None:
         """Set aside the readings that are ahead of the clock, if the clock is to be believed."""
         steady_s = self._clock.steady_s()
         every_s = _JUDGE_EVERY_S if self.is_holding else _SET_ASIDE_PATIENCE_S
@@ -161,17 +167,20 @@ class Inbox:
             self._recorder.add(self._intake.drain(now_s))
         elif self._has_begun:
             self._recorder.add(self._drain_booked())
-        if (found := self._recorder.readings_around(since_s)) is None:
+        if (future := self._recorder.future_of(since_s)) is None:
             return
-        has_past, future_s = found
-        is_slight = future_s < min(HOUR_S, _LEAP_SHARE * (self._passed_s - since_s))
-        if not (is_slight and has_past):
-            is_early = future_s > HOUR_S and doubted_for_s < _SET_ASIDE_PATIENCE_S
-            if is_early or not self._clock.is_synchronised():
-                return
-        if self._recorder.set_aside_future(since_s):
+        has_waited = doubted_for_s >= _SET_ASIDE_PATIENCE_S
+        if future.measured_s > HOUR_S:
+            is_wrong = has_waited and (future.follows_a_leap or self._clock.is_synchronised())
+        else:
+            is_wrong = future.follows_a_leap or not future.measured_s or has_waited or is_stopping
+            is_wrong = is_wrong or self._clock.is_synchronised()
+        if is_wrong and self._recorder.set_aside_future(since_s):
             ahead_h = (self._passed_s - now_s) / HOUR_S
-            said = f"Readings dated up to {ahead_h:,.1f} h ahead of the clock were set aside."
+            said = (
+                f"Readings dated up to {ahead_h:,.1f} h ahead of the clock were set aside. If it "
+                "is the clock that is wrong, set it and run `dayshape history restore`."
+            )
             log.warning(said)
             self._intake.restart_meters()
             self.stepped, self._passed_s, self._has_begun = (now_s, said), since_s, False

@@ -12,7 +12,7 @@ from dayshape.config.schema import Config
 from dayshape.errors import UserError
 from dayshape.records.forecasts import IssuedForecast
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, Batch, SlotDay, WeatherHour
-from dayshape.storage import backup, sources
+from dayshape.storage import backup, future, sources
 from dayshape.storage.files import ownership_problem
 from dayshape.storage.history import (
     LEDGER_STATE,
@@ -50,7 +50,6 @@ class Recorder:
         self._unsaved = self._crash_copy.read(self._commit)
         self._crash_copy.reserve_room()
         self._read_corrections()
-        self.has_only_counters = all(meter.values("energy") for meter in config.meter)
 
     def verify(self, now_s: float) -> None:
         """Read the whole history, and restore the backup if it is damaged."""
@@ -88,21 +87,18 @@ class Recorder:
                 times_s.append((span[1] - 1) * DAY_S)
         return max(times_s)
 
-    def readings_around(self, time_s: float) -> tuple[bool, float] | None:
-        """Say whether there are readings before a time, and for how long after it, once saved."""
+    def future_of(self, time_s: float) -> future.Future | None:
+        """Save, and then weigh the readings that lie after a time."""
         if self.save(time_s) is not None:
             with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
-                span = history.span()
-                first_s = span and sources.known_span_s(span[0], history.slots(HOUSE, span[0]))
-                has_past = bool(first_s and first_s[0] < time_s)
-                return has_past, sources.measured_after_s(history, time_s)
+                return future.weigh(history, time_s)
         return None
 
     def set_aside_future(self, time_s: float) -> bool:
         """Set aside the live readings after a time, and return whether that worked."""
         with self._guard():
             with (writer := self._open(time_s)).transaction():
-                sources.set_aside_future(writer, time_s)
+                future.set_aside(writer, time_s)
                 writer.put_state(SAVED_AT_STATE, b"%d" % time_s)
             return True
         return False
@@ -142,6 +138,7 @@ class Recorder:
                 writer.put_state(_COMMIT, commit)
                 self.data_problems = writer.problems()
             self._commit = commit
+            self._crash_copy.free_memory()
             saved, self._unsaved = self._unsaved, Unsaved()
             if self.problem:
                 self._crash_copy.reserve_room()
@@ -150,10 +147,10 @@ class Recorder:
             return saved
         return None
 
-    def keep_crash_copy(self) -> bool:
+    def keep_crash_copy(self, *, durable: bool = True) -> bool:
         """Make all that is waiting outlive a crash, and return whether that worked."""
         try:
-            self._crash_copy.write(self._unsaved, self._commit)
+            self._crash_copy.write(self._unsaved, self._commit, durable=durable)
         except OSError:
             return False
         return True

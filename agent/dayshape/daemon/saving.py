@@ -81,10 +81,8 @@ class Saver:
             self._early_allowance -= saved is not None
         if (minute, heard) != (self._minute, self._sources_heard) and saved is None:
             self._collect(now_s)
-            # Counters keep their own totals, so a crash between commits costs them nothing.
-            is_safe = self._recorder.has_only_counters and not self._has_failed
-            is_safe = is_safe and heard == self._sources_heard and not self._wants_analysis
-            if not (is_safe or self._recorder.keep_crash_copy()) or self._wants_analysis:
+            is_durable = self._has_failed or self._wants_analysis or heard != self._sources_heard
+            if not self._recorder.keep_crash_copy(durable=is_durable) or self._wants_analysis:
                 self.save_soon()
         self._minute, self._slot, self._sources_heard = minute, slot, heard
         if saved and self._backups.take(now_s):
@@ -93,6 +91,7 @@ class Saver:
 
     def save_last(self, now_s: float) -> None:
         """Save at a stop. If an import keeps the history busy, the next start commits the copy."""
+        self._inbox.stop_waiting()
         if self._inbox.is_holding and self._inbox.clock_is_behind():
             log.warning("Stopped before the clock was set, so the held readings are dropped.")
             self._recorder.add(self._inbox.drain())

@@ -8,7 +8,16 @@ from typing import Final
 import numpy as np
 from msgspec import Struct, structs
 
-from dayshape.importing.slots import DayColumns, Days, energy_wh, known_s, to_columns
+from dayshape.importing.slots import (
+    COVERED_S,
+    STEP_S,
+    DayColumns,
+    Days,
+    energy_wh,
+    known_s,
+    to_columns,
+    to_slot_day,
+)
 from dayshape.metering.channels import Catalogue, Change, Correction, Source
 from dayshape.metering.house import Derivation, Group
 from dayshape.metering.slot_sums import NOTHING
@@ -63,6 +72,7 @@ def store(history: EditableHistory, imports: Sequence[Import], zone: str) -> Cha
         one.source.checksum = _checksum(one.days)
     repeats = _repeats(history, catalogue, imports)
     new: dict[int, list[Import]] = {}
+    stored = {day for own in history.channel_days().values() for day in own}
     for one, is_repeat in zip(imports, repeats, strict=True):
         weather = _new_weather(history, one.weather)
         if is_repeat or not one.days:
@@ -71,12 +81,21 @@ def store(history: EditableHistory, imports: Sequence[Import], zone: str) -> Cha
             continue
         _withdraw_other_role(catalogue, one, change, changes)
         change.imported.append(catalogue.add(one.source).id)
-        for day, columns in one.days.items():
-            history.put_packed(day, one.source.channel, pack_columns(columns.tobytes()))
+        history.put_packed(
+            (day, one.source.channel, pack_columns(columns.tobytes()))
+            for day, columns in one.days.items()
+        )
+        for day in one.days:
             new.setdefault(day, []).append(one)
         if weather:
             import_weather(history, one.source, weather)
             changes.weather_hours += len({hour.start_s for hour in weather})
+
+    def read(day: int) -> dict[str, SlotDay]:
+        if day in stored:
+            return history.channels(day)
+        return {one.source.channel: to_slot_day(one.days[day]) for one in new.get(day, ())}
+
     if change.imported:
         catalogue.changes.append(change)
         days = days_of(history, catalogue, change.correction) if change.correction else set()
@@ -84,6 +103,7 @@ def store(history: EditableHistory, imports: Sequence[Import], zone: str) -> Cha
             history,
             catalogue,
             days.union(new),
+            read=read,
             each_day=lambda after, day: _tally(before, after, day, new.get(day, []), changes),
         )
     for name in ("added_hours", "replaced_hours", "kept_hours", "set_aside_hours"):
@@ -162,7 +182,7 @@ def _tally(
     for group in {_group(one.source) for one in imports}:
         own = [one for one in imports if _group(one.source) == group]
         if after.source_counts[group] == 1 and group[0] != HOUSE and not after.doubts(day):
-            changes.added_hours += _hours(known_s(own[0].days[day]))
+            changes.added_hours += _hours(own[0].days[day][COVERED_S:STEP_S:2])
             continue
         given = own[-1].days[day]
         given_s = np.max([known_s(one.days[day]) for one in own], axis=0)

@@ -70,6 +70,7 @@ class Change(Struct, omit_defaults=True, kw_only=True):
     """One import or correction: what `undo` takes back."""
 
     imported: list[int] = []
+    restored: list[int] = []  # sources that had been set aside
     correction: Correction | None = None
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from itertools import islice
-from math import ceil
+from math import ceil, isclose
 from typing import Final, NamedTuple, cast
 from zoneinfo import ZoneInfo
 
@@ -56,6 +56,7 @@ from dayshape.records.readings import (
 
 # Meters of one house agree this well. A grid meter that shows less is missing some generation.
 _AGREEING_SHARE: Final = 0.9
+_SAME_TOTAL_SHARE: Final = 0.005
 # What a source usually does is told by its last few days, if they are of this season.
 _USUAL_DAYS: Final = 3
 _SEASON_DAYS: Final = 45
@@ -96,7 +97,7 @@ class Derivation:
         self._heard = cache(self._new_heard)
         self.corrected = lru_cache(_CACHED_DAYS)(self._corrected)
         self.believed = lru_cache(_CACHED_DAYS)(self._believe)
-        self._live = lru_cache(_CACHED_DAYS)(self._sum_meters)
+        self.live = lru_cache(_CACHED_DAYS)(self._sum_meters)
         self._stored = lru_cache(_CACHED_DAYS)(self._stored_sources)
         self._groups = lru_cache(_CACHED_DAYS)(self._find_groups)
         self.flow = lru_cache(_CACHED_DAYS)(self._flow)
@@ -107,13 +108,8 @@ class Derivation:
             return {HOUSE: lone, GRID: lone}
         flows = {group: flow for group in self._groups(day) if (flow := self.flow(group, day))}
         found = {HOUSE: self._house(day, flows)}
-        if self._is_sum_doubted(day) and not self._files_win and self._has_rivals(day):
-            # The sum cannot tell which meter is wrong, but a file of that meter mends it.
-            again = Derivation(self._catalogue, self.channels, files_win=True)
-            mended = again.series(day)
-            if HOUSE in mended and not again._is_sum_doubted(day):
-                self._doubts[day] = again.doubts(day)
-                return mended
+        if mended := self._mended_by_files(day, found[HOUSE]):
+            return mended
         for (role, part), flow in flows.items():
             if role in (GRID, SOLAR, BATTERY):
                 found[role] = flow.slots
@@ -144,8 +140,23 @@ class Derivation:
         stored = self._stored(day)
         return len(stored) > 1 and any(source.kind != "live" for source in stored)
 
-    def _is_sum_doubted(self, day: int) -> bool:
-        return any(source is None for source, _ in self.doubts(day))
+    def _mended_by_files(self, day: int, house: SlotDay) -> dict[str, SlotDay] | None:
+        """Return the series with files over the live meters, on a day when those are doubted.
+
+        A sum cannot tell which meter is wrong, and a meter's fault seldom shows all day.
+        """
+        doubted = [by for by, _ in self.doubts(day) if by is None or by.kind == "live"]
+        if not doubted or self._files_win or not self._has_rivals(day):
+            return None
+        again = Derivation(self._catalogue, self.channels, files_win=True)
+        mended = again.series(day)
+        if HOUSE not in mended or any(by is None for by, _ in again.doubts(day)):
+            return None
+        own_wh, mended_wh = (sum(energy_wh(slots)) for slots in (house, mended[HOUSE]))
+        if None not in doubted and isclose(own_wh, mended_wh, rel_tol=_SAME_TOTAL_SHARE):
+            return None  # what is left of the meters is right, and may be finer
+        self._doubts[day] = again.doubts(day)
+        return mended
 
     def _stored_sources(self, day: int) -> list[Source]:
         return [self._sources[name] for name in self.channels(day) if name in self._sources]
@@ -281,7 +292,7 @@ class Derivation:
         return list(dict.fromkeys((source.role, source.part) for source in sources))
 
     def _flow(self, group: Group, day: int) -> Flow | None:
-        live, imports = self._live(group, day), self._imports(group, day, 0)
+        live, imports = self.live(group, day), self._imports(group, day, 0)
         if not live and not imports:
             return None
         if self.source_counts[group] > 1:
@@ -329,7 +340,7 @@ class Derivation:
 
     def _heard_live(self, group: Group, day: int) -> SlotDay | None:
         """Return the live sum without the time that is only assumed, which any reading beats."""
-        live = self._live(group, day)
+        live = self.live(group, day)
         if live is None or group[0] in MAIN_ROLES:
             return live and live.slots
         heard = [self._heard(meter.channel)(day) or NOTHING for meter in self._in_term(group, day)]
@@ -349,7 +360,7 @@ class Derivation:
                 gross = summed([gross, flow.to_sum()])
         if (load := self._slots("load", day)) is None:
             return gross
-        grid, loads = self._live((GRID, None), day), self._live(("load", None), day)
+        grid, loads = self.live((GRID, None), day), self.live(("load", None), day)
         is_needed = [False] * SLOTS_PER_DAY
         if grid and loads:
             both = zip(known_s(grid.slots), loads.absent_s or _NO_TIME, strict=True)

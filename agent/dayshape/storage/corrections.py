@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from dayshape.errors import UserError
-from dayshape.metering.channels import MAIN_ROLES, NEVER, Catalogue, Change, Correction, Source
+from dayshape.metering.channels import NEVER, Catalogue, Change, Correction, Source
 from dayshape.metering.house import Derivation
 from dayshape.metering.slot_sums import energy_wh, known_s
-from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOT_S, WeatherHour
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, WeatherHour
 from dayshape.storage.history import (
     CORRECTED_STATE,
     Corrected,
@@ -105,7 +105,7 @@ def correct(
         raise UserError("There are no such readings. `dayshape history list` shows what there is.")
     correction.sources = [source.id for source in found]
     catalogue.changes.append(Change(correction=correction))
-    _derive_corrected(history, catalogue, days_of(history, catalogue, correction))
+    derive_corrected(history, catalogue, days_of(history, catalogue, correction))
     return found
 
 
@@ -116,25 +116,27 @@ def undo(history: EditableHistory) -> tuple[Change, list[Source]]:
         raise UserError("There is no import or correction to take back.")
     derivation, days = Derivation(catalogue, history.channels), set[int]()
     change = catalogue.changes[-1]
-    ids = change.imported or (change.correction.sources if change.correction else [])
+    ids = change.imported or change.restored
+    ids = ids or (change.correction.sources if change.correction else [])
     sources, stored = [s for s in catalogue.sources if s.id in ids], history.channel_days()
     if change.correction:
         days = days_of(history, catalogue, change.correction)
         _put_back_weather(history, _replaced_by_change(len(catalogue.changes)))
-    for source in reversed(sources) if change.imported else ():
+    for source in reversed(sources) if change.imported or change.restored else ():
         for day in stored.get(source.channel, ()):
             reach = derivation.reach_days(day)
             days.update(
                 near for near in range(day - reach, day + reach + 1) if derivation.channels(near)
             )
-            history.drop_slots(day, source.channel)
-        if source.role in (*MAIN_ROLES, HOUSE):
-            taken_back = days_taken_back(history).union(stored.get(source.channel, ()))
-            history.put_record(_TAKEN_BACK_STATE, sorted(taken_back))
+            if change.imported:
+                history.drop_slots(day, source.channel)
         _put_back_weather(history, _replaced_by_source(source.id))
-        catalogue.sources.remove(source)
+        if change.imported:
+            catalogue.sources.remove(source)
+        else:
+            source.kind, source.weather_span_s = "set aside", None
     catalogue.changes.pop()
-    _derive_corrected(history, catalogue, days)
+    derive_corrected(history, catalogue, days)
     return change, sources
 
 
@@ -166,7 +168,7 @@ def _has_readings(history: History, source: Source, days: list[int], within: Cor
     return False
 
 
-def _derive_corrected(history: EditableHistory, catalogue: Catalogue, days: set[int]) -> None:
+def derive_corrected(history: EditableHistory, catalogue: Catalogue, days: set[int]) -> None:
     derive(history, catalogue, days)
     corrected = Corrected(history.corrected().count + 1, min(days, default=None))
     history.put_record(CORRECTED_STATE, corrected)

@@ -371,13 +371,13 @@ class EditableHistory(History):
     """The rows alone. `storage.sources` keeps the derived series in step with the readings."""
 
     def put_slots(self, day: int, channel: str, slots: SlotDay) -> None:
-        self.put_packed(day, channel, pack(slots))
+        self.put_packed([(day, channel, pack(slots))])
 
-    def put_packed(self, day: int, channel: str, packed: bytes | str) -> None:
-        self._db.execute(
+    def put_packed(self, rows: Iterable[tuple[int, str, bytes | str]]) -> None:
+        self._db.executemany(
             "INSERT INTO slots VALUES (?, ?, ?)"
             " ON CONFLICT DO UPDATE SET packed = excluded.packed WHERE packed != excluded.packed",
-            (day, channel, packed),
+            rows,
         )
 
     def put_weather(self, hours: Iterable[WeatherHour]) -> None:
@@ -418,15 +418,13 @@ class EditableHistory(History):
             (name, value),
         )
 
-    def put_series(self, day: int, series: Mapping[str, bytes | str]) -> None:
-        """Replace a day's derived series. Each is packed, or names the channel that it equals."""
-        query = f"SELECT channel, packed FROM slots WHERE day = ? AND NOT {_RAW}"
-        stored = dict(self._db.execute(query, (day,)))
-        for name in stored.keys() - series.keys():
-            self.drop_slots(day, name)
-        for name, packed in series.items():
-            if stored.get(name) != packed:
-                self.put_packed(day, name, packed)
+    def put_series(self, days: Mapping[int, Mapping[str, bytes | str]]) -> None:
+        """Replace these days' derived series. Each is packed, or names a channel that it equals."""
+        query = f"SELECT day, channel FROM slots WHERE day BETWEEN ? AND ? AND NOT {_RAW}"
+        for day, name in self._db.execute(query, (min(days), max(days))).fetchall():
+            if day in days and name not in days[day]:
+                self.drop_slots(day, name)
+        self.put_packed((day, *one) for day, series in days.items() for one in series.items())
 
     def drop_slots(self, day: int, channel: str) -> None:
         self._db.execute("DELETE FROM slots WHERE day = ? AND channel = ?", (day, channel))

@@ -3,9 +3,7 @@
 Call these inside a writer's transaction, or on a draft.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 from itertools import chain
 from typing import Final
 
@@ -14,20 +12,17 @@ from dayshape.metering.channels import (
     NEVER,
     STATISTICS_SUFFIX,
     Catalogue,
-    Source,
     Term,
-    channel_prefix,
     live_channels,
     source_of,
 )
-from dayshape.metering.house import Derivation
+from dayshape.metering.house import Channels, Derivation
 from dayshape.metering.layers import layered
 from dayshape.metering.plausibility import REACH_DAYS, Doubt
-from dayshape.metering.slot_sums import known_s, only
-from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay
+from dayshape.metering.slot_sums import known_s
+from dayshape.records.readings import DAY_S, SLOT_S, SlotDay
 from dayshape.storage.history import (
     CATALOGUE_STATE,
-    LEDGER_STATE,
     PROBLEMS_STATE,
     EditableHistory,
     History,
@@ -137,23 +132,28 @@ def derive(
     changed: Iterable[int],
     *,
     now_s: float | None = None,
+    read: Callable[[int], Channels] | None = None,
     each_day: Callable[[Derivation, int], None] = lambda _derivation, _day: None,
 ) -> None:
     """Store the catalogue, and derive again the days that changed and those that they bear on.
 
-    `now_s` is given for live readings, whose faults become the history's problems.
+    `now_s` is given for live readings, whose faults become the history's problems. `read` is a
+    quicker way to the channels of a day, for a caller that has them at hand.
     """
-    derivation, changed = Derivation(catalogue, history.channels), set(changed)
+    derivation, changed = Derivation(catalogue, read or history.channels), set(changed)
     days, doubts = set[int](), list[Doubt]()
+    derived: dict[int, dict[str, bytes | str]] = {}
     for day in chain(_within_reach(derivation, changed), _newly_doubted(history, derivation, days)):
         channels = derivation.channels(day)
         if not channels and day not in changed:
             continue
         series = derivation.series(day)
-        history.put_series(day, {name: _stored(slots, channels) for name, slots in series.items()})
+        derived[day] = {name: _stored(slots, channels) for name, slots in series.items()}
         doubts += [doubt for by, doubt in derivation.doubts(day) if not by or by.kind == "live"]
         days.add(day)
         each_day(derivation, day)
+    if derived:
+        history.put_series(derived)
     history.put_record(CATALOGUE_STATE, catalogue)
     _update_problems(history, days, doubts, now_s)
 
@@ -202,74 +202,3 @@ def _update_problems(
             problem.is_current = abs(now_s - problem.noted_s) < _PROBLEM_SHOWN_S
     if problems or before:
         history.put_record(PROBLEMS_STATE, list(problems.values()))
-
-
-def measured_after_s(history: History, time_s: float) -> float:
-    """Return for how long the busiest source was measured after a time, in steps up to an hour."""
-    seconds: Counter[str] = Counter()
-    for channel, days in history.channel_days(int(time_s // DAY_S)).items():
-        kind = source_of(channel).kind
-        # A file may run up to a day ahead of the clock that it was imported by.
-        first = int(time_s // SLOT_S) + (SLOTS_PER_DAY if kind == "import" else 0)
-        for day in days if kind != "set aside" else ():
-            slots = history.slots(channel, day)
-            later = range(max(first - day * SLOTS_PER_DAY, 0), SLOTS_PER_DAY)
-            fine_s = (slots.covered_s[slot] for slot in later if slots.step_s[slot] <= HOUR_S)
-            seconds[channel] += round(sum(fine_s))
-            if seconds[channel] > DAY_S:
-                break  # enough to judge by, of what may be years
-    return max(seconds.values(), default=0)
-
-
-def set_aside_future(history: EditableHistory, now_s: float) -> None:
-    """Move the live readings that lie after `now_s` to sources that count for nothing.
-
-    A counter's rise that was spread from before now into that future goes with them.
-    """
-    catalogue, changed = history.catalogue(), set[int]()
-    for source in [source for source in catalogue.sources if source.kind == "live"]:
-        first = _first_wrong_slot(history, source.channel, int(now_s // SLOT_S))
-        aside: Source | None = None
-        for day in history.channel_days(first // SLOTS_PER_DAY).get(source.channel, ()):
-            slots = history.slots(source.channel, day)
-            is_wrong = [day * SLOTS_PER_DAY + slot >= first for slot in range(SLOTS_PER_DAY)]
-            wrong, right = only(slots, is_wrong), only(slots, [not one for one in is_wrong])
-            if not any(known_s(wrong)):
-                continue
-            if aside is None:
-                key = f"#aside{int(now_s)}-{catalogue.last_id}"
-                aside = catalogue.add(source_of(channel_prefix(source.role, source.part) + key))
-                aside.name = source.name
-            history.put_slots(day, aside.channel, wrong)
-            history.drop_slots(day, source.channel)
-            if any(known_s(right)):
-                history.put_slots(day, source.channel, right)
-            changed.add(day)
-        for term in source.terms:
-            term.not_before_s = min(term.not_before_s, int(now_s))
-            term.since_s, term.until_s = (
-                edge_s if edge_s == NEVER else min(edge_s, int(now_s))
-                for edge_s in (term.since_s, term.until_s)
-            )
-    derive(history, catalogue, changed)
-    history.drop_state(LEDGER_STATE)
-    # Today's and tomorrow's forecasts may be right, wherever on earth the home is.
-    history.drop_after(int(now_s), datetime.fromtimestamp(now_s + 1.6 * DAY_S, UTC).date())
-
-
-def _first_wrong_slot(history: History, channel: str, now_slot: int) -> int:
-    def steps_back(first: int) -> Iterator[tuple[int, float]]:
-        """Yield each slot from this one back, with the length of the outage that it lies in."""
-        for day in range(first // SLOTS_PER_DAY, 0, -1):
-            slots, start = history.slots(channel, day), day * SLOTS_PER_DAY
-            for slot in range(min(first - start, SLOTS_PER_DAY - 1), -1, -1):
-                step_s = slots.step_s[slot]
-                yield start + slot, step_s if slots.bridged_s[slot] or step_s > HOUR_S else 0
-
-    walk = steps_back(now_slot + 1)
-    _, outage_s = next(walk)
-    if outage_s:
-        return next(index for index, length_s in walk if length_s != outage_s) + 1
-    day, slot = divmod(now_slot + 1, SLOTS_PER_DAY)
-    # The slot under way stays, unless it runs on into the future.
-    return now_slot if known_s(history.slots(channel, day))[slot] else now_slot + 1

@@ -1,10 +1,11 @@
-"""What waits for the next commit, and a copy of it on disk that outlives a crash.
+"""What waits for the next commit, and a copy of it that outlives a crash.
 
-A commit dirties about 15 kB, half of it SQLite's index of its log. The copy fits one 4 kB block and
-is overwritten in place, so it can be renewed every minute while commits wait for a slot to end.
+A commit dirties 16 to 28 kB, about half of it SQLite's index of its log, and even the smallest
+write costs 4 to 8 kB. So the copy that is renewed each minute is kept in a folder in memory.
 """
 
 import os
+import tempfile
 import zlib
 from contextlib import suppress
 from datetime import date
@@ -54,13 +55,16 @@ class _Copy(msgspec.Struct, array_like=True):
 
 
 class CrashCopy:
-    """Two files written in turn, so that a power cut during a write leaves the one before.
+    """A copy names the commit that it follows, and is void once there has been another.
 
-    A copy names the commit that it follows, and is void once there has been another.
+    On disk there are two files, written in turn, so that a power cut leaves the one before.
     """
 
     def __init__(self, state_dir: Path) -> None:
-        self._paths = [state_dir / f"unsaved.{turn}" for turn in (0, 1)]
+        self._paths = [state_dir / f"unsaved.{turn}" for turn in (0, 1)]  # the next is first
+        folder = Path(os.environ.get("RUNTIME_DIRECTORY") or "/dev/shm")
+        key = zlib.crc32(os.fsencode(state_dir.resolve()))
+        self._in_memory = folder / f"dayshape-{key:08x}.unsaved"
         self._number = 0
 
     def reserve_room(self) -> None:
@@ -69,36 +73,62 @@ class CrashCopy:
             with suppress(OSError), _opened(path) as file:
                 os.posix_fallocate(file.fileno(), 0, _RESERVED_BYTES)
 
-    def write(self, unsaved: Unsaved, after_commit: bytes) -> None:
-        number = self._number + 1
+    def write(self, unsaved: Unsaved, after_commit: bytes, *, durable: bool = True) -> None:
+        """A durable copy outlives a power cut too."""
+        self._number += 1
         changes, *rest = msgspec.structs.astuple(unsaved)
         packed = {key: pack(change) for key, change in changes.items()}
-        content = msgspec.msgpack.encode(_Copy(after_commit, number, packed, *rest))
-        with _opened(self._paths[number % 2]) as file:
-            file.write(zlib.compress(content, 1))
+        copy = _Copy(after_commit, self._number, packed, *rest)
+        content = zlib.compress(msgspec.msgpack.encode(copy), 1)
+        # Only a commit's random name ties a file outside `state_dir` to this history.
+        if after_commit and not durable and self._write_to_memory(content):
+            return
+        with _opened(self._paths[0]) as file:
+            file.write(content)
             file.flush()
             os.fdatasync(file.fileno())
-        self._number = number  # a write that fails never goes on to spoil the other file
+        self._paths.reverse()  # a write that fails never goes on to spoil the other file
 
     def read(self, after_commit: bytes) -> Unsaved:
-        copies = [copy for path in self._paths if (copy := _read(path))]
-        current = [copy for copy in copies if copy.after_commit == after_commit]
-        if not current:
+        paths = [*self._paths, self._in_memory] if after_commit else self._paths
+        copies = {path: copy for path in paths if (copy := _read(path, after_commit))}
+        if not copies:
             return Unsaved()
-        newest = max(current, key=lambda copy: copy.number)
+        self._paths.sort(key=lambda path: copies[path].number if path in copies else 0)
+        newest = max(copies.values(), key=lambda copy: copy.number)
         _, self._number, packed, *rest = msgspec.structs.astuple(newest)
         return Unsaved({key: unpack(change) for key, change in packed.items()}, *rest)
+
+    def free_memory(self) -> None:
+        with suppress(OSError):
+            self._in_memory.unlink()
+
+    def _write_to_memory(self, content: bytes) -> bool:
+        """The folder may be everybody's, so the file is made private and under a random name."""
+        try:
+            descriptor, name = tempfile.mkstemp(dir=self._in_memory.parent)
+        except OSError:
+            return False
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(content)
+            Path(name).replace(self._in_memory)
+        except OSError:
+            Path(name).unlink()
+            return False
+        return True
 
 
 def _opened(path: Path) -> BinaryIO:
     return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o640), "wb")
 
 
-def _read(path: Path) -> _Copy | None:
+def _read(path: Path, after_commit: bytes) -> _Copy | None:
     with suppress(OSError, zlib.error, msgspec.DecodeError):
         # The tail of a longer, older copy may follow.
         inflater = zlib.decompressobj()
-        content = inflater.decompress(path.read_bytes(), _MAX_COPY_BYTES)
+        content = inflater.decompress(path.read_bytes() if path.is_file() else b"", _MAX_COPY_BYTES)
         if inflater.eof:
-            return msgspec.msgpack.decode(content, type=_Copy)
+            copy = msgspec.msgpack.decode(content, type=_Copy)
+            return copy if copy.after_commit == after_commit else None
     return None

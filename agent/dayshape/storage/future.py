@@ -1,0 +1,166 @@
+"""Readings that are dated ahead of the clock: weigh them, set them aside, and bring them back.
+
+Either they or the clock are wrong. What the history showed for them is kept as a source that
+counts for nothing, so that the choice can be reversed.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Final, NamedTuple
+
+from dayshape.errors import UserError
+from dayshape.metering.channels import NEVER, Catalogue, Change, Source, channel_prefix, source_of
+from dayshape.metering.house import Derivation
+from dayshape.metering.slot_sums import NOTHING, known_s, only
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay, WeatherHour
+from dayshape.storage.corrections import derive_corrected, import_weather
+from dayshape.storage.history import LEDGER_STATE, EditableHistory, History, WeatherRow
+from dayshape.storage.sources import derive, recorded_until_s
+
+# A clock that leapt ahead and came back stands in a gap. Its first slots may be under way.
+_GAP_SLOTS: Final = range(2, 8)
+
+
+class Future(NamedTuple):
+    measured_s: float  # by the busiest source, up to a day; a counter's leap is not counted
+    follows_a_leap: bool  # there are readings before, and then none for a while
+
+
+def weigh(history: History, time_s: float) -> Future:
+    catalogue, now_slot = history.catalogue(), int(time_s // SLOT_S)
+    corrected, sources = Derivation(catalogue, history.channels).corrected, catalogue.by_channel()
+    seconds, is_in_gap = Counter[str](), True
+    for channel, days in history.channel_days(now_slot // SLOTS_PER_DAY).items():
+        kind = sources[channel].kind
+        # A file may run up to a day ahead of the clock that it was imported by.
+        first = now_slot + (SLOTS_PER_DAY if kind == "import" else 1)
+        for day in days if kind != "set aside" else ():
+            slots = corrected(channel, day) or NOTHING
+            known = known_s(slots) if kind == "import" else slots.covered_s
+            for slot in range(max(first - day * SLOTS_PER_DAY, 0), SLOTS_PER_DAY):
+                is_spread = kind != "import" and slots.step_s[slot] > HOUR_S
+                if known[slot] and not is_spread:
+                    seconds[channel] += round(known[slot])
+                    is_in_gap &= day * SLOTS_PER_DAY + slot - now_slot not in _GAP_SLOTS
+            if seconds[channel] > DAY_S:
+                break
+        is_in_gap &= kind != "import" or not seconds[channel]
+    past = history.channel_days(last=now_slot // SLOTS_PER_DAY).items()
+    has_past = any(
+        any(known_s(history.slots(channel, days[0]))[: now_slot + 1 - days[0] * SLOTS_PER_DAY])
+        for channel, days in past
+    )
+    return Future(max(seconds.values(), default=0), has_past and is_in_gap)
+
+
+def set_aside(history: EditableHistory, time_s: float) -> None:
+    """Take the live readings after a time out of use, and the weather observed with them.
+
+    A counter's rise that was spread from before then into that future goes too.
+    """
+    catalogue, now_s = history.catalogue(), int(time_s)
+    meters = [source for source in catalogue.sources if source.kind == "live"]
+    firsts = {m.channel: _first_wrong_slot(history, m.channel, now_s // SLOT_S) for m in meters}
+    stored = history.channel_days(min(firsts.values(), default=0) // SLOTS_PER_DAY)
+    days = sorted({day for meter in meters for day in stored.get(meter.channel, ())})
+    key = f"#aside{now_s}-{catalogue.last_id}"
+    shown = Derivation(_unforgotten(history), history.channels).live
+    for group in dict.fromkeys((meter.role, meter.part) for meter in meters):
+        own = [meter for meter in meters if (meter.role, meter.part) == group]
+        aside = source_of(channel_prefix(*group) + key)
+        aside.name = ", ".join(meter.name for meter in own if meter.channel in stored)
+        first, is_kept = min(firsts[meter.channel] for meter in own), False
+        for day in days:
+            flow = shown(group, day)
+            if flow and any(known_s(wrong := _split(flow.slots, day, first)[1])):
+                history.put_slots(day, aside.channel, wrong)
+                is_kept = True
+        if is_kept:
+            catalogue.add(aside)
+    for meter in meters:
+        for day in stored.get(meter.channel, ()):
+            right, _ = _split(history.slots(meter.channel, day), day, firsts[meter.channel])
+            history.drop_slots(day, meter.channel)
+            if any(known_s(right)):
+                history.put_slots(day, meter.channel, right)
+    _end_at(catalogue, meters, now_s)
+    derive(history, catalogue, days)
+    history.drop_state(LEDGER_STATE)
+    if weather := history.weather(now_s + 1):
+        history.put_record(key, weather)
+    # Today's and tomorrow's forecasts may be right, wherever on earth the home is.
+    history.drop_after(now_s, datetime.fromtimestamp(now_s + 1.6 * DAY_S, UTC).date())
+
+
+def restore(history: EditableHistory, source_id: int | None, now_s: float) -> list[Source]:
+    """Lay what was set aside over whatever was recorded for those times since, as an import.
+
+    Without an id, that is all that was set aside last.
+    """
+    catalogue, stored = history.catalogue(), history.channel_days()
+    aside = [s for s in catalogue.sources if s.kind == "set aside" and source_id in (None, s.id)]
+    if not aside:
+        raise UserError("No such readings are set aside. See `dayshape history list`.")
+    key = aside[-1].channel.partition("/")[2]
+    sources = [source for source in aside if source.channel.endswith(key)]
+    days = {day for source in sources for day in stored.get(source.channel, ())}
+    if max(days, default=0) * DAY_S > now_s:
+        raise UserError("Those readings are still dated ahead of the clock. Set the clock first.")
+    for source in sources:
+        source.kind, source.replaces = "import", True
+    if weather := history.record(key, list[WeatherRow]):
+        import_weather(history, sources[0], [WeatherHour(*row) for row in weather])
+    catalogue.changes.append(Change(restored=[source.id for source in sources]))
+    derive_corrected(history, catalogue, days)
+    return sources
+
+
+def _unforgotten(history: History) -> Catalogue:
+    """Forgetting the future is how a user vouches for the clock, which may be a mistake too."""
+    catalogue = history.catalogue()
+    end_s = recorded_until_s(history, catalogue)
+    catalogue.changes = [
+        change
+        for change in catalogue.changes
+        if (laid := change.correction) and (laid.factor or laid.until_s < end_s)
+    ]
+    return catalogue
+
+
+def _split(slots: SlotDay, day: int, first: int) -> tuple[SlotDay, SlotDay]:
+    """Return a day's slots before one, counted from the epoch, and from it on."""
+    is_before = [day * SLOTS_PER_DAY + slot < first for slot in range(SLOTS_PER_DAY)]
+    return only(slots, is_before), only(slots, [not one for one in is_before])
+
+
+def _end_at(catalogue: Catalogue, meters: list[Source], now_s: int) -> None:
+    """Let no edit of the config or correction from that future bear on the readings to come."""
+    for meter in meters:
+        for correction in catalogue.corrections(meter):
+            correction.since_s = min(correction.since_s, now_s)
+            correction.until_s = min(correction.until_s, now_s)
+        for term in meter.terms:
+            term.not_before_s = min(term.not_before_s, now_s)
+            term.since_s, term.until_s = (
+                edge_s if edge_s == NEVER else min(edge_s, now_s)
+                for edge_s in (term.since_s, term.until_s)
+            )
+
+
+def _first_wrong_slot(history: History, channel: str, now_slot: int) -> int:
+    def steps_back(first: int) -> Iterator[tuple[int, float]]:
+        """Yield each slot from this one back, with the length of the outage that it lies in."""
+        for day in range(first // SLOTS_PER_DAY, 0, -1):
+            slots, start = history.slots(channel, day), day * SLOTS_PER_DAY
+            for slot in range(min(first - start, SLOTS_PER_DAY - 1), -1, -1):
+                step_s = slots.step_s[slot]
+                yield start + slot, step_s if slots.bridged_s[slot] or step_s > HOUR_S else 0
+
+    walk = steps_back(now_slot + 1)
+    _, outage_s = next(walk)
+    if outage_s:
+        return next(index for index, length_s in walk if length_s != outage_s) + 1
+    day, slot = divmod(now_slot + 1, SLOTS_PER_DAY)
+    # The slot under way stays, unless it runs on into the future.
+    return now_slot if known_s(history.slots(channel, day))[slot] else now_slot + 1
