@@ -106,6 +106,7 @@ def test_the_command_estimates_broken_homes_and_publishes_the_total(tmp_path, mo
     for number, watts in enumerate(homes_w):
         folder = collected_home(tmp_path, number, watts, now)
     (folder / "history.sqlite").write_bytes(b"not a database" * 100)
+    (tmp_path / "homes" / "lost+found").mkdir()
 
     with Observer(mosquitto.port, "dayshape-fleet/forecast/tomorrow") as observer:
         lines = succeeds("fleet", "forecast", "-c", config, "--json", "--publish", "--workers", 1)

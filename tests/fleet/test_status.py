@@ -39,8 +39,14 @@ def test_a_slip_of_scale_is_found_though_the_season_moves_the_other_way():
     factor, row = scale_change(power_kw)
 
     assert (factor, row) == (pytest.approx(1 / 6, rel=0.25), pytest.approx(45, abs=1))
-    power_kw[55:] *= 6
-    assert scale_change(power_kw[:57]) is None
+
+
+def test_a_meter_that_has_been_mended_is_no_longer_named():
+    power_kw = np.outer(np.ones(60), np.linspace(0.2, 2, 24))
+    power_kw[45:55] /= 6
+
+    assert scale_change(power_kw[:55])
+    assert scale_change(power_kw) is None
 
 
 def test_a_meter_that_has_only_ever_read_one_value_is_stuck(tmp_path):

@@ -38,7 +38,7 @@ _AFTER_DAYS: Final = 3
 # The factors by which they must move, on average and each. Chosen on the corpus's training homes.
 _FROM_USUAL: Final = (3.5, 2.0)
 _SUDDENLY: Final = (5.0, 2.5)
-_LASTING_FACTOR: Final = 2.0
+_LASTING_FACTOR: Final = 1.5
 
 
 class HomeStatus(Struct, kw_only=True):
@@ -143,7 +143,10 @@ def _sudden_change(levels: Floats) -> tuple[Floats, int] | None:
     windows = sliding_window_view(levels, _BEFORE_DAYS + _AFTER_DAYS, axis=0)[-SCORED_DAYS:]
     before = np.median(windows[..., :_BEFORE_DAYS], axis=2)
     steps = np.median(windows[..., _BEFORE_DAYS:], axis=2) - before
-    left = (levels[-_LATEST_DAYS:].mean() - before.mean(axis=1)) * np.sign(steps.mean(axis=1))
+    # The step must have lasted, and not be the way back from a holiday or a fault.
+    latest, ways = levels[-_LATEST_DAYS:].mean(), np.sign(steps.mean(axis=1))
+    usual = np.median(levels.mean(axis=1))
+    left = np.minimum(ways * (latest - before.mean(axis=1)), ways * (latest - usual))
     found = np.flatnonzero(_all_move(steps, *_SUDDENLY) & (left > np.log(_LASTING_FACTOR)))
     if not len(found):
         return None

@@ -104,7 +104,7 @@ def usual_place(folders: Sequence[Path]) -> Home:
 
 def gather_total(start: StartWorkers, folders: Sequence[Path], place: Home, now: datetime) -> Total:
     """Return the total up to the last whole hour, with the weather and calendar of days to come."""
-    zone = place.timezone
+    zone, folders = place.timezone, [one for one in folders if (one / HOME_CONFIG).exists()]
     first, days = now.astimezone(zone).date() - timedelta(PAST_DAYS), PAST_DAYS + 1 + DAYS_AHEAD
     sums, current, with_weather = Sums(days), 0, list[tuple[int, Path]]()
     job = partial(home_load, zone=zone, first=first, days=days, now=now)
