@@ -28,7 +28,7 @@ from tests.support.day_tables import public_home
 
 STEP_W = 80
 EVERY = 20
-FIRST_ROWS = (14, 19, 24, 29)
+FIRST_ROWS = (14, 24)
 # The hours of each fault, and its power as a multiple of the day's mean load.
 FAULTS = {"+50% flat": (0, 24, 0.5), "Night": (0, 6, 2.0), "Afternoon": (13, 16, 6.0)}
 

@@ -102,10 +102,9 @@ def _ceilings_w(quiet_w: Floats, harshness_c: Floats) -> Floats:
     mild_w, mild_days = quiet_w[harshness_c == 0], np.cumsum(harshness_c == 0)
     if (enough := mild_days >= QUIET_DAYS).any():
         ceilings_w[enough] = _running_medians(mild_w)[mild_days[enough] - QUIET_DAYS]
-    known = np.flatnonzero(np.isfinite(harshness_c))
-    for count, day in enumerate(known[~enough[known]], 1):
-        if _follows(quiet_w[known[:count]], harshness_c[known[:count]]):
-            ceilings_w[day] = np.median(mild_w[: mild_days[day]]) if mild_days[day] else np.nan
+    early = np.flatnonzero(np.isfinite(harshness_c) & ~enough)
+    for day in early[_follows(quiet_w[early], harshness_c[early].astype(float))]:
+        ceilings_w[day] = np.median(mild_w[: mild_days[day]]) if mild_days[day] else np.nan
     return ceilings_w
 
 
@@ -114,14 +113,20 @@ def _running_medians(values: Floats) -> Floats:
     return medians
 
 
-def _follows(quiet_w: Floats, harshness_c: Floats) -> bool:
-    """Say whether the weather drives a good part of the quiet hours' power."""
-    if len(quiet_w) < DAYS_FOR_RISE or not (np.ptp(quiet_w) and np.ptp(harshness_c)):
-        return False
-    (variance, covariance), (_, quiet_variance) = np.cov(harshness_c, quiet_w)
-    driven_w = covariance / variance * harshness_c.mean()
-    is_close = covariance > WEATHER_CORRELATION * np.sqrt(variance * quiet_variance)
-    return bool(is_close and driven_w > LEAST_STEP_SHARE * quiet_w.mean())
+def _follows(quiet_w: Floats, harshness_c: Floats) -> Flags:
+    """Say whether, up to each day, the weather drove a good part of the quiet hours' power."""
+    count = np.arange(1, len(quiet_w) + 1)
+    mean_w, mean_c = np.cumsum(quiet_w) / count, np.cumsum(harshness_c) / count
+    covariance = np.cumsum(quiet_w * harshness_c) / count - mean_w * mean_c
+    # The floors keep a constant from following anything.
+    variance_w = (np.cumsum(quiet_w**2) / count - mean_w**2).clip(min=1e-3)
+    variance_c = (np.cumsum(harshness_c**2) / count - mean_c**2).clip(min=1e-3)
+    follows: Flags = (
+        (count >= DAYS_FOR_RISE)
+        & (covariance > WEATHER_CORRELATION * np.sqrt(variance_w * variance_c))
+        & (covariance / variance_c * mean_c > LEAST_STEP_SHARE * mean_w)
+    )
+    return follows
 
 
 def _steps(quiet_w: Floats, mean_w: Floats, harshness_c: Floats) -> list[_Step]:
