@@ -127,8 +127,8 @@ def _readings_agree(ours: Values, theirs: Values) -> bool:
 def _why_by_name(one: MeterSource, other: MeterSource) -> str | None:
     for key in ("power", "energy"):
         for ours, theirs in product(places(one, key), places(other, key)):
-            why = same_by_name(*(" ".join(filter(None, place)) for place in (ours, theirs)), key)
-            if why:
+            our_name, their_name = (" ".join(filter(None, place)) for place in (ours, theirs))
+            if why := same_by_name(our_name, their_name, key):
                 return why
     return None
 
