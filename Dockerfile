@@ -1,5 +1,5 @@
 # One recipe for the container and the Home Assistant add-on, on amd64 and aarch64.
-ARG BASE=docker.io/library/debian:13-slim
+ARG BASE=debian:13-slim
 # Only the Supervisor passes this, which selects the last stage's parent.
 ARG BUILD_ARCH=""
 

@@ -10,7 +10,7 @@ services:
     volumes: ["dayshape:/data"]
 
   mosquitto:
-    image: docker.io/library/eclipse-mosquitto:2
+    image: eclipse-mosquitto:2
     restart: unless-stopped
     ports: ["1883:1883"]
     secrets: [mqtt_password]
