@@ -187,11 +187,14 @@ def test_coarse_or_slowly_polled_counters_lose_nothing(
     assert covered_s + bridged_s > span[1] - span[0] - 6 * HOUR_S
 
 
-@pytest.mark.parametrize("days_ago", [1, 4])
+@pytest.mark.parametrize(("days_ago", "compiled_s"), [(1, DAY_S), (4, DAY_S), (1, 21_700)])
 def test_an_outage_of_both_is_filled_with_the_counters_exact_total(
-    hass, link, stored, counters, tmp_path, days_ago
+    hass, link, stored, counters, tmp_path, days_ago, compiled_s
 ):
-    """The daemon was down for longer than Home Assistant. Older statistics are only hourly."""
+    """The daemon was down for longer than Home Assistant.
+
+    Older statistics are only hourly, and the newest do not yet reach the end of the outage.
+    """
     meters = [{"entity": "sensor.pump", "name": "mains"}]
     config = load_config(write_config(tmp_path, 1, meters, home_assistant=link))
     first_s = (counters.end_s - days_ago * DAY_S) // HOUR_S * HOUR_S
@@ -211,6 +214,7 @@ def test_an_outage_of_both_is_filled_with_the_counters_exact_total(
     for period, step_s in (("hour", HOUR_S), ("5minute", SLOT_S)):
         rows = hass.rows[period]["sensor.pump"]
         rows[:] = [(s, kwh(down_s) if down_s < s + step_s < up_s else total) for s, total in rows]
+        rows[:] = [row for row in rows if row[0] + step_s <= first_s + compiled_s]
 
     catch_up(config, time.time())
 
@@ -218,6 +222,15 @@ def test_an_outage_of_both_is_filled_with_the_counters_exact_total(
     assert wh == pytest.approx(1000 * (kwh(time_s) - kwh(first_s)), abs=1)
     assert covered_s + bridged_s == pytest.approx(8 * HOUR_S, abs=1)
     assert bridged_s <= 3 * HOUR_S
+
+
+def test_a_short_outage_of_home_assistant_is_bridged_and_not_measured(hass, read, stored, span):
+    down_s, rows = span[1] - 4 * SLOT_S, hass.rows["5minute"]["sensor.pump"]
+    rows[:] = [row for row in rows if row[0] != down_s]
+
+    read([{"entity": "sensor.pump"}])
+
+    assert stored(down_s - 2 * SLOT_S, down_s + 3 * SLOT_S)[1:] == (2 * SLOT_S, 3 * SLOT_S)
 
 
 def test_power_and_weather_are_read_from_their_means(hass, read, stored, span, tmp_path):

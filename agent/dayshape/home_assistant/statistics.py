@@ -26,7 +26,10 @@ from dayshape.importing.counters import counter_days
 from dayshape.importing.merging import add_registers
 from dayshape.importing.series import Account, Series
 from dayshape.importing.slots import (
+    BRIDGED_S,
+    BRIDGED_WH,
     COVERED_S,
+    MEASURED_WH,
     STEP_S,
     Days,
     Intervals,
@@ -278,6 +281,7 @@ def _meter_days(
                 series = Series(value.topic or "", "energy", 1, time_s, wh - min(wh.min(), 0))
                 for day, columns in counter_days(series, meter.max_power_w, account).items():
                     days[day] = np.where(known_s(columns) > 0, columns, days.get(day, columns))
+            _bridge_missing_rows(days, rows)
             registers.append((sign, days))
         elif len(rows.values):
             watts = sign * value.scale * rows.values
@@ -286,6 +290,18 @@ def _meter_days(
             registers.append((1, dict(spread_all(means))))
     is_power = any(one.rows.quantity == "power" for one in found)
     return add_registers(registers, all_needed=is_power) if registers else {}
+
+
+def _bridge_missing_rows(days: Days, rows: Rows) -> None:
+    """The ledger would take a short outage for a slow meter's pace, and call it measured."""
+    for index in np.flatnonzero(_leaps(rows)):
+        # From the row before, which the outage cut short, to the one that shows the leap.
+        first_s, end_s = rows.end_s[index] - rows.length_s[index], rows.end_s[index + 1]
+        for at in range(int(first_s // SLOT_S), int(end_s // SLOT_S)):
+            if (columns := days.get(at // SLOTS_PER_DAY)) is not None:
+                slot = columns[:, at % SLOTS_PER_DAY]
+                slot[[BRIDGED_WH, BRIDGED_S]] += slot[[MEASURED_WH, COVERED_S]]
+                slot[[MEASURED_WH, COVERED_S]] = 0
 
 
 def _leaps(rows: Rows) -> Flags:

@@ -6,12 +6,14 @@ day's total or a counter's rise over an outage, the rest of the row gets what is
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from itertools import count
+from math import isnan, nan
 from typing import Final
 
 from msgspec.structs import astuple
 
 from dayshape.metering.slot_sums import NOTHING, WHOLE_S, chosen, copy_of, energy_wh, known_s
-from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, SlotDay
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 
 # Stamps jitter, so a step must be clearly shorter to count as finer.
 FINER: Final = 0.8
@@ -34,11 +36,14 @@ def layered(
     With `is_copy`, `lower` may have been made from `upper`, so only its whole slots can win.
     With `fills`, it takes each outage of `upper` whole, since two spreads of one do not add up.
     """
-    wins = _outdoes_copy if is_copy else _needs_no_filling if fills else _is_as_good
-    return _Layers(lower, upper, replaces, wins).day
+    if fills:
+        return _Filling(lower, upper).settled_day
+    return _Layers(lower, upper, replaces, _outdoes_copy if is_copy else _is_as_good).day
 
 
 class _Layers:
+    _WITH_ROWS: tuple[int, ...] = (0, 1)  # the accounts whose coarse rows keep their totals
+
     def __init__(
         self,
         lower: Account,
@@ -72,8 +77,8 @@ class _Layers:
                 return only
         *both, choices = self._contest(day)
         best = merged = chosen(both, choices)
-        for which, slots in enumerate(both) if not self._replaces else ():
-            for row in self._rows(which, day, slots, choices):
+        for which in self._WITH_ROWS if not self._replaces else ():
+            for row in self._rows(which, day, both[which], choices):
                 if (left := self._remainder(which, row.start, row.stop)) is not None:
                     merged = copy_of(merged) if merged is best else merged
                     _rescale(merged, day, row, [choice == which for choice in choices], *left)
@@ -150,6 +155,60 @@ class _Layers:
         if left_s < 1 or (flows_one_way and left_wh < -1):
             return 0.0, 0.0
         return left_wh / standing, min(left_s / own_s, 1.0)
+
+
+class _Filling(_Layers):
+    """An outage keeps its total as a row does, but starts and ends inside slots."""
+
+    _WITH_ROWS = (0,)
+
+    def __init__(self, fill: Account, own: Account) -> None:
+        super().__init__(fill, own, False, _needs_no_filling)
+        self._outage, self._unfilled_w = range(0), lru_cache(64)(self._left_of_outage)
+        self.settled_day = lru_cache(8)(self._settled_day)
+
+    def _settled_day(self, day: int) -> SlotDay | None:
+        laid, own = self.day(day), self._accounts[1](day)
+        if laid is None or own is None or not any(own.bridged_s):
+            return laid
+        settled = copy_of(laid)
+        for slot, stands in enumerate(self._contest(day)[2]):
+            if stands and own.bridged_s[slot]:
+                watts = self._unfilled_w(self._outage_at(day * SLOTS_PER_DAY + slot))
+                if watts is not None:
+                    settled.bridged_s[slot] *= not isnan(watts)
+                    settled.bridged_wh[slot] = (
+                        0 if isnan(watts) else watts * own.bridged_s[slot] / HOUR_S
+                    )
+        return settled
+
+    def _outage_at(self, index: int) -> range:
+        def is_outside(at: int) -> bool:
+            day, slot = divmod(at, SLOTS_PER_DAY)
+            return not self._contest(day)[1].bridged_s[slot]
+
+        if index not in self._outage:
+            before, after = (next(filter(is_outside, count(index, way))) for way in (-1, 1))
+            self._outage = range(before + 1, after)
+        return self._outage
+
+    def _left_of_outage(self, outage: range) -> float | None:
+        """Return the watts of its unfilled time: None if all is, NaN if the fill exceeds it."""
+        left_wh = left_s = 0.0
+        is_cut, flows_one_way = False, True
+        for day, slot in (divmod(index, SLOTS_PER_DAY) for index in outage):
+            _, own, choices = self._contest(day)
+            if choices[slot]:
+                left_wh, left_s = left_wh + own.bridged_wh[slot], left_s + own.bridged_s[slot]
+                continue
+            (wh, seconds), (fill_wh, fill_s) = (
+                _amounts(slots, slot) for slots in (own, self.day(day) or NOTHING)
+            )
+            left_wh += wh - (fill_wh * seconds / fill_s if fill_s else wh)
+            is_cut, flows_one_way = True, flows_one_way and min(wh, fill_wh) >= 0
+        if not is_cut:
+            return None
+        return nan if flows_one_way and left_wh < -1 else left_wh * HOUR_S / left_s
 
 
 def _amounts(slots: SlotDay, slot: int) -> tuple[float, float]:
