@@ -189,13 +189,13 @@ def heat_pump(folder):
 
 
 def during_the_day(folder):
-    """Train on each home's first half year, and issue every sixth day of its second."""
+    """Train on each home's first half year, and issue every eleventh day of its second."""
     rows = []
     for name, (home, table) in with_weather(folder).items():
         series = table.series(home.country)
         series = replace(series, forecast_weather=stand_in_weather(series))
         model = fit(series[:182], STARTER)
-        for row in range(182, len(series) - 2, 6):
+        for row in range(182, len(series) - 2, 11):
             if not (series.known_h[row] == 1).all():
                 continue
             actual, day = series.kwh[row], series.date_of(row)

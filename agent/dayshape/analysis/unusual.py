@@ -45,15 +45,19 @@ def unusual_reasons(
     leeway_w = TEMPERATURE_LEEWAY * hindcast.temperature_kwh * 1000 / 24
     missed_w = np.nan_to_num(actual_w - expected_w).mean(axis=1)
     expected_w = expected_w + missed_w.clip(leeway_w.clip(max=0), leeway_w.clip(min=0))[:, None]
+    found = surprises(actual_w, expected_w, hindcast.empty)
+    unusual = found.unusual
     if (net := table.net).any():
         actual_w, expected_w = np.where(
             net[:, None],
             _without_the_sun(actual_w, expected_w, 1000 * hindcast.sun_kwh),
             [actual_w, expected_w],
         )
-    found = surprises(actual_w, expected_w, hindcast.empty)
+        # Taking out the sun may excuse a day. It must not make a stir of the little that is left.
+        found = surprises(actual_w, expected_w, hindcast.empty)
+        unusual = unusual & found.unusual
     reasons = {}
-    for row in np.flatnonzero(found.unusual).tolist():
+    for row in np.flatnonzero(unusual).tolist():
         day = table.date_of(row)
         excess_kwh = np.nan_to_num(actual_w[row] - expected_w[row]) / 1000
         than = f"than expected for {_kind_of_day(table, row)}" + ", allowing for the sun" * int(
