@@ -290,7 +290,7 @@ def test_a_clock_that_was_ahead_needs_no_time_service_to_be_got_over(home, kind,
             home.stop()
 
     days = home.days(30)
-    assert sum(sum(day.covered_s) for day in days[:5]) >= (before_h + 1) * 3600 - 30
+    assert sum(sum(day.covered_s) for day in days[:5]) >= (before_h + 1) * 3600 + (50 if before_h else 0)
     assert not any(any(day.covered_s) or any(day.bridged_s) for day in days[5:])
 
 

@@ -54,6 +54,8 @@ def source_totals(history: History) -> Iterator[SourceTotal]:
     for source in catalogue.sources:
         weather_span_s = None if catalogue.is_forgotten(source) else source.weather_span_s
         span_s = spans_s.get(source.channel, weather_span_s)
+        if span_s and span_s[0] >= span_s[1]:  # where in its one slot is not known
+            span_s = span_s[0] // SLOT_S * SLOT_S, span_s[0] // SLOT_S * SLOT_S + SLOT_S
         wh = None if source.role == "weather" else totals_wh.get(source.channel, 0.0)
         yield SourceTotal(source, span_s, wh, catalogue.corrections(source))
 

@@ -12,7 +12,7 @@ from typing import Final, NamedTuple
 from dayshape.errors import UserError
 from dayshape.metering.channels import NEVER, Catalogue, Change, Source, channel_prefix, source_of
 from dayshape.metering.house import Derivation
-from dayshape.metering.slot_sums import NOTHING, known_s, only
+from dayshape.metering.slot_sums import NOTHING, copy_of, known_s, only
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay, WeatherHour
 from dayshape.storage.corrections import derive_corrected, import_weather
 from dayshape.storage.history import LEDGER_STATE, EditableHistory, History, WeatherRow
@@ -129,9 +129,18 @@ def _unforgotten(history: History) -> Catalogue:
 
 
 def _split(slots: SlotDay, day: int, first: int) -> tuple[SlotDay, SlotDay]:
-    """Return a day's slots before one, counted from the epoch, and from it on."""
-    is_before = [day * SLOTS_PER_DAY + slot < first for slot in range(SLOTS_PER_DAY)]
-    return only(slots, is_before), only(slots, [not one for one in is_before])
+    """Return a day's slots before one, counted from the epoch, and from it on.
+
+    Where a leap began within that slot, what was measured until then belongs before.
+    """
+    slot = first - day * SLOTS_PER_DAY
+    before = copy_of(only(slots, [n < slot for n in range(SLOTS_PER_DAY)]))
+    after = copy_of(only(slots, [n >= slot for n in range(SLOTS_PER_DAY)]))
+    if 0 <= slot < SLOTS_PER_DAY and slots.covered_s[slot] and slots.bridged_s[slot]:
+        before.measured_wh[slot], after.measured_wh[slot] = slots.measured_wh[slot], 0
+        before.covered_s[slot], after.covered_s[slot] = slots.covered_s[slot], 0
+        before.step_s[slot] = SLOT_S
+    return before, after
 
 
 def _end_at(catalogue: Catalogue, meters: list[Source], now_s: int) -> None:
