@@ -324,6 +324,32 @@ def test_a_file_mends_the_whole_of_the_days_of_a_backward_clamp(home, step_s):
     assert home.daily_kwh(4) == approx([24] * 4, abs=0.1)
 
 
+def test_a_file_mends_a_backward_clamp_that_only_the_sum_with_solar_shows(home):
+    home.loads["pv"] = panels = sun(3000)
+    load = home.loads["main"]
+    home.loads["main"] = lambda time_s: panels(time_s) - load(time_s)
+    home.start(meter("main"), meter("pv", "solar"))
+    home.run(72)
+
+    home.load("utility.csv", lambda time_s: load(time_s) - panels(time_s), range(3))
+
+    assert home.daily_kwh(3) == approx([24] * 3, abs=0.1)
+
+
+def test_an_inverter_that_was_recorded_as_grid_does_not_count_beside_its_file(home):
+    home.loads["pv"] = panels = sun(400)
+    load = home.loads["main"]
+    home.loads["main"] = lambda time_s: load(time_s) - panels(time_s)
+    home.start(meter("main"), meter("pv"))
+    home.run(36)
+    home.start(meter("main"), meter("pv", "solar"))
+    home.run(36)
+
+    home.load("inverter.csv", panels, range(3), "--role", "solar")
+
+    assert home.daily_kwh(3) == approx([24] * 3, abs=0.1)
+
+
 @pytest.mark.parametrize("kind", [meter, counter])
 def test_a_boot_at_the_time_of_the_last_stop_is_mended_once_the_clock_is_set(home, kind):
     home.start(kind("main"))

@@ -58,6 +58,10 @@ def stored_readings(
 
     def stored(day: int) -> DayColumns | None:
         flow = derivation.flow((role, part), day) if day in days else None
+        if flow and derivation.live((role, part), day):
+            derivation.series(day)
+            if derivation.live_doubts(day):
+                return None  # a file that differs from these is their remedy
         return to_columns(flow.slots) if flow else None
 
     return stored

@@ -121,6 +121,10 @@ class Derivation:
         """Return what `series` did not believe, each with its source unless it is of the sum."""
         return self._doubts.get(day, [])
 
+    def live_doubts(self, day: int) -> list[tuple[Source | None, Doubt]]:
+        """Return the doubts of the live meters and of the sum."""
+        return [(by, doubt) for by, doubt in self.doubts(day) if by is None or by.kind == "live"]
+
     def reach_days(self, day: int) -> int:
         """Return how far the coarse rows reach that other readings of a day may cut into."""
         return _reach_days(self.channels(day).values()) if self._has_rivals(day) else 0
@@ -145,7 +149,7 @@ class Derivation:
 
         A sum cannot tell which meter is wrong, and a meter's fault seldom shows all day.
         """
-        doubted = [by for by, _ in self.doubts(day) if by is None or by.kind == "live"]
+        doubted = [by for by, _ in self.live_doubts(day)]
         if not doubted or self._files_win or not self._has_rivals(day):
             return None
         again = Derivation(self._catalogue, self.channels, files_win=True)
@@ -225,6 +229,8 @@ class Derivation:
 
     def _sum_meters(self, group: Group, day: int) -> Flow | None:
         meters = self._in_term(group, day)
+        if group[0] == GRID and len(meters) > 1:
+            meters = [meter for meter in meters if not self._is_filed_as_supply(meter, day)]
         if not meters:
             return None
         flows = []
@@ -241,6 +247,16 @@ class Derivation:
         if absent_s := _absent_s([term for m in meters for term in self._terms(m)], day):
             total = with_zero_time(total, [-seconds for seconds in absent_s])
         return Flow(total, absent_s)
+
+    def _is_filed_as_supply(self, meter: Source, day: int) -> bool:
+        """An inverter that was configured without its role must not count beside its own file."""
+        return any(
+            is_same_load(own, filed)
+            for role in (SOLAR, BATTERY)
+            for source in self._imports((role, None), day, 0)
+            if (filed := self.corrected(source.channel, day))
+            if (own := self.corrected(meter.channel, day))
+        )
 
     def _with_idle_time(self, meter: Source, heard: SlotDay, day: int) -> SlotDay:
         @cache

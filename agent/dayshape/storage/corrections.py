@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 from dayshape.errors import UserError
 from dayshape.metering.channels import NEVER, Catalogue, Change, Correction, Source
 from dayshape.metering.house import Derivation
-from dayshape.metering.slot_sums import energy_wh, known_s
+from dayshape.metering.slot_sums import NOTHING, energy_wh, known_s
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, WeatherHour
 from dayshape.storage.history import (
     CORRECTED_STATE,
@@ -96,7 +96,8 @@ def correct(
         imports = (stored.get(s.channel) for s in sources if s.kind == "import")
         ends_s += [min((days[-1] + 1) * DAY_S, int(now_s)) for days in imports if days]
         correction.until_s = min(correction.until_s, max(ends_s))
-    found = [s for s in sources if _has_readings(history, s, stored.get(s.channel, []), correction)]
+    shown = Derivation(catalogue, history.channels)
+    found = [s for s in sources if _has_readings(shown, s, stored.get(s.channel, []), correction)]
     if (
         source_id is not None
         and factor is None
@@ -157,10 +158,10 @@ def days_of(history: History, catalogue: Catalogue, correction: Correction) -> s
     return {day for channel in channels for day in stored.get(channel, ())}
 
 
-def _has_readings(history: History, source: Source, days: list[int], within: Correction) -> bool:
+def _has_readings(shown: Derivation, source: Source, days: list[int], within: Correction) -> bool:
     for day in days:
         if within.since_s // DAY_S <= day <= (within.until_s - 1) // DAY_S:
-            slots = history.slots(source.channel, day)
+            slots = shown.corrected(source.channel, day) or NOTHING
             for slot, amounts in enumerate(zip(known_s(slots), energy_wh(slots), strict=True)):
                 if (
                     any(amounts)

@@ -149,7 +149,7 @@ def derive(
             continue
         series = derivation.series(day)
         derived[day] = {name: _stored(slots, channels) for name, slots in series.items()}
-        doubts += [doubt for by, doubt in derivation.doubts(day) if not by or by.kind == "live"]
+        doubts += [doubt for _, doubt in derivation.live_doubts(day)]
         days.add(day)
         each_day(derivation, day)
     if derived:
