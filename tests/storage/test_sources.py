@@ -290,7 +290,9 @@ def test_a_clock_that_was_ahead_needs_no_time_service_to_be_got_over(home, kind,
             home.stop()
 
     days = home.days(30)
-    assert sum(sum(day.covered_s) for day in days[:5]) >= (before_h + 1) * 3600 + (50 if before_h else 0)
+    # Two days of readings get a respite, which the run of a minute does not outlast.
+    recorded_s = (before_h + 1 + (ahead_h < 1) / 60) * 3600
+    assert sum(sum(day.covered_s) for day in days[:5]) >= recorded_s - 10
     assert not any(any(day.covered_s) or any(day.bridged_s) for day in days[5:])
 
 
@@ -346,6 +348,15 @@ def test_an_inverter_that_was_recorded_as_grid_does_not_count_beside_its_file(ho
     home.run(36)
 
     home.load("inverter.csv", panels, range(3), "--role", "solar")
+
+    assert home.daily_kwh(3) == approx([24] * 3, abs=0.1)
+
+
+def test_daily_totals_of_solar_beside_an_hourly_grid_keep_each_days_energy(home):
+    load, panels = home.loads["main"], sun(3000)
+
+    home.load("utility.csv", lambda time_s: load(time_s) - panels(time_s), range(3))
+    home.load("inverter.csv", panels, range(3), "--role", "solar", step_s=DAY_S)
 
     assert home.daily_kwh(3) == approx([24] * 3, abs=0.1)
 

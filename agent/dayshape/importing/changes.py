@@ -53,8 +53,10 @@ def stored_readings(
     history: History, role: str, part: str | None
 ) -> Callable[[int], DayColumns | None]:
     """Return a reader of a role's believed readings by UTC day, to compare a file with."""
-    derivation = Derivation(history.catalogue(), history.channels)
-    days = {day for own in history.channel_days().values() for day in own}
+    catalogue, every = history.catalogue(), history.channel_days()
+    derivation = Derivation(catalogue, history.channels)
+    own = [source for source in catalogue.sources if _group(source) == (role, part)]
+    days = {day for source in own for day in every.get(source.channel, ())}
 
     def stored(day: int) -> DayColumns | None:
         flow = derivation.flow((role, part), day) if day in days else None
@@ -206,8 +208,7 @@ def _tally(
 def _shown(derivation: Derivation, group: Group, day: int) -> SlotDay:
     if group[0] == HOUSE:
         return derivation.series(day).get(HOUSE, NOTHING)
-    flow = derivation.flow(group, day)
-    return flow.slots if flow else NOTHING
+    return derivation.shown(group, day)
 
 
 def _hours(seconds: DayColumns) -> float:

@@ -91,6 +91,7 @@ class Derivation:
         self._meters = [source for source in catalogue.sources if source.kind == "live"]
         self.source_counts = Counter((s.role, s.part) for s in self._sources.values())
         self._doubts: dict[int, list[tuple[Source | None, Doubt]]] = {}
+        self._mended: dict[tuple[Group, int], Flow | None] = {}
         self._corrections = cache(lambda channel: catalogue.corrections(self._sources[channel]))
         self.channels = lru_cache(_CACHED_DAYS)(read)
         self._check, self._stack = cache(self._new_check), cache(self._new_stack)
@@ -116,6 +117,11 @@ class Derivation:
             elif role in ("part", "exclude"):
                 found[(PART if role == "part" else EXCLUDED) + (part or "")] = flow.slots
         return {name: s for name, s in found.items() if any(s.covered_s) or any(s.bridged_s)}
+
+    def shown(self, group: Group, day: int) -> SlotDay:
+        """Return a role's readings as `series` used them."""
+        flow = self._mended.get((group, day)) or self.flow(group, day)
+        return flow.slots if flow else NOTHING
 
     def doubts(self, day: int) -> list[tuple[Source | None, Doubt]]:
         """Return what `series` did not believe, each with its source unless it is of the sum."""
@@ -160,6 +166,7 @@ class Derivation:
         if None not in doubted and isclose(own_wh, mended_wh, rel_tol=_SAME_TOTAL_SHARE):
             return None  # what is left of the meters is right, and may be finer
         self._doubts[day] = again.doubts(day)
+        self._mended |= {(group, day): again.flow(group, day) for group in self._groups(day)}
         return mended
 
     def _stored_sources(self, day: int) -> list[Source]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Final
 
 from dayshape.metering.plausibility import Watts, mean_watts
-from dayshape.metering.slot_sums import WHOLE_S, copy_of, known_s
+from dayshape.metering.slot_sums import WHOLE_S, copy_of, is_measured_whole, known_s
 from dayshape.records.readings import HOUR_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
 _LOW_W: Final = 100.0
@@ -68,7 +68,7 @@ def with_idle_time(
     Panels that are silent all day while nothing is exported are under snow or switched off, or
     else give little. Their day is then taken as no energy, but not as measured.
     """
-    if min(slots.covered_s) >= WHOLE_S:
+    if is_measured_whole(slots) or min(slots.covered_s) >= WHOLE_S:
         return slots
     watts, main_w = mean_watts(slots), mean_watts(main)
     missing = [c + b < WHOLE_S for c, b in zip(slots.covered_s, slots.bridged_s, strict=True)]

@@ -15,6 +15,7 @@ WHOLE_S: Final = SLOT_S - 0.01
 SLIGHT_WH: Final = 2.0
 
 NOTHING: Final = SlotDay()
+_MEASURED_WHOLE: Final = array("f", [SLOT_S] * SLOTS_PER_DAY).tobytes(), bytes(4 * SLOTS_PER_DAY)
 
 Quality = tuple[int, int, float]
 
@@ -92,18 +93,19 @@ def summed(sources: Sequence[SlotDay]) -> SlotDay:
     return total
 
 
+def is_measured_whole(slots: SlotDay) -> bool:
+    """Most days are, and comparing bytes tells it at once."""
+    return (slots.covered_s.tobytes(), slots.bridged_wh.tobytes()) == _MEASURED_WHOLE
+
+
 def _plus(one: SlotDay, other: SlotDay) -> SlotDay:
-    steps_s = [
-        other_s if other_s > step_s and not -SLIGHT_WH < other_wh < SLIGHT_WH else step_s
-        for step_s, other_s, other_wh in zip(
-            one.step_s, other.step_s, other.measured_wh, strict=True
-        )
-    ]
-    measured_wh = array("f", map(add, one.measured_wh, other.measured_wh))
-    total = SlotDay(measured_wh, one.covered_s[:], step_s=array("f", steps_s))
-    if min(one.covered_s) >= WHOLE_S <= min(other.covered_s) and not (
-        any(one.bridged_wh) or any(other.bridged_wh)
-    ):
+    measured_wh = array("f", list(map(add, one.measured_wh, other.measured_wh)))
+    total = SlotDay(measured_wh, one.covered_s[:], step_s=one.step_s[:])
+    if one.step_s.tobytes() != other.step_s.tobytes():
+        for slot, (step_s, wh) in enumerate(zip(other.step_s, energy_wh(other), strict=True)):
+            if step_s > total.step_s[slot] and not -SLIGHT_WH < wh < SLIGHT_WH:
+                total.step_s[slot] = step_s
+    if is_measured_whole(one) and is_measured_whole(other):
         return total
     for slot in range(SLOTS_PER_DAY):
         covered_s = min(one.covered_s[slot], other.covered_s[slot])

@@ -178,7 +178,10 @@ def _newly_doubted(history: History, derivation: Derivation, done: set[int]) -> 
 
 def _stored(series: SlotDay, channels: Mapping[str, SlotDay]) -> bytes | str:
     for name, slots in channels.items():
-        if slots is series or slots == series:
+        if slots is series:
+            return name
+    for name, slots in channels.items():
+        if slots == series:
             return name
     return pack(series)
 
