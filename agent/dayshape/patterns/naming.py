@@ -7,7 +7,7 @@ Every word is true within a `leeway`: 0 admits only the best word, and 1 any tha
 mislead. New names get half of that, so that a little drift does not rename a pattern.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 from typing import Final, NamedTuple
@@ -84,25 +84,26 @@ def name_patterns(days: NamedDays, labels: Ints, old_names: dict[int, str]) -> l
     differences = curve_differences(means_w)
     names: dict[int, Name] = {}
 
-    def free_names(label: int, leeways: Sequence[float]) -> list[Name]:
+    def free_names(label: int, leeways: Sequence[float]) -> Iterator[Name]:
         taken = {(name.size, name.time) for name in names.values()}
+        fitting: list[Name] = []
+        for leeway in leeways:
+            fitting += (found := _names(days, groups[label], leeway))
+            yield from (name for name in found if (name.size, name.time) not in taken)
         twin_w = means_w[differences[label].argmin()]
-        fitting = [name for leeway in leeways for name in _names(days, groups[label], leeway)]
-        fitting += [
-            name._replace(time=time)
-            for name in dict.fromkeys(name._replace(time="") for name in fitting)
-            for time in _comparisons(means_w[label], twin_w, every=leeways[-1] < 1)
-        ]
-        return [name for name in fitting if (name.size, name.time) not in taken]
+        times = _comparisons(means_w[label], twin_w, every=leeways[-1] < 1)
+        for size, occasion in dict.fromkeys((name.size, name.occasion) for name in fitting):
+            yield from (Name(size, occasion, time) for time in times if (size, time) not in taken)
 
     # The commonest patterns choose first.
     order = sorted(range(len(groups)), key=lambda label: -groups[label].sum())
     for label in filter(old_names.__contains__, order):
-        if kept := [name for name in free_names(label, [1]) if str(name) == old_names[label]]:
-            names[label] = kept[0]
+        kept = (name for name in free_names(label, [1]) if str(name) == old_names[label])
+        if name := next(kept, None):
+            names[label] = name
     for label in order:
         if label not in names:
-            names[label] = free_names(label, [0, 0.5])[0]
+            names[label] = next(free_names(label, [0, 0.5]))
     return [names[label] for label in range(len(groups))]
 
 
@@ -210,7 +211,9 @@ def _occasions(days: NamedDays, members: Flags, leeway: float) -> list[str]:
 
 
 def _smoothed(hourly: Floats) -> Floats:
-    return np.convolve(np.pad(hourly, 1, "edge"), [0.25, 0.5, 0.25], "valid")
+    return np.convolve(
+        np.concatenate([hourly[:1], hourly, hourly[-1:]]), [0.25, 0.5, 0.25], "valid"
+    )
 
 
 def _by_period(hourly: Floats) -> dict[str, float]:
