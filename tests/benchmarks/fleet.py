@@ -1,10 +1,10 @@
 """The CPU and memory of `fleet forecast` and `fleet train`, on simulated homes of a year each.
 
     python -m tests.benchmarks.fleet forecast [HOMES]...
-    python -m tests.benchmarks.fleet train [--dask] [HOMES]...
+    python -m tests.benchmarks.fleet train [--dask] [--all] [HOMES]...
 
 Ten different homes are repeated. CPU counts the command, its workers and any Dask scheduler, all
-on this machine. Training is timed on the night after an earlier run, and with `--all`.
+on this machine. Training is timed on the night after an earlier run.
 """
 
 import os
@@ -80,21 +80,21 @@ def measured(arguments, cluster):
 def main(job, *words):
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     counts = [int(word) for word in words if word.isdigit()] or [200, 2000]
+    options = ["--all"] * ("--all" in words)
     print(f"{'Command':12} Homes  CPU ms a home  Homes a core-hour  Command's ms  Largest MiB")
     with tempfile.TemporaryDirectory() as scratch:
         kinds = first_homes(Path(scratch), job == "train")
         for count in counts:
-            for options in ([], ["--all"]) if job == "train" else ([],):
-                config = repeated(kinds, folder := Path(tempfile.mkdtemp(dir=scratch)), count)
-                dask = dask_cluster(folder, 1) if "--dask" in words else nullcontext((None, []))
-                with dask as (address, cluster):
-                    where = ["--scheduler", address] if address else ["--workers", 1]
-                    all_s, own_s, mib = measured([job, "-c", config, *options, *where], cluster)
-                print(
-                    f"{' '.join([job, *options]):12}{count:6}{1000 * all_s / count:15.1f}"
-                    f"{3600 * count / all_s:19,.0f}{1000 * own_s / count:14.1f}{mib:13.0f}",
-                    flush=True,
-                )
+            config = repeated(kinds, folder := Path(tempfile.mkdtemp(dir=scratch)), count)
+            dask = dask_cluster(folder, 1) if "--dask" in words else nullcontext((None, []))
+            with dask as (address, cluster):
+                where = ["--scheduler", address] if address else ["--workers", 1]
+                all_s, own_s, mib = measured([job, "-c", config, *options, *where], cluster)
+            print(
+                f"{' '.join([job, *options]):12}{count:6}{1000 * all_s / count:15.1f}"
+                f"{3600 * count / all_s:19,.0f}{1000 * own_s / count:14.1f}{mib:13.0f}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

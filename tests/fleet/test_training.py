@@ -18,14 +18,26 @@ from dayshape.analysis.model import read_model
 from dayshape.config.loading import load_config
 from dayshape.fleet.status import fleet_status, worst_first
 from dayshape.fleet.total import gather_total, usual_place
-from dayshape.fleet.training import fingerprint, keeps_patterns, with_new_forecast
-from dayshape.fleet.workers import dask_workers, local_workers
+from dayshape.fleet.training import (
+    fingerprint,
+    finished_days,
+    keeps_patterns,
+    train_home,
+    with_new_forecast,
+)
+from dayshape.fleet.workers import dask_workers, local_workers, pack_home
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay
 from dayshape.storage.history import ANNOUNCEMENTS_STATE, HISTORY_FILE, HistoryWriter, read_history
 from dayshape.storage.models import ModelStore
 from tests.support.daemon import COMMAND
 from tests.support.dask_cluster import dask_cluster
-from tests.support.fleet import model_ids, server_config, simulated_fleet
+from tests.support.fleet import (
+    collected_home,
+    model_ids,
+    server_config,
+    simulated_fleet,
+    simulated_watts,
+)
 from tests.support.models import (
     NOW,
     admit,
@@ -81,7 +93,7 @@ def test_todays_readings_do_not_count_as_a_change_until_tomorrow(tmp_path):
 
     def fingerprint_at(now):
         with read_history(config.state_dir) as history:
-            return fingerprint(history, config.home, now)
+            return fingerprint(finished_days(history, config.home, now), config.home)
 
     before = fingerprint_at(NOW)
     with HistoryWriter(tmp_path / "state") as history, history.transaction():
@@ -94,16 +106,23 @@ def test_todays_readings_do_not_count_as_a_change_until_tomorrow(tmp_path):
     assert fingerprint_at(NOW) != before
 
 
+def test_a_home_that_joined_today_waits(tmp_path):
+    folder = collected_home(tmp_path, 1, simulated_watts(1, NOW)[-6:], NOW)
+
+    assert train_home(pack_home(folder), NOW, 14, everything=False).outcome == "waiting"
+
+
 def test_a_settled_home_learns_its_patterns_once_a_week_and_after_its_past_is_cut(tmp_path):
     config = load_config(path := simulated_home(tmp_path, 130))
     model = trained(path, NOW - timedelta(1))
 
     with read_history(config.state_dir) as history:
-        kept = [keeps_patterns(history, config.home, model, NOW + timedelta(n)) for n in range(8)]
-        renewed = with_new_forecast(history, config.home, model, NOW)
-        cut = replace(model, first_date=model.first_date - timedelta(1))
-        assert not keeps_patterns(history, config.home, cut, NOW)
+        table = finished_days(history, config.home, NOW)
+    kept = [keeps_patterns(table, config.home, model, NOW + timedelta(n)) for n in range(8)]
+    renewed = with_new_forecast(table, config.home, model, NOW)
+    cut = replace(model, first_date=model.first_date - timedelta(1))
 
+    assert not keeps_patterns(table, config.home, cut, NOW)
     assert kept == sorted(kept, reverse=True)
     assert (kept[0], kept[6]) == (True, False)
     assert renewed.patterns is model.patterns

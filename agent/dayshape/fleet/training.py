@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Final, Literal, NamedTuple
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from dayshape.analysis.model import Model, current_model, encode_model, starter_model
-from dayshape.analysis.table import load_table, stored_dates
+from dayshape.analysis.table import DayTable, load_table, stored_dates
 from dayshape.config.loading import load_config
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
@@ -32,14 +33,12 @@ from dayshape.fleet.workers import (
     release,
 )
 from dayshape.forecast.fitting import fit
-from dayshape.records.calendar import midnight_s
-from dayshape.records.readings import DAY_S, HOUSE, SLOT_S
 from dayshape.storage.files import write_atomically
-from dayshape.storage.history import History, read_history, unpack
+from dayshape.storage.history import History, read_history
 from dayshape.storage.models import ModelStore
 from dayshape.training.nightly import TooFewDaysError, retrain
 from dayshape.training.self_test import sealed
-from dayshape.training.trainer import table_before, train_starter
+from dayshape.training.trainer import train_starter
 
 # All are in memory at once. Ids are random, so the first by id are a fair sample.
 STARTER_HOMES: Final = 50
@@ -79,17 +78,18 @@ def train_fleet(
 def train_home(parcel: Parcel, now: datetime, least_days: int, everything: bool) -> Trained:
     if not parcel.history:
         return Trained("waiting", "it has sent no readings yet", has_problems=True)
-    model = parcel.model()
+    home, model = parcel.home, parcel.model()
     with parcel.open_history() as history:
-        has_problems = bool(check_meter(history, parcel.home.timezone, now).problems)
-        digest = fingerprint(history, parcel.home, now)
+        has_problems = bool(check_meter(history, home.timezone, now).problems)
+        table = finished_days(history, home, now)
+        digest = fingerprint(table, home)
         # The id is part of the record, so that a home whose model was lost is trained again.
         is_new = everything or parcel.trained_on != f"{model.id} {digest}\n".encode()
         try:
-            if is_new and not everything and keeps_patterns(history, parcel.home, model, now):
-                model = with_new_forecast(history, parcel.home, model, now)
+            if is_new and not everything and keeps_patterns(table, home, model, now):
+                model = with_new_forecast(table, home, model, now)
             elif is_new:
-                model = retrain(history, parcel.home, model, now, least_days)
+                model = retrain(history, home, model, now, least_days)
         except TooFewDaysError as error:
             return Trained("waiting", str(error), has_problems)
     return Trained(
@@ -103,49 +103,43 @@ def train_home(parcel: Parcel, now: datetime, least_days: int, everything: bool)
     )
 
 
-def keeps_patterns(history: History, home: Home, model: Model, now: datetime) -> bool:
+def finished_days(history: History, home: Home, now: datetime) -> DayTable:
+    """Return what training reads, which may be no day at all."""
+    today = now.astimezone(home.timezone).date()
+    first, last = stored_dates(history, home.timezone) or (today, today)
+    return load_table(history, home.timezone, min(first, today), min(last, today - timedelta(1)))
+
+
+def fingerprint(table: DayTable, home: Home) -> str:
+    away = [day for day in table.announcements.away if table.row_of(day) < len(table)]
+    settings = [release(), home.name, home.timezone.key, home.country, table.first_date, away]
+    digest = hashlib.sha256(msgspec.json.encode(settings))
+    for values in vars(table).values():
+        if isinstance(values, np.ndarray):
+            digest.update(b"%d " % zlib.crc32(values.tobytes()))
+    return digest.hexdigest()
+
+
+def keeps_patterns(table: DayTable, home: Home, model: Model, now: datetime) -> bool:
     """A settled home learns its patterns once a week, each home on a night of its own."""
-    today, stored = now.astimezone(home.timezone).date(), stored_dates(history, home.timezone)
+    today = now.astimezone(home.timezone).date()
     since_its_night = (today.toordinal() + zlib.crc32(home.name.encode())) % PATTERN_NIGHTS
     return (
-        stored is not None
-        and (model.home, model.timezone) == (home.name, home.timezone.key)
-        and model.first_date == stored[0]
+        (model.home, model.timezone) == (home.name, home.timezone.key)
+        and model.first_date == table.first_date
         and not model.parts
         and sum(pattern.days for pattern in model.patterns.patterns) >= SETTLED_DAYS
         and 0 < (today - model.patterns.dates[1]).days - 1 <= since_its_night
     )
 
 
-def with_new_forecast(history: History, home: Home, model: Model, now: datetime) -> Model:
-    table = table_before(history, home, now.astimezone(home.timezone).date())
+def with_new_forecast(table: DayTable, home: Home, model: Model, now: datetime) -> Model:
     starter, is_paper = starter_model().forecaster(), model.method == "paper"
     demand = fit(table.series(home.country), starter, paper=is_paper).to_store()
     last_date = table.date_of(len(table) - 1)
     return sealed(
         replace(model, created_at=now.astimezone(UTC), last_date=last_date, demand=demand)
     )
-
-
-def fingerprint(history: History, home: Home, now: datetime) -> str:
-    """Digest what training would read. Today's readings are not part of it."""
-    zone = home.timezone
-    today = now.astimezone(zone).date()
-    end_s, away = midnight_s(today, zone), [d for d in history.announcements().away if d < today]
-    digest = hashlib.sha256(
-        msgspec.json.encode([release(), home.name, zone.key, home.country, away])
-    )
-    newest_day = -1
-    for newest_day, packed in history.packed_days(HOUSE, last=end_s // DAY_S):
-        if (slots := (end_s - newest_day * DAY_S) // SLOT_S) < DAY_S // SLOT_S:
-            columns = msgspec.structs.astuple(unpack(packed))
-            packed = b"".join(column[:slots].tobytes() for column in columns).strip(b"\0")
-        digest.update(packed and b"%d" % newest_day + packed)
-    # Weather that goes on arriving after a meter has died changes no model.
-    last_s = min(end_s, (newest_day + 2) * DAY_S) - 1
-    for is_forecast in (False, True):
-        digest.update(msgspec.msgpack.encode(history.weather(0, last_s, forecast=is_forecast)))
-    return digest.hexdigest()
 
 
 def fleet_starter(folders: Sequence[Path], now: datetime) -> Model:
