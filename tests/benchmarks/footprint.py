@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.footprint [memory] [messages] [writes]
 
-`writes` takes twenty minutes of real time, because the kernel's write-back runs on real time.
+`writes` takes a quarter of an hour of real time, because the kernel's write-back runs on real time.
 """
 
 import json
@@ -37,7 +37,7 @@ client.connect("127.0.0.1", int(sys.argv[1]))
 while True:
     client.loop(0.2)
 """
-WRITE_MINUTES = 20
+WRITE_MINUTES = 15
 
 
 def home_with_history(folder, port, days=365, **mqtt):
@@ -127,21 +127,20 @@ def messages(folder, port):
 
 def writes(folder, port):
     with settled_daemon(home_with_history(folder, port), port) as (daemon, observer):
-        # The process's count takes in its ended jobs, such as the first training and chart.
-        counted = (f"{daemon.pid}/task/{daemon.pid}", daemon.pid)
-        before = [proc_number(one, "io", "write_bytes") for one in counted]
+        # The count takes in ended jobs. Those of a start, such as matplotlib's listing of fonts,
+        # happen once, and must not be scaled to a day.
+        time.sleep(90)
+        before = proc_number(daemon.pid, "io", "write_bytes")
         started_s = time.monotonic()
         for second in range(60 * WRITE_MINUTES):
             observer.publish("home/meter", reading(second))
             if second % 60 == 0:
                 observer.publish("home/weather", {"c": 10 + second / 1000})
             time.sleep(max(started_s + second + 1 - time.monotonic(), 0))
-        after = [proc_number(one, "io", "write_bytes") for one in counted]
-    written, with_jobs = (end - start for start, end in zip(before, after, strict=True))
-    print(f"Jobs and other threads wrote {(with_jobs - written) / 1e3:.0f} kB meanwhile.")
+        written = proc_number(daemon.pid, "io", "write_bytes") - before
     live_mb, backup_mb = written * 1440 / WRITE_MINUTES / 1e6, BACKUP_BYTES_PER_DAY / 1e6
     print_rows(
-        ["MB a day: readings", "Backups, at most", "Total"],
+        ["MB a day: readings and jobs", "Backups, at most", "Total"],
         [f"{live_mb:.1f}", f"{backup_mb:.1f}", f"{live_mb + backup_mb:.1f}"],
     )
 

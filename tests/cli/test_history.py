@@ -110,6 +110,13 @@ def test_it_shows_what_would_change_and_asks(home, answer, kwh):
     assert (home.daily_kwh(3)[2], result.exit_code == 0) == (kwh, kwh == 24)
 
 
+@pytest.mark.parametrize(
+    "text", ["2025-6-3 9:00", "2025/06/03, 09:00", "3.6.2025 9", "2025-06-03t09:00:00 UTC"]
+)
+def test_a_time_may_be_typed_in_any_way_that_has_one_meaning(home, text):
+    assert "from 2025-06-03 09:00." in home.command("history", "forget", "--since", text, "--yes")
+
+
 def test_json_is_one_object(home):
     said = home.command("history", "undo", "--yes", "--json")
 
@@ -120,7 +127,7 @@ def test_a_mistake_is_named_and_changes_nothing(home):
     mistakes = {
         "forget": "--source, --since or --until",
         "forget --source 9": "history list",
-        "forget --since yesterday": "no date or time",
+        "forget --since 3/6/2025": "no date or time",
         "forget --since 2025-06-04 --until 2025-06-04": "must be later",
         f"forget --since {iso(START_S + 9 * DAY_S)}": "no such readings",
         "scale --source 2 --by 0": "history forget",

@@ -392,6 +392,33 @@ def test_a_synchronised_clock_that_is_briefly_behind_costs_no_readings(home):
     assert home.daily_kwh(3) == [24] * 3
 
 
+def as_first_format(path, erased=()):
+    with closing(sqlite3.connect(path)) as db, db:
+        db.executemany(
+            "UPDATE slots SET packed = ? WHERE channel = 'house' AND day = ?",
+            [(pack(SlotDay()), START_S // DAY_S + day) for day in erased],
+        )
+        db.executescript(
+            "DELETE FROM slots WHERE channel IN ('grid', 'solar');"
+            "DELETE FROM state WHERE name = 'catalogue'; ALTER TABLE weather DROP irradiance_wm2;"
+            "ALTER TABLE weather_forecast DROP irradiance_wm2; PRAGMA user_version = 1"
+        )
+
+
+def test_the_first_formats_gaps_for_a_silent_phase_stay_gaps(home):
+    heard_s = range(START_S + DAY_S, START_S + 2 * DAY_S + 1)
+    load = home.loads["l2"]
+    home.loads["l2"] = lambda time_s: load(time_s) if time_s in heard_s else None
+    home.start(meter("l1"), meter("l2"))
+    home.run(96)
+    home.start(meter("l1"))
+    home.stop()
+
+    as_first_format(home.state_dir / HISTORY_FILE)
+
+    assert home.daily_kwh(4) == approx([0, 24, 0, 0], abs=0.2)
+
+
 @pytest.mark.parametrize("is_damaged", [False, True])
 def test_days_that_the_first_format_had_erased_are_recovered(home, is_damaged):
     """Its house load is made as that release left it after `l2` was renamed on the third day."""
@@ -402,13 +429,7 @@ def test_days_that_the_first_format_had_erased_are_recovered(home, is_damaged):
     home.run(36)
     home.stop()
     whole, path = home.daily_kwh(4), home.state_dir / HISTORY_FILE
-    with closing(sqlite3.connect(path)) as db, db:
-        db.execute("UPDATE slots SET packed = ? WHERE channel = 'house'", (pack(SlotDay()),))
-        db.executescript(
-            "DELETE FROM slots WHERE channel IN ('grid', 'solar');"
-            "DELETE FROM state WHERE name = 'catalogue'; ALTER TABLE weather DROP irradiance_wm2;"
-            "ALTER TABLE weather_forecast DROP irradiance_wm2; PRAGMA user_version = 1"
-        )
+    as_first_format(path, erased=range(2, 3))
     before = path.read_bytes()
 
     assert home.daily_kwh(4) == whole == approx([24] * 4, abs=0.3)

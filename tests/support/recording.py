@@ -83,6 +83,7 @@ class Gateway:
 
     def stop(self):
         if self.recorder:
+            self.inbox.stop_waiting()
             self.inbox.set_connected(False)
             self._save()
             self.recorder.close()

@@ -7,6 +7,7 @@ which their channels still hold.
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Final
 
@@ -21,8 +22,9 @@ from dayshape.metering.channels import (
     Term,
     source_of,
 )
+from dayshape.metering.slot_sums import known_s
 from dayshape.records.forecasts import Announcements
-from dayshape.records.readings import DAY_S, HOUR_S
+from dayshape.records.readings import DAY_S, HOUR_S, HOUSE
 from dayshape.storage.history import (
     ANNOUNCEMENTS_STATE,
     CATALOGUE_STATE,
@@ -76,9 +78,27 @@ def rebuild_catalogue(history: EditableHistory) -> None:
             until_s = last[1] if last else days[-1] * DAY_S
             is_open = channel in configured if configured else days[-1] >= max(every_day) - 1
             source.terms = [Term(since_s, since_s, NEVER if is_open else until_s)]
+            if history.version == 1 and source.role in MAIN_ROLES:
+                _take_in_gaps(history, source.terms[0], days)
             meters.append(source)
     _align_terms(meters)
     derive(history, catalogue, every_day)
+
+
+def _take_in_gaps(history: EditableHistory, term: Term, days: list[int]) -> None:
+    """Lengthen a term by the days beside it that lack house load, for want of this silent meter.
+
+    Days with an import prove nothing, since those are the ones that an edit could erase.
+    """
+
+    def is_gap(day: int) -> bool:
+        kinds = {source_of(channel).kind for channel in history.channel_days(day, day)}
+        return kinds == {"live"} and not any(known_s(history.slots(HOUSE, day)))
+
+    for day in takewhile(is_gap, count(days[0] - 1, -1)):
+        term.since_s = day * DAY_S
+    for day in takewhile(is_gap, count(days[-1] + 1)):
+        term.until_s = max(term.until_s, (day + 1) * DAY_S)
 
 
 def _last_configured(history: EditableHistory) -> set[str]:
