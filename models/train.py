@@ -30,10 +30,9 @@ from dayshape.forecast.fitting import fit_starter, fit_until
 from dayshape.forecast.hours import hours_of
 from dayshape.forecast.linear import TrainingSet
 from dayshape.forecast.model import ERROR_SHARES, HOURLY_SHARES, ForecastModel, Layer, Network
-from dayshape.forecast.prediction import own_forecast
+from dayshape.forecast.prediction import fit_gains, own_forecast
 from dayshape.forecast.series import HOURS, Series
 from dayshape.forecast.settings import HORIZONS_H, MIN_DAYS
-from dayshape.forecast.today import fit_gains
 from dayshape.training.patterns import train_starter_patterns
 from dayshape.training.self_test import sealed
 from models.corpus import PublicHome, as_table, pick, read_homes, simulated

@@ -21,7 +21,7 @@ from dayshape.records.updates import DAYS_FOR_OWN_MODEL
 from dayshape.storage.history import HISTORY_FILE, read_history
 from dayshape.storage.models import ModelStore
 from dayshape.training.gate import open_gate
-from dayshape.training.nightly import train_nightly
+from dayshape.training.job import train_nightly
 from dayshape.training.self_test import sealed
 from dayshape.training.trainer import table_before
 from tests.benchmarks.homes import home_names, imported_home

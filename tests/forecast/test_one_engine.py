@@ -21,7 +21,7 @@ from dayshape.records.readings import DAY_S, EXCLUDED, PART, SLOT_S, SlotDay
 from dayshape.storage.history import HistoryWriter, read_history
 from dayshape.storage.models import ModelStore
 from dayshape.training.backtest import backtest_home
-from dayshape.training.comparison import compare
+from dayshape.training.gate import compare
 from dayshape.training.self_test import run_self_test
 from dayshape.training.trainer import train_model
 from models.probe import PROBE_FILE, probe

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skfuzzy import control
 
-from dayshape.cli.show_demand import print_demand
+from dayshape.cli.model import print_demand
 from dayshape.forecast.classes import map_demand
 from dayshape.forecast.hours import hours_of
 from dayshape.forecast.model import WEATHER, WeatherRules

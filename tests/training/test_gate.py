@@ -16,9 +16,8 @@ from dayshape.config.loading import load_config
 from dayshape.records.updates import DAYS_FOR_OWN_MODEL
 from dayshape.storage.history import read_history
 from dayshape.storage.models import KEPT_MODELS, ModelStore
-from dayshape.training.comparison import compare
-from dayshape.training.gate import open_gate
-from dayshape.training.nightly import train_nightly
+from dayshape.training.gate import compare, open_gate
+from dayshape.training.job import train_nightly
 from dayshape.training.self_test import sealed
 from dayshape.training.trainer import table_before
 from tests.support.daemon import COMMAND

@@ -6,11 +6,11 @@ from typing import Final
 import click
 
 from dayshape.cli.options import config_option, json_option, print_json_lines
+from dayshape.cli.terminal import BARS, print_table
 from dayshape.cli.weather import credit_service
 from dayshape.config.schema import Config
 from dayshape.records.forecasts import Forecast
 
-BARS: Final = "▁▂▃▄▅▆▇█"
 WEATHER: Final = {"forecast": "the forecast", "recent": "as on recent days", "none": "unknown"}
 AGAINST_RECENT: Final = {
     "lower": "lower than most days of the last four weeks",
@@ -52,8 +52,6 @@ def command(config: Config, as_json: bool) -> None:
 
 
 def _print_day(name: str, day: Forecast) -> None:
-    from dayshape.cli.terminal import print_table
-
     net = " net of export" if day.basis == "net" else ""
     click.secho(
         f"{name}, {day.date:%a %Y-%m-%d}: {day.energy_kwh:.1f} kWh{net}, {day.demand_class}",

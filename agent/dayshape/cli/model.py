@@ -14,10 +14,13 @@ from dayshape.analysis.model import (
     starter_model,
 )
 from dayshape.cli.options import config_option, json_option, print_json_lines
-from dayshape.cli.terminal import print_table
+from dayshape.cli.terminal import BARS, print_table
 from dayshape.config.loading import load_config
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
+from dayshape.forecast.model import WEEKDAYS, ForecastModel
+from dayshape.patterns.model import Pattern, PatternModel
+from dayshape.records.forecasts import DEMAND_CLASSES
 from dayshape.storage.files import write_atomically
 from dayshape.storage.gateway_id import is_gateway_id, stored_gateway_id
 from dayshape.storage.history import read_history
@@ -48,9 +51,6 @@ def show(config: Config, as_json: bool) -> None:
     if as_json:
         print_json_lines([model])
         return
-    from dayshape.cli.show_demand import print_demand
-    from dayshape.cli.show_patterns import print_patterns
-
     source = (
         "the starter, learned from other homes and scaled to this one"
         if model.is_starter
@@ -211,3 +211,67 @@ def _signed(file: Path, key: Path, home: str | None, config: Config | None) -> t
     if (home := home or own_home or (config.home.name if config else None)) is None:
         raise UserError(f"{file} is a starter, which names no home. Give one as --home.")
     return home, sign(content, home, read_key(key, "private"))
+
+
+def print_patterns(model: PatternModel) -> None:
+    top_w = max(max(_steps_w(pattern)) for pattern in model.patterns) or 1
+    title = "Patterns"
+    if model.reference_w is not None:
+        title += f" of other homes, shown for one that uses {model.reference_w * 0.024:g} kWh a day"
+    print_table(
+        [">Id", "Name", ">Days", ">kWh", "0 to 24 h", "Usually"],
+        (
+            [
+                str(pattern.id),
+                pattern.name,
+                str(pattern.days),
+                f"{pattern.energy_kwh:.1f}",
+                "".join(BARS[round(7 * power_w / top_w)] for power_w in _steps_w(pattern)),
+                _usually(pattern),
+            ]
+            for pattern in model.patterns
+        ),
+        title,
+    )
+
+
+def _steps_w(pattern: Pattern) -> list[float]:
+    """Return mean power by two hours, which leaves room for the name in 80 columns."""
+    return [sum(pattern.mean_w[8 * step : 8 * step + 8]) / 8 for step in range(12)]
+
+
+def _usually(pattern: Pattern) -> str:
+    weekdays = " ".join(weekday[:3] for weekday in pattern.weekdays)
+    return ", ".join(filter(None, (weekdays, pattern.season))) or "any day"
+
+
+def print_demand(model: ForecastModel) -> None:
+    from dayshape.forecast.paper import mamdani_texts
+    from dayshape.forecast.rules import rule_texts
+
+    first, second, third = (f"{edge:.1f}" for edge in model.class_edges_kwh)
+    spans = [f"up to {first}", f"{first} to {second}", f"{second} to {third}", f"over {third}"]
+    print_table(["Class", ">kWh a day"], zip(DEMAND_CLASSES, spans, strict=True), "Demand classes")
+    if model.scales_to_home:
+        click.echo(f"These are for {model.typical_kwh:g} kWh a day, and are scaled to the home.\n")
+    if model.mamdani:
+        print_table(["Rule"], ([text] for text in mamdani_texts(model.map)), "Mamdani rules")
+        return
+    print_table(
+        ["Rule", f">kWh on a {model.typical_kwh:.1f} kWh day"],
+        [
+            [text, f"{effect * model.typical_kwh:+.2f}"]
+            for rules in model.rules
+            for text, effect in zip(rule_texts(rules), rules.effects, strict=True)
+        ],
+        "Weather rules",
+    )
+    click.echo("In a forecast, each rule is measured against the weather of recent days.\n")
+    weights = model.horizons[0].weights
+    changes = {name.capitalize(): weights.get(name, 0) for name in WEEKDAYS}
+    changes["Public holiday"] = changes["Sunday"] + weights.get("holiday", 0)
+    print_table(
+        ["Day", ">Change, on top of the last weeks' routine"],
+        [[name, f"{change:+.1%}"] for name, change in changes.items()],
+        "Calendar",
+    )

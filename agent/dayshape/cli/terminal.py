@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.console import Console
 
+BARS = "▁▂▃▄▅▆▇█"
+
 
 def console() -> "Console":
     from rich.console import Console

@@ -54,7 +54,7 @@ def command(
     """Train a model on the history and install it. A running daemon picks it up."""
     from dayshape.analysis.model import Model, current_model, encode_model
     from dayshape.training.gate import open_gate
-    from dayshape.training.nightly import train_nightly
+    from dayshape.training.job import train_nightly
     from dayshape.training.trainer import train_model
 
     now, is_explicit = datetime.now(UTC), bool(force or until or patterns or method == "paper")

@@ -36,7 +36,7 @@ from dayshape.forecast.fitting import fit
 from dayshape.storage.files import write_atomically
 from dayshape.storage.history import History, read_history
 from dayshape.storage.models import ModelStore
-from dayshape.training.nightly import TooFewDaysError, retrain
+from dayshape.training.job import TooFewDaysError, retrain
 from dayshape.training.self_test import sealed
 from dayshape.training.trainer import train_starter
 

@@ -2,5 +2,5 @@
 
 A forecast passes through, in order: `series` (what is known), `occupancy` (which past days count),
 `features` and `hours` (what is read from them), `prediction` (the home's weights and `rules`, then
-the `network`), and `issue` (announcements, the safety net and `today`'s correction).
+the `network` and today's correction), and `issue` (announcements, the safety net and the records).
 """

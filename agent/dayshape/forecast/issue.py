@@ -15,10 +15,9 @@ from dayshape.forecast.features import BATCH, LEVEL, Rows
 from dayshape.forecast.hours import Hours, hours_of
 from dayshape.forecast.model import ERROR_SHARES, HOURLY_SHARES, TEMPERATURE, ForecastModel
 from dayshape.forecast.occupancy import empty_house_kwh
-from dayshape.forecast.prediction import Prediction, predict
+from dayshape.forecast.prediction import Prediction, correct_today, predict
 from dayshape.forecast.rules import fire
 from dayshape.forecast.series import HOURS, TINY_KWH, Series
-from dayshape.forecast.today import correct_today
 from dayshape.records.calendar import midnight_s
 from dayshape.records.forecasts import (
     DEMAND_CLASSES,
