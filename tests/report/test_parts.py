@@ -12,6 +12,7 @@ from dayshape.config.requests import request_for
 from dayshape.importing.load import import_files
 from dayshape.patterns.model import MAX_PATTERNS
 from dayshape.records.forecasts import Term
+from dayshape.records.jobs import ChartRequest
 from dayshape.report.chart import draw_chart
 from dayshape.report.days import sheets
 from dayshape.report.facts import MAX_YEARS, gather
@@ -19,7 +20,6 @@ from dayshape.report.forecasts import clock_steps, forecast_hours, progress, rea
 from dayshape.report.gaps import find_gaps
 from dayshape.report.patterns import colours, view_patterns
 from dayshape.report.plot import day_plot, round_ticks
-from dayshape.report.requests import ChartRequest
 from dayshape.report.words import duration, listed, number, percent
 from dayshape.storage.history import read_history
 from tests.support.daemon import BERLIN, write_config

@@ -8,7 +8,7 @@ import click
 from dayshape.cli.options import config_option
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
-from dayshape.report.requests import NEEDS_EXTRA, can_render_page
+from dayshape.report import NEEDS_EXTRA, can_render_page
 
 
 @click.command()

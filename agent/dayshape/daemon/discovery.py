@@ -14,7 +14,7 @@ from dayshape.publishing.discovery import AWAY, HomieDevice, discovery
 from dayshape.publishing.sensors import Value, summary
 from dayshape.records.health import Health
 from dayshape.records.messages import Message
-from dayshape.report.requests import can_draw_chart
+from dayshape.report import can_draw_chart
 
 _ANNOUNCED_PATTERNS: Final = "announced_patterns"
 _ANNOUNCED_SENSORS: Final = "announced_sensors"

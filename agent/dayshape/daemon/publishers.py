@@ -17,10 +17,10 @@ from dayshape.publishing.topics import ReadingFeed
 from dayshape.records.calendar import local_date
 from dayshape.records.forecasts import Announcements
 from dayshape.records.health import Health
-from dayshape.records.jobs import AnalysisResult
+from dayshape.records.jobs import AnalysisResult, ChartRequest
 from dayshape.records.messages import Message
 from dayshape.records.readings import HOUR_S, SLOT_S
-from dayshape.report.requests import ChartRequest, can_draw_chart
+from dayshape.report import can_draw_chart
 from dayshape.storage.history import ANNOUNCEMENTS_STATE
 from dayshape.storage.unsaved import Unsaved
 

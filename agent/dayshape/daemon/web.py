@@ -20,8 +20,8 @@ from dayshape.publishing.sensors import Current
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import Outlook
 from dayshape.records.health import Health
-from dayshape.records.jobs import AnalysisResult
-from dayshape.report.requests import NEEDS_EXTRA, PageRequest, can_render_page
+from dayshape.records.jobs import AnalysisResult, PageRequest
+from dayshape.report import NEEDS_EXTRA, can_render_page
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""What the daemon asks of the analysis job, and what comes back."""
+"""What the daemon asks of the children that analyse and draw, and what comes back."""
 
 import datetime
 from typing import Any, Final
@@ -6,7 +6,7 @@ from typing import Any, Final
 import msgspec
 
 from dayshape.records.days import DayReport
-from dayshape.records.forecasts import Outlook
+from dayshape.records.forecasts import Forecast, Outlook
 
 EXIT_DAMAGED_HISTORY: Final = 3
 
@@ -42,3 +42,12 @@ class AnalysisResult(msgspec.Struct, kw_only=True):
     no_outlook_reason: str | None = None
     problems: list[str] = []  # for `health`
     notes: list[str] = []
+
+
+class PageRequest(JobRequest, kw_only=True):
+    problems: tuple[str, ...] = ()  # those in `health`
+
+
+class ChartRequest(JobRequest, kw_only=True):
+    today: Forecast
+    tomorrow: Forecast

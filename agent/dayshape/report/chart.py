@@ -13,9 +13,9 @@ from matplotlib.patches import Patch
 
 from dayshape.records.calendar import midnight_s
 from dayshape.records.forecasts import Forecast
+from dayshape.records.jobs import ChartRequest
 from dayshape.report.forecasts import Hour, clock_steps, forecast_hours
 from dayshape.report.gaps import read_coverage
-from dayshape.report.requests import ChartRequest
 from dayshape.report.words import number
 from dayshape.storage.history import read_history
 

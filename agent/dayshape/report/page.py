@@ -21,6 +21,7 @@ from dayshape.config.requests import home_of, tariff_of
 from dayshape.config.schema import Home
 from dayshape.config.tariff import Tariff
 from dayshape.errors import UserError
+from dayshape.records.jobs import PageRequest
 from dayshape.report import words
 from dayshape.report.accuracy import track_record
 from dayshape.report.days import latest_day, sheets
@@ -29,7 +30,6 @@ from dayshape.report.forecasts import view_forecast
 from dayshape.report.gaps import find_gaps
 from dayshape.report.patterns import family_tree, portraits, view_patterns
 from dayshape.report.plot import SIDE
-from dayshape.report.requests import PageRequest
 from dayshape.report.savings import BATTERIES, view_savings
 from dayshape.report.workings import workings
 from dayshape.storage.history import read_history
