@@ -294,3 +294,10 @@ class Situations(Rows):
                 weights / np.where(known > settings.KNOWN_WEATHER, known, np.nan)
             ).astype("f"),
         )
+
+
+def error_width_kwh(seen: Situations, total_kwh: Floats) -> Floats:
+    """Return the unit of a model's `errors`: recent spread, more for a day above the level."""
+    relative = 1 + (total_kwh - seen.level_kwh) / seen.scale_kwh
+    width: Floats = seen.spread_kwh * np.sqrt(relative.clip(0.1, 4))
+    return width

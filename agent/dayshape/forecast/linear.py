@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from dayshape.arrays import Floats, Ints
 from dayshape.forecast import settings
-from dayshape.forecast.features import FEATURES, Lookback, Rows, Situations
+from dayshape.forecast.features import FEATURES, Lookback, Rows, Situations, error_width_kwh
 from dayshape.forecast.model import (
     ERROR_SHARES,
     MAX_ERROR,
@@ -22,7 +22,6 @@ from dayshape.forecast.model import (
     Horizon,
     WeatherRules,
 )
-from dayshape.forecast.prediction import error_width_kwh
 from dayshape.forecast.rules import VARIABLES, ramps, recent_ramps
 from dayshape.forecast.series import Series, filled
 

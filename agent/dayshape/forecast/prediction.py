@@ -13,7 +13,7 @@ import numpy as np
 from dayshape.arrays import Flags, Floats
 from dayshape.forecast import network, settings
 from dayshape.forecast.classes import scaled_edges
-from dayshape.forecast.features import CALENDAR, FEATURES, LEVEL, Situations
+from dayshape.forecast.features import CALENDAR, FEATURES, LEVEL, error_width_kwh
 from dayshape.forecast.hours import Hours
 from dayshape.forecast.linear import ridge, rounded
 from dayshape.forecast.model import (
@@ -195,13 +195,6 @@ def _with_total(shape_kwh: Floats, total_kwh: Floats, room_kwh: Floats, net: Fla
     positive *= (total_kwh / positive.sum(axis=1))[:, None]
     bent: Floats = np.where(net[:, None], curve, positive)
     return bent
-
-
-def error_width_kwh(seen: Situations, total_kwh: Floats) -> Floats:
-    """Return the unit of a model's `errors`: recent spread, more for a day above the level."""
-    relative = 1 + (total_kwh - seen.level_kwh) / seen.scale_kwh
-    width: Floats = seen.spread_kwh * np.sqrt(relative.clip(0.1, 4))
-    return width
 
 
 def _recent_misses(missed_kwh: Floats, hour_spread_kwh: Floats) -> Floats:
