@@ -225,12 +225,14 @@ def test_an_outage_of_both_is_filled_with_the_counters_exact_total(
 
 
 def test_a_short_outage_of_home_assistant_is_bridged_and_not_measured(hass, read, stored, span):
+    """Among a new sensor's first rows, before the ledger knows their pace."""
     down_s, rows = span[1] - 4 * SLOT_S, hass.rows["5minute"]["sensor.pump"]
-    rows[:] = [row for row in rows if row[0] != down_s]
+    rows[:] = [row for row in rows if down_s - 2 * SLOT_S <= row[0] != down_s]
+    hass.rows["hour"]["sensor.pump"] = []
 
     read([{"entity": "sensor.pump"}])
 
-    assert stored(down_s - 2 * SLOT_S, down_s + 3 * SLOT_S)[1:] == (2 * SLOT_S, 3 * SLOT_S)
+    assert stored(down_s - SLOT_S, down_s + 3 * SLOT_S)[1:] == (SLOT_S, 3 * SLOT_S)
 
 
 def test_power_and_weather_are_read_from_their_means(hass, read, stored, span, tmp_path):

@@ -72,7 +72,7 @@ def write_config(path: Path, flags: dict[str, Any], ask: bool) -> None:
         ],
     )
     click.echo(f"Wrote {path}, with days in the time zone {config.home.timezone}.")
-    first_results(config)
+    _first_results(config, dashboard)
     click.echo("Next: `dayshape run`.")
 
 
@@ -150,12 +150,15 @@ def _chosen_devices(
             return parts, excluded
 
 
-def first_results(config: Config) -> None:
+def _first_results(config: Config, dashboard: Dashboard) -> None:
     """Import the statistics, train, and show what came of it."""
     from dayshape.cli import forecast, train
     from dayshape.cli.weather import fetch_after_import
+    from dayshape.home_assistant.revision import revise_past
     from dayshape.home_assistant.statistics import catch_up
 
+    if revised := revise_past(config, dashboard, time.time()):
+        click.echo(f"The stored past now follows the change to {', '.join(revised)}.")
     with progress("Importing statistics") as advance:
         notes = catch_up(config, time.time(), advance)
     for note in notes:

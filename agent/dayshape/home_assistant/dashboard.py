@@ -10,6 +10,7 @@ from typing import Any, Final
 from dayshape.config.entities import is_external
 from dayshape.errors import UserError
 from dayshape.home_assistant.client import Client, RefusedError
+from dayshape.home_assistant.entities import is_counting
 from dayshape.records.readings import DAY_S
 
 SET_IT_UP: Final = (
@@ -62,6 +63,7 @@ class Dashboard:
     prices: dict[str, float]
     weather_entity: str | None
     retired: set[str]
+    counters: set[str]  # every counter that has a value now, on the dashboard or not
 
     def keys(self, meter: Meter) -> dict[str, object]:
         """Return a meter as a config has it. Its `entity` decides whether it is read live."""
@@ -121,7 +123,9 @@ def read_preferences(client: Client) -> dict[str, Any]:
 
 def read_dashboard(client: Client, now_s: float) -> Dashboard:
     preferences = read_preferences(client)
-    states = {one["entity_id"]: one["attributes"] for one in client.ask("get_states")}
+    every = client.ask("get_states")
+    states = {one["entity_id"]: one["attributes"] for one in every}
+    counters = {one["entity_id"] for one in every if is_counting(one["state"], one["attributes"])}
     sources = preferences["energy_sources"]
     meters = [meter for meter in map(_meter, sources) if meter and (meter.counters or meter.power)]
     if not any(meter.role in ("grid", "load") for meter in meters):
@@ -149,7 +153,7 @@ def read_dashboard(client: Client, now_s: float) -> Dashboard:
     )
     devices = list(_devices(preferences.get("device_consumption", []), states))
     return Dashboard(
-        _joined(meters, retired), devices, _prices(sources), next(weather, None), retired
+        _joined(meters, retired), devices, _prices(sources), next(weather, None), retired, counters
     )
 
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any, Final
@@ -27,7 +28,7 @@ REPEAT_S: Final = 60.0
 _SLOWEST_REPEAT_S: Final = 3900.0
 _UNKNOWN_PACE_S: Final = 200.0
 _LONGEST_RETRY_S: Final = 30.0
-_TOKEN_RETRY_S: Final = 900.0
+_TOKEN_RETRY_S: Final = 900
 _NO_VALUE: Final = ("unavailable", "unknown")
 _WEATHER_ATTRIBUTES: Final = {
     "temperature": "temperature",
@@ -53,6 +54,10 @@ def entities_of(source: Source) -> list[str]:
         return [source.entity or ""]
     topics = (value.topic or "" for key in source.QUANTITIES for value in source.values(key))
     return list(dict.fromkeys(topics))
+
+
+def is_counting(state: str | None, attributes: dict[str, Any]) -> bool:
+    return state not in _NO_VALUE and str(attributes.get("state_class")).startswith("total")
 
 
 def document(entity: str, state: str, attributes: dict[str, Any]) -> dict[str, Any]:
@@ -98,7 +103,7 @@ class _Entity:
 
     @property
     def is_counter(self) -> bool:
-        return str(self.attributes.get("state_class")).startswith("total")
+        return is_counting(self.state, self.attributes)
 
     def repeat_s(self) -> float:
         """A counter that is polled hourly has not stood still for the hour, so wait that out."""
@@ -225,14 +230,26 @@ class Follower:
     def _keep_up(self) -> None:
         retry_s = 0.0
         while not self._is_stopping.wait(retry_s):
+            token_ns = self._token_saved_ns()
             try:
                 with connected(self._settings) as client:
                     self._follow(client)
             except Exception as error:
                 retry_s = 1.0 if self.is_connected else min(2 * retry_s + 1, _LONGEST_RETRY_S)
-                if isinstance(error, TokenError):
-                    retry_s = _TOKEN_RETRY_S
                 self._lose(error)
+                if isinstance(error, TokenError):
+                    self._wait_for_another_token(token_ns)
+
+    def _wait_for_another_token(self, refused_ns: int | None) -> None:
+        """Each refusal raises an alert in Home Assistant, and enough of them a ban."""
+        for _ in range(_TOKEN_RETRY_S):
+            if self._is_stopping.wait(1) or self._token_saved_ns() != refused_ns:
+                return
+
+    def _token_saved_ns(self) -> int | None:
+        with suppress(OSError):
+            return self._settings.token_file and self._settings.token_file.stat().st_mtime_ns
+        return None
 
     def _lose(self, error: Exception) -> None:
         problem = str(error)

@@ -40,12 +40,13 @@ from dayshape.importing.slots import (
 )
 from dayshape.importing.weather import weather_hours
 from dayshape.metering.channels import live_channels
+from dayshape.metering.house import Derivation
 from dayshape.metering.slot_sums import WHOLE_S
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, WeatherHour
 from dayshape.storage.history import HistoryWriter, has_history, read_history
 from dayshape.storage.sources import fill_meters
 
-_STATE: Final = "statistics"
+MARKS_STATE: Final = "statistics"
 _EARLIEST_S: Final = 1_262_304_000  # 2010: a utility's statistics may be older than the house's
 _PIECE_S: Final = 365 * DAY_S
 # Late rows are looked for this far back. Five-minute rows last ten days, unless told otherwise.
@@ -74,7 +75,7 @@ class Rows(NamedTuple):
         return Rows(self.quantity, self.end_s[rows], self.length_s[rows], self.values[rows])
 
 
-class _Mark(msgspec.Struct):
+class Mark(msgspec.Struct):
     """The span of a source's statistics that is its to lay, as far as it has been read."""
 
     entities: list[str]
@@ -132,29 +133,29 @@ def catch_up(
         mark.until_s = max(mark.until_s, now_s - _AWAITED_S, *ends_s)
 
     with HistoryWriter(config.state_dir) as writer, writer.transaction():
-        gaps = {}
+        gaps, derivation = {}, Derivation(writer.catalogue(), writer.channels)
         for name, days in slots.items():
             for day, columns in days.items():
-                if live := writer.channels(day).get(name):
+                if name in derivation.channels(day) and (live := derivation.corrected(name, day)):
                     is_whole = to_columns(live)[COVERED_S] >= WHOLE_S
                     # A longer row stays entire: its total, less what is live, goes to the gap.
                     columns[:, is_whole & (is_whole.all() | (columns[STEP_S] <= SLOT_S))] = 0
             gaps[name] = {day: to_slot_day(one) for day, one in days.items() if one.any()}
         fill_meters(writer, config.meter, config.home.timezone.key, gaps)
         writer.put_weather(weather)
-        writer.put_state(_STATE, msgspec.json.encode(marks))
+        writer.put_record(MARKS_STATE, marks)
     return notes
 
 
-def _marks(config: Config, sources: dict[str, Source]) -> dict[str, _Mark]:
+def _marks(config: Config, sources: dict[str, Source]) -> dict[str, Mark]:
     """Return the stored marks, brought into line with the config."""
-    marks: dict[str, _Mark] = {}
+    marks: dict[str, Mark] = {}
     if has_history(config.state_dir):
         with read_history(config.state_dir) as history:
-            marks = msgspec.json.decode(history.state(_STATE) or b"{}", type=dict[str, _Mark])
+            marks = history.record(MARKS_STATE, dict[str, Mark]) or {}
     for name, source in sources.items():
         entities = entities_of(source)
-        mark = marks.setdefault(name, _Mark(entities, _EARLIEST_S, _EARLIEST_S))
+        mark = marks.setdefault(name, Mark(entities, _EARLIEST_S, _EARLIEST_S))
         if set(mark.entities) - set(entities):
             mark.first_s = mark.until_s  # the past would lose that counter if it were read again
         elif set(entities) - set(mark.entities):
@@ -163,7 +164,7 @@ def _marks(config: Config, sources: dict[str, Source]) -> dict[str, _Mark]:
     return marks
 
 
-def _windows(sources: dict[str, Source], marks: dict[str, _Mark]) -> dict[str, float]:
+def _windows(sources: dict[str, Source], marks: dict[str, Mark]) -> dict[str, float]:
     """Return when each source's download starts. Supplies are judged together, so share theirs."""
     since_s = {
         name: marks[name].until_s - (_REVISED_FOR_S if is_external(source.topic) else DAY_S)
@@ -241,6 +242,14 @@ def _table(
         table += [(row.start / 1000, row.end / 1000, getattr(row, kind)) for row in rows]
     found = np.array(table, np.float64).reshape(-1, 3)
     return found[np.isfinite(found[:, 2])]
+
+
+def counting_span_s(client: Client, now_s: float, statistic: str) -> tuple[int, int] | None:
+    """Return when a counter's statistics give their first total, and when it last moved."""
+    _, end_s, wh = _table(client, statistic, True, "hour", _EARLIEST_S, now_s).T
+    if not len(wh):
+        return None
+    return int(end_s[0]), int(end_s[1:][np.diff(wh) != 0].max(initial=end_s[0]))
 
 
 def _without_standstills(
