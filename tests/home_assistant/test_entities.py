@@ -15,9 +15,10 @@ from dayshape.config.loading import parse_config
 from dayshape.config.schema import HomeAssistant
 from dayshape.errors import UserError
 from dayshape.home_assistant.client import connected
-from dayshape.home_assistant.entities import States
+from dayshape.home_assistant.entities import Follower, States
 from dayshape.metering.intake import Intake
 from tests.support.home_assistant import COUNTER, TOKEN
+from tests.support.mosquitto import wait_for
 
 START_S = 1_800_000_000
 
@@ -194,3 +195,46 @@ def test_each_failure_to_connect_names_its_cause_and_never_the_token(hass, link,
     causes = ("Connection refused", "start page", "Cannot read", "starting", "refused the token")
     assert all(cause in text for cause, text in zip(causes, said, strict=True)), said
     assert TOKEN not in caplog.text + "".join(said)
+
+
+@pytest.mark.parametrize("state", [None, "unavailable"])
+def test_a_new_meter_is_read_while_the_one_it_replaced_is_still_listed_first(state):
+    counters = [{"entity": "sensor.old"}, {"entity": "sensor.new"}]
+    rig = Rig(meter=[{"entity": "sensor.old", "energy": counters}])
+    if state:
+        rig.set("sensor.old", state, **COUNTER)
+    for minute in range(121):
+        rig.set("sensor.new", 5 + minute * 0.01, **COUNTER)
+        rig.wait(60)
+
+    assert rig.booked()["measured_wh"] == pytest.approx(1200, abs=11)
+
+
+def test_a_token_pasted_in_place_of_its_file_is_not_repeated(hass, tmp_path):
+    settings = HomeAssistant(url=hass.url, token_file=tmp_path / TOKEN)
+
+    with pytest.raises(UserError, match="token_file") as caught, connected(settings):
+        pass
+
+    assert TOKEN not in str(caught.value)
+
+
+def test_a_proxy_in_front_of_a_restarting_home_assistant_is_no_wrong_address(hass, link):
+    hass.is_behind_a_waiting_proxy = True
+    settings = HomeAssistant(url=hass.url, token_file=Path(link["token_file"]))
+
+    with pytest.raises(UserError, match="cannot be reached: HTTP 502"), connected(settings):
+        pass
+
+
+def test_a_revoked_token_is_reported_and_a_new_one_is_taken_up_at_once(hass, link):
+    token_file = Path(link["token_file"])
+    follower = Follower(HomeAssistant(url=hass.url, token_file=token_file), [], lambda *_: None)
+    hass.token = "the-next-token"
+    follower.start()
+    try:
+        wait_for(lambda: "refused the token" in str(follower.problem))
+        token_file.write_text(hass.token)
+        wait_for(lambda: follower.is_connected)
+    finally:
+        follower.stop()

@@ -143,6 +143,8 @@ def test_the_add_on_says_what_is_missing_then_sets_itself_up_and_follows_the_das
             observer.latest("health", lambda health: len(health["sources"]) == 5, 120)
             hass.preferences = preferences
             observer.latest("health", lambda health: len(health["sources"]) == 6, 120)
+            hass.preferences = {**preferences, "device_consumption": []}
+            observer.latest("health", lambda h: "no device 'Car'" in str(h["problems"]), 120)
             assert fetch(port).status == 403
             heartbeat.unlink()
             wait_for(heartbeat.exists)

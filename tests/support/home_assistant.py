@@ -120,7 +120,7 @@ class _SocketServer:
 
 
 class StandInHass(_SocketServer):
-    token = TOKEN
+    token, is_behind_a_waiting_proxy = TOKEN, False
 
     def __init__(self, counters=None):
         self.preferences = json.loads(json.dumps(PREFERENCES))
@@ -144,6 +144,8 @@ class StandInHass(_SocketServer):
                     self._event(socket, number, {"c": {entity: {"+": new}}})
 
     def _http(self, connection, request):
+        if self.is_behind_a_waiting_proxy:
+            return connection.respond(HTTPStatus.BAD_GATEWAY, "Bad Gateway")
         if request.path != "/api/websocket":
             return connection.respond(HTTPStatus.NOT_FOUND, "Not found")
         return None

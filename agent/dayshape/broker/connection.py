@@ -370,11 +370,11 @@ class Outbox:
         self.connection: Connection | None = None
         self._retained: dict[str, Message] = {}
 
-    def publish(self, message: Message, qos: int = 1) -> bool:
-        """Return whether the message was handed to a live connection."""
+    def publish(self, message: Message) -> None:
         if message.retain:
             self._retained[message.topic] = message
-        return bool(self.connection and self.connection.publish(message))
+        if self.connection:
+            self.connection.publish(message)
 
     def publish_if_changed(self, message: Message) -> None:
         """Automations fire on every message, so an unchanged one is not sent again."""

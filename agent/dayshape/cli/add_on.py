@@ -10,12 +10,13 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -25,11 +26,13 @@ import msgspec
 from dayshape.config.loading import load_config
 from dayshape.config.schema import Config, HomeAssistant, Web
 from dayshape.daemon.clock import Clock
+from dayshape.daemon.extension import Context, Extension
 from dayshape.daemon.service import Daemon, Notifier
 from dayshape.daemon.web_server import Reply, Server, plain
 from dayshape.errors import UserError
 from dayshape.home_assistant.client import connected
 from dayshape.home_assistant.dashboard import read_preferences
+from dayshape.records.health import Health
 from dayshape.records.readings import HOUR_S
 
 log = logging.getLogger(__name__)
@@ -67,6 +70,24 @@ class _Answer(msgspec.Struct):
     data: _Broker
 
 
+class _Failure(NamedTuple):
+    digest: str  # of what the set-up was made from
+    retry_s: float
+    reason: str
+
+
+class _FailureReport(Extension):
+    """An option that was not taken up must show on the page, since nobody reads the log."""
+
+    def __init__(self, failure: Callable[[], _Failure | None], context: Context) -> None:
+        super().__init__(context)
+        self._failure = failure
+
+    def describe(self, health: Health) -> None:
+        if failure := self._failure():
+            health.problems.append(f"The add-on keeps its earlier set-up. {failure.reason}")
+
+
 @click.command()
 @click.option("--data", type=click.Path(path_type=Path), default="/data", show_default=True)
 @click.option("--supervisor", default="http://supervisor", show_default=True, metavar="URL")
@@ -81,7 +102,7 @@ class _Answer(msgspec.Struct):
 @click.option(
     "--look-every",
     type=click.FloatRange(0.1),
-    default=60,
+    default=300,  # each look costs lines in the Supervisor's log
     show_default=True,
     help="Seconds between looks for changes to the Energy dashboard and the broker.",
 )
@@ -137,7 +158,7 @@ class AddOn:
             token_file=self._secret("token", token),
         )
         self._status = "Starting."
-        self._failed = ("", 0.0)  # what the last failed set-up was made from, and when to retry
+        self._failure: _Failure | None = None
         self._daemon: Daemon | None = None
         self._is_stopping = False
 
@@ -148,7 +169,9 @@ class AddOn:
             with self._status_page():
                 config = self._wait_for_config()
             has_ended = threading.Event()
-            daemon = self._daemon = Daemon(msgspec.structs.replace(config, web=self._web), Clock())
+            config = msgspec.structs.replace(config, web=self._web)
+            report = partial(_FailureReport, lambda: self._failure)
+            daemon = self._daemon = Daemon(config, Clock(), extras=[report])
             threading.Thread(target=self._watch, args=(daemon, has_ended), daemon=True).start()
             try:
                 daemon.run()
@@ -223,8 +246,10 @@ class AddOn:
         digest = hashlib.sha256(read).hexdigest()
         is_done = self._config_path.exists() and self._done_path.exists()
         is_done = is_done and self._done_path.read_text() == digest
-        has_failed = digest == self._failed[0] and time.monotonic() < self._failed[1]
-        return None if is_done or has_failed else (flags, digest)
+        if self._failure and self._failure.digest != digest:
+            self._failure = None
+        is_resting = self._failure and time.monotonic() < self._failure.retry_s
+        return None if is_done or is_resting else (flags, digest)
 
     def _init(self, flags: list[str], digest: str) -> None:
         """It runs as a child, so that the daemon's process never loads numpy."""
@@ -236,10 +261,12 @@ class AddOn:
         )
         if done.returncode:
             # A retry stops a running daemon, so one that has a config is left in peace for longer.
-            pause_s = HOUR_S if self._config_path.exists() else 5 * self._look_s
-            self._failed = digest, time.monotonic() + pause_s
+            pause_s = HOUR_S if self._config_path.exists() else self._look_s
             said = done.stderr.strip().rpartition("Error: ")[2][-1000:]
-            raise UserError(said or f"The set-up ended with {done.returncode}.")
+            reason = said or f"The set-up ended with {done.returncode}."
+            self._failure = _Failure(digest, time.monotonic() + pause_s, reason)
+            raise UserError(reason)
+        self._failure = None
         self._done_path.write_text(digest)
 
     def _broker(self) -> _Broker:

@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import zlib
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Final
@@ -65,8 +66,14 @@ def configured(context: Context) -> list[Extension]:
 
 
 class Daemon:
-    def __init__(self, config: Config, clock: Clock, analysis: Task = ANALYSIS) -> None:
-        self._config, self._clock, self._analysis = config, clock, analysis
+    def __init__(
+        self,
+        config: Config,
+        clock: Clock,
+        analysis: Task = ANALYSIS,
+        extras: Sequence[Callable[[Context], Extension]] = (),
+    ) -> None:
+        self._config, self._clock, self._analysis, self._extras = config, clock, analysis, extras
         self._doorbell = Doorbell()
         self._is_stopping = self._has_reconnected = False
         self._topics, self._outbox = Topics(config.home.name), Outbox()
@@ -117,7 +124,9 @@ class Daemon:
             self._saver.hurry,
             self._feed,
         )
-        self._extensions = Extensions(configured(context))
+        self._extensions = Extensions(
+            [*configured(context), *(kind(context) for kind in self._extras)]
+        )
         self._source_topics = {*intake.subscriptions}
         # Other topics get another session, or the broker would keep the old subscriptions.
         subscriptions = list(dict.fromkeys([*intake.subscriptions, *self._extensions.by_topic]))

@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import Any, Final
 
 import msgspec
-from websockets.exceptions import ConnectionClosed, InvalidHandshake, WebSocketException
+from websockets.exceptions import (
+    ConnectionClosed,
+    InvalidHandshake,
+    InvalidStatus,
+    WebSocketException,
+)
 from websockets.sync.client import ClientConnection, connect
 
 from dayshape.config.schema import HomeAssistant
@@ -99,6 +104,9 @@ def _failures_in_words(url: str) -> Iterator[None]:
     try:
         yield
     except (InvalidHandshake, msgspec.DecodeError, RecursionError) as error:
+        # So says the Supervisor, or another proxy, while Home Assistant restarts.
+        if isinstance(error, InvalidStatus) and (code := error.response.status_code) >= 500:
+            raise UserError(f"Home Assistant at {url} cannot be reached: HTTP {code}.") from None
         raise UserError(
             f"{url} does not answer as Home Assistant does ({str(error)[:100]}). Give the address "
             "of its start page, such as http://homeassistant.local:8123."
@@ -119,7 +127,11 @@ def _read_token(path: Path) -> str:
     try:
         token = path.read_text("utf-8-sig", errors="replace").strip()
     except OSError as error:
-        raise UserError(f"Cannot read the token in {path}: {error.strerror}.") from None
+        # The path is left out: it may be the token itself, and this goes to `health`.
+        raise UserError(
+            f"Cannot read home_assistant.token_file: {error.strerror}. It takes the path of a "
+            "file that holds the token."
+        ) from None
     if not re.fullmatch(r"[\w.~+/=-]{1,4096}", token, re.ASCII):
         raise UserError(f"{path} must hold only the token, as UTF-8 text. {_MAKE_A_TOKEN}")
     return token
