@@ -170,11 +170,12 @@ class Inbox:
         if (future := self._recorder.future_of(since_s)) is None:
             return
         has_waited = doubted_for_s >= _SET_ASIDE_PATIENCE_S
+        is_wrong = (future.has_past and future.is_beyond_a_gap) or self._clock.is_synchronised()
         if future.measured_s > HOUR_S:
-            is_wrong = has_waited and (future.follows_a_leap or self._clock.is_synchronised())
-        else:
-            is_wrong = future.follows_a_leap or not future.measured_s or has_waited or is_stopping
-            is_wrong = is_wrong or self._clock.is_synchronised()
+            is_wrong = is_wrong and has_waited
+        elif not future.has_past:
+            # Nothing tells which is right, but a history of minutes must not block all that follow.
+            is_wrong = is_wrong or has_waited or is_stopping or not future.measured_s
         if is_wrong and self._recorder.set_aside_future(since_s):
             ahead_h = (self._passed_s - now_s) / HOUR_S
             said = (

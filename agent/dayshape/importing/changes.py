@@ -21,12 +21,16 @@ from dayshape.importing.slots import (
 from dayshape.metering.channels import Catalogue, Change, Correction, Source
 from dayshape.metering.house import Derivation, Group
 from dayshape.metering.slot_sums import NOTHING
-from dayshape.records.readings import HOUR_S, HOUSE, SlotDay, WeatherHour
+from dayshape.records.readings import BATTERY, HOUR_S, HOUSE, SOLAR, SlotDay, WeatherHour
 from dayshape.storage.corrections import days_of, import_weather
 from dayshape.storage.history import EditableHistory, History, inflate, pack_columns
 from dayshape.storage.sources import derive
 
 _MOST_NOTES: Final = 5
+_COUNTED_IN: Final = (
+    "House load that `export` wrote is taken to have this flow counted in already. If it does "
+    "not, forget that import and import the grid meter's own file."
+)
 
 
 class Changes(Struct):
@@ -185,6 +189,11 @@ def _tally(
         is_news = len(changes.notes) < _MOST_NOTES and doubt.text not in changes.notes
         if is_news and source in (None, *(one.source for one in imports)):
             changes.notes.append(doubt.text)
+    if (
+        any(one.source.role in (SOLAR, BATTERY) for one in imports)
+        and _COUNTED_IN not in changes.notes
+    ):
+        changes.notes += [_COUNTED_IN] if after.flow((HOUSE, None), day) else []
     for group in {_group(one.source) for one in imports}:
         own = [one for one in imports if _group(one.source) == group]
         if after.source_counts[group] == 1 and group[0] != HOUSE and not after.doubts(day):

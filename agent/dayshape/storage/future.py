@@ -24,7 +24,8 @@ _GAP_SLOTS: Final = range(2, 8)
 
 class Future(NamedTuple):
     measured_s: float  # by the busiest source, up to a day; a counter's leap is not counted
-    follows_a_leap: bool  # there are readings before, and then none for a while
+    has_past: bool
+    is_beyond_a_gap: bool
 
 
 def weigh(history: History, time_s: float) -> Future:
@@ -51,7 +52,7 @@ def weigh(history: History, time_s: float) -> Future:
         any(known_s(history.slots(channel, days[0]))[: now_slot + 1 - days[0] * SLOTS_PER_DAY])
         for channel, days in past
     )
-    return Future(max(seconds.values(), default=0), has_past and is_in_gap)
+    return Future(max(seconds.values(), default=0), has_past, is_in_gap)
 
 
 def set_aside(history: EditableHistory, time_s: float) -> None:
