@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
-from itertools import compress
 from typing import Final
 
 import numpy as np
@@ -66,8 +65,8 @@ class Past:
     @property
     def weather(self) -> list[str]:
         """Return the variables that were lately observed or forecast."""
-        known = np.isfinite([self.recent.weather, self.recent.weather_forecast]).any(axis=(0, 1, 2))
-        return list(compress(WEATHER, known))
+        known = np.isfinite(self.recent.weather) | np.isfinite(self.recent.weather_forecast)
+        return [name for column, name in enumerate(WEATHER) if known[..., column].any()]
 
 
 @dataclass(frozen=True)
