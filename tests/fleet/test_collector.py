@@ -309,6 +309,19 @@ def test_a_counter_bridging_a_restored_backup_does_not_flatten_measured_days(tmp
     assert synchronise(server, gateway)[:3] == [12] * 3
 
 
+def test_the_total_of_a_frozen_counter_replaces_the_zeros_that_were_shared_meanwhile(tmp_path):
+    seconds = array("f", [300] * 288)
+    (server := Server(tmp_path)).offer()
+    server.answer(days={7 * WEEK: pack(SlotDay(covered_s=seconds))})
+
+    server.offer(digest=2)
+    caught_up = SlotDay(bridged_wh=array("f", [40] * 288), bridged_s=seconds)
+    server.answer(digest=2, days={7 * WEEK: pack(caught_up)})
+
+    with server.history() as history:
+        assert history.slots(HOUSE, 7 * WEEK) == caught_up
+
+
 def test_absences_are_kept_only_while_they_are_shared(tmp_path):
     (server := Server(tmp_path)).offer(away=[date(2026, 5, 1)])
     server.answer()

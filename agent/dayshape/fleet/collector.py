@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import groupby
 from operator import gt
 from pathlib import Path
 from typing import Final
@@ -33,11 +34,13 @@ from dayshape.fleet.homes import (
     note_heard,
     shared_source,
 )
+from dayshape.metering.plausibility import mean_watts
 from dayshape.metering.slot_sums import NOTHING, chosen
 from dayshape.records.forecasts import Announcements
 from dayshape.records.messages import Message
-from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SlotDay, WeatherHour
+from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOTS_PER_DAY, SlotDay, WeatherHour
 from dayshape.records.sharing import (
+    BY_TOTAL,
     MAX_READINGS_BYTES,
     MAX_SUMMARY_BYTES,
     READINGS,
@@ -73,6 +76,7 @@ MAX_ASKED_HOMES: Final = 64
 ANSWER_TIMEOUT_S: Final = 30
 # Far above any day's watt-hours or seconds, and far below where training would overflow.
 MAX_DAY_SUM: Final = 1e10
+_FROZEN_W: Final = 20.0
 _WARNINGS_A_MINUTE: Final = 30
 _DIGESTS: Final = "shared_week_digests"
 
@@ -260,13 +264,26 @@ def _store_day(history: HistoryWriter, day: int, shared: SharedWeek) -> None:
     # An earlier collector stored house load just as it came.
     if (ours := history.slots(SHARED_CHANNEL, day)) == NOTHING:
         ours = history.slots(HOUSE, day)
-    is_lost = list(map(gt, grades(ours), shared.withdrawn.get(day) or grades(theirs)))
+    is_lost = _lost_slots(ours, shared.withdrawn.get(day) or grades(theirs))
     if (slots := chosen([theirs, ours], is_lost)) == NOTHING:
         history.drop_slots(day, SHARED_CHANNEL)
     else:
         history.put_slots(day, SHARED_CHANNEL, slots)
     if not any(is_lost):
         history.drop_weather(day * DAY_S, (day + 1) * DAY_S - 1)
+
+
+def _lost_slots(ours: SlotDay, their_grades: bytes) -> list[bool]:
+    is_lost, watts = list(map(gt, grades(ours), their_grades)), mean_watts(ours)
+    # A gateway also trades measured time for a total on finding that its counter had frozen.
+    for is_traded, run in groupby(
+        range(SLOTS_PER_DAY), lambda slot: is_lost[slot] and their_grades[slot] == BY_TOTAL
+    ):
+        slots = list(run)
+        run_w = [watts[slot] or 0.0 for slot in slots]
+        if is_traded and max(run_w) - min(run_w) < _FROZEN_W:
+            is_lost[slots[0] : slots[-1] + 1] = [False] * len(slots)
+    return is_lost
 
 
 def _checked_day(packed: bytes) -> SlotDay:
