@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from dayshape.errors import UserError
-from dayshape.metering.channels import NEVER, Catalogue, Change, Correction, Source
+from dayshape.metering.channels import MAIN_ROLES, NEVER, Catalogue, Change, Correction, Source
 from dayshape.metering.house import Derivation
 from dayshape.metering.slot_sums import NOTHING, energy_wh, known_s
-from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, WeatherHour
+from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOT_S, WeatherHour
 from dayshape.storage.history import (
     CORRECTED_STATE,
     Corrected,
@@ -134,6 +134,9 @@ def undo(history: EditableHistory) -> tuple[Change, list[Source]]:
             if change.imported:
                 history.drop_slots(day, source.channel)
         _put_back_weather(history, _replaced_by_source(source.id))
+        if change.imported and source.role in (*MAIN_ROLES, HOUSE):
+            taken_back = days_taken_back(history).union(stored.get(source.channel, ()))
+            history.put_record(_TAKEN_BACK_STATE, sorted(taken_back))
         if change.imported:
             catalogue.sources.remove(source)
         else:
