@@ -247,8 +247,9 @@ class Follower:
                 return
 
     def _token_saved_ns(self) -> int | None:
+        assert self._settings.token_file
         with suppress(OSError):
-            return self._settings.token_file and self._settings.token_file.stat().st_mtime_ns
+            return self._settings.token_file.stat().st_mtime_ns
         return None
 
     def _lose(self, error: Exception) -> None:
