@@ -108,6 +108,11 @@ BELIED = {
     ),
     "export uncounted": ("shows export", table("time,Total Wh,W", counted(BOUGHT), GRID), {}),
     "sun as load": ("--role solar", table("time,Wh", SUN), {"role": "load"}),
+    "grid as load": (
+        "--role grid",
+        table("time,Import Wh,Export Wh", BOUGHT, SOLD),
+        {"role": "load"},
+    ),
     "use as sun": ("at night", table("time,Consumption Wh", LOAD), {"role": "solar"}),
     "battery backwards": ("--invert", table("time,Battery Wh", -BATTERY), {"role": "battery"}),
     "power as energy": ("as power does", entity("sensor.a", LOAD), {"unit": ("Wh",)}),
@@ -159,3 +164,61 @@ def test_a_zone_stated_in_a_sentence_or_a_column_is_used(home, header, more):
     rows = [f"{t.astimezone(UTC):%F %R},{wh}{more}" for t, wh in zip(HOURS, LOAD, strict=True)]
 
     assert home.load([*header, *rows]).meter.start == JUNE
+
+
+def test_a_loads_own_meter_may_have_an_idle_register_of_export(home):
+    home.load(table("time,Import Wh,Export Wh", LOAD, 0 * LOAD), role="load")
+
+    assert home.hourly_wh() == LOAD.tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "scale", "factor"),
+    [
+        ("Use (0.1 Wh)", None, 0.1),
+        ("use_0.01_kWh", None, 10),
+        ("Use (0.1 Wh)", 2, 2),
+        ("Wh*100", 0.1, 0.1),
+        ("1.8.0 Wh", None, 1),
+        ("SolaX X1 3x230V import Wh/10min", None, 1),
+    ],
+)
+def test_a_factor_in_a_name_is_applied(home, name, scale, factor):
+    meter = home.load(table(f"time,{name}", LOAD), scale=scale).meter
+
+    assert meter.energy_kwh == pytest.approx(factor * LOAD.sum() / 1000, abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["Wh x10", "kWh*100", "Use [100 Wh]", "1/10 kWh", "10^3 Wh"])
+def test_a_factor_that_may_go_either_way_is_asked_about(home, name):
+    with pytest.raises(UserError, match="--scale"):
+        home.load(table(f"time,{name}", LOAD))
+
+
+@pytest.mark.parametrize(
+    ("header", "pattern"),
+    [
+        ("Year,Month,Day,Hour", "%Y,%-m,%-d,%-H"),
+        ("Tag,Monat,Jahr,Stunde,Minute", "%d,%m,%Y,%-H,%-M"),
+        ("YEAR,MO,DY,Time", "%Y,%m,%d,%R"),
+        ("Date,Time,AM/PM", "%F,%-I:%M,%p"),
+        ("Date,Hour,Minute,", "%F,%-I,%-M,%p"),
+        ("Date,Hour,Half", "%F,%-I,%p"),
+    ],
+)
+def test_a_time_in_several_columns(home, header, pattern):
+    rows = [f"{t:{pattern}},{wh}" for t, wh in zip(HOURS, LOAD, strict=True)]
+
+    assert home.load(["Meter 7", f"{header},Wh", *rows]).meter.start == JUNE
+    assert home.hourly_wh() == LOAD.tolist()
+
+
+def test_the_note_on_a_backwards_file_names_the_option_that_mends_it(home):
+    path = home.write(table("time,Wh", -LOAD))
+
+    notes = " ".join(home.load_paths(path).changes.notes)
+    home.load_paths(path, invert=True)
+
+    assert "again with --invert" in notes
+    assert "invert: true" not in notes
+    assert home.hourly_wh() == LOAD.tolist()

@@ -84,6 +84,12 @@ def _choice(literal: object) -> "click.Choice[str]":
 )
 @click.option("--date-order", type=_choice(DateOrder), help="How to read 01/02/2025.")
 @click.option("--decimal", type=click.Choice(list(DECIMAL_MARKS)), help="The decimal mark.")
+@click.option(
+    "--scale",
+    type=click.FloatRange(1e-9, 1e9),
+    metavar="FACTOR",
+    help="Multiply power and energy by this.",
+)
 @click.option("--invert", is_flag=True, help="Flip the sign, where export or charging is positive.")
 @click.option("--sheet", metavar="NAME", help="The sheet of a workbook, or the file in a zip.")
 @click.option(

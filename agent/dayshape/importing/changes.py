@@ -1,5 +1,6 @@
 """Lay the readings of files into a history, and tell what that changed."""
 
+import re
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -186,9 +187,12 @@ def _tally(
     before: Derivation, after: Derivation, day: int, imports: list[Import], changes: Changes
 ) -> None:
     for source, doubt in after.doubts(day) if imports else ():
-        is_news = len(changes.notes) < _MOST_NOTES and doubt.text not in changes.notes
+        # A doubt about house load may be a live meter's fault as well as the file's.
+        remedy = "import it again with --invert" + ("" if source else r", or \g<0> if it is live")
+        text = re.sub(r"set `invert: true`(?:, and [^.]*| on it)", remedy, doubt.text)
+        is_news = len(changes.notes) < _MOST_NOTES and text not in changes.notes
         if is_news and source in (None, *(one.source for one in imports)):
-            changes.notes.append(doubt.text)
+            changes.notes.append(text)
     if (
         any(one.source.role in (SOLAR, BATTERY) for one in imports)
         and _COUNTED_IN not in changes.notes

@@ -187,6 +187,10 @@ def check_role(
         )
     if options.role == "load" and shape.is_sunny and "use" not in flows:
         raise UserError(f"{SUNNY}. Give --role solar if it is the panels'. {insist}")
+    # A load's own meter may have a register of export, but that hardly moves.
+    moved = {one.sign: np.nanmax(one.values) - np.nanmin(one.values) for one in registers}
+    if options.role == "load" and moved.get(-1, 0) > 0.01 * moved.get(1, 0):
+        raise UserError(f"it has export, which no load has. Give --role grid for that. {insist}")
     return ""
 
 
@@ -357,7 +361,7 @@ def _question(fit: _Fit, step_s: float, options: ImportOptions, *, zone_assumed:
             remedies.append("no --invert" if options.invert else "--invert")
     if abs(fit.factor) != 1:
         changes.append(f"times {abs(fit.factor):.4g}")
-        remedies.append("its true --unit, with --column")
+        remedies.append("--scale, or its true --unit with --column")
     advice = f"If the file is at fault, give {' and '.join(remedies)}. " if remedies else ""
     return (
         f"it fits the {options.role} readings stored for the same days far better "

@@ -121,6 +121,8 @@ def _add_meter(
     max_w = max([DEFAULT_MAX_POWER_W, *limits_w])
     if len({series.quantity for series in registers}) > 1:
         raise UserError("power and energy are never added. Name only one of them with --column.")
+    if options.scale:
+        registers = [series.times(options.scale) for series in registers]
     check_units(registers, options)
     contents.kind = registers[0].kind = kind = kind_of(registers, max_w)
     if options.role in ("grid", "battery"):

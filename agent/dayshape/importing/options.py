@@ -36,6 +36,7 @@ class ImportOptions(Struct, frozen=True, kw_only=True):
     timezone: ZoneInfo | None = None
     date_order: DateOrder | None = None
     decimal: str | None = None
+    scale: float | None = None
     invert: bool = False
     sheet: str | None = None
     encoding: str = "utf-8-sig"

@@ -48,6 +48,10 @@ class Series:
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         return replace(self, **{name: a[rows] for name, a in arrays.items() if a is not None})
 
+    def times(self, factor: float) -> Self:
+        power_w = None if self.power_w is None else self.power_w * factor
+        return replace(self, values=self.values * factor, power_w=power_w)
+
     def followed_by(self, others: list[Self]) -> Self:
         parts = {name: [getattr(one, name) for one in (self, *others)] for name in _ARRAYS}
         joined: dict[str, Any] = {

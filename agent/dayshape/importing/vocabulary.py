@@ -147,10 +147,10 @@ def convert(value: float, unit: str, to_unit: str) -> float:
     return (value * units[unit][0] + units[unit][1] - units[to_unit][1]) / units[to_unit][0]
 
 
-def to_base(values: "Floats", unit: str) -> "Floats":
+def to_base(values: "Floats", unit: str, scale: float = 1) -> "Floats":
     """Turn values into W, Wh, °C, % or m/s, in place."""
     factor, offset = UNITS[quantity_of(unit)][unit]
-    values *= factor
+    values *= factor * scale
     values += offset
     return values
 
@@ -181,6 +181,34 @@ def settle_unit(
             f"it does not state the unit of {name!r}. Give --unit with one of {', '.join(choices)}."
         )
     return offered[0]
+
+
+_FRACTION: Final = re.compile(r"(?<![^\s_(\[])(0[.,]0*1)[ _]?([^\d\s)\]][^\s)\]]*)")
+# Some mean by `kWh x10` that the values must be multiplied, and others that they have been.
+_UNCLEAR_FACTOR: Final = re.compile(
+    r"(?:(?:(?<![^\W_])x|(?<=wh)x|[×*]) ?(?:[1-9]\d+|0[.,]\d+)|(?:wh?|\b[1c]) ?/ ?10+)"
+    r"(?![\d/:]| ?(?:min|km|s\b))"
+    r"|(?<![\w.])10+(?: ?[x×*](?![a-z])|\^-?\d)"
+    r"|(?:(?<=[(\[])|(?<=\bin ))10+ ?(?:k?wh|w)\b",
+    re.IGNORECASE,
+)
+
+
+def settle_factor(name: str, unit: str, scale: float | None) -> float:
+    """Return the factor in a name such as `Use (0.1 kWh)`. --scale takes its place."""
+    if scale and quantity_of(unit) in METERED:
+        return 1  # it is applied to every kind of file, once that is read
+    if unclear := _UNCLEAR_FACTOR.search(name):
+        if scale:
+            return scale
+        raise UserError(
+            f"{name[:80]!r} has the factor {unclear[0]!r}, which may or may not be in its values "
+            f"already. Give --scale with what turns them into {unit}, such as 10, 0.1 or 1."
+        )
+    for number, rest in _FRACTION.findall(name):
+        if unit_in(rest) or exposure_wh(rest) or says(rest, "degrees"):
+            return float(number.replace(",", "."))
+    return 1
 
 
 # In the order in which a name is tried.

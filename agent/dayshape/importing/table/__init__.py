@@ -32,7 +32,9 @@ from dayshape.importing.table.layout import (
     is_blank,
     is_energy_dashboard,
     is_nem12,
+    join_times,
     side_by_side,
+    split_times,
     unfold_days,
     unfold_energy_dashboard,
     unfold_nem12,
@@ -49,6 +51,7 @@ from dayshape.importing.vocabulary import (
     flows_in_title,
     format_of,
     says,
+    settle_factor,
     to_base,
     unit_in,
     unit_named,
@@ -71,6 +74,8 @@ def read_tables(
         head, blocks = _peek(unfold_nem12(chain([Block(*head)], blocks)))
     elif is_energy_dashboard(head.rows):
         head, blocks = _peek(unfold_energy_dashboard(chain([Block(*head)], blocks)))
+    elif (split := split_times(head.rows))[1]:
+        head, blocks = _peek(join_times(chain([Block(*head)], blocks), *split))
     header = find_header(head.rows, options.time_column)
     if clock_columns(header):
         head, blocks = _peek(unfold_days(chain([head.under(header)], blocks), header))
@@ -305,10 +310,11 @@ class _TableReader:
                 if self._format.counted_at_end and quantity == "energy" and length_s is None:
                     step_s = typical(np.abs(gaps_s(time_s[rows])))
                     series.length_s = np.full(len(time_s), step_s, np.float32)
-                if quantity == "energy" and columns.power and columns.power.unit:
-                    series.power_w = to_base(
-                        values[columns.power.column].copy(), columns.power.unit
+                if quantity == "energy" and (power := columns.power) and power.unit:
+                    factor = settle_factor(
+                        self._header.title(power.column), power.unit, options.scale
                     )
+                    series.power_w = to_base(values[power.column].copy(), power.unit, factor)
                     series.coverage = None if columns.coverage is None else values[columns.coverage]
                 timed = ~np.isnan(time_s[rows])
                 series = series.take(rows).take(timed)

@@ -28,6 +28,7 @@ from dayshape.importing.vocabulary import (
     names_role,
     quantity_of,
     says,
+    settle_factor,
     settle_unit,
     to_base,
     unit_in,
@@ -391,7 +392,9 @@ class RegisterReader:
                     )
             override = value.named or label in wanted
             unit = settle_unit(label or name, stated, options.unit, quantities, override=override)
-            values[rows] = to_base(values[rows], unit)
+            texts = dict.fromkeys([name, label, unit_cell, *self._header.facts("unit")])
+            factor = settle_factor(" ".join(texts).strip(), unit, options.scale)
+            values[rows] = to_base(values[rows], unit, factor)
             key = (words(label), quantity_of(unit))
             if (earlier := registers.get(key)) and not isinstance(rows, slice):
                 rows = rows | np.asarray(earlier.rows)

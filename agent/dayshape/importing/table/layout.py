@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise, zip_longest
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 
@@ -328,6 +328,57 @@ def unfold_energy_dashboard(blocks: Iterable[Block]) -> Iterator[Block]:
         names.append(f"{kind} {own} {unit}")
     rows = [[cell_at(row, n) for row in (header, *sensors)] for n in range(3, len(header))]
     yield Block(np.ones(len(rows) + 1, np.int32), [names, *rows])
+
+
+class SplitTime(NamedTuple):
+    """Columns that give a date or a time of day only together, and are joined into the first."""
+
+    columns: list[int]
+    pattern: str
+    name: str | None  # for the joined column
+
+
+def split_times(rows: list[Row]) -> tuple[int, list[SplitTime]]:
+    """Return the last row above the body, and its year, month and day, minute or AM/PM columns."""
+    for top, (names, below) in enumerate(pairwise(rows[:HEAD_ROWS])):
+        if not 2 < len(names) <= MAX_COLUMNS or any(cell[:1].isdecimal() for cell in names[:3]):
+            continue
+        at = {
+            part: column
+            for column, name in enumerate(names)
+            for part in ("year", "month", "day", "hour_number", "minute")
+            if says(name, part)
+        }
+        found = []
+        is_dated = any(form_of(cell) in ("date", "datetime") for cell in below)
+        if at.keys() >= {"year", "month", "day"} and not is_dated:
+            found.append(SplitTime([at["year"], at["month"], at["day"]], "{}-{}-{}", "date"))
+        if at.keys() >= {"hour_number", "minute"} and cell_at(below, at["minute"]).isdecimal():
+            found.append(SplitTime([at["hour_number"], at["minute"]], "{}:{:0>2}", "time"))
+        for column, cell in enumerate(below):
+            if column and words(cell) in ("am", "pm", "a m", "p m"):
+                is_minute = column - 1 == at.get("minute")
+                clock = at.get("hour_number", 0) if is_minute else column - 1
+                found.append(SplitTime([clock, column], "{} {}", None))
+        if found:
+            return top, found
+    return 0, []
+
+
+def join_times(blocks: Iterable[Block], top: int, splits: list[SplitTime]) -> Iterator[Block]:
+    """Join the cells of each split time. The other columns keep their numbers."""
+    width = max(max(split.columns) for split in splits) + 1
+    for block in blocks:
+        rows = list(block.rows)
+        for number, row in enumerate(rows):
+            for columns, pattern, name in splits if number >= top and len(row) >= width else ():
+                cells = [row[column].strip() for column in columns]
+                if cells[0][:1].isdecimal() or number == top:
+                    for column in columns:
+                        row[column] = ""
+                    row[columns[0]] = name or cells[0] if number == top else pattern.format(*cells)
+        top = -1
+        yield Block(block.lines, rows)
 
 
 def clock_columns(header: Header) -> dict[int, str]:
