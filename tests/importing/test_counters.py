@@ -70,6 +70,24 @@ def test_power_gives_a_coarse_counter_its_shape_and_is_not_added(home):
     assert home.hourly_wh()[2:46] == pytest.approx(watts[2:46], abs=1)
 
 
+@pytest.mark.parametrize("factor", [2, 10])
+def test_a_counter_that_its_power_contradicts_is_a_question(home, factor):
+    rows = zip(times(JUNE, 216), WH * 3, accumulate(WH * 3, initial=7), strict=False)
+    lines = [f"{t:%F %R},{w},{900 + factor * wh / 1000:.3f}" for t, w, wh in rows]
+
+    with pytest.raises(UserError, match=r"steady factor.*--column"):
+        home.load(["time,power_w,total_kwh", *lines])
+
+
+def test_a_counter_that_is_in_a_coarser_unit_for_a_while_has_no_spike(home):
+    totals = [wh / 1000 if 20 < n < 50 else wh for n, wh in enumerate(TOTALS_WH)]
+
+    home.load(counter_lines(totals))
+
+    assert sum(home.hourly_wh()) == pytest.approx(sum(WH), abs=5)
+    assert max(home.hourly_wh()) < max(WH) + 1000
+
+
 def test_values_that_could_be_either_kind_need_the_option(home):
     lines = counter_lines([100 * (n % 24) for n in range(24 * 7)])
 

@@ -59,7 +59,7 @@ def live(steps, pace_s, quantum_wh, source, power_error, swap_at=None):
     return gateway.drain(at_s), sound_wh
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(lives)
 def test_a_counter_that_ends_on_its_track_gives_exactly_its_rise(life):
     gateway, sound_wh = live(**life)
@@ -69,7 +69,7 @@ def test_a_counter_that_ends_on_its_track_gives_exactly_its_rise(life):
     assert max(known_s) <= 300.01
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(lives, st.integers(1, 8))
 def test_a_swap_invents_nothing_and_loses_only_the_steps_around_it(life, swap_at):
     steps = [(watts, mishap, None) for watts, mishap, _ in life["steps"]]

@@ -261,19 +261,37 @@ def test_power_that_reports_changes_is_not_held_while_its_counter_is_silent_too(
     assert gateway.covered_s() < HOUR / 2
 
 
-@pytest.mark.parametrize("moving", ["1", "2"])
+@pytest.mark.parametrize("moving", ["delivered_1", "delivered_2", "returned_2"])
 @pytest.mark.parametrize("has_power", [True, False])
 def test_an_outage_is_bridged_whichever_tariff_speaks_first(moving, has_power):
     gateway = Gateway("{device: dsmr-reader, topic: dsmr/reading}")
+    sign = -1 if "returned" in moving else 1
     for at_s in [*range(0, 3600, 60), *range(4 * 3600, 5 * 3600 + 1, 60)]:
         values = {f"{way}_{n}": 100.001 for n in "12" for way in ("delivered", "returned")}
-        values[f"delivered_{moving}"] += at_s / 6000
+        values[moving] += at_s / 6000
         if has_power:
-            values |= {"currently_delivered": 0.6, "currently_returned": 0}
+            values |= {
+                "currently_delivered": 0.3 + 0.3 * sign,
+                "currently_returned": 0.3 - 0.3 * sign,
+            }
         for n, (name, value) in enumerate(values.items()):
             gateway.send(at_s + n / 100, f"{value:.3f}", f"dsmr/reading/electricity_{name}")
     gateway.drain(5 * 3600 + 1)
 
-    assert gateway.wh() == approx(3000, abs=12)
+    assert gateway.wh() == approx(sign * 3000, abs=12)
+    assert sum(gateway.slots("bridged_wh", 7200, 10_800)) == approx(sign * 600, abs=12)
     assert gateway.covered_s(3900, 4 * 3600 - 300) == approx(0, abs=1)
     assert gateway.bridged_s() == approx(3 * 3600, abs=130)
+
+
+def test_a_save_just_after_an_outage_does_not_book_it_twice():
+    gateway = Gateway("{topic: m, energy: {unit: Wh}, on_change: true}")
+    for at_s in [*range(290), *range(1300, 1330)]:
+        if at_s == 1300:
+            gateway.intake.disconnected(T0 + 290)
+        gateway.send(at_s * 1.003, 5000.1 + at_s / 2)
+        if at_s > 1300:
+            gateway.drain(at_s * 1.003)
+
+    assert gateway.wh() == approx(1329 / 2)
+    assert (gateway.covered_s(300, 1200), gateway.bridged_s(300, 1200)) == approx((0, 900), abs=0.1)

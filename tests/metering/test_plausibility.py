@@ -15,6 +15,7 @@ from dayshape.metering.intake import Intake
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE
 from dayshape.storage.history import HistoryWriter
 from dayshape.storage.sources import record
+from tests.support import metering
 from tests.support.metering import T0, column
 from tests.support.recording import Gateway, counter, uneven
 
@@ -201,6 +202,22 @@ def test_phases_that_are_not_netted_are_no_wrong_unit(tmp_path, has_export):
     found = Recorded(tmp_path, messages, is_live=True)
 
     assert (min(found.coverage), found.problems) == (approx(1), [])
+
+
+@pytest.mark.parametrize("apart_s", [0, 0.05])
+@pytest.mark.parametrize(("step_s", "factor"), [(15, 1), (60, 1), (300, 1), (60, 10)])
+def test_a_counter_whose_phases_come_one_by_one_is_compared_whole(apart_s, step_s, factor):
+    energy = "energy: {topic: phase/+, unit: kWh}"
+    gateway = metering.Gateway(f"{{topic: m, power: {{unit: W}}, {energy}}}")
+    meter = Meter(lambda hour: 4 * usual_w(hour), 3, step_s)
+    for n, (w, kwh) in enumerate(zip(meter.w, meter.kwh, strict=True)):
+        gateway.send(n * step_s, w)
+        for phase in (1, 2, 3):
+            gateway.send(n * step_s + phase * apart_s, factor * kwh / 3, f"phase/{phase}")
+    gateway.drain(3 * HOUR_S + 1)
+
+    assert gateway.wh() == approx(sum(meter.hourly_wh()), rel=0.03)
+    assert bool(gateway.health(3 * HOUR_S).problems) == (factor != 1)
 
 
 def test_recording_resumes_once_the_two_agree_again(tmp_path):

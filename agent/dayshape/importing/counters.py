@@ -8,12 +8,14 @@ from typing import Final
 import numpy as np
 
 from dayshape.arrays import Floats
+from dayshape.errors import UserError
 from dayshape.importing.series import Account, Series, gaps_s, typical
 from dayshape.importing.slots import STEP_S, DayColumns, Days, Intervals, spread_all, to_columns
+from dayshape.metering.agreement import AGREEING_RATIO
 from dayshape.metering.counter import EXPORT_W
 from dayshape.metering.ledger import LEAP_SHARE, Ledger
 from dayshape.metering.stamps import SLOWEST_S
-from dayshape.records.readings import HOUR_S, SLOT_S
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
 
 # The ledger sees this many readings on each side of anything unusual, to learn the pace.
 MARGIN_ROWS: Final = 32
@@ -34,8 +36,9 @@ def counter_days(series: Series, max_w: float, account: Account) -> Days:
         account.note(f"{series.name!r} runs both ways, so its falls were read as export.")
     new_ledger = partial(Ledger, max_power_w=max_w, on_change=series.held, is_net=is_net)
     stretches = _plain_stretches(read, max_w, is_net)
-    # Power adds nothing to a counter that is fine and sound throughout.
-    if series.power_w is not None and [first for first, _ in stretches] != [0]:
+    # Power adds nothing to a counter that is fine, sound and in step with it throughout.
+    is_plain = [first for first, _ in stretches] == [0]
+    if read.power_w is not None and not (is_plain and _agrees(read, read.power_w)):
         read, stretches = series, []
     else:
         read.power_w = None
@@ -53,6 +56,11 @@ def counter_days(series: Series, max_w: float, account: Account) -> Days:
             ledger, row = new_ledger(), last
     _feed(ledger, read.take(slice(row, None)), max_w)
     _close(ledger, days, account)
+    if any((columns[STEP_S] < 0).any() for columns in days.values()):
+        raise UserError(
+            f"{series.name!r} and the power beside it differ by a steady factor, so one has a "
+            "wrong unit. Name the right one with --column."
+        )
     return days
 
 
@@ -61,6 +69,16 @@ def _runs_backwards(wh: Floats) -> bool:
     falls = wh[1:] < wh[:-1]
     lasting = int((falls[2:] & falls[1:-1] & falls[:-2]).sum())
     return lasting > 0.01 * int((wh[1:] != wh[:-1]).sum())
+
+
+def _agrees(series: Series, power_w: Floats) -> bool:
+    """Say whether a counter and its power tell of about the same energy on every day."""
+    rise_wh, known = np.diff(series.values), ~np.isnan(power_w[:-1])
+    powered_wh = power_w[:-1] * np.diff(series.time_s) / HOUR_S
+    day = ((series.time_s[:-1] - series.time_s[0]) // DAY_S).astype(np.intp)[known]
+    counted, powered = (np.bincount(day, np.maximum(wh[known], 0)) for wh in (rise_wh, powered_wh))
+    least_wh = np.minimum(counted, powered)
+    return not ((least_wh > 0) & (counted + powered > (1 + AGREEING_RATIO) * least_wh)).any()
 
 
 def _plain_stretches(series: Series, max_w: float, is_net: bool) -> list[tuple[int, int]]:
@@ -106,10 +124,7 @@ def _feed(ledger: Ledger, series: Series, max_w: float) -> None:
 
 
 def _close(ledger: Ledger, days: Days, account: Account) -> None:
-    taken = {day: to_columns(slots) for day, slots in ledger.take().items()}
-    for columns in taken.values():
-        columns[:, columns[STEP_S] < 0] = 0  # what is disputed stays in the file
-    _add(days, taken.items())
+    _add(days, ((day, to_columns(slots)) for day, slots in ledger.take().items()))
     faults = ledger.faults()
     if faults.refused:
         account.reject(OFF_TRACK, faults.refused, faults.note.partition(";")[0])

@@ -8,13 +8,14 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
+from dayshape.metering.counter import BURST_S
 from dayshape.metering.slots import median
 from dayshape.records.readings import HOUR_S, SLOT_S
 
 Believed = Literal["counter", "power", "neither"]
 
 _LEAST_WINDOW_WH: Final = 20.0
-_AGREEING_RATIO: Final = 1.8
+AGREEING_RATIO: Final = 1.8
 # Under this factor, power may be in VA or of one phase, and only a round factor is a wrong scale.
 WRONG_SCALE: Final = 5.0
 _ROUND_FACTORS: Final = (2, 3, 4, 10, 60, 100)
@@ -45,6 +46,7 @@ class Agreement(Struct, array_like=True):
     # [start_s, end_s, the power's wh, the counter's wh].
     booked: list[list[float]] = []
     differing_s: float = 0.0
+    compared_s: float = 0.0  # where the last rise in the window ended
 
     def note_booked(self, start_s: float, end_s: float, powered_wh: float, wh: float) -> None:
         booked = self.booked
@@ -59,25 +61,35 @@ class Agreement(Struct, array_like=True):
 
     def skip(self) -> None:
         """Drop the window under way, in which the two do not measure the same thing."""
-        self.counted_wh = self.powered_wh = self.seconds = 0.0
+        self.counted_wh = self.powered_wh = self.seconds = self.compared_s = 0.0
         if not self.windows_w:
             self.booked.clear()
 
-    def compare(self, counted_wh: float, powered_wh: float, seconds: float, jump: float) -> None:
-        """Take a rise of the counter, and what power made of the same time.
-
-        `jump` is the factor by which the counter's reading last jumped.
-        """
+    def add(self, counted_wh: float, powered_wh: float, seconds: float, end_s: float) -> None:
+        """Take a rise of the counter, and what power made of the same time."""
         self.counted_wh += counted_wh
         self.powered_wh += powered_wh
         self.seconds += seconds
+        self.compared_s = end_s
+
+    def is_rest(self, start_s: float, end_s: float) -> bool:
+        """Say whether a rise is the rest of the last: another phase's or inverter's part of it."""
+        return end_s == self.compared_s or start_s < self.compared_s >= end_s - BURST_S
+
+    def add_rest(self, wh: float) -> None:
+        self.counted_wh += wh
+        if self.booked:
+            self.booked[-1][3] += wh
+
+    def close_window(self, jump: float) -> None:
+        """Judge the window if it is full. The counter's reading last jumped by this factor."""
         if self.seconds < SLOT_S - 1 or self.counted_wh + self.powered_wh < 2 * _LEAST_WINDOW_WH:
             return
         counted_w = self.counted_wh * HOUR_S / self.seconds
         powered_w = self.powered_wh * HOUR_S / self.seconds
         if min(counted_w, powered_w) <= 0:
             pass  # power at zero is dead or missed a burst, and has no ratio
-        elif _factor(counted_w, powered_w) < _AGREEING_RATIO:
+        elif _factor(counted_w, powered_w) < AGREEING_RATIO:
             self.agreed_w = (self.agreed_w or counted_w) ** 0.5 * counted_w**0.5
             # A verdict outlasts one window that agrees by chance.
             self.windows_w = self.windows_w[-1:] if self.problem and self.windows_w[1:] else []

@@ -9,6 +9,7 @@ from typing import Final
 from dayshape.config.sources import Role
 from dayshape.metering.counter import EXPORT_W
 from dayshape.metering.plausibility import Doubt, Watts, doubt, mean_watts, without
+from dayshape.metering.slot_sums import copy_of
 from dayshape.metering.slots import median
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
@@ -126,7 +127,7 @@ def _misscaled(house: SlotDay, role: Role, flow: SlotDay) -> tuple[list[int], st
     # The share of this meter's power that shows on the others, against the house's usual level.
     level_w = median(idle_w)
     share = median((level_w - rest_w) / own for own, rest_w in active)
-    slack_w = peak_w * max(share / 4, 0.1 if peak_w > EXPORT_W else 0)
+    slack_w = peak_w * max(share / (8 if is_slight else 4), 0.1 if peak_w > EXPORT_W else 0)
     strays = sum(abs(level_w - rest_w - share * own) > slack_w for own, rest_w in active)
     if is_slight:
         is_off = 700 < share < 1400
@@ -191,7 +192,7 @@ def _with_edges_placed(house: SlotDay, excluded: SlotDay, supplies: list[SlotDay
     watts, own_w = mean_watts(house), mean_watts(excluded)
     unsure = [slot for slot, seconds in enumerate(excluded.bridged_s) if seconds > 0.5]
     sure = [n for n, w in enumerate(watts) if w is not None and excluded.bridged_s[n] <= 0.5]
-    house = without(house, ())
+    house = copy_of(house)
     for slot in unsure if sure else ():
         after = bisect(sure, slot)
         sides = [sure[max(after - 1, 0)], sure[min(after, len(sure) - 1)]]
@@ -218,7 +219,7 @@ def _without_negatives(house: SlotDay) -> SlotDay:
     has its surplus elsewhere, and the day's total is right as it stands. An outage's deficit is
     never taken from measured slots.
     """
-    house = without(house, ())
+    house = copy_of(house)
     measured, bridged = house.measured_wh, house.bridged_wh
     totals_wh = list(map(add, measured, bridged))
     spread, in_credit = _spread_slots(house), [n for n, wh in enumerate(totals_wh) if wh > 0]

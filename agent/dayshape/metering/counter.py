@@ -33,6 +33,7 @@ _FALLS_TO_PROVE: Final = 3
 _SETBACK_PROOF_S: Final = 600.0
 _SWAP_UNDONE_WITHIN_S: Final = 7 * DAY_S
 _ROUNDING_WH: Final = 1e-3
+_COARSEST_WH: Final = 1000.0
 # A net counter may fall this fast through a sunny day, or somewhat faster than it ever has.
 EXPORT_W: Final = 12_000.0
 _SUNNY_H: Final = 8.0
@@ -73,7 +74,7 @@ class Counter(Struct, array_like=True):
     position_wh: float = 0.0
     seen_s: float = 0.0  # the last reading on track
     moved_s: float = 0.0  # the last one that differed from the one before
-    quantum_wh: float = 1000.0  # the largest power of ten that has divided every reading
+    quantum_wh: float = _COARSEST_WH  # the largest power of ten that has divided every reading
     scale: float = 1.0
     is_net: bool = False
     heard_s: float = 0.0  # the last reading of any kind; 0 before the first
@@ -311,8 +312,10 @@ class Counter(Struct, array_like=True):
         most_wh = min(self._most_wh(moved_s, seen_s, time_s, max_w), position / 4)
         for factor in (1e-3, 1e3):
             first, last = strays.first_wh * factor - position, wh * factor - position
-            if -self.quantum_wh <= first < last <= most_wh and last > 0:
+            # The larger unit may have lost the last digits.
+            if -max(self.quantum_wh, factor) <= first < last <= most_wh and last > 0:
                 self.scale *= factor
+                self.quantum_wh = _COARSEST_WH
                 self.note = "the counter changed its unit a thousandfold; correct `unit`"
                 self.problem = self.note
                 self._resume(time_s, wh * factor)

@@ -448,8 +448,14 @@ class Ledger:
     ) -> None:
         """Make what is booked for an interval agree with the counter's rise over it."""
         state, days = self._state, self._book.days
-        if state.agreement.believed != "counter":
-            if wh:
+        agreement, is_rest = state.agreement, False
+        if agreement.seconds and flow.sign > 0:
+            if is_rest := agreement.is_rest(start_s, end_s):
+                agreement.add_rest(wh)
+            elif agreement.seconds >= SLOT_S - 1:
+                self._judge_agreement(flow)
+        if agreement.believed != "counter":
+            if wh and not is_rest:
                 self._compare(flow, flat_since_s, end_s, wh, flow.shape.take(end_s))
                 flow.opposed_wh = 0.0
             return
@@ -544,7 +550,7 @@ class Ledger:
     def _compare(
         self, flow: Flow, start_s: float, end_s: float, wh: float, pieces: list[Piece]
     ) -> None:
-        """Weigh a rise against its power, and mend what is booked if the counter proves wrong."""
+        """Weigh a rise against its power, where the two measure the same thing."""
         state, agreement = self._state, self._state.agreement
         if flow.sign < 0:
             return
@@ -559,13 +565,21 @@ class Ledger:
             exports = exports or other.moved_s > start_s - lull_s
         if exports or abs(powered_s - end_s + start_s) > 0.1 * powered_s:
             agreement.skip()
+        else:
+            agreement.add(wh, powered_wh, powered_s, end_s)
+
+    def _judge_agreement(self, flow: Flow) -> None:
+        """Mend what is booked on the counter's word, if that proves wrong."""
+        state, agreement = self._state, self._state.agreement
+        agreement.close_window(flow.counter.jumped_by)
+        if agreement.believed == "counter" or not agreement.booked:
             return
-        agreement.compare(wh, powered_wh, powered_s, flow.counter.jumped_by)
-        while agreement.booked and agreement.believed != "counter":
-            a, b, piece_wh, counted_wh = agreement.booked.pop()
+        step_s = -max(state.pace.usual_s(), 1) if agreement.believed == "neither" else 0
+        unsettled = [[a, b, wh, wh] for a, b, wh in flow.shape.pieces]
+        for a, b, powered_wh, counted_wh in agreement.booked + unsettled:
             self.earliest_s = min(self.earliest_s, a)
-            step_s = -max(state.pace.usual_s(), 1) if agreement.believed == "neither" else 0
-            self._book.correct(a, b, piece_wh - counted_wh, step_s)
+            self._book.correct(a, b, powered_wh - counted_wh, step_s)
+        agreement.booked.clear()
 
     def _has_stalled(self, flow: Flow, rise: Rise, pieces: list[Piece]) -> bool:
         """Say whether the counter missed what lively power saw while it stood still."""

@@ -368,10 +368,10 @@ class SourceCheck:
             return True
         usual_w = median(surge)
         is_even = sum(abs(w - usual_w) < 0.08 * usual_w for w in surge) >= 0.6 * len(surge)
-        # Chargers start one by one. Unsigned export starts at the top, and stays there.
-        is_wrapped = all(_WRAP_W - EXPORT_W < w < _WRAP_W for w in watts[1:-1] or surge)
-        is_wrapped &= self._max_w <= DEFAULT_MAX_POWER_W
-        return is_wrapped or not is_even or len(watts) > 12 * SLOTS_PER_HOUR
+        is_wrapped = (
+            self._max_w <= DEFAULT_MAX_POWER_W and _WRAP_W - EXPORT_W < max(surge) < _WRAP_W
+        )
+        return is_wrapped or not is_even or len(surge) < 3 or len(watts) > 12 * SLOTS_PER_HOUR
 
     def _wraps_in_tenths(self, day: int) -> Doubt | None:
         """In sunshine, power that nears zero leaps to just under 6553.6 W, and never passes it."""

@@ -7,6 +7,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from dayshape.metering.counter import BURST_S
 from dayshape.records.readings import SLOT_S, SLOTS_PER_DAY, SlotDay
 
 # One channel's slots, keyed by UTC day.
@@ -186,13 +187,23 @@ class Bookings:
 
     def bridge(self, start_s: float, end_s: float, wh: float) -> None:
         """Book an outage whose energy is known and whose shape is not."""
+        bridges = self.bridges
+        # Each reading of the burst that ends an outage lengthens it, and must not crowd it out.
+        if bridges and bridges[-1][1] == start_s and end_s - start_s <= BURST_S:
+            start_s, ended_s, earlier_wh = bridges.pop()
+            spread(self.days, start_s, ended_s, -earlier_wh, 0, True, -1)
+            wh += earlier_wh
         spread(self.days, start_s, end_s, wh, end_s - start_s, True)
         insort(self.bridges, [start_s, end_s, wh])
 
     def load_bridges(self, start_s: float, end_s: float, wh: float) -> bool:
         """Add energy to the outages within an interval, and say whether there are any."""
-        bridges = self.bridges
-        inside = bridges[bisect_left(bridges, [start_s]) : bisect_left(bridges, [end_s])]
+        # Another counter of the meter may have been last heard a little earlier.
+        first, stop = (
+            bisect_left(self.bridges, 2 * s, key=lambda one: one[0] + one[1])
+            for s in (start_s, end_s)
+        )
+        inside = self.bridges[first:stop]
         total_s = sum(b - a for a, b, _ in inside)
         for bridge in inside:
             share_wh = wh * (bridge[1] - bridge[0]) / total_s

@@ -45,7 +45,7 @@ class SlotDay(msgspec.Struct):
         for slot, (wh, seconds, bridged_wh, bridged_s, step_s) in enumerate(
             zip(*msgspec.structs.astuple(change), strict=True)
         ):
-            if wh or seconds or bridged_wh or bridged_s:
+            if wh or seconds or bridged_wh or bridged_s or step_s < 0:
                 self.measured_wh[slot] += wh
                 self.covered_s[slot] += seconds
                 self.bridged_wh[slot] += bridged_wh
