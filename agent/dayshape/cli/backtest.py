@@ -118,7 +118,10 @@ def command(
         trained = f"retrained every {retrain_days} days"
         if protocol.train_until:
             trained = f"trained on the days before {protocol.train_until}"
-        click.echo(f"{first} to {last}, issued {when}, {trained}.\n")
+        click.echo(f"{first} to {last}, issued {when}, {trained}.")
+        if early := sum(made.model == start.id for made in forecasts):
+            click.echo(f"The starter forecast {early} of these {len(forecasts)} days.")
+        click.echo()
         _print_scores(score(series, forecasts, issued))
     click.echo(note, err=as_json)
 
