@@ -136,6 +136,43 @@ def test_parts_are_forecast_apart_and_only_those_outside_may_exceed_the_house(tm
     assert last["parts"]["car"]["energy_kwh"] == pytest.approx(2 * last["energy_kwh"], rel=0.03)
 
 
+def test_a_part_that_fell_silent_is_left_out_and_takes_nothing_from_the_others(tmp_path):
+    house = lived_in(50)
+    stored = StoredHome(tmp_path, house)
+    store_part(stored, PART + "old_name", 0.8 * house[:25])
+    store_part(stored, PART + "new_name", 0.8 * house)
+
+    for day in stored.outlook(at(49, 9)).days:
+        assert set(day.parts) == {"new_name"}
+        assert day.parts["new_name"].energy_kwh == pytest.approx(0.8 * day.energy_kwh, rel=0.05)
+    replayed = succeeds("backtest", "--json", "--since", date_of(30), "-c", stored.config)
+    first, *_, last = (json.loads(line) for line in replayed.splitlines() if line.startswith("{"))
+    assert set(first["parts"]) == {"old_name", "new_name"}
+    assert set(last["parts"]) == {"new_name"}
+
+
+def car_forecasts(tmp_path, is_charged):
+    """Return the forecasts, from day 60 on, of a car that takes 21 kWh on some evenings."""
+    stored = StoredHome(tmp_path, lived_in(len(is_charged)))
+    store_part(stored, EXCLUDED + "car", 7.0 * np.outer(is_charged, np.arange(24) > 20))
+    days = range(60, len(is_charged))
+    return [stored.outlook(at(day)).days[0].parts["car"] for day in days]
+
+
+def test_days_without_a_charge_are_no_holiday_to_be_skipped(tmp_path):
+    is_charged = np.isin(np.arange(67) % 7, [2, 5])
+
+    expected_kwh = [car.energy_kwh for car in car_forecasts(tmp_path, is_charged)]
+
+    assert np.abs(expected_kwh - 21 * is_charged[60:]).mean() < 3
+
+
+def test_the_range_of_a_car_charged_at_random_holds_both_outcomes(tmp_path):
+    cars = car_forecasts(tmp_path, np.random.default_rng(0).random(67) < 0.4)
+
+    assert sum(car.low_kwh == 0 and car.high_kwh >= 20.99 for car in cars) >= 6
+
+
 @pytest.mark.parametrize(("daily_c", "word"), [(-10, "higher"), (0, "usual"), (10, "lower")])
 def test_a_day_is_told_against_the_last_four_weeks(tmp_path, daily_c, word):
     hours, past_c = heated(60)

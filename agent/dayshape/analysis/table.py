@@ -21,7 +21,7 @@ from dayshape.records.forecasts import ISSUES, Announcements, IssuedForecast
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR
 from dayshape.storage.history import History
 
-# A part that has been silent for longer is taken to be gone.
+# A part that has been silent for longer is neither read nor trained.
 PART_MEMORY_DAYS: Final = 90
 
 
@@ -84,6 +84,7 @@ class DayTable:
             observed_weather=self.weather.astype(np.float64),
             forecast_weather=self.weather_forecast.astype(np.float64),
             net=self.net,
+            is_part=np.full(count, self.channel != HOUSE),
             holiday=np.array([self.date_of(row) in holidays for row in range(count)], bool),
             away=np.zeros(count, bool),
             extra_kwh=np.zeros(count),

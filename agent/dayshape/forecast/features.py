@@ -148,6 +148,13 @@ class Lookback:
         same: Flags = (self.kind[self.past_row] >= 5) == (self.kind[rows] >= 5)[:, None]
         return same
 
+    def weekday_span_kwh(self) -> Floats:
+        """Return (n, 2): the lowest and highest total of the last same weekdays; NaN if none."""
+        alike = self.same_weekday(self.rows) & (self.past.block > 0)
+        alike &= alike.cumsum(axis=1) <= settings.RANGE_WEEKS
+        kwh = np.where(alike, self.past.total_kwh, np.nan)
+        return np.column_stack([np.fmin.reduce(kwh, axis=1), np.fmax.reduce(kwh, axis=1)])
+
     @cached_property
     def lived_in_kwh(self) -> Floats:
         """Return the size of the weekly routine. An empty house keeps none."""
@@ -251,6 +258,7 @@ class Situations(Rows):
     spread_kwh: Floats  # how far recent days strayed from their neighbours
     usual_kwh: Floats  # (n, 2), the level and scale over some months
     limits_kwh: Floats  # (n, 2), outside which a total would be absurd
+    span_kwh: Floats  # (n, 2), that the range of a sporadic load must hold; NaN for others
     features_kwh: Floats  # (n, features)
     weather: Floats  # (n, variables), the day's means
     recent_weather: Floats  # (n, variables, 84), of the blocks behind the level
@@ -287,6 +295,7 @@ class Situations(Rows):
             spread_kwh=seen.spread_kwh,
             usual_kwh=weighted_mean(both, seen.weights(60)[:, None]),
             limits_kwh=np.stack([floor, totals.max(axis=1) + seen.scale_kwh], axis=1),
+            span_kwh=np.where(recent.sporadic[:, None], seen.weekday_span_kwh(), np.nan),
             features_kwh=np.stack([feature.kwh(seen) for feature in FEATURES.values()], axis=1),
             weather=daily_weather[seen.rows],
             recent_weather=np.where(weights > 0, weather, 0).astype(np.float32),

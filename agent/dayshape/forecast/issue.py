@@ -335,7 +335,16 @@ def _whole_wh(kwh: Floats) -> Ints:
 
 
 def add_parts(house: Forecast, parts: Mapping[str, Forecast], inside: Set[str]) -> None:
-    """Give a forecast its parts, each issued like it. Those `inside` the house never exceed it."""
+    """Give a forecast its parts, each issued like it. Those `inside` the house never exceed it.
+
+    One that has fallen silent is left out, or it would go on taking the others' share.
+    """
+    newest = house.readings_until or house.date
+    parts = {
+        name: part
+        for name, part in parts.items()
+        if (newest - (part.readings_until or part.date)).days <= settings.PART_SILENT_DAYS
+    }
     room_kwh, top_kwh = np.array(house.hourly_kwh), house.high_kwh
     if house.basis == "net":  # the load behind a net meter is not known
         room_kwh, top_kwh = room_kwh + np.inf, np.inf

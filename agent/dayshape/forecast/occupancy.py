@@ -44,6 +44,7 @@ class Recent:
     liveliness: Floats  # (n, 2): change from hour to hour in the last block and its last hours,
     # as the log of its ratio to the usual
     net: Flags  # (n,)
+    sporadic: Flags  # (n,): a part that runs on some days and not on others, such as a car
 
     @classmethod
     def recall(cls, blocks: Blocks, rows: Ints) -> Self:
@@ -54,8 +55,9 @@ class Recent:
         age_days = (blocks.clock[block[:, :1]] - blocks.clock[block]).astype(np.float64)
         total_kwh = blocks.kwh.sum(axis=1)[block]
         net = blocks.net[block[:, 0]]
-        # On a net meter, a still day is as likely to be a cloudy one.
-        telling = blocks.measured[block] & ~net[:, None]
+        sporadic = _is_sporadic(total_kwh, valid) & blocks.is_part
+        # On a net meter, a still day is as likely to be a cloudy one, and a car's is no holiday.
+        telling = blocks.measured[block] & ~(net | sporadic)[:, None]
         # A load that hardly varies at any time says nothing about who is in.
         noise_kwh = 0.01 * np.abs(total_kwh) / HOURS + TINY_KWH
 
@@ -98,6 +100,7 @@ class Recent:
             late[:, 0],
             liveliness * telling[:, :1],
             net,
+            sporadic,
         )
 
     def given(self, empty_now: Floats) -> Self:
@@ -133,6 +136,15 @@ def one_offs(kwh: Floats, chosen: Ints, weights: Floats, age_days: Floats) -> Fl
     recurring = np.sort(np.pad(above * (age_days < within_days), ((0, 0), (times, 0))))[:, -times]
     backing = np.maximum(np.maximum(with_older, with_newer), recurring[:, None])
     return _ramp(above / np.maximum(settings.ONE_OFF_SPREADS * spread, 2 * backing), (1, 1.6))
+
+
+def _is_sporadic(total_kwh: Floats, valid: Flags) -> Flags:
+    """Say which loads have lately come on again and again after days of being off."""
+    times, within_days = settings.RECURRING
+    total_kwh, valid = total_kwh[:, :within_days], valid[:, :within_days]
+    is_on = total_kwh > settings.OFF_SHARE * (total_kwh * valid).max(axis=1)[:, None]
+    starts: Ints = (is_on[:, :-1] & ~is_on[:, 1:] & valid[:, 1:]).sum(axis=1)
+    return starts >= times
 
 
 def _bygone(total_kwh: Floats, valid: Flags) -> Floats:

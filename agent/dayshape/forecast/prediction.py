@@ -110,6 +110,10 @@ def predict(model: ForecastModel, seen: Hours) -> Prediction:
     unlimited = rules.kwh.sum(axis=1) + sum(terms.values())
     total_kwh = unlimited.clip(lowest, highest)
     terms["Held to a plausible range"] = total_kwh - unlimited
+    # The network learned its ranges from whole houses, which are never either on or off.
+    (low, high), span_kwh = _RANGE, day.span_kwh - total_kwh[:, None]
+    errors_kwh[:, : low + 1] = np.fmin(errors_kwh[:, : low + 1], span_kwh[:, :1])
+    errors_kwh[:, high:] = np.fmax(errors_kwh[:, high:], span_kwh[:, 1:])
     shape_kwh = seen.profile_kwh + answer.hours * own.hour_unit_kwh
     return Prediction(
         seen=seen,

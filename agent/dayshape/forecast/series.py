@@ -39,6 +39,7 @@ class Series:
     observed_weather: Floats  # (days, 24, variables), in the order of `WEATHER`
     forecast_weather: Floats  # the same, as last forecast
     net: Flags  # (days,), whether the load is the net flow of a home that exports
+    is_part: Flags  # (days,), whether it is only one of the home's loads
     holiday: Flags  # (days,)
     away: Flags  # (days,), as announced
     extra_kwh: Floats  # (days,), as announced
@@ -70,6 +71,7 @@ class Series:
             observed_weather=unknown if weather is None else weather,
             forecast_weather=unknown,
             net=net_basis(energy_kwh, np.zeros(count, bool)),
+            is_part=np.zeros(count, bool),
             holiday=np.array([day in holidays for day in dates], bool),
             away=np.zeros(count, bool),
             extra_kwh=np.zeros(count),
@@ -276,6 +278,7 @@ class Blocks:
     measured: Flags  # (blocks,), whether enough was measured to tell how lively the house was
     weather: Floats  # (blocks, variables), their means
     net: Flags  # (blocks,)
+    is_part: bool
 
     @classmethod
     def cut(cls, series: Series, hour: int) -> Self:
@@ -304,6 +307,7 @@ class Blocks:
                 [np.full(len(WEATHER), np.nan), ending_now(series.weather)[rows].mean(axis=1)]
             ),
             net=np.r_[False, np.r_[False, series.net][rows]],
+            is_part=bool(series.is_part.any()),
         )
 
     def latest(self, rows: Ints) -> Ints:

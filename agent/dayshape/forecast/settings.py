@@ -50,6 +50,8 @@ LOW_TOTAL: Final = (0.75, 1.0)
 # A one-off lies this many usual spreads above the usual day, and twice as far as days that recur.
 ONE_OFF_SPREADS: Final = 4.0
 RECURRING: Final = (3, 42)  # times, within days
+# A part is off on a day with under this share of its highest.
+OFF_SHARE: Final = 0.05
 # Days this many times the home's high ones, once they are over, are put down to the meter.
 BYGONE: Final = (3.0, 4.5)
 # An empty house is estimated from this many days, and the quietest hours of each.
@@ -146,5 +148,9 @@ USUAL_WITHIN: Final = 0.05
 LARGEST_MISS: Final = 2.5
 # However quiet the morning, some of the forecast stays: a fridge goes on running.
 DEEPEST_CUT: Final = 0.8
+# A part whose readings end this much earlier than the house's is taken to be gone.
+PART_SILENT_DAYS: Final = 14
+# The next of these days lies between their lowest and highest four times in five.
+RANGE_WEEKS: Final = 9
 # The range shrinks as if the hours erred independently: with the root of what is left.
 RANGE_NARROWING: Final = 0.5
