@@ -90,6 +90,7 @@ class Derivation:
         }
         self._meters = [source for source in catalogue.sources if source.kind == "live"]
         self.source_counts = Counter((s.role, s.part) for s in self._sources.values())
+        self._imported = {(s.role, s.part) for s in catalogue.sources if s.kind == "import"}
         self._doubts: dict[int, list[tuple[Source | None, Doubt]]] = {}
         self._mended: dict[tuple[Group, int], Flow | None] = {}
         self._corrections = cache(lambda channel: catalogue.corrections(self._sources[channel]))
@@ -99,7 +100,8 @@ class Derivation:
         self.corrected = lru_cache(_CACHED_DAYS)(self._corrected)
         self.believed = lru_cache(_CACHED_DAYS)(self._believe)
         self.live = lru_cache(_CACHED_DAYS)(self._sum_meters)
-        self._stored = lru_cache(_CACHED_DAYS)(self._stored_sources)
+        # Kept for good: each day of a long outage asks about all the others.
+        self._stored = cache(self._stored_sources)
         self._groups = lru_cache(_CACHED_DAYS)(self._find_groups)
         self.flow = lru_cache(_CACHED_DAYS)(self._flow)
 
@@ -341,6 +343,8 @@ class Derivation:
         return Flow(filled)
 
     def _imports(self, group: Group, day: int, reach_days: int) -> list[Source]:
+        if group not in self._imported:
+            return []
         found = {
             source.id: source
             for near in range(day - reach_days, day + reach_days + 1)

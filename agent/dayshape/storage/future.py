@@ -64,7 +64,10 @@ def set_aside(history: EditableHistory, time_s: float) -> None:
     meters = [source for source in catalogue.sources if source.kind == "live"]
     firsts = {m.channel: _first_wrong_slot(history, m.channel, now_s // SLOT_S) for m in meters}
     stored = history.channel_days(min(firsts.values(), default=0) // SLOTS_PER_DAY)
-    days = sorted({day for meter in meters for day in stored.get(meter.channel, ())})
+
+    def days_of(some: list[Source]) -> list[int]:
+        return sorted({day for meter in some for day in stored.get(meter.channel, ())})
+
     key = f"#aside{now_s}-{catalogue.last_id}"
     shown = Derivation(_unforgotten(history), history.channels).live
     for group in dict.fromkeys((meter.role, meter.part) for meter in meters):
@@ -72,7 +75,7 @@ def set_aside(history: EditableHistory, time_s: float) -> None:
         aside = source_of(channel_prefix(*group) + key)
         aside.name = ", ".join(meter.name for meter in own if meter.channel in stored)
         first, is_kept = min(firsts[meter.channel] for meter in own), False
-        for day in days:
+        for day in days_of(own):
             flow = shown(group, day)
             if flow and any(known_s(wrong := _split(flow.slots, day, first)[1])):
                 history.put_slots(day, aside.channel, wrong)
@@ -86,7 +89,7 @@ def set_aside(history: EditableHistory, time_s: float) -> None:
             if any(known_s(right)):
                 history.put_slots(day, meter.channel, right)
     _end_at(catalogue, meters, now_s)
-    derive(history, catalogue, days)
+    derive(history, catalogue, days_of(meters))
     history.drop_state(LEDGER_STATE)
     if weather := history.weather(now_s + 1):
         history.put_record(key, weather)
