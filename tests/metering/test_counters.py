@@ -99,7 +99,9 @@ def test_a_coarse_counter_gives_the_total_and_power_the_shape():
     assert gateway.wh() == approx(12_000)
     assert gateway.covered_s() == approx(24 * HOUR)
     assert gateway.slots("measured_wh", 11 * HOUR, 13 * HOUR) == approx([150] * 24, rel=0.05)
-    assert len(gateway.state) < 1000
+    # A step's shape is kept until the next reading shows that no other phase has more to add.
+    gateway.send(1441 * 60, {"w": 264, "kwh": 312})
+    assert len(gateway.drain(1441 * 60).state) < 1000
 
 
 def test_a_coarse_counter_alone_is_no_gap_and_makes_no_spikes():
