@@ -14,13 +14,12 @@ from dayshape.cli.options import config_option, json_option, print_json_lines
 from dayshape.cli.terminal import progress
 from dayshape.config.schema import Config
 from dayshape.config.sources import Role
-from dayshape.importing.options import DateOrder, ImportOptions, Kind, Stamps
+from dayshape.importing import DECIMAL_MARKS, DateOrder, ImportOptions, Kind, Stamps
 
 if TYPE_CHECKING:
     from dayshape.importing.summary import FileSummary, ImportSummary, MeterSummary, WeatherSummary
 
 FILE: Final = click.Path(exists=True, dir_okay=False, path_type=Path)
-DECIMAL_MARKS: Final = {"point": ".", "comma": ","}
 CLOCK: Final = "%Y-%m-%d %H:%M"
 
 

@@ -10,10 +10,10 @@ from typing import Any, Final
 import click
 
 from dayshape.broker.connection import connect
+from dayshape.cli.check import keep_rejections_off_the_terminal, show_house_load
 from dayshape.cli.config_text import Entry, config_text, wants_weather_service
 from dayshape.cli.init_choices import by_flags, by_questions, entries_for, is_main, reads
 from dayshape.cli.options import DEFAULT_CONFIG
-from dayshape.cli.readout import keep_rejections_off_the_terminal, show_house_load
 from dayshape.cli.terminal import print_table
 from dayshape.config.countries import public_holidays
 from dayshape.config.loading import parse_config

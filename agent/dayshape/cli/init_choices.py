@@ -6,13 +6,13 @@ from typing import Final, get_args
 import click
 from msgspec import Struct
 
+from dayshape.cli.check import in_words
 from dayshape.cli.config_text import Entry
-from dayshape.cli.readout import in_words
 from dayshape.config.sources import MeterSource, Role
 from dayshape.config.units import UNITS
 from dayshape.errors import UserError
 from dayshape.importing.vocabulary import flow_of, saying, says
-from dayshape.metering.same_meter import ENERGY_WORDS, same_by_name, stem, words
+from dayshape.metering.same_meter import ENERGY_WORDS, same_by_name, split_name, stem
 from dayshape.metering.survey import Found
 
 # `export` is a number of the grid's that counts the other way.
@@ -162,7 +162,7 @@ def _obvious(devices: list[list[Found]]) -> list[Found]:
 def _key(found: Found) -> str:
     """Return what a lone number measures, going by its name while its unit is unknown."""
     keys = [*found.values, *found.units] or list(found.unitless[0][1])
-    said = {*words(found.field or found.source.topic)}
+    said = {*split_name(found.field or found.source.topic)}
     is_counter = said & (ENERGY_WORDS | {"total"}) and "power" not in said
     return "energy" if is_counter and "energy" in keys else keys[0]
 
@@ -177,7 +177,7 @@ def _is_export(found: Found, choice: Choice) -> bool:
         return choice.role == "export"
     # The topic's first level names the device, whose name proves nothing.
     name, role = found.field or found.source.topic.partition("/")[2], _role(found, choice)
-    flow, said = flow_of(name), {*words(name)}
+    flow, said = flow_of(name), {*split_name(name)}
     # Until its role is chosen, a battery's number passes for the grid's.
     if role == "battery" or (role == "grid" and says(name, "battery")):
         goes_in = flow != "discharge" and said & {"in", "input", "import", "imported"}

@@ -8,11 +8,11 @@ import numpy as np
 
 from dayshape.arrays import Floats
 from dayshape.errors import UserError
+from dayshape.importing import Kind
 from dayshape.importing.counters import counter_days
-from dayshape.importing.options import Kind
 from dayshape.importing.series import (
     Account,
-    Seconds,
+    Durations,
     Series,
     check_step,
     clock,
@@ -120,7 +120,7 @@ def _is_sampled(series: Series) -> bool:
     return step_s <= SLOWEST_S and not is_on_grid and series.coverage is None
 
 
-def _held_s(series: Series) -> Seconds:
+def _held_s(series: Series) -> Durations:
     """Return how long each reading of power holds. A test keeps this equal to the ledger."""
     gap_s = np.append(gaps_s(series.time_s), np.float32(np.inf))
     if series.held:
@@ -151,7 +151,7 @@ def _reject_placeholders(values: Floats, start_s: Floats, zone: ZoneInfo, accoun
             values[marked] = np.nan
 
 
-def _measured(series: Series, length_s: Seconds) -> tuple[Floats, Floats] | None:
+def _measured(series: Series, length_s: Durations) -> tuple[Floats, Floats] | None:
     """Undo `export`: energy that the mean power does not explain was spread over an outage."""
     if series.coverage is None or series.power_w is None:
         return None

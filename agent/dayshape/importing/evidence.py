@@ -14,8 +14,8 @@ import numpy as np
 
 from dayshape.arrays import Floats
 from dayshape.errors import UserError
-from dayshape.importing.options import ImportOptions, Stamps
-from dayshape.importing.series import Series, clock, gaps_s, spans, typical
+from dayshape.importing import ImportOptions, Stamps
+from dayshape.importing.series import Series, clock, gaps_s, shape_misfit, spans, typical
 from dayshape.importing.slots import COVERED_S, STEP_S, DayColumns, Days, energy_wh, known_s
 from dayshape.importing.vocabulary import flow_of, flows_in_title, saying, says, unit_named, words
 from dayshape.importing.wall_clock import offset_s
@@ -107,10 +107,7 @@ def _stored_stamps(registers: list[Series], step_s: float, stored: Stored) -> St
         rows.append([series.values[own], sums[at], sums[at - slots]])
     table = np.concatenate(rows, axis=1) if rows else np.zeros((3, 0))
     table = table[:, ~np.isnan(table).any(axis=0)]
-    if table.shape[1] < LEAST_COMPARED_STEPS or not table.sum(axis=1).all():
-        return None
-    own_share, *stored_shares = table / table.sum(axis=1, keepdims=True)
-    start, end = (float(np.abs(own_share - shares).sum()) for shares in stored_shares)
+    start, end = (shape_misfit(table[0], sums, LEAST_COMPARED_STEPS) for sums in table[1:])
     if min(start, end) < CLOSE_MISFIT and _clearly_less(min(start, end), max(start, end)):
         return "start" if start < end else "end"
     return None

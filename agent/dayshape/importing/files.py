@@ -11,6 +11,7 @@ import numpy as np
 from dayshape.config.schema import Config
 from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.errors import UserError
+from dayshape.importing import ImportOptions, Kind
 from dayshape.importing.counter_joins import CounterJoins
 from dayshape.importing.counters import OFF_TRACK
 from dayshape.importing.energy import kind_of, series_days
@@ -26,7 +27,6 @@ from dayshape.importing.evidence import (
 )
 from dayshape.importing.filetypes import read_series
 from dayshape.importing.merging import add_registers
-from dayshape.importing.options import ImportOptions, Kind
 from dayshape.importing.series import Account, Series, clock, in_order
 from dayshape.importing.slots import BRIDGED_WH, MEASURED_WH, Days, energy_wh, known_s
 from dayshape.importing.vocabulary import METERED, says

@@ -11,12 +11,12 @@ from dayshape.config.schema import Config
 from dayshape.config.sources import DEFAULT_MAX_POWER_W, PartName
 from dayshape.config.units import UNITS
 from dayshape.errors import UserError
+from dayshape.importing import ImportOptions
 from dayshape.importing.changes import Import, store, stored_readings
 from dayshape.importing.counter_joins import CounterJoins, CounterRun
 from dayshape.importing.evidence import Stored, check_against_stored
 from dayshape.importing.files import FileContents, negate, read_file
 from dayshape.importing.merging import add_registers, disagree, overlay_days, run_together
-from dayshape.importing.options import ImportOptions
 from dayshape.importing.slots import Days, energy_wh
 from dayshape.importing.summary import ImportSummary, summarise
 from dayshape.importing.vocabulary import known_unit, units_of

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from dayshape.arrays import Flags, Floats
 from dayshape.config.units import Quantity
 from dayshape.errors import UserError
-from dayshape.importing.options import Kind, Stamps
+from dayshape.importing import Kind, Stamps
 from dayshape.records.readings import DAY_S
 
-Seconds = NDArray[np.float32]
+Durations = NDArray[np.float32]
 TOTALS_NOTE: Final = "Rows that only add up other rows were passed over."
 _ARRAYS: Final = ("time_s", "values", "length_s", "power_w", "coverage")
 
@@ -32,7 +32,7 @@ class Series:
     sign: int  # -1 for a flow that is subtracted, such as export
     time_s: Floats
     values: Floats
-    length_s: Seconds | None = None  # where the file gives both ends of each row
+    length_s: Durations | None = None  # where the file gives both ends of each row
     power_w: Floats | None = None  # where the file gives power beside energy
     coverage: Floats | None = None  # the measured share of each row, as `export` writes it
     stamps: Stamps | None = None
@@ -103,18 +103,27 @@ class Table:
 RUN_ROWS: Final = 8
 JITTER: Final = 0.1
 IRREGULAR_HELD_S: Final = 900
-_SLICE_ROWS: Final = 2**18
+SLICE_ROWS: Final = 2**18
 
 
-def gaps_s(time_s: Floats) -> Seconds:
+def gaps_s(time_s: Floats) -> Durations:
     return np.subtract(time_s[1:], time_s[:-1], out=np.empty(max(len(time_s) - 1, 0), np.float32))
 
 
-def typical(values: Floats | Seconds) -> float:
+def typical(values: Floats | Durations) -> float:
     """Return the median of a sample spread over the values, or 0 if there are none."""
     sample = values[:: len(values) // 10_001 + 1]
     ordered = np.sort(sample[np.isfinite(sample)])
     return float(ordered[(len(ordered) - 1) // 2]) if len(ordered) else 0.0
+
+
+def shape_misfit(one: Floats, other: Floats, least_rows: int) -> float:
+    """Return the share by which two columns differ, whatever their units. 1 if unknown."""
+    both = ~np.isnan(one + other)
+    totals = one[both].sum(), other[both].sum()
+    if both.sum() < least_rows or not all(totals):
+        return 1.0
+    return float(np.abs(one[both] / totals[0] - other[both] / totals[1]).sum())
 
 
 def check_step(step_s: float) -> None:
@@ -125,7 +134,7 @@ def check_step(step_s: float) -> None:
         )
 
 
-def spans(series: Series) -> tuple[Floats, Seconds]:
+def spans(series: Series) -> tuple[Floats, Durations]:
     """Return the start and length of each row of an ordered series. No two rows overlap."""
     time_s, length_s = series.time_s, series.length_s
     gap_s = gaps_s(time_s)
@@ -144,19 +153,19 @@ def spans(series: Series) -> tuple[Floats, Seconds]:
     return time_s, _until_next(gap_s, held=series.held)
 
 
-def _until_next(gap_s: Seconds, *, held: bool) -> Seconds:
+def _until_next(gap_s: Durations, *, held: bool) -> Durations:
     if held:
         return np.minimum(np.append(gap_s, np.float32(min(typical(gap_s), 60))), np.float32(DAY_S))
     step_s, on_grid = _local_steps(gap_s)
-    for start in range(0, len(gap_s), _SLICE_ROWS):
-        gaps = gap_s[start : start + _SLICE_ROWS]
+    for start in range(0, len(gap_s), SLICE_ROWS):
+        gaps = gap_s[start : start + SLICE_ROWS]
         steps = step_s[start : start + len(gaps)]
         reach_s = 1.5 * steps if on_grid else np.maximum(3 * steps, IRREGULAR_HELD_S)
         np.copyto(steps, gaps, where=gaps <= reach_s)
     return step_s
 
 
-def _local_steps(gap_s: Seconds) -> tuple[Seconds, bool]:
+def _local_steps(gap_s: Durations) -> tuple[Durations, bool]:
     """Return the step in force at each row, the last too, and whether rows keep to steps at all."""
     unlike = (gap_s[1:] > (1 + JITTER) * gap_s[:-1]) | (gap_s[:-1] > (1 + JITTER) * gap_s[1:])
     firsts = np.append(0, np.flatnonzero(unlike) + 1)

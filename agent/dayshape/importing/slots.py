@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from dayshape.arrays import Floats
-from dayshape.importing.series import Seconds
+from dayshape.importing.series import Durations
 from dayshape.metering.stamps import SLOWEST_S
 from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 
@@ -24,7 +24,7 @@ class Intervals(NamedTuple):
     """Energy over spans of time that are in order and do not overlap. NaN energy is a gap."""
 
     start_s: Floats
-    length_s: Seconds
+    length_s: Durations
     energy_wh: Floats
     # Where only a share of each span was measured: that share, and the energy in it.
     measured: tuple[Floats, Floats] | None = None
@@ -38,7 +38,7 @@ def to_slot_day(columns: DayColumns) -> SlotDay:
     return SlotDay(*(array("f", column.tobytes()) for column in columns))
 
 
-def known_s(columns: DayColumns) -> Seconds:
+def known_s(columns: DayColumns) -> Durations:
     return np.asarray(columns[..., COVERED_S, :] + columns[..., BRIDGED_S, :])
 
 

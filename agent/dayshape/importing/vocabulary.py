@@ -13,7 +13,7 @@ import msgspec
 from dayshape.config.sources import Role
 from dayshape.config.units import UNITS, Quantity, conversion
 from dayshape.errors import UserError
-from dayshape.importing.options import Kind, Stamps
+from dayshape.importing import Kind, Stamps
 
 if TYPE_CHECKING:
     from dayshape.arrays import Floats

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dayshape.arrays import Flags, Floats
-from dayshape.importing.series import Seconds
+from dayshape.importing.series import Durations
 from dayshape.records.readings import DAY_S, HOUR_S
 
 
@@ -86,7 +86,7 @@ def _second_pass(wall_s: Floats) -> Flags:
     return np.asarray((np.arange(len(wall_s)) - np.searchsorted(wall_s, wall_s)) % 2 == 1)
 
 
-def real_lengths(start_s: Floats, written_s: Seconds, is_wall: Flags, zone: tzinfo) -> Seconds:
+def real_lengths(start_s: Floats, written_s: Durations, is_wall: Flags, zone: tzinfo) -> Durations:
     """Correct the intervals, measured on the wall clock, that a clock change falls in."""
     length_s = written_s.copy()
     first_s = float(np.nanmin(start_s, initial=np.inf))

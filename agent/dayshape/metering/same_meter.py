@@ -36,13 +36,13 @@ _TELLING_WH: Final = 100_000.0
 _TELLING_W: Final = 50.0
 
 
-def words(name: str) -> list[str]:
+def split_name(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", name.lower())
 
 
 def stem(name: str) -> tuple[str, ...]:
     """Return what `house_power` and `house_energy_total` have in common."""
-    return tuple(word for word in words(name) if word not in _MEASURE_WORDS)
+    return tuple(word for word in split_name(name) if word not in _MEASURE_WORDS)
 
 
 def places(source: Source, *keys: str) -> set[Place]:
@@ -138,6 +138,10 @@ def same_by_name(one: str, other: str, key: str) -> str | None:
     if stem(one) == stem(other):
         return "their names differ only in how they measure"
     for whole, part in ((one, other), (other, one)):
-        if key == "power" and _TOTAL_WORDS & {*words(whole)} and {*stem(whole)} < {*stem(part)}:
+        if (
+            key == "power"
+            and _TOTAL_WORDS & {*split_name(whole)}
+            and {*stem(whole)} < {*stem(part)}
+        ):
             return "one is a total that includes the other"
     return None

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from dayshape.errors import UserError
-from dayshape.importing.options import ImportOptions
+from dayshape.importing import ImportOptions
 from dayshape.importing.series import Account, Series, Table, join_tables
 from dayshape.importing.table import read_tables
 from dayshape.importing.table.layout import time_counts

@@ -4,7 +4,7 @@ import io
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, Final
 from xml.parsers import expat
@@ -13,8 +13,8 @@ import msgspec
 import numpy as np
 
 from dayshape.errors import UserError
+from dayshape.importing import ImportOptions
 from dayshape.importing.filetypes.workbook import cell_text
-from dayshape.importing.options import ImportOptions
 from dayshape.importing.series import Account, Series, Table
 from dayshape.importing.table.rows import (
     MAX_COLUMNS,
@@ -23,6 +23,7 @@ from dayshape.importing.table.rows import (
     MIB,
     Block,
     Row,
+    in_blocks,
     too_large,
 )
 from dayshape.importing.vocabulary import (
@@ -247,9 +248,7 @@ def json_blocks(file: io.BufferedReader) -> Iterator[Block]:
     if len(names) > MAX_COLUMNS:
         raise too_large(f"{MAX_COLUMNS} columns")
     body = ([cell_text(record.get(name)) for name in names] for record in records)
-    rows, first = chain(titles[:100], [names], body), 1
-    while block := list(islice(rows, 2000)):
-        yield Block(np.arange(first, first := first + len(block), dtype=np.int32), block)
+    yield from in_blocks(enumerate(chain(titles[:100], [names], body), 1))
 
 
 def _records(

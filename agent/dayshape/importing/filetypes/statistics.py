@@ -8,7 +8,7 @@ from typing import Final
 import numpy as np
 
 from dayshape.errors import UserError
-from dayshape.importing.options import ImportOptions
+from dayshape.importing import ImportOptions
 from dayshape.importing.series import Account, Series
 from dayshape.importing.table.columns import Wanted, find_wanted, wanted_by
 from dayshape.importing.table.rows import MAX_ROWS, too_large

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from dayshape.arrays import Flags, Floats
 from dayshape.errors import UserError
-from dayshape.importing.options import DateOrder, ImportOptions
+from dayshape.importing import DateOrder, ImportOptions
 from dayshape.importing.series import (
     TOTALS_NOTE,
     Account,
-    Seconds,
+    Durations,
     Series,
     Table,
     gaps_s,
@@ -30,18 +30,14 @@ from dayshape.importing.table.layout import (
     clock_columns,
     find_header,
     is_blank,
-    is_energy_dashboard,
-    is_nem12,
-    join_times,
     side_by_side,
-    split_times,
     unfold_days,
-    unfold_energy_dashboard,
     unfold_nem12,
+    unfolder,
     within,
 )
 from dayshape.importing.table.numbers import NumberReader, is_number
-from dayshape.importing.table.rows import Block, Grid, Row
+from dayshape.importing.table.rows import Block, Grid, Row, in_blocks, numbered_rows
 from dayshape.importing.table.stamps import FIRST_YEAR, LAST_YEAR, choose_order, form_of
 from dayshape.importing.table.times import TimeReader, find_time_columns, in_utc, stated_zone
 from dayshape.importing.vocabulary import (
@@ -70,15 +66,12 @@ def read_tables(
     head, blocks = _peek(blocks)
     if all(map(is_blank, head.rows)):
         raise NoReadingsError("it is empty. Download or save it again.")
-    if nem12 := is_nem12(head.rows):
-        head, blocks = _peek(unfold_nem12(chain([Block(*head)], blocks)))
-    elif is_energy_dashboard(head.rows):
-        head, blocks = _peek(unfold_energy_dashboard(chain([Block(*head)], blocks)))
-    elif (split := split_times(head.rows))[1]:
-        head, blocks = _peek(join_times(chain([Block(*head)], blocks), *split))
+    if unfold := unfolder(head.rows):
+        head, blocks = _peek(in_blocks(unfold(numbered_rows(chain([Block(*head)], blocks)))))
     header = find_header(head.rows, options.time_column)
     if clock_columns(header):
-        head, blocks = _peek(unfold_days(chain([head.under(header)], blocks), header))
+        body = numbered_rows(chain([head.under(header)], blocks))
+        head, blocks = _peek(in_blocks(unfold_days(body, header)))
         header = find_header(head.rows, options.time_column)
     header.above.insert(0, [title])
     rows = head.rows[header.first_row :]
@@ -90,7 +83,7 @@ def read_tables(
     for block in chain([head.under(header)], blocks):
         for reader in readers:
             reader.add(block)
-    if nem12:
+    if unfold is unfold_nem12:
         readers[0].account.format = "NEM12"
     return [Table(one.choice, list(one.finish(zone)), one.account) for one in readers]
 
@@ -330,7 +323,7 @@ class _TableReader:
         if count := int(unreadable.sum()):
             self.account.reject("not a number", count, first)
 
-    def _finish_times(self, order: DateOrder) -> tuple[Floats, Flags, Seconds | None]:
+    def _finish_times(self, order: DateOrder) -> tuple[Floats, Flags, Durations | None]:
         dated = self._stamps.dates != 0
         time_s, is_wall = self._stamps.finish(order)
         if count := int((dated & np.isnan(time_s)).sum()):

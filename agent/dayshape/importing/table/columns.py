@@ -11,8 +11,8 @@ import numpy as np
 from dayshape.arrays import Flags, Floats
 from dayshape.config.units import USUAL_UNITS, Quantity
 from dayshape.errors import UserError
-from dayshape.importing.options import ImportOptions, Stamps
-from dayshape.importing.series import Account
+from dayshape.importing import ImportOptions, Stamps
+from dayshape.importing.series import Account, shape_misfit
 from dayshape.importing.table.layout import Header, cell_at
 from dayshape.importing.table.numbers import NumberReader, is_missing, is_number, unit_beside
 from dayshape.importing.table.rows import MAX_ROWS, MAX_SERIES, Row, too_large
@@ -173,7 +173,7 @@ class _Finder:
         rises, amounts = np.diff(self._numbers(counter)), self._numbers(column)
         if np.nansum(rises) < 0:  # newest first
             rises, amounts = -rises[::-1], amounts[::-1]
-        start, end = (_misfit(rises, rows) for rows in (amounts[:-1], amounts[1:]))
+        start, end = (shape_misfit(rises, rows, 8) for rows in (amounts[:-1], amounts[1:]))
         if min(start, end) < 0.1 and max(start, end) > 3 * min(start, end) + 0.02:
             return "start" if start < end else "end"
         return None
@@ -285,15 +285,6 @@ def _differ(one: str, other: str) -> bool:
     """Say whether one name speaks of the sun or a battery, and the other of something else."""
     flows = {flow_of(one), flow_of(other)} - {"plain"}
     return len(flows) > 1 and not flows.isdisjoint({"solar", "battery", "charge", "discharge"})
-
-
-def _misfit(rises: Floats, amounts: Floats) -> float:
-    """Return the share by which two columns differ, whatever their units."""
-    both = ~np.isnan(rises + amounts)
-    totals = rises[both].sum(), amounts[both].sum()
-    if both.sum() < 8 or not all(totals):
-        return 1.0
-    return float(np.abs(rises[both] / totals[0] - amounts[both] / totals[1]).sum())
 
 
 def _rises_and_falls(values: Floats) -> bool:

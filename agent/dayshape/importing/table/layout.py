@@ -2,16 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice, pairwise, zip_longest
 from typing import Final, NamedTuple
 
-import numpy as np
-
 from dayshape.errors import UserError
 from dayshape.importing.table.numbers import is_number
-from dayshape.importing.table.rows import MAX_COLUMNS, MAX_ROWS, Block, Row, too_large
+from dayshape.importing.table.rows import MAX_COLUMNS, Numbered, Row, too_large
 from dayshape.importing.table.stamps import form_of
 from dayshape.importing.vocabulary import (
     NoReadingsError,
@@ -239,35 +238,35 @@ NEM12_OFFSET: Final = "+10:00"
 MIN_TIME_COLUMNS: Final = 23
 
 
-def is_nem12(rows: list[Row]) -> bool:
-    return {"200", "300"} <= {_digits(row, 0) for row in rows[:50]}
+def unfolder(head: list[Row]) -> Callable[[Numbered], Numbered] | None:
+    """Return what turns a file that starts with these rows into a plain table, if it is none."""
+    if {"200", "300"} <= {_digits(row, 0) for row in head[:50]}:
+        return unfold_nem12
+    if words(" ".join(head[0][:3])) == "entity id type unit" and form_of(cell_at(head[0], 3)):
+        return _unfold_energy_dashboard
+    for top, (names, below) in enumerate(pairwise(head[:HEAD_ROWS])):
+        if splits := _split_times(names, below):
+            return partial(_join_times, top, splits)
+    return None
 
 
-def unfold_nem12(blocks: Iterable[Block]) -> Iterator[Block]:
+def unfold_nem12(rows: Numbered) -> Numbered:
     """Yield a header, and then a row for each interval of each active-energy channel."""
+    yield 1, NEM12_NAMES
     channel: Row = []
-    day: list[Row] = []
-    rows, lines = [NEM12_NAMES], [1]
-    total = 0
-    for block in blocks:
-        for line, row in zip(block.lines.tolist(), block.rows, strict=True):
-            record = _digits(row, 0)
-            if record == "200":
-                channel = row
-            elif record == "300":
-                # A day is held back until the quality records that follow it have been seen.
-                if len(rows) > 5000:
-                    yield Block(np.array(lines, np.int32), rows)
-                    rows, lines = [], []
-                day = _nem12_day(channel, row, line)
-                rows += day
-                lines += [line] * len(day)
-                if (total := total + len(day)) > MAX_ROWS:
-                    raise too_large(f"{MAX_ROWS:,} readings")
-            elif record == "400" and cell_at(row, 3).upper().startswith("N"):
-                for reading in day[_whole(row, 1, line) - 1 : _whole(row, 2, line)]:
-                    reading[NEM12_NAMES.index("value")] = ""
-    yield Block(np.array(lines, np.int32), rows)
+    # A day is held back until the quality records that follow it have been seen.
+    day: list[tuple[int, Row]] = []
+    for line, row in rows:
+        record = _digits(row, 0)
+        if record == "200":
+            channel = row
+        elif record == "300":
+            yield from day
+            day = [(line, reading) for reading in _nem12_day(channel, row, line)]
+        elif record == "400" and cell_at(row, 3).upper().startswith("N"):
+            for _, reading in day[_whole(row, 1, line) - 1 : _whole(row, 2, line)]:
+                reading[NEM12_NAMES.index("value")] = ""
+    yield from day
 
 
 def _digits(row: Row, column: int) -> str:
@@ -307,15 +306,9 @@ def _nem12_day(channel: Row, row: Row, line: int) -> list[Row]:
     ]
 
 
-def is_energy_dashboard(rows: list[Row]) -> bool:
-    return words(" ".join(rows[0][:3])) == "entity id type unit" and bool(
-        form_of(cell_at(rows[0], 3))
-    )
-
-
-def unfold_energy_dashboard(blocks: Iterable[Block]) -> Iterator[Block]:
+def _unfold_energy_dashboard(rows: Numbered) -> Numbered:
     """Turn Home Assistant's table, which has a row a sensor and a column a time, on its side."""
-    every = (row for block in blocks for row in block.rows if len(row) > 3)
+    every = (row for _, row in rows if len(row) > 3)
     header, *sensors = islice(every, MAX_COLUMNS + 2)
     if max(len(header), len(sensors)) > MAX_COLUMNS:
         raise too_large(f"{MAX_COLUMNS} columns")
@@ -326,11 +319,12 @@ def unfold_energy_dashboard(blocks: Iterable[Block]) -> Iterator[Block]:
         counts[kind] += 1
         own = entity if kind.startswith("device") else f"T{counts[kind]}"
         names.append(f"{kind} {own} {unit}")
-    rows = [[cell_at(row, n) for row in (header, *sensors)] for n in range(3, len(header))]
-    yield Block(np.ones(len(rows) + 1, np.int32), [names, *rows])
+    yield 1, names
+    for column in range(3, len(header)):
+        yield 1, [cell_at(row, column) for row in (header, *sensors)]
 
 
-class SplitTime(NamedTuple):
+class _SplitTime(NamedTuple):
     """Columns that give a date or a time of day only together, and are joined into the first."""
 
     columns: list[int]
@@ -338,47 +332,35 @@ class SplitTime(NamedTuple):
     name: str | None  # for the joined column
 
 
-def split_times(rows: list[Row]) -> tuple[int, list[SplitTime]]:
-    """Return the last row above the body, and its year, month and day, minute or AM/PM columns."""
-    for top, (names, below) in enumerate(pairwise(rows[:HEAD_ROWS])):
-        if not 2 < len(names) <= MAX_COLUMNS or any(cell[:1].isdecimal() for cell in names[:3]):
-            continue
-        at = {
-            part: column
-            for column, name in enumerate(names)
-            for part in ("year", "month", "day", "hour_number", "minute")
-            if says(name, part)
-        }
-        found = []
-        is_dated = any(form_of(cell) in ("date", "datetime") for cell in below)
-        if at.keys() >= {"year", "month", "day"} and not is_dated:
-            found.append(SplitTime([at["year"], at["month"], at["day"]], "{}-{}-{}", "date"))
-        if at.keys() >= {"hour_number", "minute"} and cell_at(below, at["minute"]).isdecimal():
-            found.append(SplitTime([at["hour_number"], at["minute"]], "{}:{:0>2}", "time"))
-        for column, cell in enumerate(below):
-            if column and words(cell) in ("am", "pm", "a m", "p m"):
-                is_minute = column - 1 == at.get("minute")
-                clock = at.get("hour_number", 0) if is_minute else column - 1
-                found.append(SplitTime([clock, column], "{} {}", None))
-        if found:
-            return top, found
-    return 0, []
+def _split_times(names: Row, below: Row) -> list[_SplitTime]:
+    """Return a header's columns of year, month and day, of hour and minute, and of AM or PM."""
+    if not 2 < len(names) <= MAX_COLUMNS or any(cell[:1].isdecimal() for cell in names[:3]):
+        return []
+    parts = ("year", "month", "day", "hour_number", "minute")
+    at = {part: n for n, name in enumerate(names) for part in parts if says(name, part)}
+    found = []
+    if at.keys() >= {*parts[:3]} and not {"date", "datetime"} & set(map(form_of, below)):
+        found.append(_SplitTime([at["year"], at["month"], at["day"]], "{}-{}-{}", "date"))
+    if at.keys() >= {*parts[3:]} and cell_at(below, at["minute"]).isdecimal():
+        found.append(_SplitTime([at["hour_number"], at["minute"]], "{}:{:0>2}", "time"))
+    for column, cell in enumerate(below):
+        if column and words(cell) in ("am", "pm", "a m", "p m"):
+            clock = at.get("hour_number", 0) if column - 1 == at.get("minute") else column - 1
+            found.append(_SplitTime([clock, column], "{} {}", None))
+    return found
 
 
-def join_times(blocks: Iterable[Block], top: int, splits: list[SplitTime]) -> Iterator[Block]:
-    """Join the cells of each split time. The other columns keep their numbers."""
-    width = max(max(split.columns) for split in splits) + 1
-    for block in blocks:
-        rows = list(block.rows)
-        for number, row in enumerate(rows):
-            for columns, pattern, name in splits if number >= top and len(row) >= width else ():
-                cells = [row[column].strip() for column in columns]
-                if cells[0][:1].isdecimal() or number == top:
-                    for column in columns:
-                        row[column] = ""
-                    row[columns[0]] = name or cells[0] if number == top else pattern.format(*cells)
-        top = -1
-        yield Block(block.lines, rows)
+def _join_times(top: int, splits: list[_SplitTime], rows: Numbered) -> Numbered:
+    """Join the cells of each split time from the header on. Other columns keep their numbers."""
+    yield from islice(rows, top)
+    for number, (line, row) in enumerate(rows):
+        for columns, pattern, name in splits:
+            cells = [cell_at(row, column) for column in columns]
+            if len(row) > max(columns) and (not number or cells[0][:1].isdecimal()):
+                for column in columns:
+                    row[column] = ""
+                row[columns[0]] = pattern.format(*cells) if number else name or cells[0]
+        yield line, row
 
 
 def clock_columns(header: Header) -> dict[int, str]:
@@ -391,7 +373,7 @@ def clock_columns(header: Header) -> dict[int, str]:
     return clocks if len(clocks) >= MIN_TIME_COLUMNS else {}
 
 
-def unfold_days(blocks: Iterable[Block], header: Header) -> Iterator[Block]:
+def unfold_days(body: Numbered, header: Header) -> Numbered:
     """Yield a header, and then a row for each time column of each row of the body."""
     clocks = clock_columns(header)
     others = [column for column in range(len(header.names)) if column not in clocks]
@@ -399,15 +381,9 @@ def unfold_days(blocks: Iterable[Block], header: Header) -> Iterator[Block]:
     unit = next(filter(None, map(unit_in, header.names)), "")
     kept = [c for c in others if not (unit_in(header.names[c]) or says(header.names[c], "plain"))]
     time = "hour" if all(map(str.isdecimal, clocks.values())) else "time"
-    rows = [*header.above, [*(header.names[column] for column in kept), time, f"value {unit}"]]
-    lines = [1] * len(rows)
-    for block in blocks:
-        for line, row in zip(block.lines.tolist(), block.rows, strict=True):
-            if not is_blank(row):
-                shared = [cell_at(row, column) for column in kept]
-                rows += ([*shared, clock, cell_at(row, n)] for n, clock in clocks.items())
-                lines += [line] * len(clocks)
-            if len(rows) > 5000:
-                yield Block(np.array(lines, np.int32), rows)
-                rows, lines = [], []
-    yield Block(np.array(lines, np.int32), rows)
+    yield from ((1, row) for row in header.above)
+    yield 1, [*(header.names[column] for column in kept), time, f"value {unit}"]
+    for line, row in body:
+        if not is_blank(row):
+            shared = [cell_at(row, column) for column in kept]
+            yield from ((line, [*shared, clock, cell_at(row, n)]) for n, clock in clocks.items())

@@ -1,21 +1,19 @@
 """A table of prices: one column of plain numbers, by the time at which each starts to apply."""
 
 from itertools import chain
-from typing import Final
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from dayshape.config.tariff import PriceFile
 from dayshape.errors import UserError
+from dayshape.importing import DECIMAL_MARKS
 from dayshape.importing.series import Account, Series, in_order
 from dayshape.importing.table.layout import HEAD_ROWS, Header, cell_at, find_header, is_blank
 from dayshape.importing.table.numbers import NumberReader, is_number
 from dayshape.importing.table.rows import Row, csv_blocks
 from dayshape.importing.table.stamps import choose_order, form_of
 from dayshape.importing.table.times import TimeReader, find_time_columns, in_utc, stated_zone
-
-_MARKS: Final = {"point": ".", "comma": ",", None: None}
 
 
 def read_column(source: PriceFile, home_zone: ZoneInfo) -> Series:
@@ -34,7 +32,7 @@ def read_column(source: PriceFile, home_zone: ZoneInfo) -> Series:
     times = find_time_columns(header, sample, ())
     column = _price_column(header, sample, times.others, source.column)
 
-    stamps, numbers = TimeReader(times.stamp), NumberReader(_MARKS[source.decimal])
+    stamps, numbers = TimeReader(times.stamp), NumberReader(DECIMAL_MARKS.get(source.decimal or ""))
     timed = stamps.add(lambda index: [cell_at(row, index) for row in rows])
     cells = [cell_at(row, column).strip("€£$ \xa0") for row in rows]
     for row in np.flatnonzero(np.isinf(numbers.add(column, cells, None)) & timed)[:1]:

@@ -4,7 +4,7 @@ import csv
 import gzip
 import io
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, Final, NamedTuple
 
@@ -38,6 +38,7 @@ def too_large(what: str) -> UserError:
     return UserError(f"it is over the limit of {what}. Split it, or leave out what is not needed.")
 
 
+BLOCK_ROWS: Final = 5000
 BLOCK_BYTES: Final = 256 * 1024
 # A comma comes last, since it is also the decimal mark of files with another separator.
 SEPARATORS: Final = "\t;|,"
@@ -67,9 +68,26 @@ class Grid:
         return self._cells[index : -1 : self.width + 1]
 
 
+Numbered = Iterator[tuple[int, Row]]  # rows, each with its line
+
+
 class Block(NamedTuple):
     lines: NDArray[np.int32]  # where each row starts in the file, from 1
     rows: list[Row] | Grid
+
+
+def numbered_rows(blocks: Iterable[Block]) -> Numbered:
+    for lines, rows in blocks:
+        yield from zip(lines.tolist(), rows, strict=True)
+
+
+def in_blocks(rows: Iterable[tuple[int, Row]]) -> Iterator[Block]:
+    """Gather rows, each with its line, that were made from another layout."""
+    rest, total = iter(rows), 0
+    while some := list(islice(rest, BLOCK_ROWS)):
+        if (total := total + len(some)) > MAX_ROWS:
+            raise too_large(f"{MAX_ROWS:,} readings")
+        yield Block(np.array([line for line, _ in some], np.int32), [row for _, row in some])
 
 
 def csv_blocks(file: io.BufferedReader, encoding: str) -> Iterator[Block]:

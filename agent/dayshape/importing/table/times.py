@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from dayshape.arrays import Flags, Floats
 from dayshape.errors import UserError
-from dayshape.importing.options import DateOrder, Stamps
-from dayshape.importing.series import Account, Series
+from dayshape.importing import DateOrder, Stamps
+from dayshape.importing.series import SLICE_ROWS, Account, Series
 from dayshape.importing.table.layout import Header, cell_at
 from dayshape.importing.table.numbers import is_number
 from dayshape.importing.table.rows import Row
@@ -43,10 +43,8 @@ from dayshape.importing.wall_clock import (
 )
 from dayshape.records.readings import DAY_S
 
-_SLICE_ROWS: Final = 2**18
 
-
-class Part(NamedTuple):
+class TimePart(NamedTuple):
     """A column, or one side of a column of periods, that holds a date, a time of day or both."""
 
     column: int
@@ -61,8 +59,8 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class TimeColumns:
-    stamp: list[Part]
-    end: list[Part]  # empty unless a row has both ends
+    stamp: list[TimePart]
+    end: list[TimePart]  # empty unless a row has both ends
     others: set[int]  # every column that holds times
 
     @property
@@ -85,7 +83,7 @@ def find_time_columns(header: Header, sample: list[Row], names: tuple[str, ...])
             )
     parts = [part for part in everything if part.column in chosen or not chosen]
 
-    def varies(part: Part) -> bool:
+    def varies(part: TimePart) -> bool:
         return len({cell_at(row, part.column) for row in sample}) > 1
 
     # A date that never changes is the file's own, unless a time of day stands beside it.
@@ -117,13 +115,15 @@ def find_time_columns(header: Header, sample: list[Row], names: tuple[str, ...])
     return TimeColumns(stamp, end, {part.column for part in everything})
 
 
-def _is_day(part: Part, sample: list[Row]) -> bool:
+def _is_day(part: TimePart, sample: list[Row]) -> bool:
     """Say whether a column holds dates alone, perhaps as a spreadsheet's count of days."""
     cells = (cell_at(row, part.column) for row in sample)
     return part.form == "date" or all(re.fullmatch(r"\d{5}([.,]0*)?", cell) for cell in cells)
 
 
-def _parts(header: Header, sample: list[Row], column: int, names: tuple[str, ...]) -> list[Part]:
+def _parts(
+    header: Header, sample: list[Row], column: int, names: tuple[str, ...]
+) -> list[TimePart]:
     name = header.names[column]
     cells = [cell_at(row, column) for row in sample]
     forms = Counter(map(form_of, cells))
@@ -132,7 +132,7 @@ def _parts(header: Header, sample: list[Row], column: int, names: tuple[str, ...
     if form is None:
         named = says(name, "hour_number") or column in map(header.named, names)
         is_hour = named and 2 * sum(hour_number_ms(cell) >= 0 for cell in cells) > len(cells)
-        return [Part(column, "hour", marks)] if is_hour else []
+        return [TimePart(column, "hour", marks)] if is_hour else []
     if says(name, "not_time"):
         return []
     cell = next(cell for cell in cells if form_of(cell) == form)
@@ -140,15 +140,18 @@ def _parts(header: Header, sample: list[Row], column: int, names: tuple[str, ...
     if is_number(cell) and not named:
         return []
     if period := split_period(cell):
-        return [Part(column, form, "start", 0), Part(column, form_of(period[1]) or form, "end", 1)]
+        return [
+            TimePart(column, form, "start", 0),
+            TimePart(column, form_of(period[1]) or form, "end", 1),
+        ]
     # Spreadsheets write a day as its midnight, and a midnight as its day.
     if form != "clock":
         times = read_stamps(cells, form).clock_ms
         form = form if form == "number" else "datetime" if (times > 0).any() else "date"
-    return [Part(column, form, marks)]
+    return [TimePart(column, form, marks)]
 
 
-def _cells(part: Part, cells: Sequence[str]) -> Sequence[str]:
+def _cells(part: TimePart, cells: Sequence[str]) -> Sequence[str]:
     side = part.side
     return (
         cells
@@ -157,7 +160,7 @@ def _cells(part: Part, cells: Sequence[str]) -> Sequence[str]:
     )
 
 
-def _has_offset(part: Part, sample: list[Row]) -> bool:
+def _has_offset(part: TimePart, sample: list[Row]) -> bool:
     cells = _cells(part, [cell_at(row, part.column) for row in sample])
     return bool((read_stamps(cells, part.form).offset_min != NO_OFFSET).any())
 
@@ -165,7 +168,7 @@ def _has_offset(part: Part, sample: list[Row]) -> bool:
 class TimeReader:
     """Collects one end of every row, compactly, until the whole file shows how to read dates."""
 
-    def __init__(self, parts: list[Part]) -> None:
+    def __init__(self, parts: list[TimePart]) -> None:
         self._parts = parts
         self._dates, self._clocks_ms, self._offsets_min = array("i"), array("i"), array("h")
 
@@ -220,8 +223,8 @@ class TimeReader:
         offsets_min = np.frombuffer(self._offsets_min, np.int16)
         self._dates, self._clocks_ms, self._offsets_min = array("i"), array("i"), array("h")
         seconds, is_wall = np.empty(len(dates)), offsets_min == NO_OFFSET
-        for start in range(0, len(dates), _SLICE_ROWS):
-            rows = slice(start, start + _SLICE_ROWS)
+        for start in range(0, len(dates), SLICE_ROWS):
+            rows = slice(start, start + SLICE_ROWS)
             days = days_of(dates[rows], order) if self.has_dates else np.zeros_like(dates[rows])
             offsets_s = np.where(is_wall[rows], 0, offsets_min[rows] * 60.0)
             known = (days != NO_DAY) & (clocks_ms[rows] >= 0)
