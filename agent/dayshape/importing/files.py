@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from dayshape.config.schema import Config
-from dayshape.config.sources import DEFAULT_MAX_POWER_W
+from dayshape.config.sources import DEFAULT_MAX_POWER_W, Role
 from dayshape.errors import UserError
 from dayshape.importing import ImportOptions, Kind
 from dayshape.importing.counter_joins import CounterJoins
@@ -117,8 +117,7 @@ def _add_meter(
     stored: Stored,
 ) -> None:
     account, zone = contents.account, config.home.timezone
-    limits_w = [meter.max_power_w for meter in config.meter if meter.role == options.role]
-    max_w = max([DEFAULT_MAX_POWER_W, *limits_w])
+    max_w = max_power_w(config, options.role)
     if len({series.quantity for series in registers}) > 1:
         raise UserError("power and energy are never added. Name only one of them with --column.")
     if options.scale:
@@ -168,6 +167,10 @@ def _add_meter(
         account.note(doubt)
     if question:
         raise UserError(question)
+
+
+def max_power_w(config: Config, role: Role) -> float:
+    return max([DEFAULT_MAX_POWER_W, *(m.max_power_w for m in config.meter if m.role == role)])
 
 
 def negate(days: Days) -> None:

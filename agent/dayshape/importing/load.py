@@ -8,14 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from dayshape.config.schema import Config
-from dayshape.config.sources import DEFAULT_MAX_POWER_W, PartName
+from dayshape.config.sources import PartName
 from dayshape.config.units import UNITS
 from dayshape.errors import UserError
 from dayshape.importing import ImportOptions
 from dayshape.importing.changes import Import, store, stored_readings
 from dayshape.importing.counter_joins import CounterJoins, CounterRun
 from dayshape.importing.evidence import Stored, check_against_stored
-from dayshape.importing.files import FileContents, negate, read_file
+from dayshape.importing.files import FileContents, max_power_w, negate, read_file
 from dayshape.importing.merging import add_registers, disagree, overlay_days, run_together
 from dayshape.importing.slots import Days, energy_wh
 from dayshape.importing.summary import ImportSummary, summarise
@@ -122,7 +122,6 @@ def _as_imports(
     history: History,
 ) -> list[Import]:
     """Return an import for each file, or one for all if they add up to one meter."""
-    limits_w = [meter.max_power_w for meter in config.meter if meter.role == options.role]
 
     def as_import(own: list[FileContents], own_runs: list[CounterRun], days: Days) -> Import:
         is_house = options.role == "grid" and any(file.is_house_load for file in own)
@@ -134,7 +133,7 @@ def _as_imports(
             part=options.name,
             channel="",
             zone=config.home.timezone.key,
-            max_power_w=max([DEFAULT_MAX_POWER_W, *limits_w]),
+            max_power_w=max_power_w(config, options.role),
             replaces=options.replace,
             counter_runs=list(own_runs),
         )

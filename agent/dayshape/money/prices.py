@@ -148,9 +148,9 @@ def _read(source: PriceFile, home_zone: ZoneInfo) -> tuple[Floats, Floats, Float
     """Return the start, length and price of a file's rows, oldest first."""
     # Most homes have no price file, and the table reader is slow to load.
     from dayshape.importing.series import spans
-    from dayshape.importing.table.prices import read_column
+    from dayshape.importing.table import read_prices
 
-    series = read_column(source, home_zone)
+    series = read_prices(source, home_zone)
     for unit, scale in _SMALL_UNITS:
         if re.search(unit, series.name.lower()) and abs(source.scale) > 10 * scale:
             raise UserError(

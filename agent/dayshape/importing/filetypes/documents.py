@@ -16,6 +16,7 @@ from dayshape.errors import UserError
 from dayshape.importing import ImportOptions
 from dayshape.importing.filetypes.workbook import cell_text
 from dayshape.importing.series import Account, Series, Table
+from dayshape.importing.table.numbers import LARGEST
 from dayshape.importing.table.rows import (
     MAX_COLUMNS,
     MAX_ROWS,
@@ -26,6 +27,7 @@ from dayshape.importing.table.rows import (
     in_blocks,
     too_large,
 )
+from dayshape.importing.table.stamps import FIRST_S, LAST_S
 from dayshape.importing.vocabulary import (
     METERED,
     NoReadingsError,
@@ -205,7 +207,7 @@ def _table(
     readings = np.concatenate([block.readings for block in blocks]).reshape(-1, 3)
     account = Account("Green Button XML", len(readings))
     start_s, length_s, values = readings.T
-    sound = (start_s > 6.3e8) & (start_s < 4.1e9) & (np.abs(values) < 1e15)
+    sound = (start_s > FIRST_S) & (start_s < LAST_S) & (np.abs(values) < LARGEST)
     sound &= (length_s >= 0) & (length_s < 1e8)
     if not sound.all():
         account.reject("no time or value", int((~sound).sum()), f"reading {sound.argmin() + 1}")

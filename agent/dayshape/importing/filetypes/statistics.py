@@ -11,7 +11,9 @@ from dayshape.errors import UserError
 from dayshape.importing import ImportOptions
 from dayshape.importing.series import Account, Series
 from dayshape.importing.table.columns import Wanted, find_wanted, wanted_by
+from dayshape.importing.table.numbers import LARGEST
 from dayshape.importing.table.rows import MAX_ROWS, too_large
+from dayshape.importing.table.stamps import FIRST_S, LAST_S
 from dayshape.importing.vocabulary import (
     METERED,
     choose_flows,
@@ -26,9 +28,9 @@ _TABLES: Final = """SELECT count(*) FROM sqlite_master
     WHERE type = 'table' AND name IN ('statistics', 'statistics_meta')"""
 _STATISTICS: Final = """SELECT CAST(statistic_id AS TEXT), id, CAST(unit_of_measurement AS TEXT)
     FROM statistics_meta WHERE statistic_id NOT NULL AND unit_of_measurement NOT NULL"""
-_HOURS: Final = """SELECT start_ts, {0} FROM statistics
-    WHERE metadata_id = ? AND {0} BETWEEN -1e15 AND 1e15
-    AND start_ts BETWEEN 6.3e8 AND 4.1e9 ORDER BY start_ts LIMIT ?"""
+_HOURS: Final = f"""SELECT start_ts, {{0}} FROM statistics
+    WHERE metadata_id = ? AND {{0}} BETWEEN -{LARGEST} AND {LARGEST}
+    AND start_ts BETWEEN {FIRST_S} AND {LAST_S} ORDER BY start_ts LIMIT ?"""
 # Over a century of hours.
 _MAX_HOURS: Final = MAX_ROWS // 20
 

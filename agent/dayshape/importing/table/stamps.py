@@ -25,6 +25,7 @@ NO_OFFSET: Final = 9999
 HOUR_MS: Final = 1000 * HOUR_S
 DAY_MS: Final = 1000 * DAY_S
 MAX_STAMP_LENGTH: Final = 64
+FIRST_S, LAST_S = 6.3e8, 4.1e9  # about 1990 and 2099
 # A date code is `spelling * 10**8 + a * 10**6 + b * 10**4 + c`, for a date written a/b/c.
 DAY_FIRST, EITHER_FIRST, DOTTED = 1, 2, 3
 MONTHS: Final = (
@@ -217,7 +218,7 @@ def _number_ms(cell: str) -> int:
         minute_s = round(seconds / 60) * 60
         return -1000 * (minute_s if abs(seconds - minute_s) < 5 else round(seconds))
     for per_second in (1, 1e3, 1e6, 1e9):
-        if 6.3e8 <= number / per_second < 4.1e9:
+        if FIRST_S <= number / per_second < LAST_S:
             return round(number / per_second * 1000)
     return 0
 
