@@ -31,7 +31,7 @@ from dayshape.forecast.classes import node_positions
 from dayshape.importing.changes import Import, store
 from dayshape.importing.energy import series_days
 from dayshape.importing.files import MAX_REJECTED_SHARE
-from dayshape.importing.series import Account, Series
+from dayshape.importing.series import Account, RawSeries
 from dayshape.importing.weather import weather_hours
 from dayshape.metering.channels import Source
 from dayshape.patterns.divergence import cross_divergences, variational_divergences
@@ -370,7 +370,7 @@ def _zone_of(power_w: "pd.Series[Any]") -> ZoneInfo:
         ) from None
 
 
-def _series(name: str, quantity: Quantity, column: "pd.Series[Any]") -> Series:
+def _series(name: str, quantity: Quantity, column: "pd.Series[Any]") -> RawSeries:
     time_s = _times(name, column.index).as_unit("ms").to_numpy("M8[ms]").astype(np.int64) / 1000
     try:
         values = column.to_numpy(np.float64, na_value=np.nan)
@@ -378,10 +378,10 @@ def _series(name: str, quantity: Quantity, column: "pd.Series[Any]") -> Series:
         raise InputError(f"{name} must hold numbers: {error}.") from None
     order = time_s.argsort()
     values = np.where(np.isfinite(values), values, np.nan)
-    return Series(name, quantity, 1, time_s[order], values[order], stamps="start")
+    return RawSeries(name, quantity, 1, time_s[order], values[order], stamps="start")
 
 
-def _weather_series(weather: pd.DataFrame | None, account: Account) -> list[Series]:
+def _weather_series(weather: pd.DataFrame | None, account: Account) -> list[RawSeries]:
     if weather is None:
         return []
     wanted = ", ".join(WEATHER_COLUMNS)

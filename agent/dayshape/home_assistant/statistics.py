@@ -24,7 +24,7 @@ from dayshape.home_assistant.client import Client, connected
 from dayshape.home_assistant.entities import entities_of
 from dayshape.importing.counters import counter_days
 from dayshape.importing.merging import add_registers
-from dayshape.importing.series import Account, Series
+from dayshape.importing.series import Account, RawSeries
 from dayshape.importing.slots import (
     BRIDGED_S,
     BRIDGED_WH,
@@ -287,7 +287,7 @@ def _meter_days(
                 rows._replace(values=rows.values * value.scale), counted
             ):
                 # Adjusting a sum can make it negative.
-                series = Series(value.topic or "", "energy", 1, time_s, wh - min(wh.min(), 0))
+                series = RawSeries(value.topic or "", "energy", 1, time_s, wh - min(wh.min(), 0))
                 for day, columns in counter_days(series, meter.max_power_w, account).items():
                     days[day] = np.where(known_s(columns) > 0, columns, days.get(day, columns))
             _bridge_missing_rows(days, rows)
@@ -371,7 +371,7 @@ def _from(first_s: float, days: Days) -> Days:
 
 def _weather(found: list[_Read], config: Config, account: Account) -> list[WeatherHour]:
     series = {
-        rows.quantity: Series(
+        rows.quantity: RawSeries(
             value.topic or "",
             rows.quantity,
             1,

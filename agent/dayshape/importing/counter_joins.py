@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from dayshape.importing.series import Account, Series
+from dayshape.importing.series import Account, RawSeries
 from dayshape.importing.vocabulary import words
 from dayshape.metering.channels import Source
 from dayshape.metering.counter import plausible_wh
@@ -45,7 +45,7 @@ class CounterJoins:
         runs, self._new = self._new, []
         return runs
 
-    def join(self, series: Series, max_w: float, account: Account) -> Series:
+    def join(self, series: RawSeries, max_w: float, account: Account) -> RawSeries:
         """Return an ordered counter with the readings of other files that adjoin it."""
         read = ~np.isnan(series.values)
         first, last = (

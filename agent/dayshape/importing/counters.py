@@ -9,7 +9,7 @@ import numpy as np
 
 from dayshape.arrays import Floats
 from dayshape.errors import UserError
-from dayshape.importing.series import Account, Series, gaps_s, typical
+from dayshape.importing.series import Account, RawSeries, gaps_s, typical
 from dayshape.importing.slots import STEP_S, DayColumns, Days, Intervals, spread_all, to_columns
 from dayshape.metering.agreement import AGREEING_RATIO
 from dayshape.metering.counter import EXPORT_W
@@ -25,7 +25,7 @@ OFF_TRACK: Final = "off the counter's track"
 _SLICE_ROWS: Final = 2**16
 
 
-def counter_days(series: Series, max_w: float, account: Account) -> Days:
+def counter_days(series: RawSeries, max_w: float, account: Account) -> Days:
     """Return what an ordered series of counter readings recorded, as positive energy."""
     days: Days = {}
     read = series.take(~np.isnan(series.values))
@@ -71,7 +71,7 @@ def _runs_backwards(wh: Floats) -> bool:
     return lasting > 0.01 * int((wh[1:] != wh[:-1]).sum())
 
 
-def _agrees(series: Series, power_w: Floats) -> bool:
+def _agrees(series: RawSeries, power_w: Floats) -> bool:
     """Say whether a counter and its power tell of about the same energy on every day."""
     rise_wh, known = np.diff(series.values), ~np.isnan(power_w[:-1])
     powered_wh = power_w[:-1] * np.diff(series.time_s) / HOUR_S
@@ -81,7 +81,7 @@ def _agrees(series: Series, power_w: Floats) -> bool:
     return not ((least_wh > 0) & (counted + powered > (1 + AGREEING_RATIO) * least_wh)).any()
 
 
-def _plain_stretches(series: Series, max_w: float, is_net: bool) -> list[tuple[int, int]]:
+def _plain_stretches(series: RawSeries, max_w: float, is_net: bool) -> list[tuple[int, int]]:
     """Return the first and last row of each long stretch that rises plausibly at a steady pace.
 
     There the ledger would book each rise as it stands, which arrays do twenty times as fast.
@@ -110,7 +110,7 @@ def _plain_stretches(series: Series, max_w: float, is_net: bool) -> list[tuple[i
     return stretches
 
 
-def _feed(ledger: Ledger, series: Series, max_w: float) -> None:
+def _feed(ledger: Ledger, series: RawSeries, max_w: float) -> None:
     for start in range(0, len(series.values), _SLICE_ROWS):
         part = series.take(slice(start, start + _SLICE_ROWS))
         power_w = np.full(len(part.values), np.nan) if part.power_w is None else part.power_w

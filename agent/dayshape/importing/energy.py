@@ -13,7 +13,7 @@ from dayshape.importing.counters import counter_days
 from dayshape.importing.series import (
     Account,
     Durations,
-    Series,
+    RawSeries,
     check_step,
     clock,
     gaps_s,
@@ -38,7 +38,7 @@ _SAMPLE_ROWS: Final = 2**18
 _PLACEHOLDERS: Final = (-999.9, -9999, -9999.9, -32768)
 
 
-def kind_of(registers: list[Series], max_w: float) -> Kind:
+def kind_of(registers: list[RawSeries], max_w: float) -> Kind:
     """Tell running counters from amounts. A file's registers are all one or all the other."""
     if registers[0].quantity == "power":
         return "interval"
@@ -74,7 +74,7 @@ def kind_of(registers: list[Series], max_w: float) -> Kind:
     )
 
 
-def _saws_above_zero(series: Series) -> bool:
+def _saws_above_zero(series: RawSeries) -> bool:
     """Say whether values climb and then drop, but not to nothing as a daily counter does."""
     wh = series.values[np.isfinite(series.values)][:_SAMPLE_ROWS]
     change_wh = np.diff(wh)
@@ -82,7 +82,9 @@ def _saws_above_zero(series: Series) -> bool:
     return min(-typical(change_wh[falls]), typical(wh[1:][falls])) > 3 * rise_wh
 
 
-def series_days(series: Series, kind: Kind, max_w: float, zone: ZoneInfo, account: Account) -> Days:
+def series_days(
+    series: RawSeries, kind: Kind, max_w: float, zone: ZoneInfo, account: Account
+) -> Days:
     """Return the slots of an ordered series, in which the series' own flow is positive."""
     if series.sign < 0 and not (series.values > 0).any():
         series.values = -series.values  # export, already written as negative
@@ -108,7 +110,7 @@ def series_days(series: Series, kind: Kind, max_w: float, zone: ZoneInfo, accoun
     return dict(spread_all(Intervals(start_s, length_s, wh, measured)))
 
 
-def _is_sampled(series: Series) -> bool:
+def _is_sampled(series: RawSeries) -> bool:
     """Say whether rows are momentary power. On an exact grid they are means, as they are live."""
     if series.quantity != "power" or series.length_s is not None or series.stamps == "end":
         return False
@@ -120,7 +122,7 @@ def _is_sampled(series: Series) -> bool:
     return step_s <= SLOWEST_S and not is_on_grid and series.coverage is None
 
 
-def _held_s(series: Series) -> Durations:
+def _held_s(series: RawSeries) -> Durations:
     """Return how long each reading of power holds. A test keeps this equal to the ledger."""
     gap_s = np.append(gaps_s(series.time_s), np.float32(np.inf))
     if series.held:
@@ -151,7 +153,7 @@ def _reject_placeholders(values: Floats, start_s: Floats, zone: ZoneInfo, accoun
             values[marked] = np.nan
 
 
-def _measured(series: Series, length_s: Durations) -> tuple[Floats, Floats] | None:
+def _measured(series: RawSeries, length_s: Durations) -> tuple[Floats, Floats] | None:
     """Undo `export`: energy that the mean power does not explain was spread over an outage."""
     if series.coverage is None or series.power_w is None:
         return None

@@ -15,7 +15,7 @@ import numpy as np
 from dayshape.arrays import Floats
 from dayshape.errors import UserError
 from dayshape.importing import ImportOptions, Stamps
-from dayshape.importing.series import Series, clock, gaps_s, shape_misfit, spans, typical
+from dayshape.importing.series import RawSeries, clock, gaps_s, shape_misfit, spans, typical
 from dayshape.importing.slots import COVERED_S, STEP_S, DayColumns, Days, energy_wh, known_s
 from dayshape.importing.vocabulary import flow_of, flows_in_title, saying, says, unit_named, words
 from dayshape.importing.wall_clock import offset_s
@@ -39,7 +39,7 @@ STANDBY_W: Final = 50.0
 SUNNY: Final = "it flows by day and hardly at night, as export or generation does"
 
 
-def read_at_ends(series: Series) -> Series:
+def read_at_ends(series: RawSeries) -> RawSeries:
     """Return a counter whose rows are periods with each reading at the end of its period."""
     if series.length_s is None or typical(series.length_s) <= 0 or says(series.name, "start"):
         return series
@@ -47,7 +47,7 @@ def read_at_ends(series: Series) -> Series:
     return replace(series, time_s=start_s + length_s, length_s=None)
 
 
-def ending_short(series: Series) -> Series:
+def ending_short(series: RawSeries) -> RawSeries:
     """Turn times such as 0:29 or 23:59:59 into the ends that they stand for."""
     first_s = series.time_s[:100]
     if series.stamps == "start" or series.held or typical(gaps_s(first_s)) < LEAST_ASKED_STEP_S:
@@ -59,7 +59,7 @@ def ending_short(series: Series) -> Series:
 
 
 def settle_stamps(
-    registers: list[Series], zone: ZoneInfo, stored: Stored
+    registers: list[RawSeries], zone: ZoneInfo, stored: Stored
 ) -> tuple[Stamps | None, str]:
     """Return the end of its interval that each time was found to mark, or a question to ask."""
     series = max(registers, key=lambda one: len(one.time_s))
@@ -92,7 +92,7 @@ def settle_stamps(
     )
 
 
-def _stored_stamps(registers: list[Series], step_s: float, stored: Stored) -> Stamps | None:
+def _stored_stamps(registers: list[RawSeries], step_s: float, stored: Stored) -> Stamps | None:
     """Say whether each row is like the stored step after its time, or the one before."""
     series = max(registers, key=lambda one: (one.sign, len(one.time_s)))
     slots = round(step_s / SLOT_S)
@@ -113,7 +113,7 @@ def _stored_stamps(registers: list[Series], step_s: float, stored: Stored) -> St
     return None
 
 
-def check_export_counted(series: Series) -> None:
+def check_export_counted(series: RawSeries) -> None:
     """Stop where the power beside a column of energy shows export, and the energy does not."""
     if series.power_w is None or not (series.power_w < -STANDBY_W).mean() > 0.02:
         return
@@ -127,7 +127,7 @@ def check_export_counted(series: Series) -> None:
         )
 
 
-def check_units(registers: list[Series], options: ImportOptions) -> None:
+def check_units(registers: list[RawSeries], options: ImportOptions) -> None:
     """Stop where --unit calls a counter power, or calls power a counter."""
     for series in registers if options.unit and not options.kind else ():
         values = series.values[:100_000][np.isfinite(series.values[:100_000])]
@@ -162,7 +162,7 @@ class DayShape(NamedTuple):
 
 
 def check_role(
-    path: Path, registers: list[Series], days: Days, zone: ZoneInfo, options: ImportOptions
+    path: Path, registers: list[RawSeries], days: Days, zone: ZoneInfo, options: ImportOptions
 ) -> str:
     """Stop where a file's shape or names are unlike its role. Return any lesser doubt."""
     if options.role_assumed:
@@ -192,7 +192,7 @@ def check_role(
 
 
 def _check_grid(
-    path: Path, registers: list[Series], shape: DayShape, options: ImportOptions
+    path: Path, registers: list[RawSeries], shape: DayShape, options: ImportOptions
 ) -> str:
     name, flows = registers[0].name, {flow_of(series.name) for series in registers}
     has_export = any(series.sign < 0 for series in registers)

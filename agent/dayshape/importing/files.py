@@ -27,7 +27,7 @@ from dayshape.importing.evidence import (
 )
 from dayshape.importing.filetypes import read_series
 from dayshape.importing.merging import add_registers
-from dayshape.importing.series import Account, Series, clock, in_order
+from dayshape.importing.series import Account, RawSeries, clock, in_order
 from dayshape.importing.slots import BRIDGED_WH, MEASURED_WH, Days, energy_wh, known_s
 from dayshape.importing.vocabulary import METERED, says
 from dayshape.importing.weather import weather_hours
@@ -82,8 +82,8 @@ def read_file(
 
 
 def _usable(
-    found: list[Series], zone: ZoneInfo, now_s: float | None, account: Account
-) -> Iterator[Series]:
+    found: list[RawSeries], zone: ZoneInfo, now_s: float | None, account: Account
+) -> Iterator[RawSeries]:
     """Yield the series that have values, in order and without rows from the future."""
     while found:
         series = found.pop(0)
@@ -110,7 +110,7 @@ def _refuse_if_mostly_rejected(account: Account, series: int) -> None:
 
 def _add_meter(
     contents: FileContents,
-    registers: list[Series],
+    registers: list[RawSeries],
     config: Config,
     options: ImportOptions,
     joins: CounterJoins,

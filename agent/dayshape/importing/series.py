@@ -24,7 +24,7 @@ _ARRAYS: Final = ("time_s", "values", "length_s", "power_w", "coverage")
 
 
 @dataclass
-class Series:
+class RawSeries:
     """One column or register. Values are in W, Wh, °C, %, m/s or W/m², and NaN in a gap."""
 
     name: str
@@ -95,7 +95,7 @@ class Table:
     """One of the tables that a file may hold, on its sheets or side by side."""
 
     choice: str  # the option that reads only this one
-    series: list[Series]
+    series: list[RawSeries]
     account: Account
 
 
@@ -134,7 +134,7 @@ def check_step(step_s: float) -> None:
         )
 
 
-def spans(series: Series) -> tuple[Floats, Durations]:
+def spans(series: RawSeries) -> tuple[Floats, Durations]:
     """Return the start and length of each row of an ordered series. No two rows overlap."""
     time_s, length_s = series.time_s, series.length_s
     gap_s = gaps_s(time_s)
@@ -191,7 +191,7 @@ def clock(time_s: float, zone: ZoneInfo) -> str:
     return datetime.fromtimestamp(time_s, zone).strftime("%Y-%m-%d %H:%M")
 
 
-def in_order(series: Series, zone: ZoneInfo, account: Account) -> Series:
+def in_order(series: RawSeries, zone: ZoneInfo, account: Account) -> RawSeries:
     """Return the series oldest first. Of rows with one time, the last that has a value stands."""
     if series.quantity == "energy" and len(totals := _total_rows(series)):
         account.note(TOTALS_NOTE)
@@ -223,7 +223,7 @@ def in_order(series: Series, zone: ZoneInfo, account: Account) -> Series:
     return series.take(last)
 
 
-def _total_rows(series: Series) -> NDArray[np.intp]:
+def _total_rows(series: RawSeries) -> NDArray[np.intp]:
     """Return the rows that are the sum of their period, of their day, or of the whole file."""
     time_s, wh, length_s = series.time_s, series.values, series.length_s
     if len(wh) < 4:
@@ -255,7 +255,7 @@ def _total_rows(series: Series) -> NDArray[np.intp]:
     return np.asarray(rows[(stop - first > 2) & (adds_up | stated)])
 
 
-def join_tables(tables: list[Table], account: Account) -> list[Series]:
+def join_tables(tables: list[Table], account: Account) -> list[RawSeries]:
     """Return the series of tables that follow or complete each other. Of rivals, the finer."""
     kept: list[Table] = []
     for table in sorted(tables, key=_step_s):
@@ -269,7 +269,7 @@ def join_tables(tables: list[Table], account: Account) -> list[Series]:
                 f"it holds several tables for the same times. Give {rival.choice} or "
                 f"{table.choice}."
             )
-    parts: dict[tuple[str, str, int], list[Series]] = {}
+    parts: dict[tuple[str, str, int], list[RawSeries]] = {}
     for table in kept:
         account.format = table.account.format
         account.rows += table.account.rows
@@ -303,7 +303,7 @@ def _compete(table: Table, other: Table) -> bool:
     return False
 
 
-def _net_of_blocks(series: Series, times: int, account: Account) -> Floats | None:
+def _net_of_blocks(series: RawSeries, times: int, account: Account) -> Floats | None:
     """Return the net flow of unlabelled blocks of import and export, and perhaps of their net."""
     blocks = len(series.values) // times
     if series.quantity != "energy" or blocks not in (2, 3) or blocks * times != len(series.values):

@@ -9,7 +9,7 @@ from dayshape.arrays import Floats
 from dayshape.errors import UserError
 from dayshape.importing.series import (
     Account,
-    Series,
+    RawSeries,
     check_step,
     clock,
     gaps_s,
@@ -21,7 +21,9 @@ from dayshape.metering.decoding import WEATHER_RANGES
 from dayshape.records.readings import HOUR_S, WeatherHour
 
 
-def weather_hours(found: Sequence[Series], zone: ZoneInfo, account: Account) -> list[WeatherHour]:
+def weather_hours(
+    found: Sequence[RawSeries], zone: ZoneInfo, account: Account
+) -> list[WeatherHour]:
     """Return the hours for which any of these ordered series has a value."""
     found = [series for series in found if _shows_hours(series, account)]
     by_quantity = {series.quantity: _hourly(series, zone, account) for series in found}
@@ -45,7 +47,7 @@ def weather_hours(found: Sequence[Series], zone: ZoneInfo, account: Account) -> 
     ]
 
 
-def _shows_hours(series: Series, account: Account) -> bool:
+def _shows_hours(series: RawSeries, account: Account) -> bool:
     """A day's sun, spread evenly, would shine all night."""
     coarse = series.quantity == "irradiance" and typical(gaps_s(series.time_s)) > 3 * HOUR_S
     if coarse:
@@ -53,7 +55,7 @@ def _shows_hours(series: Series, account: Account) -> bool:
     return not coarse
 
 
-def _hourly(series: Series, zone: ZoneInfo, account: Account) -> tuple[int, Floats, int]:
+def _hourly(series: RawSeries, zone: ZoneInfo, account: Account) -> tuple[int, Floats, int]:
     """Return the first UTC hour, the mean of each hour from it on, and the step of the rows."""
     start_s, length_s = (
         (series.time_s, np.full(1, HOUR_S, np.float32)) if len(series.values) < 2 else spans(series)
@@ -76,7 +78,7 @@ def _hourly(series: Series, zone: ZoneInfo, account: Account) -> tuple[int, Floa
     return first, means, max(round(step_s / HOUR_S), 1) * HOUR_S
 
 
-def _plausible(series: Series, zone: ZoneInfo, account: Account) -> Floats:
+def _plausible(series: RawSeries, zone: ZoneInfo, account: Account) -> Floats:
     values = series.values
     if series.quantity == "humidity" and 0 < np.nanmax(values, initial=0) <= 1:
         account.note(

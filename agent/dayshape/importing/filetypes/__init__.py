@@ -13,7 +13,7 @@ import msgspec
 
 from dayshape.errors import UserError
 from dayshape.importing import ImportOptions
-from dayshape.importing.series import Account, Series, Table, join_tables
+from dayshape.importing.series import Account, RawSeries, Table, join_tables
 from dayshape.importing.table import read_tables
 from dayshape.importing.table.layout import time_counts
 from dayshape.importing.table.rows import (
@@ -51,7 +51,7 @@ def read_series(
     options: ImportOptions,
     account: Account,
     progress: Callable[[float], None],
-) -> list[Series]:
+) -> list[RawSeries]:
     # The size and position of a pipe are unknown, and the limits need both.
     if path.exists() and not path.is_file():
         raise UserError("it is not a regular file. Save the data to a file first.")

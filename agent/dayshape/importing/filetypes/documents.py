@@ -15,7 +15,7 @@ import numpy as np
 from dayshape.errors import UserError
 from dayshape.importing import ImportOptions
 from dayshape.importing.filetypes.workbook import cell_text
-from dayshape.importing.series import Account, Series, Table
+from dayshape.importing.series import Account, RawSeries, Table
 from dayshape.importing.table.numbers import LARGEST
 from dayshape.importing.table.rows import (
     MAX_COLUMNS,
@@ -216,7 +216,7 @@ def _table(
         raise UserError("its powerOfTenMultiplier is damaged. Download it again.")
     stated = UNIT_CODES.get(fields.get("uom", ""))
     unit = settle_unit(flow, stated, options.unit, METERED, override=bool(options.column))
-    series = Series(
+    series = RawSeries(
         name=flow,
         quantity=quantity_of(unit),
         sign=sign,

@@ -9,7 +9,7 @@ import numpy as np
 
 from dayshape.errors import UserError
 from dayshape.importing import ImportOptions
-from dayshape.importing.series import Account, Series
+from dayshape.importing.series import Account, RawSeries
 from dayshape.importing.table.columns import Wanted, find_wanted, wanted_by
 from dayshape.importing.table.numbers import LARGEST
 from dayshape.importing.table.rows import MAX_ROWS, too_large
@@ -35,7 +35,7 @@ _HOURS: Final = f"""SELECT start_ts, {{0}} FROM statistics
 _MAX_HOURS: Final = MAX_ROWS // 20
 
 
-def read_statistics(path: Path, options: ImportOptions, account: Account) -> list[Series]:
+def read_statistics(path: Path, options: ImportOptions, account: Account) -> list[RawSeries]:
     account.format = "Home Assistant statistics"
     # Without a log beside it nobody is writing, and SQLite need not create one to read the file.
     in_use = Path(f"{path.resolve()}-wal").exists()
@@ -78,7 +78,7 @@ def _choose(units: dict[str, str], options: ImportOptions) -> dict[str, Wanted]:
 
 def _series(
     database: sqlite3.Connection, wanted: Wanted, number: int, unit: str, options: ImportOptions
-) -> Series:
+) -> RawSeries:
     name, sign, quantities = wanted
     if quantity_of(unit) not in quantities:
         raise UserError(f"{name!r} is in {unit}, which is no {' or '.join(quantities)}.")
@@ -95,6 +95,8 @@ def _series(
         if len(values) > 1 and 0 < values[0] <= np.diff(values).max():
             end_s, values = np.append(start_s[0], end_s), np.append(0, values)
         # Adjusting it can also make it negative.
-        return Series(name, "energy", sign, end_s, values - values.min(initial=0), kind="counter")
+        return RawSeries(
+            name, "energy", sign, end_s, values - values.min(initial=0), kind="counter"
+        )
     length_s = np.full(len(values), HOUR_S, np.float32)
-    return Series(name, quantity_of(unit), sign, start_s, values, length_s, stamps="start")
+    return RawSeries(name, quantity_of(unit), sign, start_s, values, length_s, stamps="start")

@@ -18,7 +18,7 @@ from dayshape.importing.series import (
     TOTALS_NOTE,
     Account,
     Durations,
-    Series,
+    RawSeries,
     Table,
     gaps_s,
     in_order,
@@ -265,7 +265,7 @@ class _TableReader:
             f"line {line} starts a second table with other columns. Put each in its own file."
         )
 
-    def finish(self, home_zone: ZoneInfo) -> Iterator[Series]:
+    def finish(self, home_zone: ZoneInfo) -> Iterator[RawSeries]:
         options, columns = self._options, self._columns
         zone = options.timezone or self._zone or home_zone
         order = options.date_order or choose_order(self._stamps.dates)
@@ -287,7 +287,7 @@ class _TableReader:
             name = self._header.title(value.column)
             split = self._registers.split(value, name, values[value.column], options, self.account)
             for label, quantity, sign, rows in split:
-                series = Series(
+                series = RawSeries(
                     name=label or name,
                     quantity=quantity,
                     sign=sign,
@@ -353,7 +353,7 @@ def _void_damaged_rows(columns: list[Floats]) -> None:
             values[damaged] = np.nan
 
 
-def read_prices(source: PriceFile, home_zone: ZoneInfo) -> Series:
+def read_prices(source: PriceFile, home_zone: ZoneInfo) -> RawSeries:
     """Return one column of plain numbers, by the time at which each starts to apply."""
     if source.file.exists() and not source.file.is_file():
         raise UserError("it is not a regular file.")
@@ -377,7 +377,7 @@ def read_prices(source: PriceFile, home_zone: ZoneInfo) -> Series:
         raise UserError(f"{cells[row][:40]!r} is not a price. Mend or empty that cell.")
     marks = times.marks or ("end" if stamps.ends_days() else "start")
     time_s, is_wall = stamps.finish(source.date_order or choose_order(stamps.dates))
-    series = Series(header.title(column), "power", 1, time_s, numbers.finish()[column])
+    series = RawSeries(header.title(column), "power", 1, time_s, numbers.finish()[column])
     series.stamps, dated = marks, ~np.isnan(time_s)
     zone = source.timezone or stated_zone(header, times, sample) or home_zone
     told = source.timezone is not None
