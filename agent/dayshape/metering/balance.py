@@ -120,7 +120,7 @@ def _misscaled(house: SlotDay, role: Role, flow: SlotDay) -> tuple[list[int], st
     watts = mean_watts(without(house, _spread_slots(house)))
     pairs = [(own, w - own) for own, w in zip(own_w, watts, strict=True) if w is not None]
     idle_w = [rest_w for own, rest_w in pairs if abs(own) < peak_w / 50]
-    least_w = peak_w * (0.6 if is_slight else 0.2)
+    least_w = peak_w * (0.75 if is_slight else 0.2)
     active = [(own, rest_w) for own, rest_w in pairs if abs(own) > least_w]
     if min(len(idle_w), len(active)) < 2 * SLOTS_PER_HOUR:
         return None
