@@ -361,6 +361,22 @@ def test_daily_totals_of_solar_beside_an_hourly_grid_keep_each_days_energy(home)
     assert home.daily_kwh(3) == approx([24] * 3, abs=0.1)
 
 
+@pytest.mark.parametrize(("from_h", "known_h"), [(10, 20), (20, 24)])
+def test_an_outage_keeps_the_grids_total_only_where_the_sun_cannot_have_shone(
+    home, from_h, known_h
+):
+    home.loads["pv"] = sun(400)
+    home.start(counter("main"), meter("pv", "solar"))
+    home.run(48 + from_h)
+    home.stop()
+    home.run(4)
+    home.start()
+    home.run(24)
+
+    day = home.days(3)[2]
+    assert (sum(day.covered_s) + sum(day.bridged_s)) / 3600 == approx(known_h, abs=0.2)
+
+
 @pytest.mark.parametrize("kind", [meter, counter])
 def test_a_boot_at_the_time_of_the_last_stop_is_mended_once_the_clock_is_set(home, kind):
     home.start(kind("main"))

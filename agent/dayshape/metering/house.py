@@ -291,9 +291,9 @@ class Derivation:
         )
 
     def _is_deaf(self, main: SlotDay, day: int) -> Sequence[bool]:
-        """Mark the slots that a file has measured while no live main meter was heard."""
+        """Mark the slots known only from a file or a counter's rise: no main meter was heard."""
         meters = [m for m in self._meters if m.role in MAIN_ROLES and self._counts(m, day)]
-        if not meters or all(source.kind == "live" for source in self._stored(day)):
+        if not meters:
             return [False] * SLOTS_PER_DAY
         heard = (self.channels(day).get(meter.channel, NOTHING).covered_s for meter in meters)
         return [s > 0 and not any(own) for s, *own in zip(known_s(main), *heard, strict=True)]
