@@ -253,4 +253,5 @@ def correct_today(
         prediction.adjust(term, np.vstack([today_kwh, prediction.hourly_kwh[1:]]))
     unknown_share = seen.spread_kwh[0] @ unknown_h / (seen.spread_kwh[0] @ length_h)
     prediction.hour_errors_kwh[0] *= (unknown_h / np.maximum(length_h, 1e-9))[:, None]
-    prediction.errors_kwh[0] *= unknown_share**settings.RANGE_NARROWING
+    narrowing = settings.NET_RANGE_NARROWING if seen.day.net[0] else settings.RANGE_NARROWING
+    prediction.errors_kwh[0] *= unknown_share**narrowing

@@ -154,3 +154,5 @@ PART_SILENT_DAYS: Final = 14
 RANGE_WEEKS: Final = 9
 # The range shrinks as if the hours erred independently: with the root of what is left.
 RANGE_NARROWING: Final = 0.5
+# Behind a net meter it shrinks faster, since a cloudy day's hours err together.
+NET_RANGE_NARROWING: Final = 0.7
