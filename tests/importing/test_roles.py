@@ -189,7 +189,9 @@ def test_a_factor_in_a_name_is_applied(home, name, scale, factor):
     assert meter.energy_kwh == pytest.approx(factor * LOAD.sum() / 1000, abs=0.01)
 
 
-@pytest.mark.parametrize("name", ["Wh x10", "kWh*100", "Use [100 Wh]", "1/10 kWh", "10^3 Wh"])
+@pytest.mark.parametrize(
+    "name", ["Wh x10", "kWh*100", "Use [100 Wh]", "use_100_Wh", "1/10 kWh", "10^3 Wh"]
+)
 def test_a_factor_that_may_go_either_way_is_asked_about(home, name):
     with pytest.raises(UserError, match="--scale"):
         home.load(table(f"time,{name}", LOAD))
@@ -200,6 +202,7 @@ def test_a_factor_that_may_go_either_way_is_asked_about(home, name):
     [
         ("Year,Month,Day,Hour", "%Y,%-m,%-d,%-H"),
         ("Tag,Monat,Jahr,Stunde,Minute", "%d,%m,%Y,%-H,%-M"),
+        ("Year,Month,Day,Hour", "%Y,%b,%-d,%-H"),
         ("YEAR,MO,DY,Time", "%Y,%m,%d,%R"),
         ("Date,Time,AM/PM", "%F,%-I:%M,%p"),
         ("Date,Hour,Minute,", "%F,%-I,%-M,%p"),
@@ -222,3 +225,10 @@ def test_the_note_on_a_backwards_file_names_the_option_that_mends_it(home):
     assert "again with --invert" in notes
     assert "invert: true" not in notes
     assert home.hourly_wh() == LOAD.tolist()
+
+
+def test_a_factor_in_a_column_or_a_row_of_units_is_applied(home):
+    header, *rows = table("time,value", LOAD)
+
+    for lines in ([header, ",0.1 Wh", *rows], table("time,value,unit", LOAD, ["0.1 Wh"] * 48)):
+        assert home.load(lines).meter.energy_kwh == pytest.approx(LOAD.sum() / 10_000, abs=0.01)

@@ -189,9 +189,14 @@ _UNCLEAR_FACTOR: Final = re.compile(
     r"(?:(?:(?<![^\W_])x|(?<=wh)x|[×*]) ?(?:[1-9]\d+|0[.,]\d+)|(?:wh?|\b[1c]) ?/ ?10+)"
     r"(?![\d/:]| ?(?:min|km|s\b))"
     r"|(?<![\w.])10+(?: ?[x×*](?![a-z])|\^-?\d)"
-    r"|(?:(?<=[(\[])|(?<=\bin ))10+ ?(?:k?wh|w)\b",
+    r"|(?:(?<=[(\[])|(?<=\bin ))10+ ?(?:kwh|w)\b|(?<![\d.,])10+[ _]?wh(?![a-z])",
     re.IGNORECASE,
 )
+
+
+def is_scaled_unit(cell: str) -> bool:
+    """Say whether a cell is a unit with a factor, such as `0.1 kWh` or `Wh x10`."""
+    return bool(unit_in(cell) and (_FRACTION.match(cell) or _UNCLEAR_FACTOR.search(cell)))
 
 
 def settle_factor(name: str, unit: str, scale: float | None) -> float:

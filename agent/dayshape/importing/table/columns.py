@@ -24,6 +24,7 @@ from dayshape.importing.vocabulary import (
     choose_flows,
     flow_of,
     format_of,
+    is_scaled_unit,
     known_unit,
     names_role,
     quantity_of,
@@ -86,7 +87,7 @@ def find_value_columns(
         values=[],
         labels=[column for column in header.saying("label") if column not in times]
         or finder.directions(),
-        unit=next((c for c in header.saying("unit") if not finder.has_numbers(c)), None),
+        unit=next((c for c in header.saying("unit") if finder.has_units(c)), None),
         status=next(iter(header.saying("status")), None),
     )
     for name, sign, quantities in wanted_by(options):
@@ -141,6 +142,10 @@ class _Finder:
 
     def has_numbers(self, column: int) -> bool:
         return any(map(is_number, self._cells[column]))
+
+    def has_units(self, column: int) -> bool:
+        """Under `Units` may stand readings too, but those are not all `0.1 kWh`."""
+        return not self.has_numbers(column) or all(map(is_scaled_unit, self._cells[column]))
 
     def directions(self) -> list[int]:
         """Return the columns that, whatever their name, call rows export, generation or gas."""
@@ -384,7 +389,7 @@ class RegisterReader:
             override = value.named or label in wanted
             unit = settle_unit(label or name, stated, options.unit, quantities, override=override)
             texts = dict.fromkeys([name, label, unit_cell, *self._header.facts("unit")])
-            factor = settle_factor(" ".join(texts).strip(), unit, options.scale)
+            factor = settle_factor(" ".join(filter(None, texts)), unit, options.scale)
             values[rows] = to_base(values[rows], unit, factor)
             key = (words(label), quantity_of(unit))
             if (earlier := registers.get(key)) and not isinstance(rows, slice):

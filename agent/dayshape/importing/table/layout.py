@@ -16,6 +16,7 @@ from dayshape.importing.vocabulary import (
     NoReadingsError,
     flow_of,
     flows_in_title,
+    is_scaled_unit,
     says,
     unit_in,
     unit_named,
@@ -154,6 +155,8 @@ def find_header(rows: list[Row], time_names: tuple[str, ...]) -> Header:
 
 def _only_units(row: Row, time_column: int) -> bool:
     others = [cell for column, cell in enumerate(row) if column != time_column and words(cell)]
+    if not cell_at(row, time_column):
+        others = [unit_in(cell) or "" if is_scaled_unit(cell) else cell for cell in others]
     units = sum(unit_named(cell) is not None for cell in others)
     return units > 0 and 2 * units >= len(others) and not any(map(is_number, others))
 
@@ -340,7 +343,8 @@ def _split_times(names: Row, below: Row) -> list[_SplitTime]:
     at = {part: n for n, name in enumerate(names) for part in parts if says(name, part)}
     found = []
     if at.keys() >= {*parts[:3]} and not {"date", "datetime"} & set(map(form_of, below)):
-        found.append(_SplitTime([at["year"], at["month"], at["day"]], "{}-{}-{}", "date"))
+        pattern = "{2} {1} {0}" if cell_at(below, at["month"]).isalpha() else "{}-{}-{}"
+        found.append(_SplitTime([at["year"], at["month"], at["day"]], pattern, "date"))
     if at.keys() >= {*parts[3:]} and cell_at(below, at["minute"]).isdecimal():
         found.append(_SplitTime([at["hour_number"], at["minute"]], "{}:{:0>2}", "time"))
     for column, cell in enumerate(below):
