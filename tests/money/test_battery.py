@@ -148,3 +148,14 @@ def test_cases_that_share_a_programme_do_not_affect_each_other():
 
     for name, limits in vars(alone).items():
         assert getattr(together, name)[:, 1:] == pytest.approx(limits, abs=1e-6)
+
+
+def test_a_sunny_day_keeps_nothing_back_from_the_evening_for_tomorrow():
+    battery = Batteries(np.array([10.0]), np.array([5.0]), 0.9)
+    flow_kwh = np.repeat([0.2, -3.0, 0.5], [10, 6, 8])
+    import_price = np.repeat([0.26, 0.34, 0.26], [6, 15, 3])[:, None]
+
+    schedule = plan(battery, np.zeros(1), flow_kwh, import_price, np.full((24, 1), 0.05))
+    grid_kwh, _ = run(battery, schedule, np.zeros(1), flow_kwh, np.ones(24, bool))
+
+    assert grid_kwh[16:, 0] == pytest.approx(0, abs=1e-6)

@@ -16,6 +16,7 @@ from dayshape.arrays import Flags, Floats
 TIE_SHARE: Final = 1e-4
 MARGIN_SHARE: Final = 1e-3
 NEGLIGIBLE_KWH: Final = 1e-6
+SUNNY_SHARE: Final = 0.25  # of a battery, that a day's surplus would fill
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,10 @@ def plan(
         import_price.min(axis=0) / one_way + MARGIN_SHARE * scale,
         import_price.mean(axis=0) * one_way - MARGIN_SHARE * scale,
     )
+    # After a sunny day the next may refill it for nothing, so no load goes unserved for its sake.
+    is_sunny = surplus.sum(axis=1) > SUNNY_SHARE * capacity
+    least_gain = import_price.min(axis=0) * one_way - MARGIN_SHARE * scale
+    leftover_value = np.where(is_sunny, np.minimum(leftover_value, least_gain), leftover_value)
     opens = first_slot == 0
     closes = np.roll(opens, -1)
     (taken, bought, served, sold), level = _cheapest(
