@@ -33,8 +33,8 @@ from dayshape.forecast.model import ERROR_SHARES, HOURLY_SHARES, ForecastModel, 
 from dayshape.forecast.prediction import fit_gains, own_forecast
 from dayshape.forecast.series import HOURS, Series
 from dayshape.forecast.settings import HORIZONS_H, MIN_DAYS
-from dayshape.training.patterns import train_starter_patterns
 from dayshape.training.self_test import sealed
+from dayshape.training.trainer import train_starter_patterns
 from models.corpus import PublicHome, as_table, pick, read_homes, simulated
 from models.probe import PROBE_FILE, probe
 

@@ -23,8 +23,7 @@ from dayshape.analysis.table import stored_dates
 from dayshape.arrays import Floats
 from dayshape.config import schema
 from dayshape.config.countries import public_holidays
-from dayshape.config.sources import DEFAULT_MAX_POWER_W
-from dayshape.config.units import Quantity
+from dayshape.config.sources import DEFAULT_MAX_POWER_W, Quantity
 from dayshape.errors import UserError
 from dayshape.forecast.backtest import Protocol
 from dayshape.forecast.classes import node_positions

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from dayshape.analysis.model import current_model, encode_model
 from dayshape.config.loading import load_config
-from dayshape.records.updates import DAYS_FOR_OWN_MODEL
+from dayshape.records.jobs import DAYS_FOR_OWN_MODEL
 from dayshape.storage.history import HISTORY_FILE, read_history
 from dayshape.storage.models import ModelStore
 from dayshape.training.gate import open_gate

@@ -15,7 +15,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from dayshape.cli.terminal import print_table
+from dayshape.cli.options import print_table
 
 ZONE = ZoneInfo("Europe/Berlin")
 BARE = """

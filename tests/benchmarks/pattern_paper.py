@@ -9,7 +9,7 @@ import numpy as np
 
 from dayshape.analysis.profiles import day_profiles
 from dayshape.arrays import coarsen
-from dayshape.cli.terminal import print_table
+from dayshape.cli.options import print_table
 from dayshape.patterns.clustering import nearest_groups, paper_groups
 from dayshape.patterns.mixture import fit_mixtures
 from tests.benchmarks.pattern_quality import pattern_ids

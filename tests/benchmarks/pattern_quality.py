@@ -14,9 +14,9 @@ from sklearn.cluster import KMeans
 
 from dayshape.analysis.profiles import day_profiles
 from dayshape.arrays import coarsen
-from dayshape.cli.terminal import print_table
+from dayshape.cli.options import print_table
+from dayshape.patterns.divergence import rank_patterns
 from dayshape.patterns.learning import DAYS_FOR_PATTERNS
-from dayshape.patterns.matching import rank_patterns
 from dayshape.patterns.mixture import fit_mixtures
 from tests.benchmarks.homes import corpus_homes, home_names
 from tests.support.day_tables import public_home, trained_patterns

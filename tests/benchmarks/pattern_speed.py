@@ -21,7 +21,7 @@ from scipy.stats import norm
 
 from dayshape.analysis.profiles import day_profiles
 from dayshape.arrays import SLOT_CENTRES_H
-from dayshape.cli.terminal import print_table
+from dayshape.cli.options import print_table
 from dayshape.patterns.mixture import fit_mixtures
 from tests.benchmarks.homes import HOMES, imported_home
 from tests.support.day_tables import public_home, stored_home

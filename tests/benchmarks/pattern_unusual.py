@@ -19,7 +19,7 @@ from dayshape.analysis.days import report_rows
 from dayshape.analysis.model import starter_model
 from dayshape.analysis.profiles import daily_temperature_c, day_profiles
 from dayshape.arrays import SLOT_CENTRES_H
-from dayshape.cli.terminal import print_table
+from dayshape.cli.options import print_table
 from dayshape.records.forecasts import Announcements
 from dayshape.storage.history import read_history
 from dayshape.training.trainer import train_model

@@ -24,7 +24,7 @@ import yaml
 from dayshape.metering.channels import Catalogue, Term, source_of
 from dayshape.metering.house import Derivation
 from dayshape.metering.plausibility import SourceCheck
-from dayshape.metering.slot_sums import known_s
+from dayshape.metering.slots import known_s
 from dayshape.records.readings import DAY_S, HOUSE, SLOT_S, SLOTS_PER_DAY, SlotDay
 
 SHARED = Path(__file__).parents[3] / "shared"

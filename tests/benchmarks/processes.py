@@ -13,9 +13,8 @@ import msgspec
 
 from dayshape.config.loading import load_config
 from dayshape.config.requests import request_for
-from dayshape.records.calendar import local_date
 from dayshape.records.jobs import AnalysisRequest
-from dayshape.records.readings import DAY_S
+from dayshape.records.readings import DAY_S, local_date
 
 ONE_THREAD = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
 # A child starts with its parent's peak memory, so a small process does the starting.

@@ -12,8 +12,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from dayshape.demo.home import SimulatedHome
-from dayshape.records.calendar import midnight_s
-from dayshape.records.readings import HOUR_S, SLOT_S
+from dayshape.records.readings import HOUR_S, SLOT_S, midnight_s
 from dayshape.storage.history import HISTORY_FILE
 from tests.benchmarks.processes import job_cost, print_rows, resident_mib
 from tests.support import driven_daemon

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from dayshape.broker.connection import MAX_PACKET_BYTES, Connection, connect
+from dayshape.broker import MAX_PACKET_BYTES, Connection, connect
 from dayshape.config.schema import Mqtt, Tls
-from dayshape.demo.broker import embedded_broker
+from dayshape.demo.stage import embedded_broker
 from dayshape.errors import UserError
-from dayshape.records.messages import Message
+from dayshape.publishing.topics import Message
 from tests.support.mosquitto import (
     Mosquitto,
     Observer,

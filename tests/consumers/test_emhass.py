@@ -12,8 +12,8 @@ import pytest
 import time_machine
 from emhass import command_line, utils
 
-from dayshape.demo.clock import DrivenClock
-from dayshape.records.calendar import midnight_s
+from dayshape.daemon.clock import DrivenClock
+from dayshape.records.readings import midnight_s
 from tests.support.daemon import daemon_thread, import_simulated, write_config
 from tests.support.mosquitto import Observer, free_port
 

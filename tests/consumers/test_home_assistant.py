@@ -14,8 +14,8 @@ from homeassistant.helpers import device_registry, entity_registry
 from homeassistant.helpers.json import json_bytes
 from homeassistant.setup import async_setup_component
 
+from dayshape.daemon.clock import DrivenClock
 from dayshape.daemon.jobs import ANALYSIS
-from dayshape.demo.clock import DrivenClock
 from dayshape.publishing.discovery import EXPIRE_AFTER_S
 from tests.consumers.recipes import EMHASS, EOS, recipe, recording_server
 from tests.consumers.running_hass import RunningHass

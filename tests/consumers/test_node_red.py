@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from dayshape.demo.clock import DrivenClock
+from dayshape.daemon.clock import DrivenClock
 from dayshape.demo.home import SimulatedHome
 from dayshape.publishing.curve import load_curve
 from tests.consumers.recipes import EMHASS, OPEN_METEO, recipe, recording_server

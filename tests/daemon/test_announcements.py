@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from dayshape.demo.clock import DrivenClock
+from dayshape.daemon.clock import DrivenClock
 from tests.support.daemon import berlin_s, daemon_thread, import_simulated, write_config
 from tests.support.mosquitto import Observer, wait_for
 

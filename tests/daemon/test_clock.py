@@ -4,8 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from dayshape.daemon.clock import Timetable
-from dayshape.records.calendar import midnight_s
-from dayshape.records.readings import DAY_S, HOUR_S
+from dayshape.records.readings import DAY_S, HOUR_S, midnight_s
 from tests.support.daemon import BERLIN, berlin_s
 
 

@@ -13,10 +13,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from dayshape.demo.broker import embedded_broker
-from dayshape.demo.clock import DrivenClock
+from dayshape.daemon.clock import DrivenClock
 from dayshape.demo.home import SimulatedHome
-from dayshape.records.calendar import midnight_s
+from dayshape.demo.stage import embedded_broker
+from dayshape.records.readings import midnight_s
 from tests.support.daemon import (
     BERLIN,
     berlin_s,

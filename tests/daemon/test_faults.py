@@ -15,8 +15,8 @@ from pathlib import Path
 
 import pytest
 
+from dayshape.daemon.clock import DrivenClock
 from dayshape.daemon.jobs import ANALYSIS
-from dayshape.demo.clock import DrivenClock
 from dayshape.records.readings import DAY_S, HOUR_S
 from dayshape.storage.backup import BACKUP_FILE
 from dayshape.storage.history import HISTORY_FILE, HistoryWriter

@@ -7,10 +7,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from dayshape.daemon.clock import DrivenClock
 from dayshape.daemon.extension import FIRST_RESULT_PATIENCE_S
 from dayshape.daemon.jobs import ANALYSIS
-from dayshape.demo.clock import DrivenClock
-from dayshape.records.calendar import midnight_s
+from dayshape.records.readings import midnight_s
 from tests.support.daemon import (
     BERLIN,
     berlin_s,

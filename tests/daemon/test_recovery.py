@@ -13,12 +13,11 @@ import pytest
 
 from dayshape.config.loading import load_config
 from dayshape.daemon.analyst import Analyst
-from dayshape.daemon.clock import Clock
+from dayshape.daemon.clock import Clock, DrivenClock
 from dayshape.daemon.inbox import Inbox
 from dayshape.daemon.jobs import ANALYSIS, Job
 from dayshape.daemon.recorder import Recorder
 from dayshape.daemon.saving import Saver
-from dayshape.demo.clock import DrivenClock
 from dayshape.metering.intake import Intake
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE
 from dayshape.storage.backup import BACKUP_FILE

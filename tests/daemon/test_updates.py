@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from dayshape.analysis.model import encode_model
-from dayshape.demo.clock import DrivenClock
+from dayshape.daemon.clock import DrivenClock
 from dayshape.records.readings import DAY_S
 from dayshape.storage.models import ModelStore
 from dayshape.storage.signing import read_key, sign, write_key_pair

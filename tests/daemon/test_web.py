@@ -10,8 +10,8 @@ from datetime import date
 import pytest
 
 from dayshape.config.loading import load_config
+from dayshape.daemon.clock import DrivenClock
 from dayshape.daemon.web import Page
-from dayshape.demo.clock import DrivenClock
 from tests.support import driven_daemon
 from tests.support.daemon import (
     COMMAND,

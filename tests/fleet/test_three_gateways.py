@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dayshape.demo.clock import DrivenClock
+from dayshape.daemon.clock import DrivenClock
 from dayshape.storage.history import ANNOUNCEMENTS_STATE, HISTORY_FILE, HistoryWriter, read_history
 from tests.support.daemon import COMMAND, daemon_process, daemon_thread, write_config
 from tests.support.fleet import model_ids, server_config

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from dayshape.config.loading import load_config
-from dayshape.demo.clock import DrivenClock
+from dayshape.daemon.clock import DrivenClock
 from dayshape.errors import UserError
 from dayshape.importing.open_meteo import fetch_weather, weather_request
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SlotDay, WeatherHour

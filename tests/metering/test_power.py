@@ -5,7 +5,7 @@ from datetime import date, datetime
 import pytest
 from pytest import approx
 
-from dayshape.records.calendar import midnight_s
+from dayshape.records.readings import midnight_s
 from tests.support.metering import BOTH, POWER, T0, Gateway
 
 HOUR = 3600

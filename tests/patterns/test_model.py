@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dayshape.patterns.matching import nearest_to_forecast, rank_patterns
+from dayshape.patterns.divergence import nearest_to_forecast, rank_patterns
 from dayshape.patterns.mixture import fit_mixtures
 from dayshape.patterns.model import MAX_POWER_W, PatternModel
 from tests.support.day_tables import simulated_days, table_of, trained_patterns

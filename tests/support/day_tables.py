@@ -9,10 +9,9 @@ import numpy as np
 from dayshape.analysis.table import DayTable, load_table, stored_dates
 from dayshape.arrays import SLOT_CENTRES_H
 from dayshape.config.loading import load_config
-from dayshape.records.calendar import midnight_s
-from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOT_S, SlotDay, WeatherHour
+from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOT_S, SlotDay, WeatherHour, midnight_s
 from dayshape.storage.history import HistoryWriter, read_history
-from dayshape.training.patterns import train_patterns
+from dayshape.training.trainer import train_patterns
 from tests.benchmarks.homes import imported_home
 
 FIRST_DATE = date(2025, 1, 6)  # a Monday

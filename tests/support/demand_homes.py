@@ -12,9 +12,8 @@ from dayshape.analysis.model import starter_model
 from dayshape.config.schema import Home
 from dayshape.forecast.fitting import fit
 from dayshape.forecast.issue import hindcast
-from dayshape.records.calendar import midnight_s
 from dayshape.records.forecasts import Announcements
-from dayshape.records.readings import HOUR_S, WeatherHour
+from dayshape.records.readings import HOUR_S, WeatherHour, midnight_s
 from dayshape.storage.history import HistoryWriter, read_history
 from tests.support.day_tables import FIRST_DATE, date_of, stored_home, table_of
 

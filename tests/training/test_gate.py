@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from dayshape.analysis.model import encode_model, starter_model, with_id
 from dayshape.config.loading import load_config
-from dayshape.records.updates import DAYS_FOR_OWN_MODEL
+from dayshape.records.jobs import DAYS_FOR_OWN_MODEL
 from dayshape.storage.history import read_history
 from dayshape.storage.models import KEPT_MODELS, ModelStore
 from dayshape.training.gate import compare, open_gate

@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 from dayshape.errors import UserError
 from dayshape.patterns.clustering import MAX_TREE_DAYS
 from dayshape.patterns.model import PatternModel
-from dayshape.training.patterns import train_starter_patterns
+from dayshape.training.trainer import train_starter_patterns
 from tests.benchmarks.pattern_quality import (
     explained_shares,
     kept_after_retraining,

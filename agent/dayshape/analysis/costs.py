@@ -12,7 +12,6 @@ from dayshape.arrays import Flags, Floats
 from dayshape.config.tariff import Tariff
 from dayshape.errors import UserError
 from dayshape.money.prices import Billing, slot_costs, wall_clock_s
-from dayshape.records.calendar import midnight_s
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import Forecast
 from dayshape.records.readings import (
@@ -24,6 +23,7 @@ from dayshape.records.readings import (
     SLOT_S,
     SLOTS_PER_DAY,
     SOLAR,
+    midnight_s,
 )
 from dayshape.storage.history import History
 

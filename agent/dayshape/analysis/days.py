@@ -16,7 +16,7 @@ from dayshape.arrays import Floats, Ints, coarsen
 from dayshape.config.schema import Home
 from dayshape.forecast.classes import class_of
 from dayshape.forecast.issue import hindcast
-from dayshape.patterns.matching import most_similar, rank_patterns
+from dayshape.patterns.divergence import most_similar, rank_patterns
 from dayshape.patterns.mixture import find_peaks, fit_mixtures
 from dayshape.patterns.model import PatternModel
 from dayshape.records.days import DayReport

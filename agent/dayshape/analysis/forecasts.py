@@ -17,7 +17,7 @@ from dayshape.forecast.backtest import by_wall_clock
 from dayshape.forecast.issue import AHEAD_H, DAYS_AHEAD, add_parts, issue, leaning, to_store
 from dayshape.forecast.series import Series
 from dayshape.forecast.settings import BASIS_DAYS, LOOKBACK_DAYS
-from dayshape.patterns.matching import nearest_to_forecast
+from dayshape.patterns.divergence import nearest_to_forecast
 from dayshape.patterns.model import PatternModel
 from dayshape.records.forecasts import ISSUES, Accuracy, Forecast, Issue, IssuedForecast, Outlook
 from dayshape.records.readings import HOUSE, PART

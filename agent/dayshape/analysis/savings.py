@@ -19,9 +19,8 @@ from dayshape.forecast.backtest import Protocol, replayed_kwh
 from dayshape.forecast.series import Series
 from dayshape.money.battery import Batteries, plan, run, self_use
 from dayshape.money.prices import Billing, slot_costs, wall_clock_s
-from dayshape.records.calendar import local_date, midnight_s
 from dayshape.records.forecasts import Announcements
-from dayshape.records.readings import SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR
+from dayshape.records.readings import SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, local_date, midnight_s
 from dayshape.storage.history import History
 
 Control = Literal["none", "self-use", "planned"]

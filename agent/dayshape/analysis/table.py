@@ -16,9 +16,17 @@ from dayshape.config.countries import public_holidays
 from dayshape.forecast.model import WEATHER
 from dayshape.forecast.series import HOURS, Series, net_basis
 from dayshape.forecast.settings import MIN_KNOWN_SHARE
-from dayshape.records.calendar import local_date, midnight_s
 from dayshape.records.forecasts import ISSUES, Announcements, IssuedForecast
-from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR
+from dayshape.records.readings import (
+    DAY_S,
+    HOUR_S,
+    HOUSE,
+    SLOT_S,
+    SLOTS_PER_DAY,
+    SLOTS_PER_HOUR,
+    local_date,
+    midnight_s,
+)
 from dayshape.storage.history import History
 
 # A part that has been silent for longer is neither read nor trained.

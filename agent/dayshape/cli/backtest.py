@@ -69,7 +69,7 @@ def command(
     """Replay the history with no look-ahead, and score the forecasts beside simple baselines."""
     from dayshape.analysis.model import read_model, starter_model
     from dayshape.analysis.table import load_table, part_channels
-    from dayshape.cli.terminal import progress
+    from dayshape.cli.options import progress
     from dayshape.forecast.backtest import Protocol, score
     from dayshape.forecast.settings import SUN_ERROR_SHARE, WEATHER_ERROR_C
     from dayshape.storage.history import read_history
@@ -127,7 +127,7 @@ def command(
 
 
 def _print_scores(card: "Scorecard | None") -> None:
-    from dayshape.cli.terminal import print_table
+    from dayshape.cli.options import print_table
     from dayshape.forecast.backtest import WEEK
 
     if card is None:

@@ -26,10 +26,10 @@ from dayshape.metering.feed import Feed
 from dayshape.metering.intake import Intake
 from dayshape.metering.same_meter import counted_twice
 from dayshape.metering.survey import Survey
-from dayshape.records.messages import Message
+from dayshape.publishing.topics import Message
 
 if TYPE_CHECKING:
-    from dayshape.broker.connection import Connection
+    from dayshape.broker import Connection
     from dayshape.home_assistant.entities import Follower
 
 # After every source has spoken, this long is left for its other topics.
@@ -161,7 +161,7 @@ def _listen(
     mqtt: Mqtt, intake: Intake, survey: Survey, seconds: float, lock: threading.Lock
 ) -> list[str]:
     """Feed the intake until all sources have spoken. Return the topics that the broker refused."""
-    from dayshape.broker.connection import connect, listen
+    from dayshape.broker import connect, listen
 
     refused: list[str] = []
     waiting_s = time.monotonic()

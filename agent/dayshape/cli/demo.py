@@ -11,10 +11,10 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from dayshape.cli.terminal import progress
-from dayshape.records.calendar import midnight_s
+from dayshape.cli.options import progress
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import Forecast
+from dayshape.records.readings import midnight_s
 
 HISTORY_DAYS: Final = 150
 LIVE_DAYS: Final = 7
@@ -33,10 +33,9 @@ def command(exit_early: bool, seed: int) -> None:
 
 def _perform(folder: Path, seed: int, exit_early: bool) -> None:
     from dayshape.analysis.model import encode_model, starter_model
-    from dayshape.demo.broker import embedded_broker
-    from dayshape.demo.clock import DrivenClock
+    from dayshape.daemon.clock import DrivenClock
     from dayshape.demo.home import SimulatedHome
-    from dayshape.demo.stage import Stage, write_config
+    from dayshape.demo.stage import Stage, embedded_broker, write_config
     from dayshape.importing.load import import_files
     from dayshape.storage.history import read_history
     from dayshape.storage.models import ModelStore

@@ -12,8 +12,14 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from dayshape.cli.options import DEFAULT_CONFIG, config_option, json_option, print_json_lines
-from dayshape.cli.terminal import print_table, progress
+from dayshape.cli.options import (
+    DEFAULT_CONFIG,
+    config_option,
+    json_option,
+    print_json_lines,
+    print_table,
+    progress,
+)
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
 from dayshape.fleet.homes import (
@@ -24,10 +30,9 @@ from dayshape.fleet.homes import (
     publisher,
     update_topic,
 )
-from dayshape.records.calendar import midnight_s
-from dayshape.records.readings import HOUR_S
+from dayshape.records.jobs import DAYS_FOR_OWN_MODEL
+from dayshape.records.readings import HOUR_S, midnight_s
 from dayshape.records.sharing import TOTAL_TOPIC
-from dayshape.records.updates import DAYS_FOR_OWN_MODEL
 from dayshape.storage.files import write_atomically
 from dayshape.storage.gateway_id import gateway_id
 

@@ -5,8 +5,7 @@ from typing import Final
 
 import click
 
-from dayshape.cli.options import config_option, json_option, print_json_lines
-from dayshape.cli.terminal import BARS, print_table
+from dayshape.cli.options import BARS, config_option, json_option, print_json_lines, print_table
 from dayshape.cli.weather import credit_service
 from dayshape.config.schema import Config
 from dayshape.records.forecasts import Forecast

@@ -1,23 +1,26 @@
-"""`dayshape history`: see where the readings came from, and put wrong ones right."""
+"""`dayshape history` and `export`: see the stored readings, and put wrong ones right."""
 
 import math
 import re
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from typing import Any, Final, TypeVar
 from zoneinfo import ZoneInfo
 
 import click
+import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
-from dayshape.cli.options import config_option, json_option, print_json_lines
-from dayshape.cli.terminal import print_table
+from dayshape.cli.options import config_option, json_option, print_json_lines, print_table
+from dayshape.cli.weather import credit_service
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
 from dayshape.metering.channels import NEVER, Correction, Source
-from dayshape.metering.slot_sums import energy_wh, known_s
-from dayshape.records.readings import HOUR_S
+from dayshape.metering.slots import energy_wh, known_s
+from dayshape.records.readings import HOUR_S, SLOT_S
 from dayshape.storage import corrections, future
 from dayshape.storage.history import (
     EditableHistory,
@@ -271,3 +274,40 @@ def _span(since_s: int | None, until_s: int | None, zone: ZoneInfo) -> str:
         for word, time_s in (("from", since_s), ("until", until_s))
         if time_s is not None and abs(time_s) < NEVER
     )
+
+
+STEPS_S: Final = {"5min": SLOT_S, "1h": HOUR_S}
+
+
+@click.command("export")
+@config_option
+@click.option(
+    "--step",
+    type=click.Choice(list(STEPS_S)),
+    default="1h",
+    show_default=True,
+    help="The time that one row covers.",
+)
+@json_option
+def export_command(config: Config, step: str, as_json: bool) -> None:
+    """Write the stored house load and weather to standard output as CSV.
+
+    A timestamp starts its row. In a gap, energy and power are empty and coverage is 0.
+    """
+    from dayshape.analysis.export import ExportRow, export_rows
+
+    with read_history(config.state_dir) as history:
+        credit_service(config)
+        if not as_json:
+            _print_csv([ExportRow.__struct_fields__])
+        for rows in export_rows(history, config.home.timezone, STEPS_S[step]):
+            if as_json:
+                print_json_lines(rows)
+            else:
+                _print_csv(map(astuple, rows))
+
+
+def _print_csv(rows: Iterable[tuple[object, ...]]) -> None:
+    # No cell needs quoting, and msgspec writes numbers several times faster than the csv module.
+    arrays = msgspec.json.Encoder().encode_lines(rows)
+    sys.stdout.buffer.write(arrays.translate(None, b'[]"').replace(b"null", b""))

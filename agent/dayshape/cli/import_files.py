@@ -10,8 +10,7 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from dayshape.cli.options import config_option, json_option, print_json_lines
-from dayshape.cli.terminal import progress
+from dayshape.cli.options import config_option, json_option, print_json_lines, progress
 from dayshape.config.schema import Config
 from dayshape.config.sources import Role
 from dayshape.importing import DECIMAL_MARKS, DateOrder, ImportOptions, Kind, Stamps

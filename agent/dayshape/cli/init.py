@@ -9,12 +9,11 @@ from typing import Any, Final
 
 import click
 
-from dayshape.broker.connection import connect
+from dayshape.broker import connect
 from dayshape.cli.check import keep_rejections_off_the_terminal, show_house_load
 from dayshape.cli.config_text import Entry, config_text, wants_weather_service
 from dayshape.cli.init_choices import by_flags, by_questions, entries_for, is_main, reads
-from dayshape.cli.options import DEFAULT_CONFIG
-from dayshape.cli.terminal import print_table
+from dayshape.cli.options import DEFAULT_CONFIG, print_table
 from dayshape.config.countries import public_holidays
 from dayshape.config.loading import parse_config
 from dayshape.config.profiles import load_profile, profile_paths
@@ -92,7 +91,7 @@ def command(path: Path, force: bool, ask: bool | None, **flags: Any) -> None:
         raise UserError(f"{path} exists. Name another file with -c, or replace it with --force.")
     ask = sys.stdin.isatty() if ask is None else ask
     if flags["home_assistant"]:
-        from dayshape.cli.init_home_assistant import write_config
+        from dayshape.cli.home_assistant import write_config
 
         write_config(path, flags, ask)
         return

@@ -8,8 +8,7 @@ from msgspec import Struct
 
 from dayshape.cli.check import in_words
 from dayshape.cli.config_text import Entry
-from dayshape.config.sources import MeterSource, Role
-from dayshape.config.units import UNITS
+from dayshape.config.sources import UNITS, MeterSource, Role
 from dayshape.errors import UserError
 from dayshape.importing.vocabulary import flow_of, saying, says
 from dayshape.metering.same_meter import ENERGY_WORDS, same_by_name, split_name, stem

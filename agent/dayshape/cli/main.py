@@ -1,4 +1,4 @@
-"""The `dayshape` command. Each subcommand is the `command` of one module, imported on demand."""
+"""The `dayshape` command. A subcommand's module is imported only when it is called."""
 
 import os
 import sqlite3
@@ -9,7 +9,7 @@ import click
 
 from dayshape.errors import UserError
 
-# Summaries stand here so that `--help` imports no command.
+# Summaries stand here so that `--help` imports no command. A bare module offers its `command`.
 COMMANDS: Final = {
     "demo": ("demo", "Run the whole product on a simulated home."),
     "init": ("init", "Write a config, from the broker or from Home Assistant."),
@@ -17,14 +17,17 @@ COMMANDS: Final = {
     "run": ("run", "Run the daemon."),
     "import": ("import_files", "Load meter or weather history from files."),
     "weather": ("weather", "Fetch weather by location."),
-    "export": ("export", "Write the stored house load as CSV."),
+    "export": ("history:export_command", "Write the stored house load as CSV."),
     "history": ("history", "List, forget, scale or take back stored readings."),
     "train": ("train", "Train a model on the history."),
     "days": ("days", "Show every stored day with its pattern."),
     "forecast": ("forecast", "Show the forecast for today and tomorrow."),
     "backtest": ("backtest", "Replay the history and score the forecasts."),
     "cost": ("cost", "Compare tariffs and battery sizes on the history."),
-    "compare": ("compare", "Show whether use changed since a date, at the same weather."),
+    "compare": (
+        "cost:compare_command",
+        "Show whether use changed since a date, weather aside.",
+    ),
     "report": ("report", "Write one self-contained HTML page about the home."),
     "model": ("model", "Show and manage models."),
     "fleet": ("fleet", "Collect and train many homes."),
@@ -40,7 +43,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"dayshape.cli.{COMMANDS[cmd_name][0]}").command
+        module, _, name = COMMANDS[cmd_name][0].partition(":")
+        command: click.Command = getattr(import_module(f"dayshape.cli.{module}"), name or "command")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

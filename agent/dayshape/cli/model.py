@@ -13,8 +13,7 @@ from dayshape.analysis.model import (
     model_schema,
     starter_model,
 )
-from dayshape.cli.options import config_option, json_option, print_json_lines
-from dayshape.cli.terminal import BARS, print_table
+from dayshape.cli.options import BARS, config_option, json_option, print_json_lines, print_table
 from dayshape.config.loading import load_config
 from dayshape.config.schema import Config
 from dayshape.errors import UserError

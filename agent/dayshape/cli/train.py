@@ -6,11 +6,10 @@ from typing import Literal
 
 import click
 
-from dayshape.cli.options import config_option
-from dayshape.cli.terminal import progress
+from dayshape.cli.options import config_option, progress
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
-from dayshape.records.updates import Attempt
+from dayshape.records.jobs import Attempt
 from dayshape.storage.files import write_atomically
 from dayshape.storage.history import read_history
 

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dayshape.cli.options import config_option, json_option, print_json_lines
-from dayshape.cli.terminal import progress
+from dayshape.cli.options import config_option, json_option, print_json_lines, progress
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
 

@@ -11,9 +11,20 @@ from jmespath.functions import Functions
 from dayshape.config.entities import spell_out_entity
 from dayshape.config.profiles import spell_out
 from dayshape.config.schema import Config, Mqtt, Tls
-from dayshape.config.sources import ForecastSource, Keepalive, MeterSource, Source, Time, Value
+from dayshape.config.sources import (
+    UNITS,
+    USUAL_UNITS,
+    ForecastSource,
+    Keepalive,
+    MeterSource,
+    Quantity,
+    Source,
+    Time,
+    Value,
+    conversion,
+    unit_mistake,
+)
 from dayshape.config.tariff import Tariff, tariff_mistakes
-from dayshape.config.units import UNITS, USUAL_UNITS, Quantity, conversion, unit_mistake
 from dayshape.config.yaml_file import INVALID, Checker, read_file, read_text
 from dayshape.errors import UserError
 

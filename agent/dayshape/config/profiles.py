@@ -8,6 +8,8 @@ from msgspec import field
 from msgspec.structs import asdict, replace
 
 from dayshape.config.sources import (
+    UNITS,
+    USUAL_UNITS,
     Availability,
     ForecastSource,
     Keepalive,
@@ -17,7 +19,6 @@ from dayshape.config.sources import (
     Value,
     WeatherSource,
 )
-from dayshape.config.units import UNITS, USUAL_UNITS
 from dayshape.config.yaml_file import read_file, suggestion
 from dayshape.errors import UserError
 

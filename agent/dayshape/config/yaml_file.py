@@ -50,7 +50,7 @@ _STAND_INS: Final = {"topic": "entity"}
 Finish = Callable[["Checker", type, dict[str, Any], int, str], dict[str, Any]]
 T = TypeVar("T")
 # This takes longer than the reading itself, and a fleet server reads thousands of configs.
-_type_info = cache(type_info)
+_type_info: Callable[[type], types.Type] = cache(type_info)
 
 
 def read_file(path: Path, kind: type[T], finish: Finish | None = None) -> T:

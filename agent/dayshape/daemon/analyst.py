@@ -13,9 +13,8 @@ from dayshape.config.schema import Config
 from dayshape.daemon.clock import Timetable
 from dayshape.daemon.jobs import Job
 from dayshape.daemon.recorder import Recorder
-from dayshape.records.calendar import local_date
 from dayshape.records.jobs import EXIT_DAMAGED_HISTORY, AnalysisRequest, AnalysisResult
-from dayshape.records.readings import HOUR_S, SLOT_S
+from dayshape.records.readings import HOUR_S, SLOT_S, local_date
 from dayshape.storage.models import ModelStore
 
 MAX_OVERDUE_DAYS: Final = 400

@@ -7,13 +7,13 @@ from typing import Final
 
 import msgspec
 
-from dayshape.broker.connection import Connection, Outbox
+from dayshape.broker import Connection, Outbox
 from dayshape.daemon.clock import Timer
 from dayshape.daemon.extension import Context, Extension
 from dayshape.publishing.discovery import AWAY, HomieDevice, discovery
 from dayshape.publishing.sensors import Value, summary
+from dayshape.publishing.topics import Message
 from dayshape.records.health import Health
-from dayshape.records.messages import Message
 from dayshape.report import can_draw_chart
 
 _ANNOUNCED_PATTERNS: Final = "announced_patterns"

@@ -14,12 +14,11 @@ from typing import Annotated, Final
 
 import msgspec
 
-from dayshape.broker.connection import connect
+from dayshape.broker import connect
 from dayshape.config.schema import Mqtt
 from dayshape.daemon.clock import Clock, Timer
 from dayshape.errors import UserError
-from dayshape.publishing.topics import Topics
-from dayshape.records.messages import Message
+from dayshape.publishing.topics import Message, Topics
 from dayshape.storage.files import ownership_problem
 
 ANSWER_PATIENCE_S: Final = 5

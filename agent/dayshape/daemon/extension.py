@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from dayshape.broker.connection import Outbox
+from dayshape.broker import Outbox
 from dayshape.config.schema import Config
 from dayshape.daemon.clock import Clock, Timer
 from dayshape.daemon.recorder import Recorder

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Final
 
-from dayshape.broker.connection import Connection
+from dayshape.broker import Connection
 from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.clock import Timer
 from dayshape.daemon.exclusion import RollCall

@@ -22,9 +22,9 @@ from dayshape.daemon.extension import Context, Extension
 from dayshape.daemon.jobs import INSTALLING, TRAINING, Job, Task
 from dayshape.errors import UserError
 from dayshape.records.health import Health
+from dayshape.records.jobs import KEPT_ATTEMPTS, Attempt, Outcome, Source, UpdateRequest
 from dayshape.records.readings import DAY_S, HOUR_S
 from dayshape.records.sharing import MODEL_UPDATE, fleet_topic
-from dayshape.records.updates import KEPT_ATTEMPTS, Attempt, Outcome, Source, UpdateRequest
 from dayshape.storage.gateway_id import gateway_id
 from dayshape.storage.models import MAX_SIGNED_BYTES, ModelStore
 

@@ -13,13 +13,11 @@ from dayshape.daemon.extension import Context, Extension
 from dayshape.daemon.jobs import CHART, Job
 from dayshape.errors import UserError
 from dayshape.publishing.announcements import set_away, set_extra, upcoming
-from dayshape.publishing.topics import ReadingFeed
-from dayshape.records.calendar import local_date
+from dayshape.publishing.topics import Message, ReadingFeed
 from dayshape.records.forecasts import Announcements
 from dayshape.records.health import Health
 from dayshape.records.jobs import AnalysisResult, ChartRequest
-from dayshape.records.messages import Message
-from dayshape.records.readings import HOUR_S, SLOT_S
+from dayshape.records.readings import HOUR_S, SLOT_S, local_date
 from dayshape.report import can_draw_chart
 from dayshape.storage.history import ANNOUNCEMENTS_STATE
 from dayshape.storage.unsaved import Unsaved

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Final
 
-from dayshape.broker.connection import Connection, Doorbell, Outbox
+from dayshape.broker import Connection, Doorbell, Outbox
 from dayshape.config.schema import Config
 from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.clock import Clock, Timer
@@ -25,9 +25,8 @@ from dayshape.daemon.recorder import Recorder
 from dayshape.daemon.saving import Saver
 from dayshape.errors import UserError
 from dayshape.metering.intake import Intake
-from dayshape.publishing.topics import Topics
+from dayshape.publishing.topics import Message, Topics
 from dayshape.records.jobs import AnalysisResult
-from dayshape.records.messages import Message
 from dayshape.storage.history import LEDGER_STATE
 
 log = logging.getLogger(__name__)

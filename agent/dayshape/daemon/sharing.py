@@ -7,9 +7,9 @@ import msgspec
 
 from dayshape.daemon.extension import Context, Extension
 from dayshape.metering.channels import MAIN_ROLES, source_of
+from dayshape.publishing.topics import Message
 from dayshape.records.health import Health
 from dayshape.records.jobs import AnalysisResult
-from dayshape.records.messages import Message
 from dayshape.records.readings import HOUSE, SLOTS_PER_DAY
 from dayshape.records.sharing import (
     MEASURED,

@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dayshape.arrays import Floats
-from dayshape.records.calendar import midnight_s
-from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, midnight_s
 
 # Chance on a workday and at the weekend, usual hour, hours either way, minutes long, watts.
 _HABITS: Final = (

@@ -1,5 +1,8 @@
 """The real daemon, a broker and a simulated home's devices, with days passing quickly."""
 
+import asyncio
+import logging
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,19 +14,59 @@ from typing import Final, TypeVar
 import msgspec
 import numpy as np
 
-from dayshape.broker.connection import Connection, connect
+from dayshape.broker import Connection, connect
 from dayshape.config.loading import load_config
 from dayshape.config.schema import Config
+from dayshape.daemon.clock import DrivenClock
 from dayshape.daemon.service import Daemon
-from dayshape.demo.broker import LOOPBACK, free_port
-from dayshape.demo.clock import DrivenClock
 from dayshape.demo.home import SimulatedHome
 from dayshape.errors import UserError
-from dayshape.publishing.topics import Topics
+from dayshape.publishing.topics import Message, Topics
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import Forecast
-from dayshape.records.messages import Message
 from dayshape.records.readings import HOUR_S, SLOT_S
+
+LOOPBACK = "127.0.0.1"
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def embedded_broker() -> Iterator[int]:
+    """Yield the port of a running broker."""
+    try:
+        from amqtt.broker import Broker
+    except ImportError:
+        raise UserError(
+            "The demo needs the `demo` extra. In the dayshape folder: pip install '.[demo]'"
+        ) from None
+    for name in ("amqtt", "transitions"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)  # they log every connection
+    port = free_port()
+    settings = {
+        "listeners": {"default": {"type": "tcp", "bind": f"{LOOPBACK}:{port}"}},
+        "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
+    }
+
+    async def start() -> Broker:
+        broker = Broker(settings)
+        await broker.start()
+        return broker
+
+    loop = asyncio.new_event_loop()
+    loop.set_exception_handler(lambda *_: None)
+    threading.Thread(target=loop.run_forever, name="broker", daemon=True).start()
+    broker = asyncio.run_coroutine_threadsafe(start(), loop).result()
+    try:
+        yield port
+    finally:
+        asyncio.run_coroutine_threadsafe(broker.shutdown(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+
 
 Result = TypeVar("Result", DayReport, Forecast)
 

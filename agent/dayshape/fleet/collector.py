@@ -20,7 +20,7 @@ from typing import Final
 
 import msgspec
 
-from dayshape.broker.connection import Connection
+from dayshape.broker import Connection
 from dayshape.config.schema import Mqtt
 from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.errors import UserError
@@ -35,9 +35,9 @@ from dayshape.fleet.homes import (
     shared_source,
 )
 from dayshape.metering.plausibility import mean_watts
-from dayshape.metering.slot_sums import NOTHING, chosen
+from dayshape.metering.slots import NOTHING, chosen
+from dayshape.publishing.topics import Message
 from dayshape.records.forecasts import Announcements
-from dayshape.records.messages import Message
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOTS_PER_DAY, SlotDay, WeatherHour
 from dayshape.records.sharing import (
     BY_TOTAL,

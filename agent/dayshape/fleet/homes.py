@@ -9,15 +9,14 @@ from typing import Final
 import msgspec
 import yaml
 
-from dayshape.broker.connection import connect
+from dayshape.broker import connect
 from dayshape.config.loading import parse_config
 from dayshape.config.schema import Fleet, Home, Mqtt
 from dayshape.config.sources import Section
 from dayshape.config.yaml_file import read_file
 from dayshape.errors import UserError
 from dayshape.metering.channels import Source
-from dayshape.publishing.topics import Topics
-from dayshape.records.messages import Message
+from dayshape.publishing.topics import Message, Topics
 from dayshape.records.sharing import MODEL_UPDATE, fleet_topic
 from dayshape.storage.backup import is_damage
 from dayshape.storage.files import write_atomically

@@ -28,8 +28,7 @@ from dayshape.fleet.status import check_meter, scale_change
 from dayshape.fleet.workers import HOME_FAULTS, Broken, Parcel, StartWorkers, each_home
 from dayshape.forecast.issue import DAYS_AHEAD
 from dayshape.forecast.series import HOURS, TINY_KWH, Series, known_mean
-from dayshape.records.calendar import midnight_s
-from dayshape.records.readings import DAY_S, HOUR_S, SLOTS_PER_HOUR
+from dayshape.records.readings import DAY_S, HOUR_S, SLOTS_PER_HOUR, midnight_s
 from dayshape.storage.history import read_history
 
 PAST_DAYS: Final = 380

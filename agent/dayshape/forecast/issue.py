@@ -18,7 +18,6 @@ from dayshape.forecast.occupancy import empty_house_kwh
 from dayshape.forecast.prediction import Prediction, correct_today, predict
 from dayshape.forecast.rules import fire
 from dayshape.forecast.series import HOURS, TINY_KWH, Series
-from dayshape.records.calendar import midnight_s
 from dayshape.records.forecasts import (
     DEMAND_CLASSES,
     ISSUES,
@@ -31,7 +30,7 @@ from dayshape.records.forecasts import (
     Term,
     WeatherBasis,
 )
-from dayshape.records.readings import HOUR_S
+from dayshape.records.readings import HOUR_S, midnight_s
 
 DAYS_AHEAD: Final = 2
 # How long before its day each kind of stored forecast is made.

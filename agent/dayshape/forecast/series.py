@@ -12,9 +12,8 @@ import numpy as np
 from dayshape.arrays import Flags, Floats, Ints
 from dayshape.forecast import settings
 from dayshape.forecast.model import SUN, WEATHER
-from dayshape.records.calendar import midnight_s
 from dayshape.records.forecasts import ISSUES, Announcements, IssuedForecast
-from dayshape.records.readings import HOUR_S
+from dayshape.records.readings import HOUR_S, midnight_s
 
 HOURS: Final = 24
 # Keeps ratios finite for a meter that reads zero. It is far below any real day's use.

@@ -14,8 +14,14 @@ import msgspec
 
 from dayshape.config.entities import FORECAST_SUFFIX, LINK_TOPIC, is_external
 from dayshape.config.schema import HomeAssistant
-from dayshape.config.sources import ForecastSource, MeterSource, Source, WeatherSource
-from dayshape.config.units import UNITS, conversion
+from dayshape.config.sources import (
+    UNITS,
+    ForecastSource,
+    MeterSource,
+    Source,
+    WeatherSource,
+    conversion,
+)
 from dayshape.errors import UserError
 from dayshape.home_assistant.client import Client, RefusedError, TokenError, connected
 

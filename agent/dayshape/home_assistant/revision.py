@@ -23,7 +23,7 @@ from dayshape.metering.channels import (
     Source,
     live_channels,
 )
-from dayshape.metering.slot_sums import only
+from dayshape.metering.slots import only
 from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY
 from dayshape.storage.corrections import derive_corrected
 from dayshape.storage.history import EditableHistory, HistoryWriter, has_history

@@ -17,13 +17,11 @@ import numpy as np
 from dayshape.arrays import Flags, Floats
 from dayshape.config.entities import is_external
 from dayshape.config.schema import Config
-from dayshape.config.sources import MeterSource, Source, Value
-from dayshape.config.units import Conversion, Quantity, conversion
+from dayshape.config.sources import Conversion, MeterSource, Quantity, Source, Value, conversion
 from dayshape.errors import UserError
 from dayshape.home_assistant.client import Client, connected
 from dayshape.home_assistant.entities import entities_of
 from dayshape.importing.counters import counter_days
-from dayshape.importing.merging import add_registers
 from dayshape.importing.series import Account, RawSeries
 from dayshape.importing.slots import (
     BRIDGED_S,
@@ -33,6 +31,7 @@ from dayshape.importing.slots import (
     STEP_S,
     Days,
     Intervals,
+    add_registers,
     known_s,
     spread_all,
     to_columns,
@@ -41,7 +40,7 @@ from dayshape.importing.slots import (
 from dayshape.importing.weather import weather_hours
 from dayshape.metering.channels import live_channels
 from dayshape.metering.house import Derivation
-from dayshape.metering.slot_sums import WHOLE_S
+from dayshape.metering.slots import WHOLE_S
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, WeatherHour
 from dayshape.storage.history import HistoryWriter, has_history, read_history
 from dayshape.storage.sources import fill_meters

@@ -21,7 +21,7 @@ from dayshape.importing.slots import (
 )
 from dayshape.metering.channels import Catalogue, Change, Correction, Source
 from dayshape.metering.house import Derivation, Group
-from dayshape.metering.slot_sums import NOTHING
+from dayshape.metering.slots import NOTHING
 from dayshape.records.readings import BATTERY, HOUR_S, HOUSE, SOLAR, SlotDay, WeatherHour
 from dayshape.storage.corrections import days_of, import_weather
 from dayshape.storage.history import EditableHistory, History, inflate, pack_columns

@@ -12,8 +12,7 @@ from dayshape.config.schema import Config
 from dayshape.config.sources import DEFAULT_MAX_POWER_W, Role
 from dayshape.errors import UserError
 from dayshape.importing import ImportOptions, Kind
-from dayshape.importing.counter_joins import CounterJoins
-from dayshape.importing.counters import OFF_TRACK
+from dayshape.importing.counters import OFF_TRACK, CounterJoins
 from dayshape.importing.energy import kind_of, series_days
 from dayshape.importing.evidence import (
     Stored,
@@ -26,9 +25,15 @@ from dayshape.importing.evidence import (
     settle_stamps,
 )
 from dayshape.importing.filetypes import read_series
-from dayshape.importing.merging import add_registers
 from dayshape.importing.series import Account, RawSeries, clock, in_order
-from dayshape.importing.slots import BRIDGED_WH, MEASURED_WH, Days, energy_wh, known_s
+from dayshape.importing.slots import (
+    BRIDGED_WH,
+    MEASURED_WH,
+    Days,
+    add_registers,
+    energy_wh,
+    known_s,
+)
 from dayshape.importing.vocabulary import METERED, says
 from dayshape.importing.weather import weather_hours
 from dayshape.records.readings import DAY_S, HOUR_S, SLOTS_PER_DAY, WeatherHour

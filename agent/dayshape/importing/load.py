@@ -8,20 +8,25 @@ import msgspec
 from msgspec.structs import replace
 
 from dayshape.config.schema import Config
-from dayshape.config.sources import PartName
-from dayshape.config.units import UNITS
+from dayshape.config.sources import UNITS, PartName
 from dayshape.errors import UserError
 from dayshape.importing import ImportOptions
 from dayshape.importing.changes import Import, store, stored_readings
-from dayshape.importing.counter_joins import CounterJoins, CounterRun
+from dayshape.importing.counters import CounterJoins, CounterRun
 from dayshape.importing.evidence import Stored, check_against_stored
 from dayshape.importing.files import FileContents, max_power_w, negate, read_file
-from dayshape.importing.merging import add_registers, disagree, overlay_days, run_together
-from dayshape.importing.slots import Days, energy_wh
+from dayshape.importing.slots import (
+    Days,
+    add_registers,
+    disagree,
+    energy_wh,
+    overlay_days,
+    run_together,
+)
 from dayshape.importing.summary import ImportSummary, summarise
 from dayshape.importing.vocabulary import known_unit, units_of
 from dayshape.metering.channels import Source
-from dayshape.metering.slot_sums import SLIGHT_WH
+from dayshape.metering.slots import SLIGHT_WH
 from dayshape.records.readings import HOUSE
 from dayshape.storage.history import (
     History,

@@ -23,7 +23,7 @@ from urllib.request import Request, urlopen
 import msgspec
 
 from dayshape.config.schema import Config, WeatherService
-from dayshape.config.units import Quantity
+from dayshape.config.sources import Quantity
 from dayshape.errors import UserError
 from dayshape.metering.decoding import WEATHER_RANGES
 from dayshape.metering.weather_feed import FORECAST_REACH_S, weather_hour

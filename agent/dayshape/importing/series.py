@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dayshape.arrays import Flags, Floats
-from dayshape.config.units import Quantity
+from dayshape.config.sources import Quantity
 from dayshape.errors import UserError
 from dayshape.importing import Kind, Stamps
 from dayshape.records.readings import DAY_S

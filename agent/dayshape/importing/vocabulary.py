@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Final
 
 import msgspec
 
-from dayshape.config.sources import Role
-from dayshape.config.units import UNITS, Quantity, conversion
+from dayshape.config.sources import UNITS, Quantity, Role, conversion
 from dayshape.errors import UserError
 from dayshape.importing import Kind, Stamps
 

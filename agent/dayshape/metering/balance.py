@@ -9,8 +9,7 @@ from typing import Final
 from dayshape.config.sources import Role
 from dayshape.metering.counter import EXPORT_W
 from dayshape.metering.plausibility import Doubt, Watts, doubt, mean_watts, without
-from dayshape.metering.slot_sums import copy_of
-from dayshape.metering.slots import median
+from dayshape.metering.slots import copy_of, median
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
 # Meters that agree within a few percent still leave a difference of this much.

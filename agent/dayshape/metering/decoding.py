@@ -6,8 +6,17 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from dayshape.config.sources import Source, Time, Value
-from dayshape.config.units import UNITS, USUAL_UNITS, Conversion, Quantity, conversion, unit_mistake
+from dayshape.config.sources import (
+    UNITS,
+    USUAL_UNITS,
+    Conversion,
+    Quantity,
+    Source,
+    Time,
+    Value,
+    conversion,
+    unit_mistake,
+)
 from dayshape.metering.fields import ABSENT, BadMessageError, Getter, describe, getter, number
 from dayshape.metering.stamps import fixed_zone, instants
 

@@ -26,7 +26,7 @@ from dayshape.metering.channels import (
 from dayshape.metering.layers import Account, is_same_load, joined, layered
 from dayshape.metering.plausibility import Doubt, SourceCheck
 from dayshape.metering.silences import daylight, surely_idle, with_idle_time
-from dayshape.metering.slot_sums import (
+from dayshape.metering.slots import (
     NOTHING,
     SLIGHT_WH,
     WHOLE_S,

@@ -12,7 +12,7 @@ from typing import Final
 
 from msgspec.structs import astuple
 
-from dayshape.metering.slot_sums import NOTHING, WHOLE_S, chosen, copy_of, energy_wh, known_s
+from dayshape.metering.slots import NOTHING, WHOLE_S, chosen, copy_of, energy_wh, known_s
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 
 # Stamps jitter, so a step must be clearly shorter to count as finer.

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Final
 
 from dayshape.metering.plausibility import Watts, mean_watts
-from dayshape.metering.slot_sums import WHOLE_S, copy_of, is_measured_whole, known_s
+from dayshape.metering.slots import WHOLE_S, copy_of, is_measured_whole, known_s
 from dayshape.records.readings import HOUR_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
 _LOW_W: Final = 100.0

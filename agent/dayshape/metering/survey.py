@@ -15,8 +15,16 @@ from msgspec.structs import replace
 
 from dayshape.config.profiles import Form, Profile, filled
 from dayshape.config.schema import Config, Home
-from dayshape.config.sources import ForecastSource, MeterSource, Source, Value, WeatherSource
-from dayshape.config.units import USUAL_UNITS, Quantity, conversion
+from dayshape.config.sources import (
+    USUAL_UNITS,
+    ForecastSource,
+    MeterSource,
+    Quantity,
+    Source,
+    Value,
+    WeatherSource,
+    conversion,
+)
 from dayshape.metering.decoding import wildcard_levels
 from dayshape.metering.feed import Feed
 from dayshape.metering.fields import BadMessageError, number, parse

@@ -13,8 +13,7 @@ import numpy as np
 from dayshape.arrays import Floats, Ints
 from dayshape.config.tariff import DAY_MINUTES, Price, PriceFile, Rate, Tariff
 from dayshape.errors import UserError
-from dayshape.records.calendar import local_date
-from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY
+from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, local_date
 
 _THURSDAY: Final = 3  # 1970-01-01
 # What a column's name may say of its unit, and the scale that makes that a price for a kWh.

@@ -19,7 +19,7 @@ from dayshape.patterns.clustering import (
     settle,
     ward_groups,
 )
-from dayshape.patterns.matching import rank_patterns
+from dayshape.patterns.divergence import rank_patterns
 from dayshape.patterns.mixture import Mixtures, fit_mixtures
 from dayshape.patterns.model import QUARTERS_PER_DAY, Pattern, PatternMethod, PatternModel
 from dayshape.patterns.naming import (

@@ -9,8 +9,7 @@ from typing import Final, Literal
 import msgspec
 
 from dayshape.publishing.sensors import Current, Sensor, Value, device_id, device_name, slug
-from dayshape.publishing.topics import Topics
-from dayshape.records.messages import Message
+from dayshape.publishing.topics import Message, Topics
 
 Component = dict[str, object]
 

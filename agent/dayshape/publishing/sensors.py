@@ -12,12 +12,11 @@ from typing import Final, Literal, NamedTuple, get_args
 from zoneinfo import ZoneInfo
 
 from dayshape.publishing.curve import LoadCurve
-from dayshape.records.calendar import local_date, midnight_s
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import DEMAND_CLASSES, AgainstRecent, Forecast
 from dayshape.records.health import Health
 from dayshape.records.jobs import AnalysisResult
-from dayshape.records.readings import HOUR_S
+from dayshape.records.readings import HOUR_S, local_date, midnight_s
 
 FORECAST_LIFE_S: Final = 3 * HOUR_S
 # At midnight "tomorrow" and "yesterday" move on, and the analysis needs a moment to follow.

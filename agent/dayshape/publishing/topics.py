@@ -2,14 +2,20 @@
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import Final
+from typing import Final, NamedTuple
 from zoneinfo import ZoneInfo
 
 import msgspec
 
 from dayshape.records.jobs import AnalysisResult
-from dayshape.records.messages import Message
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay
+
+
+class Message(NamedTuple):
+    topic: str
+    payload: bytes
+    retain: bool = True
+
 
 # How long an incomplete period waits for a slow meter's next reading.
 PATIENCE_S: Final = 600

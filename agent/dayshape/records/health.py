@@ -7,8 +7,8 @@ from typing import Literal
 import msgspec
 
 from dayshape.records.forecasts import Accuracy, Issue
+from dayshape.records.jobs import KEPT_ATTEMPTS, Attempt
 from dayshape.records.readings import SourceHealth
-from dayshape.records.updates import KEPT_ATTEMPTS, Attempt
 
 
 class ModelHealth(msgspec.Struct, kw_only=True):

@@ -1,7 +1,7 @@
-"""What the daemon asks of the children that analyse and draw, and what comes back."""
+"""What the daemon asks of its children, and what comes back."""
 
 import datetime
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 import msgspec
 
@@ -51,3 +51,33 @@ class PageRequest(JobRequest, kw_only=True):
 class ChartRequest(JobRequest, kw_only=True):
     today: Forecast
     tomorrow: Forecast
+
+
+KEPT_ATTEMPTS: Final = 12
+# With fewer usable days, the starter's patterns fit the days that follow better.
+DAYS_FOR_OWN_MODEL: Final = 28
+
+Source = Literal["train", "nightly", "install", "mqtt", "rollback"]
+# `waiting` is a home with too few days for a model of its own.
+Outcome = Literal["installed", "unchanged", "refused", "rolled_back", "waiting", "failed"]
+
+
+class Attempt(msgspec.Struct, kw_only=True):
+    time: datetime.datetime
+    source: Source
+    outcome: Outcome
+    model: str | None = None  # its id, if it could be read
+    reason: str
+
+    def __str__(self) -> str:
+        subject = f"Model {self.model}" if self.model else "A model"
+        if self.outcome in ("waiting", "failed"):
+            subject = "Training" if self.source == "nightly" else "Installing a model"
+        verdict = {"unchanged": "changes nothing", "waiting": "waits", "failed": "failed"}.get(
+            self.outcome, f"was {self.outcome.replace('_', ' ')}"
+        )
+        return f"{subject} {verdict}: {self.reason}."
+
+
+class UpdateRequest(JobRequest, kw_only=True):
+    model: bytes | None  # None to train one

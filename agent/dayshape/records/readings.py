@@ -1,10 +1,13 @@
 """Readings as they are stored: 5-minute slots of energy, and hours of weather.
 
-Times are UTC epoch seconds. A gap is never a zero: a slot says how much of it was measured.
+Times are UTC epoch seconds, and a local day lasts 23, 24 or 25 hours. A gap is never a zero: a
+slot says how much of it was measured.
 """
 
 from array import array
+from datetime import date, datetime, time
 from typing import Final
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -89,3 +92,12 @@ class SourceHealth(msgspec.Struct, kw_only=True):
     last_rejection: str | None = None
     warnings: list[str] = []
     problems: list[str] = []  # wrong or lost readings, with their remedy; `health` lists them too
+
+
+def midnight_s(day: date, zone: ZoneInfo) -> int:
+    """Return the first instant of a local day, also where its midnight is skipped or repeated."""
+    return int(datetime.combine(day, time(), zone).timestamp())
+
+
+def local_date(time_s: float, zone: ZoneInfo) -> date:
+    return datetime.fromtimestamp(time_s, zone).date()

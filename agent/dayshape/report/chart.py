@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from dayshape.records.calendar import midnight_s
 from dayshape.records.forecasts import Forecast
 from dayshape.records.jobs import ChartRequest
+from dayshape.records.readings import midnight_s
 from dayshape.report.forecasts import Hour, clock_steps, forecast_hours
 from dayshape.report.gaps import read_coverage
 from dayshape.report.words import number

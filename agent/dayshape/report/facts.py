@@ -20,10 +20,9 @@ from dayshape.config.tariff import Tariff
 from dayshape.errors import UserError
 from dayshape.forecast.model import WEATHER
 from dayshape.importing.open_meteo import is_credited
-from dayshape.records.calendar import midnight_s
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import IssuedForecast, Outlook
-from dayshape.records.readings import EXCLUDED, HOUR_S, SLOTS_PER_HOUR, SOLAR
+from dayshape.records.readings import EXCLUDED, HOUR_S, SLOTS_PER_HOUR, SOLAR, midnight_s
 from dayshape.report.gaps import Coverage, read_coverage
 from dayshape.report.savings import replay_last_year
 from dayshape.storage.history import History

@@ -9,9 +9,8 @@ from typing import Final, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 from dayshape.forecast.features import CALENDAR, LEVEL
-from dayshape.records.calendar import midnight_s
 from dayshape.records.forecasts import DEMAND_CLASSES, FiredRule, Forecast, PartForecast
-from dayshape.records.readings import HOUR_S
+from dayshape.records.readings import HOUR_S, midnight_s
 from dayshape.report.gaps import Coverage
 from dayshape.report.plot import Plot, Tick, ticks_from_zero
 from dayshape.report.words import number

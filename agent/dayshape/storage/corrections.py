@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 from dayshape.errors import UserError
 from dayshape.metering.channels import MAIN_ROLES, NEVER, Catalogue, Change, Correction, Source
 from dayshape.metering.house import Derivation
-from dayshape.metering.slot_sums import NOTHING, energy_wh, known_s
+from dayshape.metering.slots import NOTHING, energy_wh, known_s
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOT_S, WeatherHour
 from dayshape.storage.history import (
     CORRECTED_STATE,

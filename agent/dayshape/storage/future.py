@@ -12,7 +12,7 @@ from typing import Final, NamedTuple
 from dayshape.errors import UserError
 from dayshape.metering.channels import NEVER, Catalogue, Change, Source, channel_prefix, source_of
 from dayshape.metering.house import Derivation
-from dayshape.metering.slot_sums import NOTHING, copy_of, known_s, only
+from dayshape.metering.slots import NOTHING, copy_of, known_s, only
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay, WeatherHour
 from dayshape.storage.corrections import derive_corrected, import_weather
 from dayshape.storage.history import LEDGER_STATE, EditableHistory, History, WeatherRow

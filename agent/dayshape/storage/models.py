@@ -15,7 +15,7 @@ from typing import Final
 import msgspec
 
 from dayshape.errors import UserError
-from dayshape.records.updates import KEPT_ATTEMPTS, Attempt
+from dayshape.records.jobs import KEPT_ATTEMPTS, Attempt
 from dayshape.storage.files import write_atomically
 
 KEPT_MODELS: Final = 5

@@ -22,7 +22,7 @@ from dayshape.metering.channels import (
     Term,
     source_of,
 )
-from dayshape.metering.slot_sums import known_s
+from dayshape.metering.slots import known_s
 from dayshape.records.forecasts import Announcements
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE
 from dayshape.storage.history import (

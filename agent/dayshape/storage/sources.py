@@ -19,7 +19,7 @@ from dayshape.metering.channels import (
 from dayshape.metering.house import Channels, Derivation
 from dayshape.metering.layers import layered
 from dayshape.metering.plausibility import REACH_DAYS, Doubt
-from dayshape.metering.slot_sums import known_s
+from dayshape.metering.slots import known_s
 from dayshape.records.readings import DAY_S, SLOT_S, SlotDay
 from dayshape.storage.history import (
     CATALOGUE_STATE,

@@ -14,7 +14,7 @@ from dayshape.forecast.issue import add_parts
 from dayshape.forecast.series import Series
 from dayshape.records.forecasts import ISSUES, Announcements, ReplayedForecast
 from dayshape.records.readings import PART
-from dayshape.training.patterns import LEAST_DAYS, train_patterns
+from dayshape.training.trainer import LEAST_DAYS, train_patterns
 
 # Patterns take longer to learn than all the rest, and change slowly. A replay learns them each
 # time the history has doubled, and then once a year from that year.

@@ -20,7 +20,7 @@ from dayshape.forecast.issue import hindcast
 from dayshape.forecast.series import HOURS
 from dayshape.patterns.divergence import divergence
 from dayshape.patterns.mixture import FLOOR_W
-from dayshape.records.updates import Attempt, Outcome, Source
+from dayshape.records.jobs import Attempt, Outcome, Source
 from dayshape.storage.gateway_id import stored_gateway_id
 from dayshape.storage.history import HISTORY_FILE, read_history
 from dayshape.storage.models import ModelStore

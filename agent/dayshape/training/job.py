@@ -16,7 +16,7 @@ from dayshape.analysis.table import stored_dates
 from dayshape.config.requests import home_of
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
-from dayshape.records.updates import DAYS_FOR_OWN_MODEL, Attempt, UpdateRequest
+from dayshape.records.jobs import DAYS_FOR_OWN_MODEL, Attempt, UpdateRequest
 from dayshape.storage.history import HISTORY_FILE, History, read_history
 from dayshape.training.gate import Gate, open_gate
 from dayshape.training.trainer import table_before, train_model

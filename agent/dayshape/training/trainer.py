@@ -3,17 +3,102 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from typing import Final
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from dayshape.analysis.model import MAX_PARTS, Method, Model, starter_model
+from dayshape.analysis.profiles import (
+    LEAST_COVERAGE,
+    Profiles,
+    daily_temperature_c,
+    day_profiles,
+    doubtful_days,
+    recent_level_w,
+)
 from dayshape.analysis.table import DayTable, load_table, part_channels, stored_dates
+from dayshape.arrays import Ints
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
 from dayshape.forecast.fitting import fit, fit_starter
 from dayshape.forecast.model import ForecastModel
 from dayshape.forecast.settings import LEARNING_DAYS
+from dayshape.patterns.learning import TrainingDays, learn_patterns
+from dayshape.patterns.model import MAX_PATTERNS, PatternMethod, PatternModel
 from dayshape.storage.history import History
-from dayshape.training.patterns import train_patterns, train_starter_patterns
 from dayshape.training.self_test import sealed
+
+LEAST_DAYS: Final = 3
+STARTER_REFERENCE_W: Final = 500.0
+# Shared equally, so that a long history outweighs no other home.
+STARTER_DAYS: Final = 3600
+
+
+def train_patterns(
+    table: DayTable,
+    previous: PatternModel | None,
+    count: int | None,
+    method: PatternMethod,
+    progress: Callable[[float], None],
+) -> PatternModel:
+    """Learn a home's patterns. Those that `previous` also had keep their ids and names."""
+    profiles = day_profiles(table)
+    rows = _sound_rows(profiles)
+    _require_days(len(rows))
+    if count is not None and not 1 <= count <= (most := min(len(rows), MAX_PATTERNS)):
+        raise UserError(
+            f"--patterns {count}: {len(rows)} usable days allow 1 to {most} patterns. "
+            "Choose from those, or leave the option out."
+        )
+    days = TrainingDays(
+        _dates(table, rows),
+        profiles.imports_w[rows],
+        profiles.step_h[rows],
+        daily_temperature_c(table)[rows],
+    )
+    if previous and previous.reference_w is not None:
+        previous = None
+    return learn_patterns(days, previous, count, method, progress)
+
+
+def train_starter_patterns(tables: Sequence[DayTable]) -> PatternModel:
+    """Learn patterns across homes, each day scaled by its own home's level at the time."""
+    homes = []
+    for table in tables:
+        profiles = day_profiles(table)
+        rows = _sound_rows(profiles)
+        wanted = min(len(rows), max(STARTER_DAYS // len(tables), 1))
+        rows = rows[np.linspace(0, len(rows) - 1, wanted).astype(np.intp)]
+        levels_w = np.array([recent_level_w(table.rows(0, row + 1)) for row in rows.tolist()])
+        power_w = profiles.imports_w[rows] * (STARTER_REFERENCE_W / levels_w[:, None])
+        homes.append((_dates(table, rows), power_w, profiles.step_h[rows]))
+    _require_days(sum(len(dates) for dates, *_ in homes))
+    dates, power_w, step_h = (np.concatenate(column) for column in zip(*homes, strict=True))
+    days = TrainingDays(dates, power_w, step_h, np.full(len(dates), np.nan), of_one_home=False)
+    model = learn_patterns(days, None, None, "default", lambda _share: None)
+    return replace(model, reference_w=STARTER_REFERENCE_W)
+
+
+def _sound_rows(profiles: Profiles) -> Ints:
+    """Return the days to learn from. Where most are doubtful, that is just how the home is."""
+    judged = np.flatnonzero(profiles.judged)
+    sound = judged[~doubtful_days(profiles)[judged]]
+    return sound if len(sound) >= max(len(judged) / 2, LEAST_DAYS) else judged
+
+
+def _dates(table: DayTable, rows: Ints) -> NDArray[np.datetime64]:
+    return np.datetime64(table.first_date) + rows
+
+
+def _require_days(days: int) -> None:
+    if days < LEAST_DAYS:
+        raise UserError(
+            f"Patterns need {LEAST_DAYS} days with hourly or finer readings for "
+            f"{LEAST_COVERAGE:.0%} of the day, and the history has {days}. Import more, or wait: "
+            "the starter model gives results meanwhile."
+        )
 
 
 def table_before(history: History, home: Home, until: date) -> DayTable:

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from dayshape.arrays import Flags, Floats
-from dayshape.config.units import USUAL_UNITS, Quantity
+from dayshape.config.sources import USUAL_UNITS, Quantity
 from dayshape.errors import UserError
 from dayshape.importing import ImportOptions, Stamps
 from dayshape.importing.series import Account, shape_misfit

@@ -22,7 +22,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from dayshape.config.schema import Mqtt, Tls
 from dayshape.errors import UserError
-from dayshape.records.messages import Message
+from dayshape.publishing.topics import Message
 
 if TYPE_CHECKING:
     from ssl import SSLContext
