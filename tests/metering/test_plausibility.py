@@ -4,6 +4,8 @@ import json
 import logging
 import math
 import random
+from array import array
+from datetime import UTC
 from itertools import accumulate
 from pathlib import Path
 
@@ -12,7 +14,8 @@ from pytest import approx
 
 from dayshape.config.loading import parse_config
 from dayshape.metering.intake import Intake
-from dayshape.records.readings import DAY_S, HOUR_S, HOUSE
+from dayshape.metering.plausibility import SourceCheck
+from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SlotDay
 from dayshape.storage.history import HistoryWriter
 from dayshape.storage.sources import record
 from tests.support import metering
@@ -622,3 +625,23 @@ def test_publicly_reported_faults(tmp_path, name, kwh, words):
 
     assert sum(found.hourly_wh) / 1000 == approx(kwh, rel=0.01, abs=0.01)
     assert found.names(words) if words else not found.problems
+
+
+@pytest.mark.parametrize("is_lived_in", [False, True])
+def test_a_tenth_of_a_heated_home_is_a_wrong_scale_only_if_its_routine_goes_on(is_lived_in):
+    chance = random.Random(4)
+
+    def watts(day, hour):
+        if day < 30 or is_lived_in:
+            heated_w = 1200 + 300 * (17 <= hour < 22) + chance.uniform(-40, 40)
+            return heated_w if day < 30 else heated_w / 10
+        return chance.uniform(112, 148)  # away, with the heating off
+
+    days = [SlotDay() for _ in range(40)]
+    for day, slots in enumerate(days):
+        for slot in range(0, 288, 12):
+            slots.measured_wh[slot : slot + 12] = array("f", [watts(day, slot // 12) / 12] * 12)
+        slots.covered_s[:], slots.step_s[:] = array("f", [300] * 288), array("f", [HOUR_S] * 288)
+    check = SourceCheck("The meter", "grid", UTC, dict(enumerate(days, 20_000)).get)
+
+    assert [one.kind for one in check.believed(20_035)[1]] == ["rescaled"] * is_lived_in

@@ -15,7 +15,7 @@ from datetime import datetime, time, timedelta, tzinfo
 from functools import cache, cached_property, lru_cache
 from itertools import chain, groupby, pairwise
 from math import inf
-from operator import add, sub
+from operator import add, mul, sub
 from typing import Final, Literal, NamedTuple
 
 from msgspec.structs import astuple
@@ -476,6 +476,7 @@ class SourceCheck:
         is_up = min(factors) > 5 and max(factors) < 2.5 * min(factors) and swing > factor / 2.5
         # An empty house uses less too, so only a slip of the decimal point counts.
         is_down = any(all(0.7 < f * power < 1.4 for f in factors) for power in (10, 100))
+        is_down = is_down and self._routine_left(days, past) > factor / 2
         # Against an empty house, everything rises.
         if usual.busy_w < _LIVED_IN_W or not (is_up or (is_down and len(days) > 1)):
             return range(0), None
@@ -488,6 +489,18 @@ class SourceCheck:
         what = f"reads {factor:.2g} times what it used to, day and night"
         remedy = f"Its scale has likely changed: check `unit` and `scale`. {_MEND}, before or since"
         return range(first, last + 1), self._doubt("rescaled", range(start, stop), what, remedy)
+
+    def _routine_left(self, days: list[int], past: list[int]) -> float:
+        """Return how much of the past's daily rhythm some days show: none, in an empty house."""
+        now_w, usual_w = (
+            [
+                mean([self._day(n).hourly_w.get(hour, self._quiet_w(n)) for n in some])
+                for hour in range(24)
+            ]
+            for some in (days[1:] or days, past)
+        )
+        rhythm_w = [watts - mean(usual_w) for watts in usual_w]
+        return sum(map(mul, rhythm_w, now_w)) / (sum(map(mul, rhythm_w, rhythm_w)) + 1)
 
     def _reversed(self, day: int, beside: Collection[Role]) -> Iterator[Doubt | None]:
         today = self._day(day)
