@@ -1,7 +1,7 @@
 # The Home Assistant add-on. The Supervisor builds from the folder that holds this file, so it
 # stands at the root. No other file in the repository may be named config.yaml, .yml or .json.
 name: dayshape
-version: 0.1.0
+version: "0.2.0"
 slug: dayshape
 description: Day patterns and load forecasts from your Energy dashboard
 arch: [aarch64, amd64]

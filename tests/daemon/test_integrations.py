@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from dayshape.analysis.model import starter_model
 from dayshape.daemon.clock import DrivenClock
 from dayshape.daemon.extension import FIRST_RESULT_PATIENCE_S
 from dayshape.daemon.jobs import ANALYSIS
@@ -124,9 +125,10 @@ def test_a_pattern_is_announced_before_it_is_shown(mosquitto, tmp_path, observer
 
 def test_a_birth_message_is_answered_under_either_prefix(mosquitto, tmp_path, observer, clock):
     topic = "ha/device/dayshape-home/config"
+    pattern = starter_model().patterns.patterns[0].name
     config = write_config(tmp_path, mosquitto.port, home_assistant={"prefix": "ha"})
     with daemon_thread(config, clock):
-        announced = observer.latest(topic, lambda found: "peak" in str(found))
+        announced = observer.latest(topic, lambda found: pattern in str(found))
         for birth_topic in ("homeassistant/status", "ha/status"):
             observer.messages.clear()
 

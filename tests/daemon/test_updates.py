@@ -68,7 +68,7 @@ def test_each_bad_update_leaves_the_old_model_serving_and_says_why(mosquitto, tm
         ("larger than the limit", good + b" " * 1_500_000),
         ("NaN", signed(tmp_path, with_nan_weight(new))),
         ("older", signed(tmp_path, successor(old, hours=-1))),
-        ("upgrade dayshape", signed(tmp_path, edited(new, format=2))),
+        ("upgrade dayshape", signed(tmp_path, edited(new, format=99))),
         ("clearly worse", signed(tmp_path, with_reversed_weights(old))),
     ]
     clock = DrivenClock(NOW.timestamp() + 1)
