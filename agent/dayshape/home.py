@@ -30,9 +30,9 @@ from dayshape.forecast.classes import node_positions
 from dayshape.importing.changes import Import, store
 from dayshape.importing.energy import series_days
 from dayshape.importing.files import MAX_REJECTED_SHARE
-from dayshape.importing.series import Account, RawSeries
+from dayshape.importing.series import RawSeries, RowTally
 from dayshape.importing.weather import weather_hours
-from dayshape.metering.channels import Source
+from dayshape.metering.channels import StoredSource
 from dayshape.patterns.divergence import cross_divergences, variational_divergences
 from dayshape.patterns.mixture import Mixtures, fit_mixtures
 from dayshape.records.forecasts import ISSUES, Issue
@@ -380,7 +380,7 @@ def _series(name: str, quantity: Quantity, column: "pd.Series[Any]") -> RawSerie
     return RawSeries(name, quantity, 1, time_s[order], values[order], stamps="start")
 
 
-def _weather_series(weather: pd.DataFrame | None, account: Account) -> list[RawSeries]:
+def _weather_series(weather: pd.DataFrame | None, account: RowTally) -> list[RawSeries]:
     if weather is None:
         return []
     wanted = ", ".join(WEATHER_COLUMNS)
@@ -405,7 +405,7 @@ def _stored(
     power_w: "pd.Series[Any]", weather: pd.DataFrame | None, zone: ZoneInfo
 ) -> tuple[bytes, list[str]]:
     """Import the readings into a history in memory, and say what was left out."""
-    power, account = _series("power_w", "power", power_w), Account()
+    power, account = _series("power_w", "power", power_w), RowTally()
     if len(watts := power.values[np.isfinite(power.values)]) < 2:
         raise InputError("power_w holds fewer than two readings.")
     if (mean_w := float(np.abs(watts).mean())) < _LEAST_MEAN_W:
@@ -424,7 +424,9 @@ def _stored(
         if left_out.count > MAX_REJECTED_SHARE * rows:
             raise InputError(f"{text}. Check the units: watts, °C, %, m/s and W/m².")
         account.note(f"{text}, and are left out.")
-    source = Source(id=0, kind="import", name="power_w", role="grid", channel="", zone=zone.key)
+    source = StoredSource(
+        id=0, kind="import", name="power_w", role="grid", channel="", zone=zone.key
+    )
     (database := sqlite3.connect(":memory:")).executescript(SCHEMA)
     with EditableHistory(database, Path()) as history:
         notes = store(history, [Import(source, days, hours)], zone.key).notes

@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from dayshape.metering.channels import Catalogue, Term, source_of
+from dayshape.metering.channels import Catalogue, MeterTerm, source_of
 from dayshape.metering.house import Derivation
 from dayshape.metering.plausibility import SourceCheck
 from dayshape.metering.slots import known_s
@@ -152,7 +152,7 @@ def between_meters(every, listing):
             catalogue = Catalogue()
             for channel in flows:
                 source = catalogue.add(source_of(channel))
-                source.zone, source.terms = zone.key, [Term(0, 0)]
+                source.zone, source.terms = zone.key, [MeterTerm(0, 0)]
 
             def channels(day, readers=readers):
                 return {name: slots for name, read in readers.items() if (slots := read(day))}

@@ -14,7 +14,14 @@ from dayshape.daemon.sharing import answer, read_week
 from dayshape.fleet.collector import ANSWER_TIMEOUT_S, MAX_ASKED_HOMES, Collector
 from dayshape.fleet.homes import KEY_FILE, FleetHomes
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay, WeatherHour
-from dayshape.records.sharing import MEASURED, WEEK_S, Readings, Request, SharedWeek, Summary
+from dayshape.records.sharing import (
+    MEASURED,
+    WEEK_S,
+    SharedWeek,
+    Summary,
+    WeeksAnswer,
+    WeeksRequest,
+)
 from dayshape.storage.gateway_id import gateway_key
 from dayshape.storage.history import (
     HISTORY_FILE,
@@ -66,7 +73,7 @@ class Server:
         shared = {"digest": 1, "days": {7 * week: DAY}, "weather": [], "weather_forecast": []}
         nonce = json.loads(self.sent[-1].payload)["nonce"] if key else ""
         return self.hear(
-            "readings", Readings({week: SharedWeek(**shared | changes)}, nonce), key=key
+            "readings", WeeksAnswer({week: SharedWeek(**shared | changes)}, nonce), key=key
         )
 
     def history(self):
@@ -259,7 +266,7 @@ def synchronise(server, gateway):
             server.sent.clear()
             server.hear("summary", Summary("UTC", None, digests))
             for message in server.sent:
-                request = msgspec.json.decode(message.payload, type=Request)
+                request = msgspec.json.decode(message.payload, type=WeeksRequest)
                 server.hear("readings", answer(history, request, NOW_S))
     assert not server.sent
     with server.history() as history:

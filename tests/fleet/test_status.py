@@ -8,7 +8,7 @@ from shutil import copy
 import numpy as np
 import pytest
 
-from dayshape.fleet.homes import FleetHomes, Heard, note_heard
+from dayshape.fleet.homes import FleetHomes, LatestSummary, note_heard
 from dayshape.fleet.status import home_status, scale_change
 from dayshape.fleet.workers import pack_home
 from tests.support.fleet import FAULTS, collected_home, server_config, simulated_watts
@@ -72,7 +72,7 @@ def test_the_command_lists_labelled_homes_worst_first(tmp_path):
         collected_home(tmp_path, n, simulated_watts(12, end, n), end)
         for n, end in enumerate([now, now, now - timedelta(3), now])
     )
-    note_heard(reporting, Heard(faults=["negative"]))
+    note_heard(reporting, LatestSummary(faults=["negative"]))
     (damaged / "history.sqlite").write_bytes(b"not a database" * 100)
     succeeds("fleet", "label", "-c", config, silent.name, "[red]Mühlweg 3")
     assert "4 homes" in fails("fleet", "label", "-c", config, "00", "All")

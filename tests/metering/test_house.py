@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from dayshape.config.sources import MeterSource
-from dayshape.metering.channels import Catalogue, Term, live_channels, source_of
+from dayshape.metering.channels import Catalogue, MeterTerm, live_channels, source_of
 from dayshape.metering.house import Derivation
 from dayshape.metering.slots import spread
 from dayshape.records.readings import HOUSE, SlotDay
@@ -28,7 +28,7 @@ def house(channels, *also_configured):
     catalogue = Catalogue()
     for name in [*channels, *also_configured]:
         source = catalogue.add(source_of(name))
-        source.terms += [Term(0, 0)] if source.kind == "live" else []
+        source.terms += [MeterTerm(0, 0)] if source.kind == "live" else []
     catalogue.take_zone("UTC")
     return (
         Derivation(catalogue, lambda day: {} if day else channels).series(0).get(HOUSE, SlotDay())

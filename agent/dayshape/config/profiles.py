@@ -28,7 +28,7 @@ _PLACEHOLDER: Final = re.compile(r"\{(\w+)\}")
 S = TypeVar("S", bound=Source)
 
 
-class Form(Section, Generic[S], frozen=True, kw_only=True):
+class Variant(Section, Generic[S], frozen=True, kw_only=True):
     """One way in which a device publishes."""
 
     source: S
@@ -44,13 +44,13 @@ class Form(Section, Generic[S], frozen=True, kw_only=True):
 class Profile(Section, frozen=True, kw_only=True):
     about: str
     topic_example: str = ""
-    meter: list[Form[MeterSource]] = field(default_factory=list)
-    weather: list[Form[WeatherSource]] = field(default_factory=list)
-    weather_forecast: list[Form[ForecastSource]] = field(default_factory=list)
+    meter: list[Variant[MeterSource]] = field(default_factory=list)
+    weather: list[Variant[WeatherSource]] = field(default_factory=list)
+    weather_forecast: list[Variant[ForecastSource]] = field(default_factory=list)
 
-    def form(self, kind: type[Source], topic: str) -> tuple[Form[Any], dict[str, str]] | None:
+    def form(self, kind: type[Source], topic: str) -> tuple[Variant[Any], dict[str, str]] | None:
         """Return the first form that fits a topic, and the values of its placeholders."""
-        form: Form[Any]
+        form: Variant[Any]
         for form in getattr(self, kind.KIND):
             if match := re.fullmatch(form.pattern, topic.removesuffix("#").removesuffix("/")):
                 groups = {name: text for name, text in match.groupdict().items() if text}
@@ -66,7 +66,7 @@ def profile_paths(folder: Path) -> dict[str, Path]:
 
 def load_profile(path: Path) -> Profile:
     profile = read_file(path, Profile)
-    forms: list[Form[Any]] = [*profile.meter, *profile.weather, *profile.weather_forecast]
+    forms: list[Variant[Any]] = [*profile.meter, *profile.weather, *profile.weather_forecast]
     for form in forms:
         try:
             re.compile(form.pattern)

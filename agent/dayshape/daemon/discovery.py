@@ -11,7 +11,7 @@ from dayshape.broker import Connection, Outbox
 from dayshape.daemon.clock import Timer
 from dayshape.daemon.extension import Context, Extension
 from dayshape.publishing.discovery import AWAY, HomieDevice, discovery
-from dayshape.publishing.sensors import Value, summary
+from dayshape.publishing.sensors import SensorState, summary
 from dayshape.publishing.topics import Message
 from dayshape.records.health import Health
 from dayshape.report import can_draw_chart
@@ -34,7 +34,7 @@ class HomeAssistant(Extension):
         prefixes = {"homeassistant", context.config.home_assistant.prefix}
         self.subscriptions = [f"{prefix}/status" for prefix in sorted(prefixes)]
         self._version, self._has_chart = version("dayshape"), can_draw_chart()
-        self._summary: dict[str, Value | datetime] = {}
+        self._summary: dict[str, SensorState | datetime] = {}
         stored = context.recorder.state(_ANNOUNCED_PATTERNS)
         self._announced = msgspec.json.decode(stored or b"[]", type=list[str])
         self._accepted = set(self._announced)  # what the pattern sensor is sure to take

@@ -39,7 +39,7 @@ WEATHER: Final = Task(
 )
 
 
-class Outcome(NamedTuple):
+class ChildExit(NamedTuple):
     exit_code: int
     output: bytes
     failure: str | None  # None when it succeeded
@@ -53,7 +53,7 @@ class Job:
         self.is_wanted = self.is_running = False
         self.problem: str | None = None  # until a run succeeds
         self._process: subprocess.Popen[bytes] | None = None
-        self._outcome: Outcome | None = None
+        self._outcome: ChildExit | None = None
         self._has_ended = threading.Event()
         self._retry, self._retry_s = Timer(clock), 0.0
 
@@ -77,7 +77,7 @@ class Job:
                 start_new_session=True,  # Ctrl-C is the daemon's to handle
             )
         except OSError as error:
-            self._end(Outcome(1, b"", f"it could not be started: {error}"))
+            self._end(ChildExit(1, b"", f"it could not be started: {error}"))
             return
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, self._process.pid, self._task.niceness)
@@ -88,7 +88,7 @@ class Job:
         if self.is_running:
             self._has_ended.wait(timeout_s)
 
-    def collect(self) -> Outcome | None:
+    def collect(self) -> ChildExit | None:
         """Return how a child ended, once."""
         if not (self._has_ended.is_set() and (outcome := self._outcome)):
             return None
@@ -112,7 +112,7 @@ class Job:
         except subprocess.TimeoutExpired:
             with process:
                 process.kill()
-            self._end(Outcome(1, b"", f"it hung for {self._task.timeout_s:.0f} s"))
+            self._end(ChildExit(1, b"", f"it hung for {self._task.timeout_s:.0f} s"))
             return
         code, failure = process.returncode, None
         if code < 0:
@@ -120,9 +120,9 @@ class Job:
         elif code > 0:
             lines = errors.decode(errors="replace").strip().splitlines()
             failure = lines[-1][:300].rstrip(".") if lines else f"it exited with {code}"
-        self._end(Outcome(code, output, failure))
+        self._end(ChildExit(code, output, failure))
 
-    def _end(self, outcome: Outcome) -> None:
+    def _end(self, outcome: ChildExit) -> None:
         self._outcome = outcome
         self._has_ended.set()
         self._on_end()

@@ -22,7 +22,7 @@ from dayshape.daemon.extension import Context, Extension
 from dayshape.daemon.jobs import INSTALLING, TRAINING, Job, Task
 from dayshape.errors import UserError
 from dayshape.records.health import Health
-from dayshape.records.jobs import KEPT_ATTEMPTS, Attempt, Outcome, Source, UpdateRequest
+from dayshape.records.jobs import KEPT_ATTEMPTS, Attempt, ModelOrigin, Outcome, UpdateRequest
 from dayshape.records.readings import DAY_S, HOUR_S
 from dayshape.records.sharing import MODEL_UPDATE, fleet_topic
 from dayshape.storage.gateway_id import gateway_id
@@ -41,7 +41,7 @@ _CORRECTIONS_SEEN: Final = "trained_after_corrections"
 class _Gatekeeper(Extension):
     """Has a child put models through the gate, and shows its failure in `health`."""
 
-    def __init__(self, context: Context, task: Task, source: Source) -> None:
+    def __init__(self, context: Context, task: Task, source: ModelOrigin) -> None:
         super().__init__(context)
         self._job, self._source = Job(task, context.clock), source
         self._failure: Attempt | None = None

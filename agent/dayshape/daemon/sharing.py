@@ -18,10 +18,10 @@ from dayshape.records.sharing import (
     SUMMARY,
     WEEK_DAYS,
     WEEK_S,
-    Readings,
-    Request,
     SharedWeek,
     Summary,
+    WeeksAnswer,
+    WeeksRequest,
     fleet_topic,
     grades,
     shared_weeks,
@@ -56,7 +56,7 @@ def read_week(history: History, week: int, now_s: float) -> SharedWeek:
     return shared
 
 
-def answer(history: History, request: Request, now_s: float) -> Readings:
+def answer(history: History, request: WeeksRequest, now_s: float) -> WeeksAnswer:
     weeks = {week: read_week(history, week, now_s) for week in request.weeks}
     taken_back = days_taken_back(history)
     for week, shared in weeks.items():
@@ -70,7 +70,7 @@ def answer(history: History, request: Request, now_s: float) -> Readings:
                 recorded = bytes([MEASURED] * SLOTS_PER_DAY)
             if recorded != believed:
                 shared.withdrawn[day] = recorded
-    return Readings(weeks, request.nonce)
+    return WeeksAnswer(weeks, request.nonce)
 
 
 class Sharing(Extension):
@@ -118,7 +118,7 @@ class Sharing(Extension):
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         try:
-            request = msgspec.json.decode(payload, type=Request)
+            request = msgspec.json.decode(payload, type=WeeksRequest)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             self._ignored += 1
             return

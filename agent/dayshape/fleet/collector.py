@@ -28,7 +28,7 @@ from dayshape.fleet.homes import (
     KEY_FILE,
     SHARED_CHANNEL,
     FleetHomes,
-    Heard,
+    LatestSummary,
     explained,
     last_heard,
     note_heard,
@@ -48,10 +48,10 @@ from dayshape.records.sharing import (
     SUMMARY,
     WEEK_S,
     WEEKS_PER_REQUEST,
-    Readings,
-    Request,
     SharedWeek,
     Summary,
+    WeeksAnswer,
+    WeeksRequest,
     fleet_topic,
     grades,
     shared_weeks,
@@ -153,7 +153,7 @@ class Collector:
         if key and not has_key:
             write_atomically(folder / KEY_FILE, _key_line(key))
         # A clock that ran ahead once must not shut out the summaries after it.
-        note_heard(folder, Heard(min(summary.sent_s, int(now_s)), summary.faults))
+        note_heard(folder, LatestSummary(min(summary.sent_s, int(now_s)), summary.faults))
         if gateway not in self._known:
             self._known.add(gateway)
             log.info("Home %s has joined.", gateway)
@@ -169,7 +169,7 @@ class Collector:
         self._ask(gateway, sorted(filter(allowed.__contains__, differing))[::-1], summary, now_s)
 
     def _take_answer(self, gateway: str, payload: bytes, key: bytes | None, now_s: float) -> None:
-        answer, question = msgspec.json.decode(payload, type=Readings), self._asked.get(gateway)
+        answer, question = msgspec.json.decode(payload, type=WeeksAnswer), self._asked.get(gateway)
         if question is None or set(answer.weeks) != set(question.weeks):
             return  # a late answer to an earlier question
         if key and answer.nonce != question.nonce:
@@ -184,7 +184,7 @@ class Collector:
 
     def _ask(self, gateway: str, weeks: list[int], summary: Summary, now_s: float) -> None:
         if weeks:
-            request = Request(weeks[:WEEKS_PER_REQUEST], secrets.token_hex(8))
+            request = WeeksRequest(weeks[:WEEKS_PER_REQUEST], secrets.token_hex(8))
             later = weeks[WEEKS_PER_REQUEST:]
             self._asked[gateway] = _Question(request.weeks, later, now_s, request.nonce, summary)
             payload = msgspec.json.encode(request)

@@ -15,7 +15,7 @@ from dayshape.config.schema import Fleet, Home, Mqtt
 from dayshape.config.sources import Section
 from dayshape.config.yaml_file import read_file
 from dayshape.errors import UserError
-from dayshape.metering.channels import Source
+from dayshape.metering.channels import StoredSource
 from dayshape.publishing.topics import Message, Topics
 from dayshape.records.sharing import MODEL_UPDATE, fleet_topic
 from dayshape.storage.backup import is_damage
@@ -58,29 +58,29 @@ def explained(fault: Exception) -> str:
     return str(fault) if is_worded else repr(fault)
 
 
-class Heard(msgspec.Struct):
+class LatestSummary(msgspec.Struct):
     """What is kept of a gateway's latest summary."""
 
     sent_s: int = 0
     faults: list[str] = []
 
 
-def last_heard(folder: Path) -> Heard:
+def last_heard(folder: Path) -> LatestSummary:
     """The next summary replaces a file that is lost or damaged."""
     try:
-        return msgspec.json.decode((folder / _HEARD_FILE).read_bytes(), type=Heard)
+        return msgspec.json.decode((folder / _HEARD_FILE).read_bytes(), type=LatestSummary)
     except (FileNotFoundError, ValueError):
-        return Heard()
+        return LatestSummary()
 
 
-def note_heard(folder: Path, heard: Heard) -> None:
+def note_heard(folder: Path, heard: LatestSummary) -> None:
     if heard != last_heard(folder):
         write_atomically(folder / _HEARD_FILE, msgspec.json.encode(heard))
 
 
-def shared_source() -> Source:
+def shared_source() -> StoredSource:
     """House load may be net of unmetered solar, so it is judged as a grid meter is."""
-    return Source(id=0, kind="import", name="House load", role="grid", channel=SHARED_CHANNEL)
+    return StoredSource(id=0, kind="import", name="House load", role="grid", channel=SHARED_CHANNEL)
 
 
 def label_of(folder: Path) -> str | None:

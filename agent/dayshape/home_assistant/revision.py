@@ -13,14 +13,14 @@ from dayshape.config.sources import MeterSource
 from dayshape.home_assistant.client import connected
 from dayshape.home_assistant.dashboard import Dashboard
 from dayshape.home_assistant.entities import entities_of
-from dayshape.home_assistant.statistics import MARKS_STATE, Mark, counting_span_s
+from dayshape.home_assistant.statistics import MARKS_STATE, ReadSpan, counting_span_s
 from dayshape.metering.channels import (
     NAMED_ROLES,
     NEVER,
     STATISTICS_SUFFIX,
     Change,
     Correction,
-    Source,
+    StoredSource,
     live_channels,
 )
 from dayshape.metering.slots import only
@@ -59,7 +59,7 @@ class _Revision:
         self._span_s, self._now_s = span_s, now_s
         self._meters = dict(zip(live_channels(meters), meters, strict=True))
         self._catalogue = history.catalogue()
-        self._marks = history.record(MARKS_STATE, dict[str, Mark]) or {}
+        self._marks = history.record(MARKS_STATE, dict[str, ReadSpan]) or {}
         self._days = history.channel_days()
         self._until_s = recorded_until_s(history, self._catalogue)
 
@@ -91,7 +91,7 @@ class _Revision:
         has_moved = any(last_s > self._now_s - _STOPPED_AFTER_S for _, last_s in spans_s.values())
         return has_moved and spans_s.keys() <= self._dashboard.counters
 
-    def _shorten(self, former: Source) -> bool:
+    def _shorten(self, former: StoredSource) -> bool:
         """End a former meter's terms where the present ones of its role can take over."""
         entities = self._marks[former.channel].entities
         devices = {device.statistic for device in self._dashboard.devices}
@@ -109,7 +109,7 @@ class _Revision:
         former.terms = [term for term in former.terms if term.since_s < term.until_s]
         return bool(late)
 
-    def _read_again(self, source: Source) -> bool:
+    def _read_again(self, source: StoredSource) -> bool:
         """Give up what a meter read with other counters, as far as statistics can replace it."""
         mark, entities = self._marks[source.channel], entities_of(self._meters[source.channel])
         if dropped := set(mark.entities) - set(entities):
@@ -131,7 +131,7 @@ class _Revision:
                 self._history.put_slots(day, channel, earlier)
         return True
 
-    def _count_from_its_start(self, source: Source) -> None:
+    def _count_from_its_start(self, source: StoredSource) -> None:
         self._catalogue.open_past(source)
         for channel in (source.channel, source.channel + STATISTICS_SUFFIX):
             for day in self._days.get(channel, [])[:1]:

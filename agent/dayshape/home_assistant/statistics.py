@@ -22,14 +22,14 @@ from dayshape.errors import UserError
 from dayshape.home_assistant.client import Client, connected
 from dayshape.home_assistant.entities import entities_of
 from dayshape.importing.counters import counter_days
-from dayshape.importing.series import Account, RawSeries
+from dayshape.importing.series import RawSeries, RowTally
 from dayshape.importing.slots import (
     BRIDGED_S,
     BRIDGED_WH,
     COVERED_S,
     MEASURED_WH,
     STEP_S,
-    Days,
+    ColumnsByDay,
     Intervals,
     add_registers,
     known_s,
@@ -62,7 +62,7 @@ _UNITS: Final = {"energy": "Wh", "power": "W", "temperature": "°C", "speed": "m
 Span = tuple[float, float]
 
 
-class Rows(NamedTuple):
+class Statistic(NamedTuple):
     """One statistic, oldest first: the total at each row's end, or the mean over it."""
 
     quantity: Quantity
@@ -70,11 +70,11 @@ class Rows(NamedTuple):
     length_s: Floats
     values: Floats
 
-    def take(self, rows: Flags | slice) -> "Rows":
-        return Rows(self.quantity, self.end_s[rows], self.length_s[rows], self.values[rows])
+    def take(self, rows: Flags | slice) -> "Statistic":
+        return Statistic(self.quantity, self.end_s[rows], self.length_s[rows], self.values[rows])
 
 
-class Mark(msgspec.Struct):
+class ReadSpan(msgspec.Struct):
     """The span of a source's statistics that is its to lay, as far as it has been read."""
 
     entities: list[str]
@@ -92,7 +92,7 @@ class _Row(msgspec.Struct):
 class _Read(NamedTuple):
     key: str  # the source's, such as energy_export
     value: Value
-    rows: Rows
+    rows: Statistic
 
 
 def catch_up(
@@ -115,10 +115,10 @@ def catch_up(
     counted = _counted_outages([one for name in supplies for one in found.get(name, ())])
 
     notes: list[str] = []
-    slots: dict[str, Days] = {}
+    slots: dict[str, ColumnsByDay] = {}
     weather: list[WeatherHour] = []
     for name, source in sources.items():
-        account, mark = Account(), marks[name]
+        account, mark = RowTally(), marks[name]
         if isinstance(source, MeterSource):
             slots[name] = _from(mark.first_s, _meter_days(source, found[name], counted, account))
             if not found[name] and mark.until_s == _EARLIEST_S:
@@ -146,15 +146,15 @@ def catch_up(
     return notes
 
 
-def _marks(config: Config, sources: dict[str, Source]) -> dict[str, Mark]:
+def _marks(config: Config, sources: dict[str, Source]) -> dict[str, ReadSpan]:
     """Return the stored marks, brought into line with the config."""
-    marks: dict[str, Mark] = {}
+    marks: dict[str, ReadSpan] = {}
     if has_history(config.state_dir):
         with read_history(config.state_dir) as history:
-            marks = history.record(MARKS_STATE, dict[str, Mark]) or {}
+            marks = history.record(MARKS_STATE, dict[str, ReadSpan]) or {}
     for name, source in sources.items():
         entities = entities_of(source)
-        mark = marks.setdefault(name, Mark(entities, _EARLIEST_S, _EARLIEST_S))
+        mark = marks.setdefault(name, ReadSpan(entities, _EARLIEST_S, _EARLIEST_S))
         if set(mark.entities) - set(entities):
             mark.first_s = mark.until_s  # the past would lose that counter if it were read again
         elif set(entities) - set(mark.entities):
@@ -163,7 +163,7 @@ def _marks(config: Config, sources: dict[str, Source]) -> dict[str, Mark]:
     return marks
 
 
-def _windows(sources: dict[str, Source], marks: dict[str, Mark]) -> dict[str, float]:
+def _windows(sources: dict[str, Source], marks: dict[str, ReadSpan]) -> dict[str, float]:
     """Return when each source's download starts. Supplies are judged together, so share theirs."""
     since_s = {
         name: marks[name].until_s - (_REVISED_FOR_S if is_external(source.topic) else DAY_S)
@@ -200,7 +200,7 @@ def _download(client: Client, source: Source, since_s: float, now_s: float) -> I
         if len(rows):
             start_s, end_s, values = rows.T
             yield _Read(
-                key, value, Rows(quantity, end_s, end_s - start_s, values * factor + offset)
+                key, value, Statistic(quantity, end_s, end_s - start_s, values * factor + offset)
             )
 
 
@@ -275,13 +275,13 @@ def _without_standstills(
 
 
 def _meter_days(
-    meter: MeterSource, found: list[_Read], counted: set[Span], account: Account
-) -> Days:
+    meter: MeterSource, found: list[_Read], counted: set[Span], account: RowTally
+) -> ColumnsByDay:
     registers = []
     for key, value, rows in found:
         sign = (-1 if key == "energy_export" else 1) * (-1 if meter.invert else 1)
         if rows.quantity == "energy":
-            days: Days = {}
+            days: ColumnsByDay = {}
             for time_s, wh in _counter_runs(
                 rows._replace(values=rows.values * value.scale), counted
             ):
@@ -300,7 +300,7 @@ def _meter_days(
     return add_registers(registers, all_needed=is_power) if registers else {}
 
 
-def _bridge_missing_rows(days: Days, rows: Rows) -> None:
+def _bridge_missing_rows(days: ColumnsByDay, rows: Statistic) -> None:
     """The ledger would take a short outage for a slow meter's pace, and call it measured."""
     for index in np.flatnonzero(_leaps(rows)):
         # From the row before, which the outage cut short, to the one that shows the leap.
@@ -312,7 +312,7 @@ def _bridge_missing_rows(days: Days, rows: Rows) -> None:
                 slot[[MEASURED_WH, COVERED_S]] = 0
 
 
-def _leaps(rows: Rows) -> Flags:
+def _leaps(rows: Statistic) -> Flags:
     """Mark each interval with missing rows over which the counter went on counting.
 
     A meter's own counter then leaps by all that was used. One that Home Assistant adds up, or a
@@ -334,7 +334,7 @@ def _counted_outages(found: list[_Read]) -> set[Span]:
     }
 
 
-def _counter_runs(rows: Rows, counted: set[Span]) -> Iterator[tuple[Floats, Floats]]:
+def _counter_runs(rows: Statistic, counted: set[Span]) -> Iterator[tuple[Floats, Floats]]:
     """Yield the times and totals of each stretch that a counter accounts for, outages included."""
     if len(rows.values) and rows.length_s[-1] == SLOT_S:
         # Only the next row will tell whether an outage cut this one short.
@@ -361,14 +361,14 @@ def _counter_runs(rows: Rows, counted: set[Span]) -> Iterator[tuple[Floats, Floa
         yield time_s[is_kept[span]], wh[span][is_kept[span]]
 
 
-def _from(first_s: float, days: Days) -> Days:
+def _from(first_s: float, days: ColumnsByDay) -> ColumnsByDay:
     first_day, first_slot = divmod(int(first_s // SLOT_S), SLOTS_PER_DAY)
     if first_day in days:
         days[first_day][:, :first_slot] = 0
     return {day: columns for day, columns in days.items() if day >= first_day}
 
 
-def _weather(found: list[_Read], config: Config, account: Account) -> list[WeatherHour]:
+def _weather(found: list[_Read], config: Config, account: RowTally) -> list[WeatherHour]:
     series = {
         rows.quantity: RawSeries(
             value.topic or "",

@@ -12,14 +12,14 @@ from msgspec import Struct, structs
 from dayshape.importing.slots import (
     COVERED_S,
     STEP_S,
+    ColumnsByDay,
     DayColumns,
-    Days,
     energy_wh,
     known_s,
     to_columns,
     to_slot_day,
 )
-from dayshape.metering.channels import Catalogue, Change, Correction, Source
+from dayshape.metering.channels import Catalogue, Change, Correction, StoredSource
 from dayshape.metering.house import Derivation, Group
 from dayshape.metering.slots import NOTHING
 from dayshape.records.readings import BATTERY, HOUR_S, HOUSE, SOLAR, SlotDay, WeatherHour
@@ -49,8 +49,8 @@ class Changes(Struct):
 class Import:
     """What one source brings: a file, or several that add up to one meter."""
 
-    source: Source
-    days: Days
+    source: StoredSource
+    days: ColumnsByDay
     weather: list[WeatherHour] = field(default_factory=list)
 
 
@@ -122,7 +122,7 @@ def store(history: EditableHistory, imports: Sequence[Import], zone: str) -> Cha
     return changes
 
 
-def _checksum(days: Days) -> int:
+def _checksum(days: ColumnsByDay) -> int:
     checksum = 0
     for day in sorted(days):
         checksum = zlib.crc32(np.abs(days[day][:3:2]).tobytes(), checksum + day & 0xFFFFFFFF)
@@ -134,7 +134,7 @@ def _repeats(history: History, catalogue: Catalogue, imports: Sequence[Import]) 
     twins = [_twin(history, catalogue, one) for one in imports]
     stored = history.channel_days() if any(twins) else {}
 
-    def is_covered(twin: Source) -> bool:
+    def is_covered(twin: StoredSource) -> bool:
         days = set(stored[twin.channel])
         return any(
             _group(other) == _group(twin) and not days.isdisjoint(stored.get(other.channel, ()))
@@ -145,7 +145,7 @@ def _repeats(history: History, catalogue: Catalogue, imports: Sequence[Import]) 
     return [twin is not None and not is_covered(twin) for twin in twins]
 
 
-def _twin(history: History, catalogue: Catalogue, one: Import) -> Source | None:
+def _twin(history: History, catalogue: Catalogue, one: Import) -> StoredSource | None:
     own = one.source
     for other in reversed(catalogue.sources) if one.days else ():
         if (_group(other), other.checksum, other.replaces) != (
@@ -162,7 +162,7 @@ def _twin(history: History, catalogue: Catalogue, one: Import) -> Source | None:
     return None
 
 
-def _group(source: Source) -> Group:
+def _group(source: StoredSource) -> Group:
     return source.role, source.part
 
 

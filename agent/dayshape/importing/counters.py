@@ -10,11 +10,18 @@ import numpy as np
 
 from dayshape.arrays import Floats
 from dayshape.errors import UserError
-from dayshape.importing.series import Account, RawSeries, gaps_s, typical
-from dayshape.importing.slots import STEP_S, DayColumns, Days, Intervals, spread_all, to_columns
+from dayshape.importing.series import RawSeries, RowTally, gaps_s, typical
+from dayshape.importing.slots import (
+    STEP_S,
+    ColumnsByDay,
+    DayColumns,
+    Intervals,
+    spread_all,
+    to_columns,
+)
 from dayshape.importing.vocabulary import words
 from dayshape.metering.agreement import AGREEING_RATIO
-from dayshape.metering.channels import Source
+from dayshape.metering.channels import StoredSource
 from dayshape.metering.counter import EXPORT_W, plausible_wh
 from dayshape.metering.ledger import LEAP_SHARE, Ledger
 from dayshape.metering.stamps import SLOWEST_S
@@ -28,9 +35,9 @@ OFF_TRACK: Final = "off the counter's track"
 _SLICE_ROWS: Final = 2**16
 
 
-def counter_days(series: RawSeries, max_w: float, account: Account) -> Days:
+def counter_days(series: RawSeries, max_w: float, account: RowTally) -> ColumnsByDay:
     """Return what an ordered series of counter readings recorded, as positive energy."""
-    days: Days = {}
+    days: ColumnsByDay = {}
     read = series.take(~np.isnan(series.values))
     if len(read.values) < 2:
         return days
@@ -126,7 +133,7 @@ def _feed(ledger: Ledger, series: RawSeries, max_w: float) -> None:
                 ledger.counter(time_s, wh)
 
 
-def _close(ledger: Ledger, days: Days, account: Account) -> None:
+def _close(ledger: Ledger, days: ColumnsByDay, account: RowTally) -> None:
     _add(days, ((day, to_columns(slots)) for day, slots in ledger.take().items()))
     faults = ledger.faults()
     if faults.refused:
@@ -135,7 +142,7 @@ def _close(ledger: Ledger, days: Days, account: Account) -> None:
         account.note(f"In this file, {problem.partition(';')[0]}.")
 
 
-def _add(days: Days, more: Iterable[tuple[int, DayColumns]]) -> None:
+def _add(days: ColumnsByDay, more: Iterable[tuple[int, DayColumns]]) -> None:
     for day, columns in more:
         if (earlier := days.get(day)) is not None:
             columns[:STEP_S] += earlier[:STEP_S]
@@ -147,7 +154,7 @@ def _add(days: Days, more: Iterable[tuple[int, DayColumns]]) -> None:
 LONGEST_JOIN_S: Final = 2 * DAY_S
 
 
-class Reading(NamedTuple):
+class CounterPoint(NamedTuple):
     time_s: float
     wh: float
 
@@ -156,31 +163,31 @@ class CounterRun(NamedTuple):
     """The first and last reading of one register in one file."""
 
     register: str
-    first: Reading
-    last: Reading
+    first: CounterPoint
+    last: CounterPoint
 
 
 class CounterJoins:
     """The runs of a role's counters in this import, and in the sources imported earlier."""
 
-    def __init__(self, earlier: Iterable[Source] = ()) -> None:
+    def __init__(self, earlier: Iterable[StoredSource] = ()) -> None:
         self._runs = {
-            CounterRun(register, Reading(*first), Reading(*last))
+            CounterRun(register, CounterPoint(*first), CounterPoint(*last))
             for source in earlier
             for register, first, last in source.counter_runs
         }
-        self._closed: set[frozenset[Reading]] = set()
+        self._closed: set[frozenset[CounterPoint]] = set()
         self._new: list[CounterRun] = []
 
     def take_new_runs(self) -> list[CounterRun]:
         runs, self._new = self._new, []
         return runs
 
-    def join(self, series: RawSeries, max_w: float, account: Account) -> RawSeries:
+    def join(self, series: RawSeries, max_w: float, account: RowTally) -> RawSeries:
         """Return an ordered counter with the readings of other files that adjoin it."""
         read = ~np.isnan(series.values)
         first, last = (
-            Reading(float(series.time_s[row]), float(series.values[row]))
+            CounterPoint(float(series.time_s[row]), float(series.values[row]))
             for row in (read.argmax(), -1 - read[::-1].argmax())
         )
         own = CounterRun(words(series.name), first, last)
@@ -205,7 +212,9 @@ class CounterJoins:
             coverage=None,
         )
 
-    def _close(self, end: Reading, others: list[Reading], way: int, max_w: float) -> list[Reading]:
+    def _close(
+        self, end: CounterPoint, others: list[CounterPoint], way: int, max_w: float
+    ) -> list[CounterPoint]:
         """Return the reading that continues the counter from `end` in this direction, if any."""
         if not others:
             return []

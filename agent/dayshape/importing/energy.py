@@ -11,16 +11,16 @@ from dayshape.errors import UserError
 from dayshape.importing import Kind
 from dayshape.importing.counters import counter_days
 from dayshape.importing.series import (
-    Account,
     Durations,
     RawSeries,
+    RowTally,
     check_step,
     clock,
     gaps_s,
     spans,
     typical,
 )
-from dayshape.importing.slots import Days, Intervals, spread_all
+from dayshape.importing.slots import ColumnsByDay, Intervals, spread_all
 from dayshape.importing.vocabulary import says
 from dayshape.metering.stamps import (
     ALWAYS_HELD_S,
@@ -83,8 +83,8 @@ def _saws_above_zero(series: RawSeries) -> bool:
 
 
 def series_days(
-    series: RawSeries, kind: Kind, max_w: float, zone: ZoneInfo, account: Account
-) -> Days:
+    series: RawSeries, kind: Kind, max_w: float, zone: ZoneInfo, account: RowTally
+) -> ColumnsByDay:
     """Return the slots of an ordered series, in which the series' own flow is positive."""
     if series.sign < 0 and not (series.values > 0).any():
         series.values = -series.values  # export, already written as negative
@@ -142,7 +142,9 @@ def _held_s(series: RawSeries) -> Durations:
     return held_s
 
 
-def _reject_placeholders(values: Floats, start_s: Floats, zone: ZoneInfo, account: Account) -> None:
+def _reject_placeholders(
+    values: Floats, start_s: Floats, zone: ZoneInfo, account: RowTally
+) -> None:
     """Loggers write -9999 for no reading. It is export only where other values come near it."""
     lowest = np.fmin.reduce(values)
     if lowest in _PLACEHOLDERS:

@@ -16,13 +16,13 @@ from dayshape.arrays import Floats
 from dayshape.errors import UserError
 from dayshape.importing import ImportOptions, Stamps
 from dayshape.importing.series import RawSeries, clock, gaps_s, shape_misfit, spans, typical
-from dayshape.importing.slots import COVERED_S, STEP_S, DayColumns, Days, energy_wh, known_s
+from dayshape.importing.slots import COVERED_S, STEP_S, ColumnsByDay, DayColumns, energy_wh, known_s
 from dayshape.importing.vocabulary import flow_of, flows_in_title, saying, says, unit_named, words
 from dayshape.importing.wall_clock import offset_s
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR
 
 # The believed readings of the file's role on a UTC day.
-Stored = Callable[[int], DayColumns | None]
+StoredDay = Callable[[int], DayColumns | None]
 
 # Where only the edges of a file could tell, a shift shorter than this is not worth a question.
 LEAST_ASKED_STEP_S: Final = 600
@@ -59,7 +59,7 @@ def ending_short(series: RawSeries) -> RawSeries:
 
 
 def settle_stamps(
-    registers: list[RawSeries], zone: ZoneInfo, stored: Stored
+    registers: list[RawSeries], zone: ZoneInfo, stored: StoredDay
 ) -> tuple[Stamps | None, str]:
     """Return the end of its interval that each time was found to mark, or a question to ask."""
     series = max(registers, key=lambda one: len(one.time_s))
@@ -92,7 +92,7 @@ def settle_stamps(
     )
 
 
-def _stored_stamps(registers: list[RawSeries], step_s: float, stored: Stored) -> Stamps | None:
+def _stored_stamps(registers: list[RawSeries], step_s: float, stored: StoredDay) -> Stamps | None:
     """Say whether each row is like the stored step after its time, or the one before."""
     series = max(registers, key=lambda one: (one.sign, len(one.time_s)))
     slots = round(step_s / SLOT_S)
@@ -162,7 +162,11 @@ class DayShape(NamedTuple):
 
 
 def check_role(
-    path: Path, registers: list[RawSeries], days: Days, zone: ZoneInfo, options: ImportOptions
+    path: Path,
+    registers: list[RawSeries],
+    days: ColumnsByDay,
+    zone: ZoneInfo,
+    options: ImportOptions,
 ) -> str:
     """Stop where a file's shape or names are unlike its role. Return any lesser doubt."""
     if options.role_assumed:
@@ -237,7 +241,7 @@ def _check_grid(
     raise UserError(doubt)
 
 
-def _day_shape(days: Days, zone: ZoneInfo) -> DayShape:
+def _day_shape(days: ColumnsByDay, zone: ZoneInfo) -> DayShape:
     wh, seconds = np.zeros(SLOTS_PER_DAY), np.zeros(SLOTS_PER_DAY)
     drawn_wh, moved_wh = 0.0, 1e-9
     for day in sorted(days)[:: len(days) // 50 + 1]:
@@ -269,7 +273,12 @@ class _Fit(NamedTuple):
 
 
 def check_against_stored(
-    days: Days, stored: Stored, zone: ZoneInfo, options: ImportOptions, *, zone_assumed: bool
+    days: ColumnsByDay,
+    stored: StoredDay,
+    zone: ZoneInfo,
+    options: ImportOptions,
+    *,
+    zone_assumed: bool,
 ) -> None:
     """Stop where the files fit the stored readings clearly better shifted, negated or scaled."""
     if not (overlap := _overlap(days, stored)):
@@ -367,13 +376,13 @@ def _question(fit: _Fit, step_s: float, options: ImportOptions, *, zone_assumed:
     )
 
 
-def _overlap(days: Iterable[int], stored: Stored) -> list[tuple[int, Floats]]:
+def _overlap(days: Iterable[int], stored: StoredDay) -> list[tuple[int, Floats]]:
     """Return the newest days that are stored too, each with its neighbours' energy around it."""
     shared = (day for day in sorted(days, reverse=True) if stored(day) is not None)
     return [(day, _three_days(day, stored)) for day in islice(shared, COMPARED_DAYS)]
 
 
-def _three_days(day: int, read: Stored) -> Floats:
+def _three_days(day: int, read: StoredDay) -> Floats:
     """Return Wh by slot from the day before to the day after, NaN where a slot is not whole."""
     wh = np.full((3, SLOTS_PER_DAY), np.nan)
     for row, columns in enumerate(map(read, (day - 1, day, day + 1))):

@@ -15,7 +15,7 @@ from dayshape.importing import ImportOptions, Kind
 from dayshape.importing.counters import OFF_TRACK, CounterJoins
 from dayshape.importing.energy import kind_of, series_days
 from dayshape.importing.evidence import (
-    Stored,
+    StoredDay,
     check_against_stored,
     check_export_counted,
     check_role,
@@ -25,11 +25,11 @@ from dayshape.importing.evidence import (
     settle_stamps,
 )
 from dayshape.importing.filetypes import read_series
-from dayshape.importing.series import Account, RawSeries, clock, in_order
+from dayshape.importing.series import RawSeries, RowTally, clock, in_order
 from dayshape.importing.slots import (
     BRIDGED_WH,
     MEASURED_WH,
-    Days,
+    ColumnsByDay,
     add_registers,
     energy_wh,
     known_s,
@@ -47,10 +47,10 @@ LEAST_MEAN_W: Final = 2.0
 @dataclass
 class FileContents:
     path: Path
-    account: Account = field(default_factory=Account)
+    account: RowTally = field(default_factory=RowTally)
     series: list[tuple[str, int]] = field(default_factory=list)  # names and signs
     kind: Kind | None = None
-    days: Days = field(default_factory=dict)
+    days: ColumnsByDay = field(default_factory=dict)
     weather: list[WeatherHour] = field(default_factory=list)
     only_export: bool = False
     is_house_load: bool = False  # written by `export`, with solar and the rest already counted
@@ -64,7 +64,7 @@ def read_file(
     now_s: float | None,
     joins: CounterJoins,
     progress: Callable[[float], None],
-    stored: Stored,
+    stored: StoredDay,
 ) -> FileContents:
     """Return what a file holds, or raise UserError. Nothing is stored."""
     contents, zone = FileContents(path), config.home.timezone
@@ -87,7 +87,7 @@ def read_file(
 
 
 def _usable(
-    found: list[RawSeries], zone: ZoneInfo, now_s: float | None, account: Account
+    found: list[RawSeries], zone: ZoneInfo, now_s: float | None, account: RowTally
 ) -> Iterator[RawSeries]:
     """Yield the series that have values, in order and without rows from the future."""
     while found:
@@ -102,7 +102,7 @@ def _usable(
             yield series.take(slice(stop))
 
 
-def _refuse_if_mostly_rejected(account: Account, series: int) -> None:
+def _refuse_if_mostly_rejected(account: RowTally, series: int) -> None:
     rejections = [one for one in account.rejections if one.reason != OFF_TRACK]
     count = sum(one.count for one in rejections)
     if rejections and (not series or count > max(MAX_REJECTED_SHARE * account.rows, 2)):
@@ -119,7 +119,7 @@ def _add_meter(
     config: Config,
     options: ImportOptions,
     joins: CounterJoins,
-    stored: Stored,
+    stored: StoredDay,
 ) -> None:
     account, zone = contents.account, config.home.timezone
     max_w = max_power_w(config, options.role)
@@ -178,6 +178,6 @@ def max_power_w(config: Config, role: Role) -> float:
     return max([DEFAULT_MAX_POWER_W, *(m.max_power_w for m in config.meter if m.role == role)])
 
 
-def negate(days: Days) -> None:
+def negate(days: ColumnsByDay) -> None:
     for columns in days.values():
         columns[[MEASURED_WH, BRIDGED_WH]] = 0 - columns[[MEASURED_WH, BRIDGED_WH]]

@@ -13,10 +13,10 @@ from dayshape.errors import UserError
 from dayshape.importing import ImportOptions
 from dayshape.importing.changes import Import, store, stored_readings
 from dayshape.importing.counters import CounterJoins, CounterRun
-from dayshape.importing.evidence import Stored, check_against_stored
+from dayshape.importing.evidence import StoredDay, check_against_stored
 from dayshape.importing.files import FileContents, max_power_w, negate, read_file
 from dayshape.importing.slots import (
-    Days,
+    ColumnsByDay,
     add_registers,
     disagree,
     energy_wh,
@@ -25,7 +25,7 @@ from dayshape.importing.slots import (
 )
 from dayshape.importing.summary import ImportSummary, summarise
 from dayshape.importing.vocabulary import known_unit, units_of
-from dayshape.metering.channels import Source
+from dayshape.metering.channels import StoredSource
 from dayshape.metering.slots import SLIGHT_WH
 from dayshape.records.readings import HOUSE
 from dayshape.storage.history import (
@@ -79,7 +79,7 @@ def _check_imports(
     config: Config,
     options: ImportOptions,
     history: History,
-    stored: Stored,
+    stored: StoredDay,
 ) -> None:
     """Compare each import with the stored readings, unless it is meant to differ from them."""
     mends = (
@@ -109,7 +109,7 @@ def _check_name(options: ImportOptions) -> None:
             raise UserError(f"--name {options.name!r} is not a name like heat_pump.") from None
 
 
-def _earlier_imports(history: History, options: ImportOptions) -> list[Source]:
+def _earlier_imports(history: History, options: ImportOptions) -> list[StoredSource]:
     catalogue = history.catalogue()
     return [
         source
@@ -128,9 +128,11 @@ def _as_imports(
 ) -> list[Import]:
     """Return an import for each file, or one for all if they add up to one meter."""
 
-    def as_import(own: list[FileContents], own_runs: list[CounterRun], days: Days) -> Import:
+    def as_import(
+        own: list[FileContents], own_runs: list[CounterRun], days: ColumnsByDay
+    ) -> Import:
         is_house = options.role == "grid" and any(file.is_house_load for file in own)
-        source = Source(
+        source = StoredSource(
             id=0,
             kind="import",
             name=", ".join(file.path.name for file in own).encode(errors="replace").decode(),
@@ -147,20 +149,20 @@ def _as_imports(
     if options.add or any(file.only_export for file in files):
         every_run = [run for own in runs for run in own]
         return [as_import(files, every_run, _combine(files, options))]
-    earlier: Days = {}
+    earlier: ColumnsByDay = {}
     for file in files:
         _refuse_another_meter(earlier, file)
         earlier |= file.days
     return [as_import([file], own, file.days) for file, own in zip(files, runs, strict=True)]
 
 
-def _is_only_the_grid(days: Days, history: History) -> bool:
+def _is_only_the_grid(days: ColumnsByDay, history: History) -> bool:
     """What `export` wrote has solar counted in, unless it shows export and is from elsewhere."""
     exports = any(energy_wh(columns).min() < -SLIGHT_WH for columns in days.values())
     return exports and not any(history.packed_house_days(min(days), max(days)))
 
 
-def _refuse_another_meter(earlier: Days, file: FileContents) -> None:
+def _refuse_another_meter(earlier: ColumnsByDay, file: FileContents) -> None:
     if earlier and disagree(earlier, file.days):
         raise UserError(
             f"{file.path}: it has other readings for the same times as a file before it. If "
@@ -184,7 +186,7 @@ def _read_all(
     now_s: float | None,
     joins: CounterJoins,
     progress: Callable[[float], None],
-    stored: Stored,
+    stored: StoredDay,
 ) -> Iterator[FileContents]:
     every = [*(path for path in paths if path not in options.export_file), *options.export_file]
     for done, path in enumerate(every):
@@ -200,18 +202,18 @@ def _read_all(
         yield file
 
 
-def _one_account(files: list[FileContents], options: ImportOptions) -> Days:
+def _one_account(files: list[FileContents], options: ImportOptions) -> ColumnsByDay:
     registers = [file.days for file in files]
     if options.add and files:
         return add_registers([(1, days) for days in registers], all_needed=run_together(registers))
-    days: Days = {}
+    days: ColumnsByDay = {}
     for file in files:
         _refuse_another_meter(days, file)
         overlay_days(days, file.days)
     return days
 
 
-def _combine(files: list[FileContents], options: ImportOptions) -> Days:
+def _combine(files: list[FileContents], options: ImportOptions) -> ColumnsByDay:
     """Return one account of the role. Where files overlap, the finer stands, or else the later."""
     main, export = (
         _one_account([file for file in files if file.days and file.only_export == way], options)

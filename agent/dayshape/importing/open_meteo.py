@@ -59,7 +59,7 @@ class WeatherRequest(msgspec.Struct, kw_only=True):
     timeout_s: float = TIMEOUT_S
 
 
-class Progress(msgspec.Struct):
+class FetchedSpans(msgspec.Struct):
     """What has been fetched, so that neither a restart nor a gap in the archive repeats a call."""
 
     place: tuple[float, float]
@@ -95,9 +95,9 @@ def weather_request(config: Config, now_s: float, *, again: bool = False) -> Wea
     )
 
 
-def stored_progress(stored: bytes | None) -> Progress | None:
+def stored_progress(stored: bytes | None) -> FetchedSpans | None:
     with suppress(msgspec.DecodeError, UnicodeDecodeError):
-        return msgspec.json.decode(stored or b"", type=Progress)
+        return msgspec.json.decode(stored or b"", type=FetchedSpans)
     return None
 
 
@@ -115,7 +115,7 @@ def fetch_weather(
     with HistoryWriter(Path(request.state_dir)) as history:
         progress = stored_progress(history.state(PROGRESS_STATE))
         if progress is None or progress.place != request.place:
-            progress = Progress(request.place)
+            progress = FetchedSpans(request.place)
         if request.again or not 0 <= now_s - (progress.forecast_s or 0) < HOUR_S:
             span = {"past_days": _RECENT_DAYS, "forecast_days": FORECAST_REACH_S // DAY_S + 1}
             hours = _download(request, request.service.forecast_url, span)
@@ -140,7 +140,7 @@ def fetch_weather(
     return fetched
 
 
-def _wanted_days(history: History, progress: Progress, request: WeatherRequest) -> set[int]:
+def _wanted_days(history: History, progress: FetchedSpans, request: WeatherRequest) -> set[int]:
     """Return the finished UTC days that have house load, or border on one, and lack weather."""
     today = int(request.now_s // DAY_S)
     with_load = {day + step for day, _ in history.packed_days(HOUSE) for step in (-1, 0, 1)}
@@ -221,7 +221,7 @@ def _store(
     history: HistoryWriter,
     hours: list[WeatherHour],
     answered: set[int],
-    progress: Progress,
+    progress: FetchedSpans,
     now_s: float,
 ) -> None:
     finished = {day for day in answered if day < now_s // DAY_S}

@@ -69,7 +69,7 @@ class Rejection:
 
 
 @dataclass
-class Account:
+class RowTally:
     """What became of a file's rows."""
 
     format: str = "table"
@@ -96,7 +96,7 @@ class Table:
 
     choice: str  # the option that reads only this one
     series: list[RawSeries]
-    account: Account
+    account: RowTally
 
 
 # This many like gaps in a row are the meter's step, which may change within a file.
@@ -191,7 +191,7 @@ def clock(time_s: float, zone: ZoneInfo) -> str:
     return datetime.fromtimestamp(time_s, zone).strftime("%Y-%m-%d %H:%M")
 
 
-def in_order(series: RawSeries, zone: ZoneInfo, account: Account) -> RawSeries:
+def in_order(series: RawSeries, zone: ZoneInfo, account: RowTally) -> RawSeries:
     """Return the series oldest first. Of rows with one time, the last that has a value stands."""
     if series.quantity == "energy" and len(totals := _total_rows(series)):
         account.note(TOTALS_NOTE)
@@ -255,7 +255,7 @@ def _total_rows(series: RawSeries) -> NDArray[np.intp]:
     return np.asarray(rows[(stop - first > 2) & (adds_up | stated)])
 
 
-def join_tables(tables: list[Table], account: Account) -> list[RawSeries]:
+def join_tables(tables: list[Table], account: RowTally) -> list[RawSeries]:
     """Return the series of tables that follow or complete each other. Of rivals, the finer."""
     kept: list[Table] = []
     for table in sorted(tables, key=_step_s):
@@ -303,7 +303,7 @@ def _compete(table: Table, other: Table) -> bool:
     return False
 
 
-def _net_of_blocks(series: RawSeries, times: int, account: Account) -> Floats | None:
+def _net_of_blocks(series: RawSeries, times: int, account: RowTally) -> Floats | None:
     """Return the net flow of unlabelled blocks of import and export, and perhaps of their net."""
     blocks = len(series.values) // times
     if series.quantity != "energy" or blocks not in (2, 3) or blocks * times != len(series.values):

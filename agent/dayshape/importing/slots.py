@@ -17,7 +17,7 @@ from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 
 # One UTC day: `SlotDay`'s five columns, shape (5, 288).
 DayColumns = NDArray[np.float32]
-Days = dict[int, DayColumns]
+ColumnsByDay = dict[int, DayColumns]
 MEASURED_WH, COVERED_S, BRIDGED_WH, BRIDGED_S, STEP_S = range(5)
 BLOCK_DAYS: Final = 64
 
@@ -102,7 +102,9 @@ def _slots(intervals: Intervals, rows: slice, edges_s: Floats) -> DayColumns:
 _IDLE_WH: Final = 0.5
 
 
-def add_registers(registers: Sequence[tuple[int, Days]], *, all_needed: bool = False) -> Days:
+def add_registers(
+    registers: Sequence[tuple[int, ColumnsByDay]], *, all_needed: bool = False
+) -> ColumnsByDay:
     """Return the signed sum of tariffs and of export, or of phases, which are all needed.
 
     A tariff may have no rows while another runs. Export alone shows a slot only if it flowed.
@@ -139,14 +141,14 @@ def add_registers(registers: Sequence[tuple[int, Days]], *, all_needed: bool = F
     return total
 
 
-def _add_phases(phases: list[Days]) -> Days:
+def _add_phases(phases: list[ColumnsByDay]) -> ColumnsByDay:
     """Phases add up as live meters do."""
     shared = sorted(set(phases[0]).intersection(*phases[1:]))
     totals = {day: to_columns(summed([to_slot_day(one[day]) for one in phases])) for day in shared}
     return {day: columns for day, columns in totals.items() if known_s(columns).any()}
 
 
-def run_together(registers: list[Days]) -> bool:
+def run_together(registers: list[ColumnsByDay]) -> bool:
     """Tell phases or circuits, which draw at the same time, from tariffs, which take turns."""
     both = either = 0
     for day in set(registers[0]).intersection(*registers[1:]):
@@ -156,7 +158,7 @@ def run_together(registers: list[Days]) -> bool:
     return both > either / 2
 
 
-def overlay_days(days: Days, more: Days) -> None:
+def overlay_days(days: ColumnsByDay, more: ColumnsByDay) -> None:
     """Lay a later file over an earlier one, as the history would."""
     if not days:
         days.update(more)
@@ -166,7 +168,7 @@ def overlay_days(days: Days, more: Days) -> None:
     days.update({day: to_columns(slots) for day in lower | upper if (slots := merged(day))})
 
 
-def disagree(days: Days, more: Days) -> bool:
+def disagree(days: ColumnsByDay, more: ColumnsByDay) -> bool:
     """Say whether two accounts are of different meters: alike in step, but mostly not in energy."""
     differing = 0
     for day in days.keys() & more.keys():

@@ -11,7 +11,7 @@ from dayshape.importing import Kind
 from dayshape.importing.changes import Changes
 from dayshape.importing.files import FileContents
 from dayshape.importing.series import Rejection, typical
-from dayshape.importing.slots import BRIDGED_S, COVERED_S, STEP_S, Days, energy_wh, known_s
+from dayshape.importing.slots import BRIDGED_S, COVERED_S, STEP_S, ColumnsByDay, energy_wh, known_s
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, WeatherHour
 
 
@@ -80,7 +80,7 @@ def summarise(contents: FileContents, role: Role, zone: ZoneInfo) -> FileSummary
     )
 
 
-def _meter(days: Days, role: Role, kind: Kind | None, zone: ZoneInfo) -> MeterSummary:
+def _meter(days: ColumnsByDay, role: Role, kind: Kind | None, zone: ZoneInfo) -> MeterSummary:
     numbers = np.array(sorted(days))
     stack = np.array([days[day] for day in numbers.tolist()])
     known, covered = known_s(stack) > 0, stack[:, COVERED_S] > 0

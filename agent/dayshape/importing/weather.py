@@ -8,8 +8,8 @@ import numpy as np
 from dayshape.arrays import Floats
 from dayshape.errors import UserError
 from dayshape.importing.series import (
-    Account,
     RawSeries,
+    RowTally,
     check_step,
     clock,
     gaps_s,
@@ -22,7 +22,7 @@ from dayshape.records.readings import HOUR_S, WeatherHour
 
 
 def weather_hours(
-    found: Sequence[RawSeries], zone: ZoneInfo, account: Account
+    found: Sequence[RawSeries], zone: ZoneInfo, account: RowTally
 ) -> list[WeatherHour]:
     """Return the hours for which any of these ordered series has a value."""
     found = [series for series in found if _shows_hours(series, account)]
@@ -47,7 +47,7 @@ def weather_hours(
     ]
 
 
-def _shows_hours(series: RawSeries, account: Account) -> bool:
+def _shows_hours(series: RawSeries, account: RowTally) -> bool:
     """A day's sun, spread evenly, would shine all night."""
     coarse = series.quantity == "irradiance" and typical(gaps_s(series.time_s)) > 3 * HOUR_S
     if coarse:
@@ -55,7 +55,7 @@ def _shows_hours(series: RawSeries, account: Account) -> bool:
     return not coarse
 
 
-def _hourly(series: RawSeries, zone: ZoneInfo, account: Account) -> tuple[int, Floats, int]:
+def _hourly(series: RawSeries, zone: ZoneInfo, account: RowTally) -> tuple[int, Floats, int]:
     """Return the first UTC hour, the mean of each hour from it on, and the step of the rows."""
     start_s, length_s = (
         (series.time_s, np.full(1, HOUR_S, np.float32)) if len(series.values) < 2 else spans(series)
@@ -78,7 +78,7 @@ def _hourly(series: RawSeries, zone: ZoneInfo, account: Account) -> tuple[int, F
     return first, means, max(round(step_s / HOUR_S), 1) * HOUR_S
 
 
-def _plausible(series: RawSeries, zone: ZoneInfo, account: Account) -> Floats:
+def _plausible(series: RawSeries, zone: ZoneInfo, account: RowTally) -> Floats:
     values = series.values
     if series.quantity == "humidity" and 0 < np.nanmax(values, initial=0) <= 1:
         account.note(

@@ -11,7 +11,7 @@ from typing import Final
 from msgspec import Struct, field
 
 from dayshape.metering.ledger import Ledger, LedgerState, Reading, time_of
-from dayshape.metering.slots import Days
+from dayshape.metering.slots import SlotsByDay
 from dayshape.metering.stamps import SLOWEST_S, TRUSTED_BACK_S
 from dayshape.records.readings import DAY_S, HOUR_S
 
@@ -112,7 +112,7 @@ class Backlog:
         state.newest_s = max(state.newest_s, readings[-1][0])
         state.oldest = min(state.oldest or readings[0], readings[0], key=time_of)
 
-    def take(self, now_s: float) -> Days:
+    def take(self, now_s: float) -> SlotsByDay:
         """Return and forget what is booked."""
         state, since_s = self._state, self._shuffled_s
         is_streaming = self._has_grown and now_s - state.replayed_s < _BURST_GAP_S

@@ -8,7 +8,7 @@ from typing import Final
 
 from dayshape.config.sources import Role
 from dayshape.metering.counter import EXPORT_W
-from dayshape.metering.plausibility import Doubt, Watts, doubt, mean_watts, without
+from dayshape.metering.plausibility import Doubt, SlotWatts, doubt, mean_watts, without
 from dayshape.metering.slots import copy_of, median
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
@@ -143,7 +143,7 @@ def _misscaled(house: SlotDay, role: Role, flow: SlotDay) -> tuple[list[int], st
     return [slot for slot, own in enumerate(own_w) if abs(own) > peak_w / 500], what
 
 
-def _deficits(watts: Watts, slack_w: list[float], span: int) -> list[int]:
+def _deficits(watts: SlotWatts, slack_w: list[float], span: int) -> list[int]:
     """Return the slots of each run of at least `span` that lies clearly below zero."""
     found: list[int] = []
     run: list[int] = []
@@ -157,7 +157,7 @@ def _deficits(watts: Watts, slack_w: list[float], span: int) -> list[int]:
 
 
 def _suspect(
-    watts: Watts,
+    watts: SlotWatts,
     flows_w: dict[Role, list[float]],
     slack_w: list[float],
     span: int,

@@ -21,12 +21,12 @@ NAMED_ROLES: Final = ("part", "exclude")
 FORMER_FILE_KEY: Final = "file"
 STATISTICS_SUFFIX: Final = "#statistics"
 
-Kind = Literal["live", "import", "statistics", "set aside"]
+SourceKind = Literal["live", "import", "statistics", "set aside"]
 # A time and a counter's Wh then.
 CounterReading = tuple[float, float]
 
 
-class Term(Struct, array_like=True):
+class MeterTerm(Struct, array_like=True):
     """The time for which a live meter counts in its role's sum."""
 
     not_before_s: int  # where the readings ended when it was configured
@@ -34,16 +34,16 @@ class Term(Struct, array_like=True):
     until_s: int = NEVER
 
 
-class Source(Struct, omit_defaults=True, kw_only=True):
+class StoredSource(Struct, omit_defaults=True, kw_only=True):
     id: int
-    kind: Kind
+    kind: SourceKind
     name: str  # the file's name, or the topic
     role: str  # a meter's; `house` for what `export` wrote; or `weather`
     part: str | None = None
     channel: str
     zone: str | None = None  # without one, its readings are not checked
     max_power_w: float = DEFAULT_MAX_POWER_W
-    terms: list[Term] = []
+    terms: list[MeterTerm] = []
     # The rest is an import's.
     replaces: bool = False  # it stands even over finer readings
     checksum: int = 0  # of its amounts, without their signs
@@ -75,11 +75,11 @@ class Change(Struct, omit_defaults=True, kw_only=True):
 
 
 class Catalogue(Struct, omit_defaults=True):
-    sources: list[Source] = []
+    sources: list[StoredSource] = []
     changes: list[Change] = []
     last_id: int = 0
 
-    def add(self, source: Source) -> Source:
+    def add(self, source: StoredSource) -> StoredSource:
         """Give a source its id, and a channel of its own unless it names one."""
         taken = {other.channel for other in self.sources}
         prefix = channel_prefix(source.role, source.part)
@@ -90,14 +90,14 @@ class Catalogue(Struct, omit_defaults=True):
         self.sources.append(source)
         return source
 
-    def by_channel(self) -> dict[str, Source]:
+    def by_channel(self) -> dict[str, StoredSource]:
         return {source.channel: source for source in self.sources}
 
-    def corrections(self, source: Source) -> list[Correction]:
+    def corrections(self, source: StoredSource) -> list[Correction]:
         laid = (change.correction for change in self.changes)
         return [one for one in laid if one and source.id in one.sources]
 
-    def is_forgotten(self, source: Source) -> bool:
+    def is_forgotten(self, source: StoredSource) -> bool:
         return any(one.is_whole and one.factor is None for one in self.corrections(source))
 
     def edited_channels(self, meters: Sequence[MeterSource]) -> set[str]:
@@ -127,9 +127,9 @@ class Catalogue(Struct, omit_defaults=True):
             source.max_power_w = meter.max_power_w
             if not source.is_configured:
                 since_s = recorded_until_s if meter.role in vacated else NEVER
-                source.terms.append(Term(recorded_until_s, since_s))
+                source.terms.append(MeterTerm(recorded_until_s, since_s))
 
-    def open_past(self, meter: Source) -> None:
+    def open_past(self, meter: StoredSource) -> None:
         """Let a meter that brings its own past count for it, back to where a forerunner ended."""
         ends_s = [
             term.until_s
@@ -143,7 +143,7 @@ class Catalogue(Struct, omit_defaults=True):
         term = meter.terms[-1]
         term.not_before_s = min(term.not_before_s, max(ends_s, default=-NEVER))
 
-    def note_reading(self, source: Source, time_s: int) -> tuple[int, int] | None:
+    def note_reading(self, source: StoredSource, time_s: int) -> tuple[int, int] | None:
         """Begin a meter's term no later than this reading. Return the time that it gained."""
         if not source.is_configured:
             return None
@@ -176,11 +176,11 @@ def live_channels(meters: Sequence[MeterSource]) -> list[str]:
     return names
 
 
-def source_of(channel: str) -> Source:
+def source_of(channel: str) -> StoredSource:
     """Return all that a channel's name tells of its source."""
     group, _, key = channel.partition("/")
     role, _, part = group.partition(":")
-    kind: Kind = "live"
+    kind: SourceKind = "live"
     if key.endswith(STATISTICS_SUFFIX):
         kind, key = "statistics", key.removesuffix(STATISTICS_SUFFIX)
     elif key.startswith("#aside"):
@@ -189,4 +189,4 @@ def source_of(channel: str) -> Source:
         kind, key = "import", "earlier imports"
     topic, _, number = key.rpartition("#")
     name = topic if topic and number.isdigit() else key
-    return Source(id=0, kind=kind, name=name, role=role, part=part or None, channel=channel)
+    return StoredSource(id=0, kind=kind, name=name, role=role, part=part or None, channel=channel)

@@ -20,8 +20,8 @@ from dayshape.metering.channels import (
     NAMED_ROLES,
     STATISTICS_SUFFIX,
     Catalogue,
-    Source,
-    Term,
+    MeterTerm,
+    StoredSource,
 )
 from dayshape.metering.layers import Account, is_same_load, joined, layered
 from dayshape.metering.plausibility import Doubt, SourceCheck
@@ -69,7 +69,7 @@ Group = tuple[str, str | None]
 Channels = Mapping[str, SlotDay]
 
 
-class Flow(NamedTuple):
+class RoleDay(NamedTuple):
     slots: SlotDay
     # The seconds of each slot that lie outside its meters' terms, if any do. It adds nothing then.
     absent_s: list[float] | None = None
@@ -91,8 +91,8 @@ class Derivation:
         self._meters = [source for source in catalogue.sources if source.kind == "live"]
         self.source_counts = Counter((s.role, s.part) for s in self._sources.values())
         self._imported = {(s.role, s.part) for s in catalogue.sources if s.kind == "import"}
-        self._doubts: dict[int, list[tuple[Source | None, Doubt]]] = {}
-        self._mended: dict[tuple[Group, int], Flow | None] = {}
+        self._doubts: dict[int, list[tuple[StoredSource | None, Doubt]]] = {}
+        self._mended: dict[tuple[Group, int], RoleDay | None] = {}
         self._corrections = cache(lambda channel: catalogue.corrections(self._sources[channel]))
         self.channels = lru_cache(_CACHED_DAYS)(read)
         self._check, self._stack = cache(self._new_check), cache(self._new_stack)
@@ -125,11 +125,11 @@ class Derivation:
         flow = self._mended.get((group, day)) or self.flow(group, day)
         return flow.slots if flow else NOTHING
 
-    def doubts(self, day: int) -> list[tuple[Source | None, Doubt]]:
+    def doubts(self, day: int) -> list[tuple[StoredSource | None, Doubt]]:
         """Return what `series` did not believe, each with its source unless it is of the sum."""
         return self._doubts.get(day, [])
 
-    def live_doubts(self, day: int) -> list[tuple[Source | None, Doubt]]:
+    def live_doubts(self, day: int) -> list[tuple[StoredSource | None, Doubt]]:
         """Return the doubts of the live meters and of the sum."""
         return [(by, doubt) for by, doubt in self.doubts(day) if by is None or by.kind == "live"]
 
@@ -171,7 +171,7 @@ class Derivation:
         self._mended |= {(group, day): again.flow(group, day) for group in self._groups(day)}
         return mended
 
-    def _stored_sources(self, day: int) -> list[Source]:
+    def _stored_sources(self, day: int) -> list[StoredSource]:
         return [self._sources[name] for name in self.channels(day) if name in self._sources]
 
     # One source
@@ -208,25 +208,25 @@ class Derivation:
         self._note(day, source, doubts)
         return slots
 
-    def _note(self, day: int, source: Source | None, doubts: list[Doubt]) -> None:
+    def _note(self, day: int, source: StoredSource | None, doubts: list[Doubt]) -> None:
         for doubt in doubts:
             if (source, doubt) not in (noted := self._doubts.setdefault(day, [])):
                 noted.append((source, doubt))
 
     # A role's live meters
 
-    def _terms(self, meter: Source) -> list[Term]:
+    def _terms(self, meter: StoredSource) -> list[MeterTerm]:
         """A meter that is forgotten whole leaves the sum, unless the home is short without it."""
         if meter.role in MAIN_ROLES and meter.is_configured:
             return meter.terms
         laid = self._corrections(meter.channel)
         ends_s = [one.until_s for one in laid if one.is_whole and one.factor is None]
-        return [Term(0, max([term.since_s, *ends_s]), term.until_s) for term in meter.terms]
+        return [MeterTerm(0, max([term.since_s, *ends_s]), term.until_s) for term in meter.terms]
 
-    def _in_term(self, group: Group, day: int) -> list[Source]:
+    def _in_term(self, group: Group, day: int) -> list[StoredSource]:
         return [m for m in self._meters if (m.role, m.part) == group and self._counts(m, day)]
 
-    def _counts(self, meter: Source, day: int) -> bool:
+    def _counts(self, meter: StoredSource, day: int) -> bool:
         return any(_slots_within(t.since_s, t.until_s, day) for t in self._terms(meter))
 
     def _new_heard(self, channel: str) -> Account:
@@ -236,7 +236,7 @@ class Derivation:
             return own
         return layered(partial(self.believed, statistics), own, fills=True)
 
-    def _sum_meters(self, group: Group, day: int) -> Flow | None:
+    def _sum_meters(self, group: Group, day: int) -> RoleDay | None:
         meters = self._in_term(group, day)
         if group[0] == GRID and len(meters) > 1:
             meters = [meter for meter in meters if not self._is_filed_as_supply(meter, day)]
@@ -249,15 +249,15 @@ class Derivation:
                 slots = self._with_idle_time(meter, slots, day)
             if absent_s := _absent_s(self._terms(meter), day):
                 slots = _within_term(slots, absent_s)
-            flows.append(Flow(slots, absent_s))
+            flows.append(RoleDay(slots, absent_s))
         if len(flows) == 1:
             return flows[0]
         total = summed([flow.to_sum() for flow in flows])
         if absent_s := _absent_s([term for m in meters for term in self._terms(m)], day):
             total = with_zero_time(total, [-seconds for seconds in absent_s])
-        return Flow(total, absent_s)
+        return RoleDay(total, absent_s)
 
-    def _is_filed_as_supply(self, meter: Source, day: int) -> bool:
+    def _is_filed_as_supply(self, meter: StoredSource, day: int) -> bool:
         """An inverter that was configured without its role must not count beside its own file."""
         return any(
             is_same_load(own, filed)
@@ -267,7 +267,7 @@ class Derivation:
             if (own := self.corrected(meter.channel, day))
         )
 
-    def _with_idle_time(self, meter: Source, heard: SlotDay, day: int) -> SlotDay:
+    def _with_idle_time(self, meter: StoredSource, heard: SlotDay, day: int) -> SlotDay:
         @cache
         def earlier_days() -> list[SlotDay]:
             found = map(self._heard(meter.channel), range(day - 1, day - _SEASON_DAYS, -1))
@@ -316,7 +316,7 @@ class Derivation:
         sources += [meter for meter in self._meters if self._counts(meter, day)]
         return list(dict.fromkeys((source.role, source.part) for source in sources))
 
-    def _flow(self, group: Group, day: int) -> Flow | None:
+    def _flow(self, group: Group, day: int) -> RoleDay | None:
         live, imports = self.live(group, day), self._imports(group, day, 0)
         if not live and not imports:
             return None
@@ -334,15 +334,15 @@ class Derivation:
         if slots is None:
             return live
         if group[0] not in (SOLAR, BATTERY, "exclude"):
-            return Flow(slots)
+            return RoleDay(slots)
         if not any(self.corrected(source.channel, day) for source in imports):
-            return live and Flow(chosen([live.slots, slots], _is_known(slots)), live.absent_s)
+            return live and RoleDay(chosen([live.slots, slots], _is_known(slots)), live.absent_s)
         filled = with_idle_time(group[0], slots, self._main(group[0], day), lambda: None)
         if live and not live.absent_s:
-            return Flow(chosen([live.slots, filled], _is_known(slots)))
-        return Flow(filled)
+            return RoleDay(chosen([live.slots, filled], _is_known(slots)))
+        return RoleDay(filled)
 
-    def _imports(self, group: Group, day: int, reach_days: int) -> list[Source]:
+    def _imports(self, group: Group, day: int, reach_days: int) -> list[StoredSource]:
         if group not in self._imported:
             return []
         found = {
@@ -394,7 +394,7 @@ class Derivation:
             is_needed = [seconds > 0 and not absent_s for seconds, absent_s in both]
         return joined(_loads_first(load, gross, is_needed), load, gross)
 
-    def _house(self, day: int, flows: dict[Group, Flow]) -> SlotDay:
+    def _house(self, day: int, flows: dict[Group, RoleDay]) -> SlotDay:
         by_role = {role: flow for (role, _), flow in flows.items() if role not in NAMED_ROLES}
         exported, house = by_role.pop(HOUSE, None), self._gross(day)
         if excluded := _all_excluded(flows):
@@ -408,7 +408,7 @@ class Derivation:
             house = layered({day: earlier}.get, {day: house}.get, is_copy=True)(day) or NOTHING
         return house
 
-    def _believed_house(self, day: int, house: SlotDay, flows: dict[str, Flow]) -> SlotDay:
+    def _believed_house(self, day: int, house: SlotDay, flows: dict[str, RoleDay]) -> SlotDay:
         """Check each stretch of a day against the roles that were metered then."""
         zone = next((source.zone for source in self._stored(day)), None)
         if zone is None and not flows.keys() & {SOLAR, "load"} and _exports(flows):
@@ -429,7 +429,7 @@ class Derivation:
         return chosen(believed, [kinds.index(roles) for roles in stretches])
 
 
-def _exports(flows: dict[str, Flow]) -> bool:
+def _exports(flows: dict[str, RoleDay]) -> bool:
     return any(
         min(flows[role].slots.measured_wh) < -SLIGHT_WH for role in flows.keys() & {GRID, BATTERY}
     )
@@ -449,7 +449,7 @@ def _reach_days(days: Iterable[SlotDay]) -> int:
     return ceil(step_s / DAY_S) if step_s > SLOT_S else 0
 
 
-def _absent_s(terms: list[Term], day: int) -> list[float] | None:
+def _absent_s(terms: list[MeterTerm], day: int) -> list[float] | None:
     """Return the seconds of each slot that lie in none of the terms, or None if all do."""
     start_s, absent_s = day * DAY_S, [float(SLOT_S)] * SLOTS_PER_DAY
     if any(term.since_s <= start_s and term.until_s >= start_s + DAY_S for term in terms):
@@ -470,14 +470,14 @@ def _within_term(slots: SlotDay, absent_s: list[float]) -> SlotDay:
     return slots if is_inside else only(slots, kept)
 
 
-def _all_excluded(flows: dict[Group, Flow]) -> Flow | None:
+def _all_excluded(flows: dict[Group, RoleDay]) -> RoleDay | None:
     """Sum the excluded loads. One that is stored both with its name and without counts once."""
     named = [flow for (role, part), flow in flows.items() if role == "exclude" and part]
     if unnamed := flows.get(("exclude", None)):
         named = [unnamed, *(f for f in named if not is_same_load(f.slots, unnamed.slots))]
     if len(named) <= 1:
         return named[0] if named else None
-    return Flow(summed([flow.to_sum() for flow in named]))
+    return RoleDay(summed([flow.to_sum() for flow in named]))
 
 
 def _loads_first(load: SlotDay, by_grid: SlotDay, is_needed: list[bool]) -> SlotDay:
@@ -498,7 +498,7 @@ def _loads_first(load: SlotDay, by_grid: SlotDay, is_needed: list[bool]) -> Slot
     return chosen([by_grid, load], choices)
 
 
-def _less_excluded(exported: SlotDay, excluded: Flow | None) -> SlotDay:
+def _less_excluded(exported: SlotDay, excluded: RoleDay | None) -> SlotDay:
     """Take the excluded loads out of what `export` wrote, if it has room for them."""
     if excluded is None:
         return exported

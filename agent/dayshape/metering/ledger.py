@@ -25,9 +25,9 @@ from dayshape.metering.agreement import WRONG_SCALE, Agreement
 from dayshape.metering.counter import BURST_S, SMALL_RISE_WH, Counter, Rise, plausible_wh
 from dayshape.metering.slots import (
     Bookings,
-    Days,
     Piece,
     Shape,
+    SlotsByDay,
     Span,
     Spans,
     between,
@@ -69,7 +69,7 @@ _SURE_LEAP_SHARE: Final = 0.4
 LEAP_SHARE: Final = 0.05
 
 
-class Flow(Struct, array_like=True):
+class Direction(Struct, array_like=True):
     """One direction of energy: import has sign 1, export has sign -1."""
 
     sign: int
@@ -86,8 +86,8 @@ class Flow(Struct, array_like=True):
 class LedgerState(Struct, array_like=True):
     """All that a ledger needs to carry on after a restart."""
 
-    imports: Flow | None = None
-    exports: Flow | None = None
+    imports: Direction | None = None
+    exports: Direction | None = None
     known: Spans = field(default_factory=Spans)
     # Outages with the energy spread over them, oldest first, which late readings may yet fill.
     bridges: list[Piece] = []
@@ -268,7 +268,7 @@ class Ledger:
         """The link went down, so a counter's next rise may span an outage."""
         self._state.interrupted_s = time_s
 
-    def take(self, now_s: float = inf, *, is_live: bool = False) -> Days:
+    def take(self, now_s: float = inf, *, is_live: bool = False) -> SlotsByDay:
         """Return and forget all that was booked, with the last power held for one usual step.
 
         Only while a source `is_live` does its silence say that nothing has changed.
@@ -313,7 +313,7 @@ class Ledger:
         """Take a reading of the running total of imported, produced or used energy."""
         flow = self._state.imports
         if flow is None:
-            flow = self._state.imports = Flow(1, self._state.held_booked_s)
+            flow = self._state.imports = Direction(1, self._state.held_booked_s)
             flow.counter.is_net = self._is_net
         self._count(flow, time_s, wh)
 
@@ -321,12 +321,12 @@ class Ledger:
         """Take a reading of the running total of energy that flowed the other way."""
         flow = self._state.exports
         if flow is None:
-            flow = self._state.exports = Flow(-1, self._state.held_booked_s)
+            flow = self._state.exports = Direction(-1, self._state.held_booked_s)
         self._count(flow, time_s, wh)
 
     def amount(self, time_s: float, wh: float) -> None:
         """Take the energy used since the source's last report, for a source without a counter."""
-        flow = self._state.imports = self._state.imports or Flow(1, -inf)
+        flow = self._state.imports = self._state.imports or Direction(1, -inf)
         start_s, usual_s = flow.counter.seen_s, flow.pace.usual_s()
         if time_s <= start_s:
             return
@@ -421,7 +421,7 @@ class Ledger:
                 state.exports.shape.add(start_s, end_s, -wh if wh < 0 else 0.0)
         state.held_booked_s = until_s
 
-    def _count(self, flow: Flow, time_s: float, wh: float) -> None:
+    def _count(self, flow: Direction, time_s: float, wh: float) -> None:
         counter, state = flow.counter, self._state
         interval_s = time_s - counter.heard_s
         if time_s < flow.since_s or interval_s < 0:
@@ -435,7 +435,7 @@ class Ledger:
         if interval_s > BURST_S or (interval_s > 0.5 and time_s - counter.silence[1] > BURST_S):
             flow.pace.note(interval_s)
 
-    def _vouched_w(self, flow: Flow) -> float:
+    def _vouched_w(self, flow: Direction) -> float:
         """Return the most that the counter can have risen by, going by recent power."""
         state, pieces = self._state, flow.shape.pieces
         if state.held_w is None or not pieces or state.agreement.problem:
@@ -444,7 +444,7 @@ class Ledger:
         return seen_w + (_UNSEEN_W if state.pace.usual_s() < _SPARSE_S else _UNSEEN_IF_SPARSE_W)
 
     def _settle(
-        self, flow: Flow, flat_since_s: float, start_s: float, end_s: float, wh: float
+        self, flow: Direction, flat_since_s: float, start_s: float, end_s: float, wh: float
     ) -> None:
         """Make what is booked for an interval agree with the counter's rise over it."""
         state, days = self._state, self._book.days
@@ -496,7 +496,7 @@ class Ledger:
 
     def _place(
         self,
-        flow: Flow,
+        flow: Direction,
         flat_since_s: float,
         start_s: float,
         end_s: float,
@@ -548,7 +548,7 @@ class Ledger:
             self._book.fill(holes or [(start_s, end_s)], flow.sign * missing_wh)
 
     def _compare(
-        self, flow: Flow, start_s: float, end_s: float, wh: float, pieces: list[Piece]
+        self, flow: Direction, start_s: float, end_s: float, wh: float, pieces: list[Piece]
     ) -> None:
         """Weigh a rise against its power, where the two measure the same thing."""
         state, agreement = self._state, self._state.agreement
@@ -568,7 +568,7 @@ class Ledger:
         else:
             agreement.add(wh, powered_wh, powered_s, end_s)
 
-    def _judge_agreement(self, flow: Flow) -> None:
+    def _judge_agreement(self, flow: Direction) -> None:
         """Mend what is booked on the counter's word, if that proves wrong."""
         state, agreement = self._state, self._state.agreement
         agreement.close_window(flow.counter.jumped_by)
@@ -581,7 +581,7 @@ class Ledger:
             self._book.correct(a, b, powered_wh - counted_wh, step_s)
         agreement.booked.clear()
 
-    def _has_stalled(self, flow: Flow, rise: Rise, pieces: list[Piece]) -> bool:
+    def _has_stalled(self, flow: Direction, rise: Rise, pieces: list[Piece]) -> bool:
         """Say whether the counter missed what lively power saw while it stood still."""
         flat_since_s, start_s, _, wh = rise
         is_short = sum(piece[2] for piece in pieces) > 2 * wh + 3 * flow.counter.quantum_wh
@@ -600,7 +600,7 @@ class Ledger:
         is_fast = wh * HOUR_S > share * self._max_w * (step_s + BURST_S / 2)
         return is_fast and start_s - flat_since_s > step_s / 2
 
-    def _review_leap(self, flow: Flow, leap: Rise, next_wh: float, next_s: float) -> None:
+    def _review_leap(self, flow: Direction, leap: Rise, next_wh: float, next_s: float) -> None:
         """Spread the last rise over the standstill before it, if this one shows a steady load."""
         self._state.leap = None
         flat_since_s, start_s, end_s, wh = leap
@@ -612,7 +612,7 @@ class Ledger:
                 self._book.correct(flat_since_s, end_s, wh)
             self.earliest_s = min(self.earliest_s, flat_since_s)
 
-    def _bridge_standstill(self, flow: Flow, leap: Rise, pieces: list[Piece]) -> bool:
+    def _bridge_standstill(self, flow: Direction, leap: Rise, pieces: list[Piece]) -> bool:
         """Book a long freeze as an outage, unless power went on showing its shape."""
         flat_since_s, _, end_s, wh = leap
         if end_s - flat_since_s <= SLOWEST_S or not _is_steady(pieces):
@@ -628,11 +628,11 @@ class Ledger:
         flow.counter.note = "the counter froze, and its rise is spread over that time"
         return self._book.load_bridges(flat_since_s, end_s, flow.sign * wh)
 
-    def _other_stood_still(self, flow: Flow, since_s: float) -> bool:
+    def _other_stood_still(self, flow: Direction, since_s: float) -> bool:
         other = self._state.imports if flow.sign < 0 else self._state.exports
         return other is None or other.counter.moved_s <= since_s
 
-    def _book_sleep(self, flow: Flow, start_s: float, end_s: float, wh: float) -> bool:
+    def _book_sleep(self, flow: Direction, start_s: float, end_s: float, wh: float) -> bool:
         """Book a silence as idle, if its rise could have passed in a step at either end.
 
         Which end had how much is unknown, so the ends are bridged.
@@ -659,7 +659,7 @@ class Ledger:
             spread(self._book.days, a, b, wh / 2, 0, True)
         return True
 
-    def _is_outage(self, flow: Flow, start_s: float, end_s: float, wh: float) -> bool:
+    def _is_outage(self, flow: Direction, start_s: float, end_s: float, wh: float) -> bool:
         state, length_s = self._state, end_s - start_s
         if start_s <= state.interrupted_s < end_s and length_s > 1.5 * flow.pace.usual_s():
             return True

@@ -15,7 +15,7 @@ from dayshape.metering.decoding import Decoded, Pick
 from dayshape.metering.feed import LATE_S, MOST_PARTS, Feed
 from dayshape.metering.fields import ABSENT, BadMessageError, getter
 from dayshape.metering.ledger import Ledger
-from dayshape.metering.slots import Days
+from dayshape.metering.slots import SlotsByDay
 from dayshape.metering.stamps import SLOWEST_S, TRUSTED_AHEAD_S, SourceClock
 from dayshape.records.readings import DAY_S, SourceHealth
 
@@ -293,7 +293,7 @@ class MeterFeed(Feed):
         elif by_s > _FIRST_READING_S and self.source.on_change:
             self._ledger.unavailable(now_s - by_s)
 
-    def take(self, now_s: float) -> Days:
+    def take(self, now_s: float) -> SlotsByDay:
         days = self._backlog.take(now_s)
         self.has_late_readings = self._backlog.is_sorting
         self._report_faults(now_s)

@@ -26,8 +26,8 @@ from dayshape.metering.slots import mean, median
 from dayshape.metering.stamps import SLOWEST_S
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
-Kind = Literal["zero", "stuck", "rescaled", "reversed", "jump", "negative"]
-Watts = list[float | None]
+Fault = Literal["zero", "stuck", "rescaled", "reversed", "jump", "negative"]
+SlotWatts = list[float | None]
 
 # New readings can change the verdict this many days away, and back to the start of a new doubt.
 REACH_DAYS: Final = 2
@@ -65,21 +65,21 @@ _INVERT: Final = f"Its clamp is likely backwards: set `invert: true`, and {_MEND
 class Doubt(NamedTuple):
     """A stretch that is set aside. The text names its likely cause and the remedy."""
 
-    kind: Kind
+    kind: Fault
     source: str
     start_s: int
     end_s: int
     text: str
 
 
-def doubt(kind: Kind, source: str, slots: range, zone: tzinfo, what: str, remedy: str) -> Doubt:
+def doubt(kind: Fault, source: str, slots: range, zone: tzinfo, what: str, remedy: str) -> Doubt:
     start_s = slots.start * SLOT_S
     since = f"{datetime.fromtimestamp(start_s, zone):%Y-%m-%d %H:%M}"
     text = f"{source} {what}, so its readings from {since} are set aside. {remedy}."
     return Doubt(kind, source, start_s, slots.stop * SLOT_S, text)
 
 
-def mean_watts(slots: SlotDay) -> Watts:
+def mean_watts(slots: SlotDay) -> SlotWatts:
     """Return each slot's mean power over its known time, or None where nothing is known."""
     energies_wh = map(add, slots.measured_wh, slots.bridged_wh)
     known_s = map(add, slots.covered_s, slots.bridged_s)
@@ -136,7 +136,7 @@ class _Day:
         self.quiet_w = sizes_w[len(sizes_w) // 5] if len(sizes_w) >= _LEAST_HOURS else 0.0
 
     @cached_property
-    def watts(self) -> Watts:
+    def watts(self) -> SlotWatts:
         return mean_watts(self.slots)
 
     @cached_property
@@ -215,7 +215,7 @@ class SourceCheck:
             gaps.update(slot for slot, step_s in enumerate(today.slots.step_s) if step_s < 0)
         return (without(today.slots, gaps) if gaps else today.slots), doubts
 
-    def _doubt(self, kind: Kind, slots: range, what: str, remedy: str) -> Doubt:
+    def _doubt(self, kind: Fault, slots: range, what: str, remedy: str) -> Doubt:
         return doubt(kind, self._name, slots, self._zone, what, remedy)
 
     def _watts(self, slots: range) -> list[float]:
@@ -242,7 +242,7 @@ class SourceCheck:
 
     def _walk(self, slot: int, way: int, days: int) -> Iterator[tuple[int, float | None]]:
         """Yield each slot and its power from beside this one, forwards or backwards."""
-        loaded, watts = None, Watts()
+        loaded, watts = None, SlotWatts()
         for at in range(slot + way, slot + way * (days * SLOTS_PER_DAY + 1), way):
             day, index = divmod(at, SLOTS_PER_DAY)
             if day != loaded:

@@ -11,7 +11,7 @@ from dayshape.metering.decoding import wildcard_levels
 
 # A topic or filter, a field, and the `match` that picks a device on a shared topic.
 Place = tuple[str, str | None, str]
-Values = Mapping[str, float]
+MeterValues = Mapping[str, float]
 
 ENERGY_WORDS: Final = frozenset({"energy", "energie", "kwh", "wh", "counter", "yield"})
 _TOTAL_WORDS: Final = frozenset({"total", "sum", "summe"})
@@ -64,7 +64,7 @@ def overlap(ours: set[Place], theirs: set[Place]) -> bool:
 
 
 def counted_twice(
-    meters: Sequence[MeterSource], shown: Sequence[Values]
+    meters: Sequence[MeterSource], shown: Sequence[MeterValues]
 ) -> Iterator[tuple[int, str]]:
     """Yield the index of each meter that seems to repeat an earlier one, with why in a sentence.
 
@@ -76,7 +76,9 @@ def counted_twice(
             yield second, f"{names} would count the same energy twice: {why}."
 
 
-def _why_the_same(one: MeterSource, other: MeterSource, ours: Values, theirs: Values) -> str | None:
+def _why_the_same(
+    one: MeterSource, other: MeterSource, ours: MeterValues, theirs: MeterValues
+) -> str | None:
     for load, car in ((one, other), (other, one)):
         is_car = car.role == "exclude" and car.device in _CHARGERS
         if is_car and load.role == "load" and load.device in _WITHOUT_CAR:
@@ -100,13 +102,13 @@ def _why_the_same(one: MeterSource, other: MeterSource, ours: Values, theirs: Va
     return _why_by_name(one, other)
 
 
-def _is_export_only(meter: MeterSource, shown: Values) -> bool:
+def _is_export_only(meter: MeterSource, shown: MeterValues) -> bool:
     """Say whether a source may be the export half of a meter that has a source for each way."""
     has = {key for key in meter.QUANTITIES if meter.values(key)}
     return has == {"energy_export"} or (meter.invert and not {"power", "energy_export"} <= {*shown})
 
 
-def _gives(meter: MeterSource, shown: Values) -> str:
+def _gives(meter: MeterSource, shown: MeterValues) -> str:
     keys = shown.keys() or {key for key in meter.QUANTITIES if meter.values(key)}
     return "counter" if "power" not in keys else "power" if len(keys) == 1 else "both"
 
@@ -117,7 +119,7 @@ def _are_channels(one: MeterSource, other: MeterSource) -> bool:
     return not is_relayed and one.availability_topics() == other.availability_topics() != []
 
 
-def _readings_agree(ours: Values, theirs: Values) -> bool:
+def _readings_agree(ours: MeterValues, theirs: MeterValues) -> bool:
     if min(ours.get("energy", 0), theirs.get("energy", 0)) > _TELLING_WH:
         return isclose(ours["energy"], theirs["energy"], rel_tol=1e-3)
     watts = ours.get("power", 0)

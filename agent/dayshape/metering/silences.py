@@ -7,7 +7,7 @@ were doing when last heard, and what the main meter saw meanwhile.
 from collections.abc import Callable
 from typing import Final
 
-from dayshape.metering.plausibility import Watts, mean_watts
+from dayshape.metering.plausibility import SlotWatts, mean_watts
 from dayshape.metering.slots import WHOLE_S, copy_of, is_measured_whole, known_s
 from dayshape.records.readings import HOUR_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
@@ -98,7 +98,7 @@ def with_idle_time(
     return filled
 
 
-def _is_off_beside(slot: int, direction: int, watts: Watts, main_w: Watts) -> bool:
+def _is_off_beside(slot: int, direction: int, watts: SlotWatts, main_w: SlotWatts) -> bool:
     """Say whether the main meter takes over a source's power in the silence beside a slot."""
     own_w, off = watts[slot], slot + direction
     if not own_w or not 0 <= off < SLOTS_PER_DAY or watts[off] is not None:
@@ -111,7 +111,7 @@ def _is_off_beside(slot: int, direction: int, watts: Watts, main_w: Watts) -> bo
     )
 
 
-def _in_daylight(watts: Watts, main_w: Watts) -> list[bool]:
+def _in_daylight(watts: SlotWatts, main_w: SlotWatts) -> list[bool]:
     """Mark the silent slots near strong production, or near export that nothing explains."""
     dusk_w = max(_LOW_W, _DUSK_SHARE_OF_PEAK * max(w or 0 for w in watts))
     exports = [w is not None and w < -_EXPORT_W for w in main_w]
@@ -133,7 +133,9 @@ def _in_daylight(watts: Watts, main_w: Watts) -> list[bool]:
     return active
 
 
-def _still_running(watts: Watts, missing: list[bool], main_w: Watts, role: str) -> list[bool]:
+def _still_running(
+    watts: SlotWatts, missing: list[bool], main_w: SlotWatts, role: str
+) -> list[bool]:
     """Mark silences that began under load, until the main meter shows that the load has ended."""
 
     def has_ended(slot: int, running_w: float) -> bool:

@@ -14,7 +14,7 @@ from dayshape.metering.counter import BURST_S
 from dayshape.records.readings import SLOT_S, SLOTS_PER_DAY, SlotDay
 
 # One channel's slots, keyed by UTC day.
-Days = dict[int, SlotDay]
+SlotsByDay = dict[int, SlotDay]
 
 Span = tuple[float, float]
 
@@ -26,7 +26,7 @@ _MOST_PIECES: Final = 36
 
 
 def spread(
-    days: Days,
+    days: SlotsByDay,
     start_s: float,
     end_s: float,
     wh: float,
@@ -63,7 +63,7 @@ def spread(
         start_s = edge_s
 
 
-def merge(days: Days, changes: Days) -> None:
+def merge(days: SlotsByDay, changes: SlotsByDay) -> None:
     for day, change in changes.items():
         days.setdefault(day, SlotDay()).add(change)
 
@@ -170,7 +170,7 @@ class Bookings:
     """
 
     def __init__(self, known: Spans, bridges: list[Piece]) -> None:
-        self.days: Days = {}
+        self.days: SlotsByDay = {}
         self.known, self.bridges = known, bridges
 
     def correct(self, start_s: float, end_s: float, wh: float, step_s: float = 0.0) -> None:

@@ -13,7 +13,7 @@ from typing import Any, Final
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dayshape.config.profiles import Form, Profile, filled
+from dayshape.config.profiles import Profile, Variant, filled
 from dayshape.config.schema import Config, Home
 from dayshape.config.sources import (
     USUAL_UNITS,
@@ -145,7 +145,7 @@ def latest_values(source: Source, survey: Survey, home: Home) -> dict[str, float
 
 
 def _candidates(survey: Survey, profile: Profile) -> Iterator[tuple[str, Source]]:
-    form: Form[Any]
+    form: Variant[Any]
     for kind in (MeterSource, WeatherSource, ForecastSource):
         for form in getattr(profile, kind.KIND):
             for topic, heard in survey.topics.items() if form.detect else ():

@@ -8,7 +8,7 @@ from typing import Final, Literal
 
 import msgspec
 
-from dayshape.publishing.sensors import Current, Sensor, Value, device_id, device_name, slug
+from dayshape.publishing.sensors import Current, Sensor, SensorState, device_id, device_name, slug
 from dayshape.publishing.topics import Message, Topics
 
 Component = dict[str, object]
@@ -176,7 +176,7 @@ class HomieDevice:
     def values(self, sensors: Sequence[Sensor], now: Current) -> list[Message]:
         return [self.value(sensor, sensor.read(now)) for sensor in (*sensors, _SERIES)]
 
-    def value(self, sensor: Sensor, value: Value) -> Message:
+    def value(self, sensor: Sensor, value: SensorState) -> Message:
         """Homie has no null, so an unknown value clears its topic."""
         text = "" if value is None else str(value)
         return self._message(_path(sensor), text.lower() if isinstance(value, bool) else text)

@@ -25,7 +25,7 @@ NOTHING_UNUSUAL: Final = "Nothing unusual"
 MONEY: Final = "¤"  # the unit of a sensor that exists only given a tariff, in its currency
 _LONGEST_STATE: Final = 255  # Home Assistant's limit, in characters
 
-Value = float | str | None
+SensorState = float | str | None
 
 
 class Current(NamedTuple):
@@ -43,7 +43,7 @@ class Sensor(NamedTuple):
     key: str
     name: str
     group: Literal["forecast", "parts", "yesterday", "home"]
-    read: Callable[[Current], Value]
+    read: Callable[[Current], SensorState]
     unit: str | None = None
     datatype: Literal["float", "boolean", "string", "enum"] = "float"
     options: tuple[str, ...] = ()
@@ -51,7 +51,7 @@ class Sensor(NamedTuple):
     particulars: Mapping[str, object] = {}  # further keys of Home Assistant's discovery
 
 
-def _field(record: str, name: str) -> Callable[[Current], Value]:
+def _field(record: str, name: str) -> Callable[[Current], SensorState]:
     return lambda now: getattr(found, name) if (found := getattr(now, record)) else None
 
 
@@ -223,7 +223,7 @@ def home_sensors(parts: Iterable[str], currency: str | None) -> list[Sensor]:
 
 
 def _part_sensor(part: str, day: str) -> Sensor:
-    def read(now: Current) -> Value:
+    def read(now: Current) -> SensorState:
         forecast = now.today if day == "today" else now.tomorrow
         return forecast.parts[part].energy_kwh if forecast and part in forecast.parts else None
 
@@ -253,7 +253,7 @@ def current(
     return now
 
 
-def summary(sensors: Iterable[Sensor], now: Current) -> dict[str, Value | datetime]:
+def summary(sensors: Iterable[Sensor], now: Current) -> dict[str, SensorState | datetime]:
     """Return the payload of `summary`."""
     return {"forecast_until": now.forecast_until} | {one.key: one.read(now) for one in sensors}
 

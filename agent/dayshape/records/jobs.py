@@ -57,14 +57,14 @@ KEPT_ATTEMPTS: Final = 12
 # With fewer usable days, the starter's patterns fit the days that follow better.
 DAYS_FOR_OWN_MODEL: Final = 28
 
-Source = Literal["train", "nightly", "install", "mqtt", "rollback"]
+ModelOrigin = Literal["train", "nightly", "install", "mqtt", "rollback"]
 # `waiting` is a home with too few days for a model of its own.
 Outcome = Literal["installed", "unchanged", "refused", "rolled_back", "waiting", "failed"]
 
 
 class Attempt(msgspec.Struct, kw_only=True):
     time: datetime.datetime
-    source: Source
+    source: ModelOrigin
     outcome: Outcome
     model: str | None = None  # its id, if it could be read
     reason: str

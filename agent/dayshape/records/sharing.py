@@ -59,7 +59,7 @@ class Summary(Struct):
     away: Annotated[list[date], Meta(max_length=2000)] | None = None  # None unless shared
 
 
-class Request(Struct):
+class WeeksRequest(Struct):
     weeks: Annotated[list[Week], Meta(max_length=WEEKS_PER_REQUEST)]
     nonce: _Word = ""  # comes back signed, so that an old answer cannot be played again
 
@@ -80,7 +80,7 @@ class SharedWeek(Struct):
         return not (self.days or self.weather or self.weather_forecast)
 
 
-class Readings(Struct):
+class WeeksAnswer(Struct):
     weeks: Annotated[dict[Week, SharedWeek], Meta(max_length=WEEKS_PER_REQUEST)]
     nonce: _Word = ""
 

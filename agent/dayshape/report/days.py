@@ -14,7 +14,7 @@ from dayshape.arrays import SLOT_CENTRES_H
 from dayshape.patterns.mixture import fit_mixtures
 from dayshape.patterns.model import QUARTERS_PER_DAY, PatternMethod
 from dayshape.records.days import DayReport
-from dayshape.report.facts import Hours, Past, measured_kw
+from dayshape.report.facts import HourGrid, Past, measured_kw
 from dayshape.report.patterns import PatternView
 from dayshape.report.plot import Plot, day_centres_h, day_plot, runs, ticks_from_zero
 from dayshape.report.words import duration, long_date, money, number, unbroken
@@ -78,7 +78,7 @@ def sheets(
     return [latest, *filter(has_readings, earlier)]
 
 
-def _amounts(hours: Hours, row: int) -> Amounts:
+def _amounts(hours: HourGrid, row: int) -> Amounts:
     missing_minutes = round(60 * float((hours.length_h[row] - hours.known_h[row]).sum()))
     is_whole = missing_minutes < NOTICED_MINUTES
     expected_kwh = float(
@@ -91,7 +91,7 @@ def _amounts(hours: Hours, row: int) -> Amounts:
 
 def _cell(
     report: DayReport,
-    hours: Hours,
+    hours: HourGrid,
     row: int,
     patterns: dict[int, PatternView],
     currency: str | None,

@@ -34,7 +34,7 @@ SHAPE_DAYS: Final = 28
 
 
 @dataclass(frozen=True)
-class Hours:
+class HourGrid:
     """Days by the hour of the wall clock, (days, 24)."""
 
     power_kw: Floats  # NaN in a gap
@@ -49,7 +49,7 @@ class Past:
     """The finished days, or today alone in a home that has no other."""
 
     reports: list[DayReport]
-    hours: Hours
+    hours: HourGrid
     recent: DayTable  # the last of the same days
     issued: list[IssuedForecast]
     coverage: Coverage  # up to now
@@ -160,7 +160,7 @@ def _past(history: History, home: Home, model: Model, now: datetime) -> Past | N
     recent = load_table(history, zone, max(first, last - timedelta(days=RECENT_DAYS - 1)), last)
     return Past(
         reports=reports,
-        hours=Hours(*map(np.concatenate, zip(*blocks, strict=True))),
+        hours=HourGrid(*map(np.concatenate, zip(*blocks, strict=True))),
         recent=recent,
         issued=history.issued_forecasts(recent.first_date),
         coverage=read_coverage(history, midnight_s(first, zone), int(now.timestamp())),

@@ -20,7 +20,7 @@ CURVE_POINTS: Final = 121
 FIT_TICKS: Final = (Tick(0, "0%"), Tick(0.5, "50%"), Tick(1, "100%"))
 
 
-class Node(NamedTuple):
+class MapNode(NamedTuple):
     x: float
     y: float
     value: float
@@ -30,7 +30,7 @@ class Node(NamedTuple):
 class Plane(NamedTuple):
     name: str
     unit: str
-    nodes: list[Node]
+    nodes: list[MapNode]
     averages: list[float]  # of each cluster
 
 
@@ -91,7 +91,9 @@ def _plane(demand_map: DemandMap, name: str) -> Plane:
     values = np.array(demand_map.planes[name])
     depths = (values - values.min()) / (np.ptp(values) or 1)
     rows = np.column_stack([node_positions(), values, depths]).round(3).tolist()
-    return Plane(name, UNITS[name], [Node(*row) for row in rows], demand_map.cluster_averages[name])
+    return Plane(
+        name, UNITS[name], [MapNode(*row) for row in rows], demand_map.cluster_averages[name]
+    )
 
 
 def _weather_terms(rules: WeatherRules) -> Terms:

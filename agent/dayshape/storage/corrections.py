@@ -8,7 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from dayshape.errors import UserError
-from dayshape.metering.channels import MAIN_ROLES, NEVER, Catalogue, Change, Correction, Source
+from dayshape.metering.channels import (
+    MAIN_ROLES,
+    NEVER,
+    Catalogue,
+    Change,
+    Correction,
+    StoredSource,
+)
 from dayshape.metering.house import Derivation
 from dayshape.metering.slots import NOTHING, energy_wh, known_s
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOT_S, WeatherHour
@@ -30,7 +37,7 @@ _Replaced = dict[int, WeatherRow | None]
 
 
 class SourceTotal(NamedTuple):
-    source: Source
+    source: StoredSource
     span_s: tuple[int, int] | None
     energy_wh: float | None  # as corrected; None for weather alone
     corrections: list[Correction]
@@ -60,7 +67,9 @@ def source_totals(history: History) -> Iterator[SourceTotal]:
         yield SourceTotal(source, span_s, wh, catalogue.corrections(source))
 
 
-def import_weather(history: EditableHistory, source: Source, hours: Sequence[WeatherHour]) -> None:
+def import_weather(
+    history: EditableHistory, source: StoredSource, hours: Sequence[WeatherHour]
+) -> None:
     """Store a file's weather, and keep what it replaces."""
     starts_s = [hour.start_s for hour in hours]
     source.weather_span_s = min(starts_s), max(starts_s) + HOUR_S
@@ -77,7 +86,7 @@ def correct(
     until_s: int | None,
     factor: float | None,
     now_s: float,
-) -> list[Source]:
+) -> list[StoredSource]:
     """Scale readings, or with no factor forget them. Return the sources that had any.
 
     What a live meter reads from now on is left alone.
@@ -112,7 +121,7 @@ def correct(
     return found
 
 
-def undo(history: EditableHistory) -> tuple[Change, list[Source]]:
+def undo(history: EditableHistory) -> tuple[Change, list[StoredSource]]:
     """Take back the last import or correction. Return it, and its sources."""
     catalogue = history.catalogue()
     if not catalogue.changes:
@@ -161,7 +170,9 @@ def days_of(history: History, catalogue: Catalogue, correction: Correction) -> s
     return {day for channel in channels for day in stored.get(channel, ())}
 
 
-def _has_readings(shown: Derivation, source: Source, days: list[int], within: Correction) -> bool:
+def _has_readings(
+    shown: Derivation, source: StoredSource, days: list[int], within: Correction
+) -> bool:
     for day in days:
         if within.since_s // DAY_S <= day <= (within.until_s - 1) // DAY_S:
             slots = shown.corrected(source.channel, day) or NOTHING
@@ -188,7 +199,7 @@ def _replaced_by_change(number: int) -> str:
     return f"weather before change {number}"
 
 
-def _forget_weather(history: EditableHistory, source: Source, within: Correction) -> bool:
+def _forget_weather(history: EditableHistory, source: StoredSource, within: Correction) -> bool:
     """Put back what a file's weather replaced, unless a later file has replaced it in turn."""
     catalogue = history.catalogue()
     replaced = history.record(_replaced_by_source(source.id), _Replaced) or {}

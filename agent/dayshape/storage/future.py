@@ -10,7 +10,14 @@ from datetime import UTC, datetime
 from typing import Final, NamedTuple
 
 from dayshape.errors import UserError
-from dayshape.metering.channels import NEVER, Catalogue, Change, Source, channel_prefix, source_of
+from dayshape.metering.channels import (
+    NEVER,
+    Catalogue,
+    Change,
+    StoredSource,
+    channel_prefix,
+    source_of,
+)
 from dayshape.metering.house import Derivation
 from dayshape.metering.slots import NOTHING, copy_of, known_s, only
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay, WeatherHour
@@ -65,7 +72,7 @@ def set_aside(history: EditableHistory, time_s: float) -> None:
     firsts = {m.channel: _first_wrong_slot(history, m.channel, now_s // SLOT_S) for m in meters}
     stored = history.channel_days(min(firsts.values(), default=0) // SLOTS_PER_DAY)
 
-    def days_of(some: list[Source]) -> list[int]:
+    def days_of(some: list[StoredSource]) -> list[int]:
         return sorted({day for meter in some for day in stored.get(meter.channel, ())})
 
     key = f"#aside{now_s}-{catalogue.last_id}"
@@ -97,7 +104,7 @@ def set_aside(history: EditableHistory, time_s: float) -> None:
     history.drop_after(now_s, datetime.fromtimestamp(now_s + 1.6 * DAY_S, UTC).date())
 
 
-def restore(history: EditableHistory, source_id: int | None, now_s: float) -> list[Source]:
+def restore(history: EditableHistory, source_id: int | None, now_s: float) -> list[StoredSource]:
     """Lay what was set aside over whatever was recorded for those times since, as an import.
 
     Without an id, that is all that was set aside last.
@@ -147,7 +154,7 @@ def _split(slots: SlotDay, day: int, first: int) -> tuple[SlotDay, SlotDay]:
     return before, after
 
 
-def _end_at(catalogue: Catalogue, meters: list[Source], now_s: int) -> None:
+def _end_at(catalogue: Catalogue, meters: list[StoredSource], now_s: int) -> None:
     """Let no edit of the config or correction from that future bear on the readings to come."""
     for meter in meters:
         for correction in catalogue.corrections(meter):

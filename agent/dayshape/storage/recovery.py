@@ -18,8 +18,8 @@ from dayshape.metering.channels import (
     NEVER,
     Catalogue,
     CounterReading,
-    Source,
-    Term,
+    MeterTerm,
+    StoredSource,
     source_of,
 )
 from dayshape.metering.slots import known_s
@@ -58,7 +58,7 @@ def rebuild_catalogue(history: EditableHistory) -> None:
     catalogue, stored = history.catalogue(), history.channel_days()
     known, configured = catalogue.by_channel(), _last_configured(history)
     every_day, last_id = {day for days in stored.values() for day in days}, catalogue.last_id
-    meters: list[Source] = []
+    meters: list[StoredSource] = []
     for channel, days in stored.items():
         if channel in known:
             continue
@@ -77,7 +77,7 @@ def rebuild_catalogue(history: EditableHistory) -> None:
             since_s = first[0] if first else days[0] * DAY_S
             until_s = last[1] if last else days[-1] * DAY_S
             is_open = channel in configured if configured else days[-1] >= max(every_day) - 1
-            source.terms = [Term(since_s, since_s, NEVER if is_open else until_s)]
+            source.terms = [MeterTerm(since_s, since_s, NEVER if is_open else until_s)]
             if history.version == 1 and source.role in MAIN_ROLES:
                 _take_in_gaps(history, source.terms[0], days)
             meters.append(source)
@@ -85,7 +85,7 @@ def rebuild_catalogue(history: EditableHistory) -> None:
     derive(history, catalogue, every_day)
 
 
-def _take_in_gaps(history: EditableHistory, term: Term, days: list[int]) -> None:
+def _take_in_gaps(history: EditableHistory, term: MeterTerm, days: list[int]) -> None:
     """Lengthen a term by the days beside it that lack house load, for want of this silent meter.
 
     Days with an import prove nothing, since those are the ones that an edit could erase.
@@ -108,7 +108,7 @@ def _last_configured(history: EditableHistory) -> set[str]:
     return set()
 
 
-def _align_terms(meters: list[Source]) -> None:
+def _align_terms(meters: list[StoredSource]) -> None:
     """Let no meter stand for the whole home only because another was slow, or being renamed."""
     for meter in meters:
         term = meter.terms[0]

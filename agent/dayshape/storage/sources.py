@@ -12,7 +12,7 @@ from dayshape.metering.channels import (
     NEVER,
     STATISTICS_SUFFIX,
     Catalogue,
-    Term,
+    MeterTerm,
     live_channels,
     source_of,
 )
@@ -57,7 +57,7 @@ def record(
     # What a crash or a full disk left unsaved may be from before an edit of the config.
     former = sorted({channel for _, channel in changes}.difference(configured))
     for channel in set(former) - catalogue.by_channel().keys():
-        catalogue.add(source_of(channel)).terms.append(Term(-NEVER))
+        catalogue.add(source_of(channel)).terms.append(MeterTerm(-NEVER))
     add(former)
     _follow_config(history, catalogue, meters)
     add(configured)

@@ -20,7 +20,7 @@ from dayshape.forecast.issue import hindcast
 from dayshape.forecast.series import HOURS
 from dayshape.patterns.divergence import divergence
 from dayshape.patterns.mixture import FLOOR_W
-from dayshape.records.jobs import Attempt, Outcome, Source
+from dayshape.records.jobs import Attempt, ModelOrigin, Outcome
 from dayshape.storage.gateway_id import stored_gateway_id
 from dayshape.storage.history import HISTORY_FILE, read_history
 from dayshape.storage.models import ModelStore
@@ -54,7 +54,7 @@ class Gate:
         self.now = now.astimezone(home.timezone)
         self.serving, self._damaged = find_model(state_dir)
 
-    def admit(self, content: bytes, source: Source, *, forced: bool = False) -> Attempt:
+    def admit(self, content: bytes, source: ModelOrigin, *, forced: bool = False) -> Attempt:
         """Install a model if it passes. `forced` waives the comparisons, and nothing else."""
         model_id = None
         try:
@@ -95,13 +95,15 @@ class Gate:
         self._store.withdraw_after(target_path)
         return attempt
 
-    def note(self, source: Source, outcome: Outcome, model_id: str | None, reason: str) -> Attempt:
+    def note(
+        self, source: ModelOrigin, outcome: Outcome, model_id: str | None, reason: str
+    ) -> Attempt:
         attempt = self._attempt(source, outcome, model_id, reason)
         self._store.note(attempt)
         return attempt
 
     def _attempt(
-        self, source: Source, outcome: Outcome, model_id: str | None, reason: str
+        self, source: ModelOrigin, outcome: Outcome, model_id: str | None, reason: str
     ) -> Attempt:
         return Attempt(time=self.now, source=source, outcome=outcome, model=model_id, reason=reason)
 
@@ -123,7 +125,7 @@ class Gate:
         if model.id in self._store.journal().withdrawn:
             raise UserError("it was rolled back. Only --force installs it again")
 
-    def _require_not_older(self, model: Model, source: Source) -> None:
+    def _require_not_older(self, model: Model, source: ModelOrigin) -> None:
         serving = self.serving
         if model.is_starter and not serving.is_starter:
             raise UserError(
@@ -146,7 +148,7 @@ class Gate:
                 f"{_BY_FORCE}"
             )
 
-    def _is_newer_all_the_same(self, model: Model, source: Source) -> bool:
+    def _is_newer_all_the_same(self, model: Model, source: ModelOrigin) -> bool:
         """Say whether a model's days outweigh its having been created before the serving one."""
         lead = model.last_date - self.serving.last_date
         # One night of a trainer's wrong clock must not shut out every model after it.
@@ -199,7 +201,7 @@ def open_gate(state_dir: Path, home: Home, now: datetime) -> Iterator[Gate]:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ErrorPair:
     """One kind of error in kWh, day by day, with neither model's hindsight in it."""
 
     name: str
@@ -219,7 +221,7 @@ class Comparison:
         return not (is_close or self.ratio <= CLEARLY_WORSE[self.name])
 
 
-def compare(table: DayTable, home: Home, candidate: Model, serving: Model) -> list[Comparison]:
+def compare(table: DayTable, home: Home, candidate: Model, serving: Model) -> list[ErrorPair]:
     """Score both on the table's last days. With too few of them there are no scores.
 
     Both forecast each day from the same earlier readings, and both match it to a pattern. A model
@@ -245,7 +247,7 @@ def compare(table: DayTable, home: Home, candidate: Model, serving: Model) -> li
         if new[alone := usable & new_knows & ~old_knows].sum() < old[alone].sum():
             new = np.where(alone, old, new)
         if usable.sum() >= LEAST_DAYS:
-            scores.append(Comparison(name, new[usable], old[usable], day_kwh))
+            scores.append(ErrorPair(name, new[usable], old[usable], day_kwh))
     return scores
 
 

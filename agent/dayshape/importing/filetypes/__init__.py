@@ -13,7 +13,7 @@ import msgspec
 
 from dayshape.errors import UserError
 from dayshape.importing import ImportOptions
-from dayshape.importing.series import Account, RawSeries, Table, join_tables
+from dayshape.importing.series import RawSeries, RowTally, Table, join_tables
 from dayshape.importing.table import read_tables
 from dayshape.importing.table.layout import time_counts
 from dayshape.importing.table.rows import (
@@ -49,7 +49,7 @@ def read_series(
     path: Path,
     zone: ZoneInfo,
     options: ImportOptions,
-    account: Account,
+    account: RowTally,
     progress: Callable[[float], None],
 ) -> list[RawSeries]:
     # The size and position of a pipe are unknown, and the limits need both.
@@ -205,7 +205,7 @@ def _read_all(
     sheets: list[_Sheet],
     zone: ZoneInfo,
     options: ImportOptions,
-    account: Account,
+    account: RowTally,
     progress: Callable[[float], None],
 ) -> Iterator[Table]:
     # Alone, a sheet called Export is only a download. Beside Import, it is a flow.

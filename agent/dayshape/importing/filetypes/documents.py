@@ -15,7 +15,7 @@ import numpy as np
 from dayshape.errors import UserError
 from dayshape.importing import ImportOptions
 from dayshape.importing.filetypes.workbook import cell_text
-from dayshape.importing.series import Account, RawSeries, Table
+from dayshape.importing.series import RawSeries, RowTally, Table
 from dayshape.importing.table.numbers import LARGEST
 from dayshape.importing.table.rows import (
     MAX_COLUMNS,
@@ -205,7 +205,7 @@ def _table(
 ) -> Table:
     fields = reading_type.fields
     readings = np.concatenate([block.readings for block in blocks]).reshape(-1, 3)
-    account = Account("Green Button XML", len(readings))
+    account = RowTally("Green Button XML", len(readings))
     start_s, length_s, values = readings.T
     sound = (start_s > FIRST_S) & (start_s < LAST_S) & (np.abs(values) < LARGEST)
     sound &= (length_s >= 0) & (length_s < 1e8)

@@ -9,7 +9,7 @@ import numpy as np
 
 from dayshape.errors import UserError
 from dayshape.importing import ImportOptions
-from dayshape.importing.series import Account, RawSeries
+from dayshape.importing.series import RawSeries, RowTally
 from dayshape.importing.table.columns import Wanted, find_wanted, wanted_by
 from dayshape.importing.table.numbers import LARGEST
 from dayshape.importing.table.rows import MAX_ROWS, too_large
@@ -35,7 +35,7 @@ _HOURS: Final = f"""SELECT start_ts, {{0}} FROM statistics
 _MAX_HOURS: Final = MAX_ROWS // 20
 
 
-def read_statistics(path: Path, options: ImportOptions, account: Account) -> list[RawSeries]:
+def read_statistics(path: Path, options: ImportOptions, account: RowTally) -> list[RawSeries]:
     account.format = "Home Assistant statistics"
     # Without a log beside it nobody is writing, and SQLite need not create one to read the file.
     in_use = Path(f"{path.resolve()}-wal").exists()

@@ -16,9 +16,9 @@ from dayshape.errors import UserError
 from dayshape.importing import DECIMAL_MARKS, DateOrder, ImportOptions
 from dayshape.importing.series import (
     TOTALS_NOTE,
-    Account,
     Durations,
     RawSeries,
+    RowTally,
     Table,
     gaps_s,
     in_order,
@@ -144,7 +144,7 @@ class _TableReader:
         marks: set[str] | None = None,
     ) -> None:
         self._header, self._options, self._span = header, options, span
-        self.account = account = Account()
+        self.account = account = RowTally()
         rows = [within(row, span) for row in rows[: 5 * HEAD_ROWS]] if span else rows
         sample = [row for row in rows[: 5 * HEAD_ROWS] if form_of(cell_at(row, header.time_column))]
         sample = sample[:HEAD_ROWS]
@@ -381,10 +381,10 @@ def read_prices(source: PriceFile, home_zone: ZoneInfo) -> RawSeries:
     series.stamps, dated = marks, ~np.isnan(time_s)
     zone = source.timezone or stated_zone(header, times, sample) or home_zone
     told = source.timezone is not None
-    series = in_utc(series.take(dated), is_wall[dated], zone, Account(), told=told)
+    series = in_utc(series.take(dated), is_wall[dated], zone, RowTally(), told=told)
     if np.isnan(series.values).all():
         raise UserError("it holds no prices.")
-    return in_order(series, home_zone, Account())
+    return in_order(series, home_zone, RowTally())
 
 
 def _price_column(header: Header, sample: list[Row], times: set[int], name: str | None) -> int:

@@ -12,7 +12,7 @@ from dayshape.arrays import Flags, Floats
 from dayshape.config.sources import USUAL_UNITS, Quantity
 from dayshape.errors import UserError
 from dayshape.importing import ImportOptions, Stamps
-from dayshape.importing.series import Account, shape_misfit
+from dayshape.importing.series import RowTally, shape_misfit
 from dayshape.importing.table.layout import Header, cell_at
 from dayshape.importing.table.numbers import NumberReader, is_missing, is_number, unit_beside
 from dayshape.importing.table.rows import MAX_ROWS, MAX_SERIES, Row, too_large
@@ -80,7 +80,7 @@ class ValueColumns:
 
 
 def find_value_columns(
-    header: Header, sample: list[Row], times: set[int], options: ImportOptions, account: Account
+    header: Header, sample: list[Row], times: set[int], options: ImportOptions, account: RowTally
 ) -> ValueColumns:
     finder = _Finder(header, sample, times)
     found = ValueColumns(
@@ -257,7 +257,7 @@ class _Finder:
         meters: list[ValueColumn],
         options: ImportOptions,
         found: ValueColumns,
-        account: Account,
+        account: RowTally,
     ) -> list[ValueColumn]:
         """Choose among meter columns. Energy is exact, so power is at most its shape."""
         power = [value for value in meters if value.unit and quantity_of(value.unit) == "power"]
@@ -281,7 +281,7 @@ class _Finder:
         return [candidates[position]._replace(sign=sign) for position, sign in signs.items()]
 
 
-def _note_unread(names: list[str], signs: dict[int, int], account: Account) -> None:
+def _note_unread(names: list[str], signs: dict[int, int], account: RowTally) -> None:
     if unread := [name for position, name in enumerate(names) if position not in signs]:
         account.note(f"Not read: {', '.join(map(repr, unread))}. See --role and --column.")
 
@@ -361,7 +361,7 @@ class RegisterReader:
         name: str,
         values: Floats,
         options: ImportOptions,
-        account: Account,
+        account: RowTally,
     ) -> list[Register]:
         """Return the registers of a column that count, and turn their values into base units."""
         groups = self._groups(
@@ -442,7 +442,7 @@ class RegisterReader:
         return groups
 
     def _choose(
-        self, found: list[Register], value: ValueColumn, options: ImportOptions, account: Account
+        self, found: list[Register], value: ValueColumn, options: ImportOptions, account: RowTally
     ) -> list[Register]:
         if any(register.quantity == "energy" for register in found):
             found = [register for register in found if register.quantity != "power"]

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from dayshape.arrays import Flags, Floats
 from dayshape.errors import UserError
 from dayshape.importing import DateOrder, Stamps
-from dayshape.importing.series import SLICE_ROWS, Account, RawSeries
+from dayshape.importing.series import SLICE_ROWS, RawSeries, RowTally
 from dayshape.importing.table.layout import Header, cell_at
 from dayshape.importing.table.numbers import is_number
 from dayshape.importing.table.rows import Row
@@ -261,7 +261,7 @@ def stated_zone(header: Header, times: TimeColumns, sample: list[Row]) -> tzinfo
 
 
 def in_utc(
-    series: RawSeries, is_wall: Flags, zone: tzinfo, account: Account, *, told: bool
+    series: RawSeries, is_wall: Flags, zone: tzinfo, account: RowTally, *, told: bool
 ) -> RawSeries:
     """Convert the rows that are on the wall clock. `told` says that the user gave the zone."""
     if not is_wall.any():
