@@ -72,9 +72,9 @@ def successor(model, hours=1, **changes):
 
 
 def with_reversed_weights(model):
-    """Return a valid model that forecasts badly."""
+    """Return a valid model that forecasts so badly that the network cannot make up for it."""
     horizons = [
-        replace(one, weights={name: 0.5 - 4 * w for name, w in one.weights.items()})
+        replace(one, weights={name: 2 - 8 * w for name, w in one.weights.items()})
         for one in model.demand.horizons
     ]
     return successor(model, demand=replace(model.demand, horizons=horizons))
