@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from dayshape.errors import UserError
@@ -115,6 +115,7 @@ FAULTS = st.sampled_from(
     is_net=st.booleans(),
     faults=st.lists(st.tuples(FAULTS, st.integers(0, 1999), st.integers(1, 300)), max_size=4),
 )
+@example(seed=183, step_s=3600, is_net=True, faults=[("swap", 1231, 1), ("zeros", 1231, 1)])
 def test_long_sound_stretches_give_what_the_ledger_alone_would(seed, step_s, is_net, faults):
     rises = np.random.default_rng(seed).integers(1, step_s // 2, 2000).astype(float)
     rises *= np.where(is_net & (np.arange(2000) % 50 > 30), -1, 1)

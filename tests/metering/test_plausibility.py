@@ -645,3 +645,14 @@ def test_a_tenth_of_a_heated_home_is_a_wrong_scale_only_if_its_routine_goes_on(i
     check = SourceCheck("The meter", "grid", UTC, dict(enumerate(days, 20_000)).get)
 
     assert [one.kind for one in check.believed(20_035)[1]] == ["rescaled"] * is_lived_in
+
+
+def test_a_counter_of_whole_kwh_that_ticks_once_an_hour_is_not_stuck():
+    days = [SlotDay() for _ in range(7)]
+    for day, slots in enumerate(days):
+        hourly_w = [1000 if day > 3 else (500, 1000, 2000)[hour % 3] for hour in range(24)]
+        slots.measured_wh[:] = array("f", [watts / 12 for watts in hourly_w for _ in range(12)])
+        slots.covered_s[:], slots.step_s[:] = array("f", [300] * 288), array("f", [HOUR_S] * 288)
+    check = SourceCheck("The meter", "grid", UTC, dict(enumerate(days, 20_000)).get)
+
+    assert check.believed(20_005)[1] == []

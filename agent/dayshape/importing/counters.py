@@ -103,8 +103,12 @@ def _plain_stretches(series: RawSeries, max_w: float, is_net: bool) -> list[tupl
     steady = (gap_s >= 0.7 * step_s) & (gap_s <= min(1.5 * step_s, SLOWEST_S))
     plain = (steady | (gap_s <= SLOT_S)) & (rise_wh <= gap_s * (max_w / HOUR_S))
     if is_net:
-        plain &= (rise_wh >= gap_s * -(min(EXPORT_W, max_w) / HOUR_S)) & (wh[1:] != 0)
-        plain &= (wh[1:] < 0) | (2 * wh[1:] >= wh[:-1])
+        is_gentle = rise_wh >= gap_s * -(min(EXPORT_W, max_w) / HOUR_S)
+        is_gentle &= (wh[1:] < 0) | (2 * wh[1:] >= wh[:-1])
+        # The ledger judges a steep fall by the fastest that it has seen, so it must see them all.
+        if not (is_gentle | (wh[1:] == 0)).all():
+            return []
+        plain &= wh[1:] != 0
     else:
         plain &= (rise_wh >= 0) & (wh[1:] >= 0)
     # A sharp rise after a standstill may be a frozen counter's leap.

@@ -562,9 +562,11 @@ def _same_as(watts: float) -> tuple[float, float]:
 
 
 def _is_coarse_standby(watts: float, before: list[float]) -> bool:
-    """Say whether a value is as low as the home goes, and too few steps of its meter to vary."""
+    """Say whether a value is too few steps of its meter to vary, as at a home's lowest."""
     grain_w = min((b - a for a, b in pairwise(sorted({round(w) for w in before}))), default=inf)
-    return watts < min(40 * grain_w, max(1.5 * _quiet(before), 2 * _STANDBY_W))
+    # A counter of whole kWh can tick once an hour for days.
+    is_one_tick = abs(watts - 1000) < 1 and grain_w > 100
+    return is_one_tick or watts < min(40 * grain_w, max(1.5 * _quiet(before), 2 * _STANDBY_W))
 
 
 def _run_lengths(watts: list[float], with_idle: bool) -> list[int]:
