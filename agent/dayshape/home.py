@@ -27,12 +27,12 @@ from dayshape.config.sources import DEFAULT_MAX_POWER_W, Quantity
 from dayshape.errors import UserError
 from dayshape.forecast.backtest import Protocol
 from dayshape.forecast.classes import node_positions
+from dayshape.house.catalogue import StoredSource
 from dayshape.importing.changes import Import, store
 from dayshape.importing.energy import series_days
 from dayshape.importing.files import MAX_REJECTED_SHARE
 from dayshape.importing.series import RawSeries, RowTally
 from dayshape.importing.weather import weather_hours
-from dayshape.metering.channels import StoredSource
 from dayshape.patterns.divergence import cross_divergences, variational_divergences
 from dayshape.patterns.mixture import Mixtures, fit_mixtures
 from dayshape.records.forecasts import ISSUES, Issue

@@ -21,9 +21,9 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from dayshape.metering.channels import Catalogue, MeterTerm, source_of
-from dayshape.metering.house import Derivation
-from dayshape.metering.plausibility import SourceCheck
+from dayshape.house.catalogue import Catalogue, MeterTerm, source_of
+from dayshape.house.derivation import Derivation
+from dayshape.house.plausibility import SourceCheck
 from dayshape.metering.slots import known_s
 from dayshape.records.readings import DAY_S, HOUSE, SLOT_S, SLOTS_PER_DAY, SlotDay
 

@@ -8,7 +8,7 @@ import yaml
 from dayshape.analysis.model import current_model
 from dayshape.demo.home import SimulatedHome
 from dayshape.fleet.homes import SHARED_CHANNEL, FleetHomes, shared_source
-from dayshape.metering.channels import Catalogue
+from dayshape.house.catalogue import Catalogue
 from dayshape.records.readings import HOUSE, SLOT_S
 from dayshape.storage.history import HISTORY_FILE, HistoryWriter, pack_columns
 from dayshape.storage.sources import derive

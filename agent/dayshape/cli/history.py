@@ -18,7 +18,7 @@ from dayshape.cli.options import config_option, json_option, print_json_lines, p
 from dayshape.cli.weather import credit_service
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
-from dayshape.metering.channels import NEVER, Correction, StoredSource
+from dayshape.house.catalogue import NEVER, Correction, StoredSource
 from dayshape.metering.slots import energy_wh, known_s
 from dayshape.records.readings import HOUR_S, SLOT_S
 from dayshape.storage import corrections, future

@@ -3,6 +3,8 @@
 In a loaded config every `device` has been spelled out from its profile.
 """
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated, ClassVar, Final, Literal
 from zoneinfo import ZoneInfo
 
@@ -64,6 +66,10 @@ def unit_mistake(quantity: Quantity, unit: str) -> str:
 
 
 Role = Literal["grid", "solar", "battery", "load", "exclude", "part"]
+# Only these are told apart by name. The others are summed by role, whatever they are called.
+NAMED_ROLES: Final = ("part", "exclude")
+# Format 1 kept all the imports of a role under this one key.
+FORMER_FILE_KEY: Final = "file"
 
 # Three phases of 100 A. Anything above is taken for an error code or a wrong unit.
 DEFAULT_MAX_POWER_W: Final = 70_000.0
@@ -208,3 +214,18 @@ class ForecastSource(WeatherSource, frozen=True, kw_only=True):
 
     # A list of objects, one for each time. If left out, every field is a list.
     rows: Field | None = None
+
+
+def channel_prefix(role: str, part: str | None) -> str:
+    return f"{role}:{part}/" if part and role in NAMED_ROLES else f"{role}/"
+
+
+def live_channels(meters: Sequence[MeterSource]) -> list[str]:
+    """Return each meter's channel. Its key is its topic, numbered where that is taken."""
+    taken = Counter({f"{meter.role}/{FORMER_FILE_KEY}" for meter in meters})
+    names = []
+    for meter in meters:
+        name = channel_prefix(meter.role, meter.name) + meter.topic
+        taken[name] += 1
+        names.append(name if taken[name] == 1 else f"{name}#{taken[name]}")
+    return names

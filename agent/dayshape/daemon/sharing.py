@@ -6,7 +6,7 @@ from typing import Final
 import msgspec
 
 from dayshape.daemon.extension import Context, Extension
-from dayshape.metering.channels import MAIN_ROLES, source_of
+from dayshape.house.catalogue import MAIN_ROLES, source_of
 from dayshape.publishing.topics import Message
 from dayshape.records.health import Health
 from dayshape.records.jobs import AnalysisResult

@@ -34,7 +34,7 @@ from dayshape.fleet.homes import (
     note_heard,
     shared_source,
 )
-from dayshape.metering.plausibility import mean_watts
+from dayshape.house.plausibility import mean_watts
 from dayshape.metering.slots import NOTHING, chosen
 from dayshape.publishing.topics import Message
 from dayshape.records.forecasts import Announcements

@@ -15,7 +15,7 @@ from dayshape.config.schema import Fleet, Home, Mqtt
 from dayshape.config.sources import Section
 from dayshape.config.yaml_file import read_file
 from dayshape.errors import UserError
-from dayshape.metering.channels import StoredSource
+from dayshape.house.catalogue import StoredSource
 from dayshape.publishing.topics import Message, Topics
 from dayshape.records.sharing import MODEL_UPDATE, fleet_topic
 from dayshape.storage.backup import is_damage

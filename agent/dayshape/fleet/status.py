@@ -17,9 +17,9 @@ from dayshape.arrays import Floats
 from dayshape.fleet.homes import KEY_FILE, SHARED_CHANNEL, label_of, last_heard, shared_source
 from dayshape.fleet.workers import Broken, Parcel, StartWorkers, each_home
 from dayshape.forecast.issue import hindcast
-from dayshape.metering.channels import MAIN_ROLES, Catalogue
-from dayshape.metering.house import Derivation
-from dayshape.metering.plausibility import Doubt, mean_watts
+from dayshape.house.catalogue import MAIN_ROLES, Catalogue
+from dayshape.house.derivation import Derivation
+from dayshape.house.plausibility import Doubt, mean_watts
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay
 from dayshape.storage.history import History
 from dayshape.storage.sources import known_span_s

@@ -9,20 +9,12 @@ from functools import cache, partial
 from typing import Final
 
 from dayshape.config.schema import Config
-from dayshape.config.sources import MeterSource
+from dayshape.config.sources import NAMED_ROLES, MeterSource, live_channels
 from dayshape.home_assistant.client import connected
 from dayshape.home_assistant.dashboard import Dashboard
 from dayshape.home_assistant.entities import entities_of
 from dayshape.home_assistant.statistics import MARKS_STATE, ReadSpan, counting_span_s
-from dayshape.metering.channels import (
-    NAMED_ROLES,
-    NEVER,
-    STATISTICS_SUFFIX,
-    Change,
-    Correction,
-    StoredSource,
-    live_channels,
-)
+from dayshape.house.catalogue import NEVER, STATISTICS_SUFFIX, Change, Correction, StoredSource
 from dayshape.metering.slots import only
 from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY
 from dayshape.storage.corrections import derive_corrected

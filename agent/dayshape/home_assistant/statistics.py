@@ -17,10 +17,19 @@ import numpy as np
 from dayshape.arrays import Flags, Floats
 from dayshape.config.entities import is_external
 from dayshape.config.schema import Config
-from dayshape.config.sources import Conversion, MeterSource, Quantity, Source, Value, conversion
+from dayshape.config.sources import (
+    Conversion,
+    MeterSource,
+    Quantity,
+    Source,
+    Value,
+    conversion,
+    live_channels,
+)
 from dayshape.errors import UserError
 from dayshape.home_assistant.client import Client, connected
 from dayshape.home_assistant.entities import entities_of
+from dayshape.house.derivation import Derivation
 from dayshape.importing.counters import counter_days
 from dayshape.importing.series import RawSeries, RowTally
 from dayshape.importing.slots import (
@@ -38,8 +47,6 @@ from dayshape.importing.slots import (
     to_slot_day,
 )
 from dayshape.importing.weather import weather_hours
-from dayshape.metering.channels import live_channels
-from dayshape.metering.house import Derivation
 from dayshape.metering.slots import WHOLE_S
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, WeatherHour
 from dayshape.storage.history import HistoryWriter, has_history, read_history

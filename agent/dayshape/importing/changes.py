@@ -9,6 +9,8 @@ from typing import Final
 import numpy as np
 from msgspec import Struct, structs
 
+from dayshape.house.catalogue import Catalogue, Change, Correction, StoredSource
+from dayshape.house.derivation import Derivation, Group
 from dayshape.importing.slots import (
     COVERED_S,
     STEP_S,
@@ -19,8 +21,6 @@ from dayshape.importing.slots import (
     to_columns,
     to_slot_day,
 )
-from dayshape.metering.channels import Catalogue, Change, Correction, StoredSource
-from dayshape.metering.house import Derivation, Group
 from dayshape.metering.slots import NOTHING
 from dayshape.records.readings import BATTERY, HOUR_S, HOUSE, SOLAR, SlotDay, WeatherHour
 from dayshape.storage.corrections import days_of, import_weather

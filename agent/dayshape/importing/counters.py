@@ -10,6 +10,7 @@ import numpy as np
 
 from dayshape.arrays import Floats
 from dayshape.errors import UserError
+from dayshape.house.catalogue import StoredSource
 from dayshape.importing.series import RawSeries, RowTally, gaps_s, typical
 from dayshape.importing.slots import (
     STEP_S,
@@ -21,7 +22,6 @@ from dayshape.importing.slots import (
 )
 from dayshape.importing.vocabulary import words
 from dayshape.metering.agreement import AGREEING_RATIO
-from dayshape.metering.channels import StoredSource
 from dayshape.metering.counter import EXPORT_W, plausible_wh
 from dayshape.metering.ledger import LEAP_SHARE, Ledger
 from dayshape.metering.stamps import SLOWEST_S

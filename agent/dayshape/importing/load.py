@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from dayshape.config.schema import Config
 from dayshape.config.sources import UNITS, PartName
 from dayshape.errors import UserError
+from dayshape.house.catalogue import StoredSource
 from dayshape.importing import ImportOptions
 from dayshape.importing.changes import Import, store, stored_readings
 from dayshape.importing.counters import CounterJoins, CounterRun
@@ -25,7 +26,6 @@ from dayshape.importing.slots import (
 )
 from dayshape.importing.summary import ImportSummary, summarise
 from dayshape.importing.vocabulary import known_unit, units_of
-from dayshape.metering.channels import StoredSource
 from dayshape.metering.slots import SLIGHT_WH
 from dayshape.records.readings import HOUSE
 from dayshape.storage.history import (

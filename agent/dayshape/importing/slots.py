@@ -9,8 +9,8 @@ from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from dayshape.arrays import Floats
+from dayshape.house.layers import layered
 from dayshape.importing.series import Durations
-from dayshape.metering.layers import layered
 from dayshape.metering.slots import summed
 from dayshape.metering.stamps import SLOWEST_S
 from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, SlotDay

@@ -7,7 +7,7 @@ import msgspec
 
 from dayshape.config.entities import is_external
 from dayshape.config.schema import Config
-from dayshape.metering.channels import live_channels
+from dayshape.config.sources import live_channels
 from dayshape.metering.decoding import fewest_filters
 from dayshape.metering.feed import Feed, Handler, Tally
 from dayshape.metering.meter_feed import MeterFeed, MeterState

@@ -8,15 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from dayshape.errors import UserError
-from dayshape.metering.channels import (
-    MAIN_ROLES,
-    NEVER,
-    Catalogue,
-    Change,
-    Correction,
-    StoredSource,
-)
-from dayshape.metering.house import Derivation
+from dayshape.house.catalogue import MAIN_ROLES, NEVER, Catalogue, Change, Correction, StoredSource
+from dayshape.house.derivation import Derivation
 from dayshape.metering.slots import NOTHING, energy_wh, known_s
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOT_S, WeatherHour
 from dayshape.storage.history import (

@@ -9,16 +9,10 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Final, NamedTuple
 
+from dayshape.config.sources import channel_prefix
 from dayshape.errors import UserError
-from dayshape.metering.channels import (
-    NEVER,
-    Catalogue,
-    Change,
-    StoredSource,
-    channel_prefix,
-    source_of,
-)
-from dayshape.metering.house import Derivation
+from dayshape.house.catalogue import NEVER, Catalogue, Change, StoredSource, source_of
+from dayshape.house.derivation import Derivation
 from dayshape.metering.slots import NOTHING, copy_of, known_s, only
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay, WeatherHour
 from dayshape.storage.corrections import derive_corrected, import_weather

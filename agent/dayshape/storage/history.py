@@ -21,7 +21,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from dayshape.errors import UserError
-from dayshape.metering.channels import Catalogue
+from dayshape.house.catalogue import Catalogue
 from dayshape.records.forecasts import Announcements, IssuedForecast
 from dayshape.records.readings import (
     EXCLUDED,

@@ -13,7 +13,7 @@ from typing import Any, Final
 
 import msgspec
 
-from dayshape.metering.channels import (
+from dayshape.house.catalogue import (
     MAIN_ROLES,
     NEVER,
     Catalogue,

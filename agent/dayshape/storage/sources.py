@@ -7,18 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Final
 
-from dayshape.config.sources import MeterSource
-from dayshape.metering.channels import (
-    NEVER,
-    STATISTICS_SUFFIX,
-    Catalogue,
-    MeterTerm,
-    live_channels,
-    source_of,
-)
-from dayshape.metering.house import Channels, Derivation
-from dayshape.metering.layers import layered
-from dayshape.metering.plausibility import REACH_DAYS, Doubt
+from dayshape.config.sources import MeterSource, live_channels
+from dayshape.house.catalogue import NEVER, STATISTICS_SUFFIX, Catalogue, MeterTerm, source_of
+from dayshape.house.derivation import Channels, Derivation
+from dayshape.house.layers import layered
+from dayshape.house.plausibility import REACH_DAYS, Doubt
 from dayshape.metering.slots import known_s
 from dayshape.records.readings import DAY_S, SLOT_S, SlotDay
 from dayshape.storage.history import (

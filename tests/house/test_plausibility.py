@@ -13,8 +13,8 @@ import pytest
 from pytest import approx
 
 from dayshape.config.loading import parse_config
+from dayshape.house.plausibility import SourceCheck
 from dayshape.metering.intake import Intake
-from dayshape.metering.plausibility import SourceCheck
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SlotDay
 from dayshape.storage.history import HistoryWriter
 from dayshape.storage.sources import record

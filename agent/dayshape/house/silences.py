@@ -7,7 +7,7 @@ were doing when last heard, and what the main meter saw meanwhile.
 from collections.abc import Callable
 from typing import Final
 
-from dayshape.metering.plausibility import SlotWatts, mean_watts
+from dayshape.house.plausibility import SlotWatts, mean_watts
 from dayshape.metering.slots import WHOLE_S, copy_of, is_measured_whole, known_s
 from dayshape.records.readings import HOUR_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 

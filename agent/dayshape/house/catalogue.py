@@ -4,21 +4,22 @@ House load is derived from the channels and this catalogue alone, never from tod
 A channel is named `<role>[:<part>]/<key>`, so that a lost catalogue can be pieced together.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Final, Literal
 
 from msgspec import Struct
 
-from dayshape.config.sources import DEFAULT_MAX_POWER_W, MeterSource
+from dayshape.config.sources import (
+    DEFAULT_MAX_POWER_W,
+    FORMER_FILE_KEY,
+    MeterSource,
+    channel_prefix,
+    live_channels,
+)
 
 NEVER: Final = 2**62
 # Meters that show the whole home between them, so that the silence of one is a gap.
 MAIN_ROLES: Final = ("grid", "load")
-# Only these are told apart by name. The others are summed by role, whatever they are called.
-NAMED_ROLES: Final = ("part", "exclude")
-# Format 1 kept all the imports of a role under this one key.
-FORMER_FILE_KEY: Final = "file"
 STATISTICS_SUFFIX: Final = "#statistics"
 
 SourceKind = Literal["live", "import", "statistics", "set aside"]
@@ -159,21 +160,6 @@ class Catalogue(Struct, omit_defaults=True):
                 if own.not_before_s == term.not_before_s:
                     own.since_s = min(own.since_s, since_s)
         return since_s, before_s
-
-
-def channel_prefix(role: str, part: str | None) -> str:
-    return f"{role}:{part}/" if part and role in NAMED_ROLES else f"{role}/"
-
-
-def live_channels(meters: Sequence[MeterSource]) -> list[str]:
-    """Return each meter's channel. Its key is its topic, numbered where that is taken."""
-    taken = Counter({f"{meter.role}/{FORMER_FILE_KEY}" for meter in meters})
-    names = []
-    for meter in meters:
-        name = channel_prefix(meter.role, meter.name) + meter.topic
-        taken[name] += 1
-        names.append(name if taken[name] == 1 else f"{name}#{taken[name]}")
-    return names
 
 
 def source_of(channel: str) -> StoredSource:

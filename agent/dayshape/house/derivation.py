@@ -13,19 +13,18 @@ from math import ceil, isclose
 from typing import Final, NamedTuple, cast
 from zoneinfo import ZoneInfo
 
-from dayshape.config.sources import Role
-from dayshape.metering.balance import believed_house
-from dayshape.metering.channels import (
+from dayshape.config.sources import NAMED_ROLES, Role
+from dayshape.house.balance import believed_house
+from dayshape.house.catalogue import (
     MAIN_ROLES,
-    NAMED_ROLES,
     STATISTICS_SUFFIX,
     Catalogue,
     MeterTerm,
     StoredSource,
 )
-from dayshape.metering.layers import Account, is_same_load, joined, layered
-from dayshape.metering.plausibility import Doubt, SourceCheck
-from dayshape.metering.silences import daylight, surely_idle, with_idle_time
+from dayshape.house.layers import Account, is_same_load, joined, layered
+from dayshape.house.plausibility import Doubt, SourceCheck
+from dayshape.house.silences import daylight, surely_idle, with_idle_time
 from dayshape.metering.slots import (
     NOTHING,
     SLIGHT_WH,

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from dayshape.config.sources import MeterSource
-from dayshape.metering.channels import Catalogue, MeterTerm, live_channels, source_of
-from dayshape.metering.house import Derivation
+from dayshape.config.sources import MeterSource, live_channels
+from dayshape.house.catalogue import Catalogue, MeterTerm, source_of
+from dayshape.house.derivation import Derivation
 from dayshape.metering.slots import spread
 from dayshape.records.readings import HOUSE, SlotDay
 

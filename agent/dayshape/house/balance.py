@@ -7,8 +7,8 @@ from operator import add
 from typing import Final
 
 from dayshape.config.sources import Role
+from dayshape.house.plausibility import Doubt, SlotWatts, doubt, mean_watts, without
 from dayshape.metering.counter import EXPORT_W
-from dayshape.metering.plausibility import Doubt, SlotWatts, doubt, mean_watts, without
 from dayshape.metering.slots import copy_of, median
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 

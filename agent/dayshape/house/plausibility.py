@@ -1,7 +1,7 @@
 """Set aside the slots that cannot be true, and say what is likely wrong.
 
 `SourceCheck` weighs one source against what any home can do, and against its own past.
-`metering.balance` then weighs the sources against each other, and `metering.agreement` has
+`house.balance` then weighs the sources against each other, and `metering.agreement` has
 already weighed each counter against its power. Readings are never changed: what is set aside
 becomes a gap in the result, and is judged afresh whenever its day is derived.
 
