@@ -10,8 +10,8 @@ from dayshape.analysis.forecasts import expected_pattern
 from dayshape.analysis.model import starter_model
 from dayshape.arrays import coarsen
 from dayshape.config.loading import load_config
-from dayshape.importing import ImportOptions
 from dayshape.importing.load import import_files
+from dayshape.importing.options import ImportOptions
 from dayshape.records.forecasts import Announcements
 from dayshape.storage.history import HistoryWriter, read_history
 from dayshape.training.trainer import train_model

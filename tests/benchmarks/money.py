@@ -20,8 +20,8 @@ from dayshape.analysis.table import stored_dates
 from dayshape.config.loading import load_config
 from dayshape.config.tariff import PriceFile, Tariff
 from dayshape.errors import UserError
-from dayshape.importing import ImportOptions
 from dayshape.importing.load import import_files
+from dayshape.importing.options import ImportOptions
 from dayshape.money.battery import Batteries
 from dayshape.money.prices import Billing
 from dayshape.storage.history import read_history

@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo
 
 from dayshape.analysis.export import export_rows
 from dayshape.config.schema import Config, Home
-from dayshape.importing import ImportOptions
 from dayshape.importing.load import import_files
+from dayshape.importing.options import ImportOptions
 from dayshape.storage.history import read_history
 
 BERLIN = ZoneInfo("Europe/Berlin")

@@ -13,7 +13,7 @@ import click
 from dayshape.cli.options import config_option, json_option, print_json_lines, progress
 from dayshape.config.schema import Config
 from dayshape.config.sources import Role
-from dayshape.importing import DECIMAL_MARKS, DateOrder, ImportOptions, Kind, Stamps
+from dayshape.importing.options import DECIMAL_MARKS, DateOrder, ImportOptions, Kind, Stamps
 
 if TYPE_CHECKING:
     from dayshape.importing.summary import FileSummary, ImportSummary, MeterSummary, WeatherSummary

@@ -8,8 +8,8 @@ import numpy as np
 
 from dayshape.arrays import Floats
 from dayshape.errors import UserError
-from dayshape.importing import Kind
 from dayshape.importing.counters import counter_days
+from dayshape.importing.options import Kind
 from dayshape.importing.series import (
     Durations,
     RawSeries,

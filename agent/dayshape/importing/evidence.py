@@ -14,7 +14,7 @@ import numpy as np
 
 from dayshape.arrays import Floats
 from dayshape.errors import UserError
-from dayshape.importing import ImportOptions, Stamps
+from dayshape.importing.options import ImportOptions, Stamps
 from dayshape.importing.series import RawSeries, clock, gaps_s, shape_misfit, spans, typical
 from dayshape.importing.slots import COVERED_S, STEP_S, ColumnsByDay, DayColumns, energy_wh, known_s
 from dayshape.importing.vocabulary import flow_of, flows_in_title, saying, says, unit_named, words

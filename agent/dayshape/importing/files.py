@@ -11,7 +11,6 @@ import numpy as np
 from dayshape.config.schema import Config
 from dayshape.config.sources import DEFAULT_MAX_POWER_W, Role
 from dayshape.errors import UserError
-from dayshape.importing import ImportOptions, Kind
 from dayshape.importing.counters import OFF_TRACK, CounterJoins
 from dayshape.importing.energy import kind_of, series_days
 from dayshape.importing.evidence import (
@@ -24,7 +23,8 @@ from dayshape.importing.evidence import (
     read_at_ends,
     settle_stamps,
 )
-from dayshape.importing.filetypes import read_series
+from dayshape.importing.options import ImportOptions, Kind
+from dayshape.importing.readers.containers import read_series
 from dayshape.importing.series import RawSeries, RowTally, clock, in_order
 from dayshape.importing.slots import (
     BRIDGED_WH,

@@ -11,11 +11,11 @@ from dayshape.config.schema import Config
 from dayshape.config.sources import UNITS, PartName
 from dayshape.errors import UserError
 from dayshape.house.catalogue import StoredSource
-from dayshape.importing import ImportOptions
 from dayshape.importing.changes import Import, store, stored_readings
 from dayshape.importing.counters import CounterJoins, CounterRun
 from dayshape.importing.evidence import StoredDay, check_against_stored
 from dayshape.importing.files import FileContents, max_power_w, negate, read_file
+from dayshape.importing.options import ImportOptions
 from dayshape.importing.slots import (
     ColumnsByDay,
     add_registers,

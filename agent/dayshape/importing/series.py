@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from dayshape.arrays import Flags, Floats
 from dayshape.config.sources import Quantity
 from dayshape.errors import UserError
-from dayshape.importing import Kind, Stamps
+from dayshape.importing.options import Kind, Stamps
 from dayshape.records.readings import DAY_S
 
 Durations = NDArray[np.float32]

@@ -7,9 +7,9 @@ import numpy as np
 from msgspec import Struct
 
 from dayshape.config.sources import Role
-from dayshape.importing import Kind
 from dayshape.importing.changes import Changes
 from dayshape.importing.files import FileContents
+from dayshape.importing.options import Kind
 from dayshape.importing.series import Rejection, typical
 from dayshape.importing.slots import BRIDGED_S, COVERED_S, STEP_S, ColumnsByDay, energy_wh, known_s
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, WeatherHour

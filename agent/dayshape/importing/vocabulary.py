@@ -12,7 +12,7 @@ import msgspec
 
 from dayshape.config.sources import UNITS, Quantity, Role, conversion
 from dayshape.errors import UserError
-from dayshape.importing import Kind, Stamps
+from dayshape.importing.options import Kind, Stamps
 
 if TYPE_CHECKING:
     from dayshape.arrays import Floats

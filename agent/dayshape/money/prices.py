@@ -146,8 +146,8 @@ def _slot_means(start_s: Floats, length_s: Floats, prices: Floats, edges_s: Ints
 def _read(source: PriceFile, home_zone: ZoneInfo) -> tuple[Floats, Floats, Floats]:
     """Return the start, length and price of a file's rows, oldest first."""
     # Most homes have no price file, and the table reader is slow to load.
+    from dayshape.importing.readers.table import read_prices
     from dayshape.importing.series import spans
-    from dayshape.importing.table import read_prices
 
     series = read_prices(source, home_zone)
     for unit, scale in _SMALL_UNITS:

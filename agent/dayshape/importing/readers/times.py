@@ -16,12 +16,11 @@ from numpy.typing import NDArray
 
 from dayshape.arrays import Flags, Floats
 from dayshape.errors import UserError
-from dayshape.importing import DateOrder, Stamps
-from dayshape.importing.series import SLICE_ROWS, RawSeries, RowTally
-from dayshape.importing.table.layout import Header, cell_at
-from dayshape.importing.table.numbers import is_number
-from dayshape.importing.table.rows import Row
-from dayshape.importing.table.stamps import (
+from dayshape.importing.options import DateOrder, Stamps
+from dayshape.importing.readers.layout import Header, cell_at
+from dayshape.importing.readers.numbers import is_number
+from dayshape.importing.readers.rows import Row
+from dayshape.importing.readers.stamps import (
     DAY_MS,
     HOUR_MS,
     NO_DAY,
@@ -33,6 +32,7 @@ from dayshape.importing.table.stamps import (
     read_stamps,
     split_period,
 )
+from dayshape.importing.series import SLICE_ROWS, RawSeries, RowTally
 from dayshape.importing.vocabulary import says
 from dayshape.importing.wall_clock import (
     clock_changes,

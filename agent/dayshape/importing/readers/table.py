@@ -13,19 +13,9 @@ from numpy.typing import NDArray
 from dayshape.arrays import Flags, Floats
 from dayshape.config.tariff import PriceFile
 from dayshape.errors import UserError
-from dayshape.importing import DECIMAL_MARKS, DateOrder, ImportOptions
-from dayshape.importing.series import (
-    TOTALS_NOTE,
-    Durations,
-    RawSeries,
-    RowTally,
-    Table,
-    gaps_s,
-    in_order,
-    typical,
-)
-from dayshape.importing.table.columns import RegisterReader, find_value_columns, wanted_by
-from dayshape.importing.table.layout import (
+from dayshape.importing.options import DECIMAL_MARKS, DateOrder, ImportOptions
+from dayshape.importing.readers.columns import RegisterReader, find_value_columns, wanted_by
+from dayshape.importing.readers.layout import (
     HEAD_ROWS,
     Header,
     cell_at,
@@ -38,10 +28,20 @@ from dayshape.importing.table.layout import (
     unfolder,
     within,
 )
-from dayshape.importing.table.numbers import NumberReader, is_number
-from dayshape.importing.table.rows import Block, Grid, Row, csv_blocks, in_blocks, numbered_rows
-from dayshape.importing.table.stamps import FIRST_YEAR, LAST_YEAR, choose_order, form_of
-from dayshape.importing.table.times import TimeReader, find_time_columns, in_utc, stated_zone
+from dayshape.importing.readers.numbers import NumberReader, is_number
+from dayshape.importing.readers.rows import Block, Grid, Row, csv_blocks, in_blocks, numbered_rows
+from dayshape.importing.readers.stamps import FIRST_YEAR, LAST_YEAR, choose_order, form_of
+from dayshape.importing.readers.times import TimeReader, find_time_columns, in_utc, stated_zone
+from dayshape.importing.series import (
+    TOTALS_NOTE,
+    Durations,
+    RawSeries,
+    RowTally,
+    Table,
+    gaps_s,
+    in_order,
+    typical,
+)
 from dayshape.importing.vocabulary import (
     WEATHER,
     NoReadingsError,

@@ -8,12 +8,12 @@ from typing import Final
 import numpy as np
 
 from dayshape.errors import UserError
-from dayshape.importing import ImportOptions
+from dayshape.importing.options import ImportOptions
+from dayshape.importing.readers.columns import Wanted, find_wanted, wanted_by
+from dayshape.importing.readers.numbers import LARGEST
+from dayshape.importing.readers.rows import MAX_ROWS, too_large
+from dayshape.importing.readers.stamps import FIRST_S, LAST_S
 from dayshape.importing.series import RawSeries, RowTally
-from dayshape.importing.table.columns import Wanted, find_wanted, wanted_by
-from dayshape.importing.table.numbers import LARGEST
-from dayshape.importing.table.rows import MAX_ROWS, too_large
-from dayshape.importing.table.stamps import FIRST_S, LAST_S
 from dayshape.importing.vocabulary import (
     METERED,
     choose_flows,

@@ -13,11 +13,9 @@ import msgspec
 import numpy as np
 
 from dayshape.errors import UserError
-from dayshape.importing import ImportOptions
-from dayshape.importing.filetypes.workbook import cell_text
-from dayshape.importing.series import RawSeries, RowTally, Table
-from dayshape.importing.table.numbers import LARGEST
-from dayshape.importing.table.rows import (
+from dayshape.importing.options import ImportOptions
+from dayshape.importing.readers.numbers import LARGEST
+from dayshape.importing.readers.rows import (
     MAX_COLUMNS,
     MAX_ROWS,
     MAX_UNPACKED_BYTES,
@@ -27,7 +25,9 @@ from dayshape.importing.table.rows import (
     in_blocks,
     too_large,
 )
-from dayshape.importing.table.stamps import FIRST_S, LAST_S
+from dayshape.importing.readers.stamps import FIRST_S, LAST_S
+from dayshape.importing.readers.workbook import cell_text
+from dayshape.importing.series import RawSeries, RowTally, Table
 from dayshape.importing.vocabulary import (
     METERED,
     NoReadingsError,

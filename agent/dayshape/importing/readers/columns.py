@@ -11,11 +11,11 @@ import numpy as np
 from dayshape.arrays import Flags, Floats
 from dayshape.config.sources import USUAL_UNITS, Quantity
 from dayshape.errors import UserError
-from dayshape.importing import ImportOptions, Stamps
+from dayshape.importing.options import ImportOptions, Stamps
+from dayshape.importing.readers.layout import Header, cell_at
+from dayshape.importing.readers.numbers import NumberReader, is_missing, is_number, unit_beside
+from dayshape.importing.readers.rows import MAX_ROWS, MAX_SERIES, Row, too_large
 from dayshape.importing.series import RowTally, shape_misfit
-from dayshape.importing.table.layout import Header, cell_at
-from dayshape.importing.table.numbers import NumberReader, is_missing, is_number, unit_beside
-from dayshape.importing.table.rows import MAX_ROWS, MAX_SERIES, Row, too_large
 from dayshape.importing.vocabulary import (
     METERED,
     NO_FLOW,

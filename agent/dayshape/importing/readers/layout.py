@@ -9,9 +9,9 @@ from itertools import islice, pairwise, zip_longest
 from typing import Final, NamedTuple
 
 from dayshape.errors import UserError
-from dayshape.importing.table.numbers import is_number
-from dayshape.importing.table.rows import MAX_COLUMNS, Numbered, Row, too_large
-from dayshape.importing.table.stamps import form_of
+from dayshape.importing.readers.numbers import is_number
+from dayshape.importing.readers.rows import MAX_COLUMNS, Numbered, Row, too_large
+from dayshape.importing.readers.stamps import form_of
 from dayshape.importing.vocabulary import (
     NoReadingsError,
     flow_of,

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dayshape.errors import UserError
-from dayshape.importing import DateOrder
+from dayshape.importing.options import DateOrder
 from dayshape.importing.vocabulary import says, words, zone_offset_min
 from dayshape.records.readings import DAY_S, HOUR_S
 

@@ -12,11 +12,9 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from dayshape.errors import UserError
-from dayshape.importing import ImportOptions
-from dayshape.importing.series import RawSeries, RowTally, Table, join_tables
-from dayshape.importing.table import read_tables
-from dayshape.importing.table.layout import time_counts
-from dayshape.importing.table.rows import (
+from dayshape.importing.options import ImportOptions
+from dayshape.importing.readers.layout import time_counts
+from dayshape.importing.readers.rows import (
     MAX_TABLES,
     MAX_UNPACKED_BYTES,
     MIB,
@@ -25,6 +23,8 @@ from dayshape.importing.table.rows import (
     csv_blocks,
     too_large,
 )
+from dayshape.importing.readers.table import read_tables
+from dayshape.importing.series import RawSeries, RowTally, Table, join_tables
 from dayshape.importing.vocabulary import NoReadingsError, flow_of, words
 
 _TEXT: Final = rb"(?:\xef\xbb\xbf)?\s*"
@@ -56,7 +56,7 @@ def read_series(
     if path.exists() and not path.is_file():
         raise UserError("it is not a regular file. Save the data to a file first.")
     if (kind := _kind(path)) == "database":
-        from dayshape.importing.filetypes.statistics import read_statistics
+        from dayshape.importing.readers.statistics import read_statistics
 
         return read_statistics(path, options, account)
     if kind not in ("zip", "workbook"):
@@ -94,7 +94,7 @@ class _Sheet:
             if self.kind == "csv":
                 blocks = _reporting(csv_blocks(file, self.encoding), file, progress)
                 return read_tables(blocks, zone, options, title)
-            from dayshape.importing.filetypes.documents import json_blocks, read_green_button
+            from dayshape.importing.readers.documents import json_blocks, read_green_button
 
             if self.kind == "xml":
                 return read_green_button(file, options)
@@ -166,7 +166,7 @@ def _unpack(path: Path, folder: Path, encoding: str, *, inside: str = "") -> Ite
 def _sheets_of(path: Path, folder: Path, inside: str) -> Iterator[_Sheet]:
     import subprocess
 
-    from dayshape.importing.filetypes import workbook
+    from dayshape.importing.readers import workbook
 
     command = [sys.executable, "-P", workbook.__file__, str(path), str(folder)]
     done = subprocess.run(command, capture_output=True, check=False)

@@ -1,0 +1,1 @@
+"""Any kind of history file to series of values in time."""
