@@ -73,7 +73,9 @@ class Commands(click.Group):
             raise click.ClickException(f"The history cannot be used: {error}. {remedy}") from error
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True}
+)
 @click.version_option(package_name="dayshape")
 def dayshape() -> None:
     """What kind of day was that, and what will the house use tomorrow?"""

@@ -1,31 +1,61 @@
-"""Options and output that several commands share. Users' text is never markup."""
+"""Options and output that several commands share. Users' text is never markup.
+
+rich is slow to load, and a command in a script may never need it, so it is imported where used.
+"""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, Final, TypeVar
 
 import click
 import msgspec
 
 from dayshape.config.loading import load_config
 
-DEFAULT_CONFIG = Path("dayshape.yaml")
-DATE = click.DateTime(["%Y-%m-%d"])
+Command = TypeVar("Command", bound=Callable[..., Any])
+Record = TypeVar("Record")
 
-config_option = click.option(
-    "-c",
-    "--config",
-    type=click.Path(dir_okay=False, path_type=Path),
-    default=DEFAULT_CONFIG,
-    envvar="DAYSHAPE_CONFIG",
-    show_default=True,
-    show_envvar=True,
-    callback=lambda _context, _option, path: load_config(path),
-    help="The config file.",
-)
+DEFAULT_CONFIG: Final = Path("dayshape.yaml")
+FILE: Final = click.Path(dir_okay=False, path_type=Path)
+DATE = click.DateTime(["%Y-%m-%d"])
+BARS: Final = "▁▂▃▄▅▆▇█"
+
+
+def config_option_for(load: Callable[[Path], object], help: str) -> Callable[[Command], Command]:
+    return click.option(
+        "-c",
+        "--config",
+        type=FILE,
+        default=DEFAULT_CONFIG,
+        envvar="DAYSHAPE_CONFIG",
+        show_envvar=True,
+        callback=lambda _context, _option, path: load(path),
+        help=help,
+    )
+
+
+def date_option(
+    *names: str, help: str, otherwise: date | None = None, required: bool = False
+) -> Callable[[Command], Command]:
+    """The command gets a `date`, or `otherwise` if the option is left out."""
+    return click.option(
+        *names,
+        type=click.DateTime(["%Y-%m-%d"]),
+        metavar="DATE",
+        required=required,
+        callback=lambda _context, _option, given: given.date() if given else otherwise,
+        help=help,
+    )
+
+
+config_option = config_option_for(load_config, "The config file.")
+since_option = date_option("--since", help="Start with this day (YYYY-MM-DD).", otherwise=date.min)
+until_option = date_option("--until", help="Stop before this day.", otherwise=date.max)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 
 
 def print_json_lines(records: Iterable[object]) -> None:
@@ -35,23 +65,29 @@ def print_json_lines(records: Iterable[object]) -> None:
     sys.stdout.buffer.flush()
 
 
-# rich is slow to load, and a command in a script may never need it.
-if TYPE_CHECKING:
-    from rich.console import Console
+def print_records(
+    records: Iterable[Record],
+    columns: Mapping[str, Callable[[Record], object]],
+    title: str = "",
+    as_json: bool = False,
+) -> None:
+    """Print a row for each record, by each header's function, or else the records as JSON."""
+    if as_json:
+        print_json_lines(records)
+    else:
+        rows = ([cell(of(record)) for of in columns.values()] for record in records)
+        print_table(list(columns), rows, title)
 
-BARS = "▁▂▃▄▅▆▇█"
 
-
-def console() -> "Console":
-    from rich.console import Console
-
-    # In a pipe there is no width to fit, and a folded row is hard to grep.
-    return Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 200)
+def cell(value: object, spec: str = "") -> str:
+    """Format a value for a table, where a dash stands for None."""
+    return "-" if value is None else format(value, spec)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], title: str = "") -> None:
     """Print a table. A header that starts with `>` aligns its column to the right."""
     from rich import box
+    from rich.console import Console
     from rich.table import Column, Table
 
     columns = (
@@ -61,7 +97,8 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], title: st
     table = Table(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*row)
-    console().print(table)
+    # In a pipe there is no width to fit, and a folded row is hard to grep.
+    Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 200).print(table)
 
 
 @contextmanager
