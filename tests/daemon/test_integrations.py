@@ -9,7 +9,7 @@ import pytest
 
 from dayshape.analysis.model import starter_model
 from dayshape.daemon.clock import DrivenClock
-from dayshape.daemon.extension import FIRST_RESULT_PATIENCE_S
+from dayshape.daemon.extensions import FIRST_RESULT_PATIENCE_S
 from dayshape.daemon.jobs import ANALYSIS
 from dayshape.records.readings import midnight_s
 from tests.support.daemon import (

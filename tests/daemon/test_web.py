@@ -11,7 +11,7 @@ import pytest
 
 from dayshape.config.loading import load_config
 from dayshape.daemon.clock import DrivenClock
-from dayshape.daemon.web import Page
+from dayshape.daemon.extensions.web import Page
 from tests.support import driven_daemon
 from tests.support.daemon import (
     COMMAND,

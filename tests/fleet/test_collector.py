@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dayshape.daemon.sharing import answer, read_week
+from dayshape.daemon.extensions.sharing import answer, read_week
 from dayshape.fleet.collector import ANSWER_TIMEOUT_S, MAX_ASKED_HOMES, Collector
 from dayshape.fleet.homes import KEY_FILE, FleetHomes
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay, WeatherHour

@@ -10,9 +10,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
@@ -26,13 +25,11 @@ import msgspec
 from dayshape.config.loading import load_config
 from dayshape.config.schema import Config, HomeAssistant, Web
 from dayshape.daemon.clock import Clock
-from dayshape.daemon.extension import Context, Extension
 from dayshape.daemon.service import Daemon, Notifier
 from dayshape.daemon.web_server import Reply, Server, plain
 from dayshape.errors import UserError
 from dayshape.home_assistant.client import connected
 from dayshape.home_assistant.dashboard import read_preferences
-from dayshape.records.health import Health
 from dayshape.records.readings import HOUR_S
 
 log = logging.getLogger(__name__)
@@ -74,18 +71,6 @@ class _Failure(NamedTuple):
     digest: str  # of what the set-up was made from
     retry_s: float
     reason: str
-
-
-class _FailureReport(Extension):
-    """An option that was not taken up must show on the page, since nobody reads the log."""
-
-    def __init__(self, failure: Callable[[], _Failure | None], context: Context) -> None:
-        super().__init__(context)
-        self._failure = failure
-
-    def describe(self, health: Health) -> None:
-        if failure := self._failure():
-            health.problems.append(f"The add-on keeps its earlier set-up. {failure.reason}")
 
 
 @click.command()
@@ -170,14 +155,18 @@ class AddOn:
                 config = self._wait_for_config()
             has_ended = threading.Event()
             config = msgspec.structs.replace(config, web=self._web)
-            report = partial(_FailureReport, lambda: self._failure)
-            daemon = self._daemon = Daemon(config, Clock(), extras=[report])
+            daemon = self._daemon = Daemon(config, Clock(), more_problems=self._problems)
             threading.Thread(target=self._watch, args=(daemon, has_ended), daemon=True).start()
             try:
                 daemon.run()
             finally:
                 has_ended.set()
                 self._daemon = None
+
+    def _problems(self) -> list[str]:
+        """An option that was not taken up must show on the page, since nobody reads the log."""
+        failure = self._failure
+        return [f"The add-on keeps its earlier set-up. {failure.reason}"] if failure else []
 
     def _stop(self, *_: object) -> None:
         self._is_stopping = True

@@ -12,7 +12,7 @@ from dayshape.config.requests import request_for
 from dayshape.config.schema import Config
 from dayshape.daemon.clock import Timetable
 from dayshape.daemon.jobs import Job
-from dayshape.daemon.recorder import Recorder
+from dayshape.daemon.recording.recorder import Recorder
 from dayshape.records.jobs import EXIT_DAMAGED_HISTORY, AnalysisRequest, AnalysisResult
 from dayshape.records.readings import HOUR_S, SLOT_S, local_date
 from dayshape.storage.models import ModelStore

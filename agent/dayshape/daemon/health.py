@@ -1,5 +1,6 @@
 """Put the health report together, and publish it each minute or soon after it changes."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Final
 
@@ -7,8 +8,8 @@ from dayshape.broker import Connection
 from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.clock import Timer
 from dayshape.daemon.exclusion import RollCall
-from dayshape.daemon.extension import Context, Extension, Extensions
-from dayshape.daemon.inbox import Inbox
+from dayshape.daemon.extensions import Context, Extension, Extensions
+from dayshape.daemon.recording.inbox import Inbox
 from dayshape.records.health import Health, ModelHealth
 from dayshape.records.readings import DAY_S
 
@@ -26,7 +27,9 @@ class HealthReporter:
         analyst: Analyst,
         extensions: Extensions,
         roll_call: RollCall,
+        more_problems: Callable[[], list[str]],
     ) -> None:
+        self._more_problems = more_problems
         self._context, self._connection, self._roll_call = context, connection, roll_call
         self._inbox, self._analyst, self._extensions = inbox, analyst, extensions
         self._look, self._repeat = Timer(context.clock), Timer(context.clock)
@@ -102,6 +105,7 @@ class HealthReporter:
             *recorder.data_problems,
             self._analyst.problem,
             *self._extensions.problems(),
+            *self._more_problems(),
         ]
         return [problem for problem in problems if problem]
 

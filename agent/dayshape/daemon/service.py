@@ -4,7 +4,7 @@ import logging
 import os
 import socket
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Final
@@ -13,16 +13,16 @@ from dayshape.broker import Connection, Doorbell, Outbox
 from dayshape.config.schema import Config
 from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.clock import Clock, Timer
-from dayshape.daemon.discovery import HomeAssistant, Homie
 from dayshape.daemon.exclusion import RollCall, sole_daemon
-from dayshape.daemon.extension import Context, Extension, Extensions, Latest
+from dayshape.daemon.extensions import Context, Extension, Extensions, Latest
+from dayshape.daemon.extensions.discovery import HomeAssistant, Homie
+from dayshape.daemon.extensions.models import Nightly, Updates
+from dayshape.daemon.extensions.publishers import Announcer, Chart, Curve, Readings
 from dayshape.daemon.health import HealthReporter
-from dayshape.daemon.inbox import Inbox
 from dayshape.daemon.jobs import ANALYSIS, Job, Task
-from dayshape.daemon.models import Nightly, Updates
-from dayshape.daemon.publishers import Announcer, Chart, Curve, Readings
-from dayshape.daemon.recorder import Recorder
-from dayshape.daemon.saving import Saver
+from dayshape.daemon.recording.inbox import Inbox
+from dayshape.daemon.recording.recorder import Recorder
+from dayshape.daemon.recording.saving import Saver
 from dayshape.errors import UserError
 from dayshape.metering.intake import Intake
 from dayshape.publishing.topics import Message, Topics
@@ -46,19 +46,19 @@ def configured(context: Context) -> list[Extension]:
         kinds.append(Homie)
     # Most daemons can do without the memory that these cost to import.
     if config.weather_service:
-        from dayshape.daemon.weather import WeatherFetcher
+        from dayshape.daemon.extensions.weather import WeatherFetcher
 
         kinds.append(WeatherFetcher)
     if config.fleet.share:
-        from dayshape.daemon.sharing import Sharing
+        from dayshape.daemon.extensions.sharing import Sharing
 
         kinds.append(Sharing)
     if config.entity_sources():
-        from dayshape.daemon.entities import Entities
+        from dayshape.daemon.extensions.entities import Entities
 
         kinds.append(Entities)
     if config.web:
-        from dayshape.daemon.web import Web
+        from dayshape.daemon.extensions.web import Web
 
         kinds.append(Web)
     return [kind(context) for kind in kinds]
@@ -70,9 +70,10 @@ class Daemon:
         config: Config,
         clock: Clock,
         analysis: Task = ANALYSIS,
-        extras: Sequence[Callable[[Context], Extension]] = (),
+        more_problems: Callable[[], list[str]] = list,
     ) -> None:
-        self._config, self._clock, self._analysis, self._extras = config, clock, analysis, extras
+        self._config, self._clock, self._analysis = config, clock, analysis
+        self._more_problems = more_problems
         self._doorbell = Doorbell()
         self._is_stopping = self._has_reconnected = False
         self._topics, self._outbox = Topics(config.home.name), Outbox()
@@ -123,9 +124,7 @@ class Daemon:
             self._saver.hurry,
             self._feed,
         )
-        self._extensions = Extensions(
-            [*configured(context), *(kind(context) for kind in self._extras)]
-        )
+        self._extensions = Extensions(configured(context))
         self._source_topics = {*intake.subscriptions}
         # Other topics get another session, or the broker would keep the old subscriptions.
         subscriptions = list(dict.fromkeys([*intake.subscriptions, *self._extensions.by_topic]))
@@ -144,7 +143,13 @@ class Daemon:
             on_lost=lambda: inbox.set_connected(False),
         )
         self._health = HealthReporter(
-            context, self._connection, inbox, self._analyst, self._extensions, self._roll_call
+            context,
+            self._connection,
+            inbox,
+            self._analyst,
+            self._extensions,
+            self._roll_call,
+            self._more_problems,
         )
 
     def _ready(self) -> None:

@@ -18,7 +18,7 @@ import msgspec
 from dayshape.config.requests import request_for
 from dayshape.config.schema import Config
 from dayshape.daemon.clock import Timer, Timetable
-from dayshape.daemon.extension import Context, Extension
+from dayshape.daemon.extensions import Context, Extension
 from dayshape.daemon.jobs import INSTALLING, TRAINING, Job, Task
 from dayshape.errors import UserError
 from dayshape.records.health import Health

@@ -5,7 +5,7 @@ from typing import Final
 
 import msgspec
 
-from dayshape.daemon.extension import Context, Extension
+from dayshape.daemon.extensions import Context, Extension
 from dayshape.house.catalogue import MAIN_ROLES, source_of
 from dayshape.publishing.topics import Message
 from dayshape.records.health import Health

@@ -6,7 +6,7 @@ import msgspec
 
 from dayshape.config.entities import is_external
 from dayshape.daemon.clock import Timer
-from dayshape.daemon.extension import Context, Extension
+from dayshape.daemon.extensions import Context, Extension
 from dayshape.daemon.jobs import Job, Task
 from dayshape.home_assistant.entities import Follower
 from dayshape.records.health import Health

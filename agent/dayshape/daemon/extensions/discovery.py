@@ -9,7 +9,7 @@ import msgspec
 
 from dayshape.broker import Connection, Outbox
 from dayshape.daemon.clock import Timer
-from dayshape.daemon.extension import Context, Extension
+from dayshape.daemon.extensions import Context, Extension
 from dayshape.publishing.discovery import AWAY, HomieDevice, discovery
 from dayshape.publishing.sensors import SensorState, summary
 from dayshape.publishing.topics import Message

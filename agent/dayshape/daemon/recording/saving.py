@@ -8,8 +8,8 @@ from typing import Final
 
 from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.clock import Clock, Timer, Timetable
-from dayshape.daemon.inbox import Inbox
-from dayshape.daemon.recorder import SAVED_AT_STATE, Recorder
+from dayshape.daemon.recording.inbox import Inbox
+from dayshape.daemon.recording.recorder import SAVED_AT_STATE, Recorder
 from dayshape.errors import UserError
 from dayshape.records.readings import DAY_S, SLOT_S
 from dayshape.storage.unsaved import Unsaved

@@ -9,7 +9,7 @@ import msgspec
 
 from dayshape.config.requests import request_for
 from dayshape.daemon.clock import Timer
-from dayshape.daemon.extension import Context, Extension
+from dayshape.daemon.extensions import Context, Extension
 from dayshape.daemon.jobs import CHART, Job
 from dayshape.errors import UserError
 from dayshape.publishing.announcements import set_away, set_extra, upcoming

@@ -9,7 +9,7 @@ from typing import Final
 from dayshape.broker import Outbox
 from dayshape.config.schema import Config
 from dayshape.daemon.clock import Clock, Timer
-from dayshape.daemon.recorder import Recorder
+from dayshape.daemon.recording.recorder import Recorder
 from dayshape.publishing.curve import LoadCurve, load_curve
 from dayshape.publishing.sensors import Current, Sensor, current, home_sensors
 from dayshape.publishing.topics import Topics

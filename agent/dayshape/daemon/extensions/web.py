@@ -11,7 +11,7 @@ import msgspec
 from dayshape.config.requests import request_for
 from dayshape.config.schema import Config
 from dayshape.daemon.clock import Clock, Timer
-from dayshape.daemon.extension import Context, Extension
+from dayshape.daemon.extensions import Context, Extension
 from dayshape.daemon.jobs import PAGE, Job
 from dayshape.daemon.web_server import Query, Reply, Server, plain
 from dayshape.publishing.curve import STEPS_MINUTES, load_curve

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Final
 
 from dayshape.daemon.clock import Clock
-from dayshape.daemon.recorder import Recorder
+from dayshape.daemon.recording.recorder import Recorder
 from dayshape.metering.intake import Intake
 from dayshape.records.readings import HOUR_S, SLOT_S, Batch, SourceHealth
 

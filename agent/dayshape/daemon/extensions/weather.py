@@ -3,7 +3,7 @@
 from typing import Final
 
 from dayshape.daemon.clock import Timetable
-from dayshape.daemon.extension import Context, Extension
+from dayshape.daemon.extensions import Context, Extension
 from dayshape.daemon.jobs import WEATHER, Job
 from dayshape.importing.open_meteo import CREDIT, PROGRESS_STATE, stored_progress, weather_request
 from dayshape.metering.weather_feed import FORECAST_LIFE_S
