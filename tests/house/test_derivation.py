@@ -6,7 +6,7 @@ from pytest import approx
 from dayshape.config.sources import MeterSource, live_channels
 from dayshape.house.catalogue import Catalogue, MeterTerm, source_of
 from dayshape.house.derivation import Derivation
-from dayshape.metering.slots import spread
+from dayshape.metering.bookings import spread
 from dayshape.records.readings import HOUSE, SlotDay
 
 HOUR = 3600

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from msgspec.structs import astuple
 
 from dayshape.config.loading import parse_config
-from dayshape.metering.fields import ABSENT, getter
+from dayshape.metering.decoding import ABSENT, getter
 from dayshape.metering.intake import Intake
 from dayshape.metering.survey import MOST_TOPICS, Survey
 from tests.support.metering import BOTH, HEAD, POWER, T0, Gateway

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from dayshape.metering.slots import Spans
+from dayshape.metering.bookings import Spans
 from tests.support.metering import BOTH, STAMPED, T0, Gateway
 
 MISHAPS = ["none"] * 6 + ["repeat", "retained", "lost", "garbage", "kill", "stop", "link"]

@@ -8,8 +8,7 @@ import pytest
 from pytest import approx
 
 from dayshape.config.profiles import load_profile, profile_paths
-from dayshape.metering.decoding import Decoder
-from dayshape.metering.fields import parse
+from dayshape.metering.decoding import Decoder, parse
 from tests.support.metering import T0, Gateway
 
 NOON = 12 * 3600

@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from dayshape.config.loading import load_config
-from dayshape.metering.slots import spread
+from dayshape.metering.bookings import spread
 from dayshape.records.readings import DAY_S, GRID, HOUR_S, HOUSE, SOLAR, SlotDay
 from dayshape.storage.history import BACKUP_FILE, HISTORY_FILE, HistoryWriter, pack, read_history
 from dayshape.storage.sources import fill_meters

@@ -9,8 +9,15 @@ from math import inf
 from typing import Any, ClassVar, Final
 
 from dayshape.config.sources import Keepalive, Source
-from dayshape.metering.decoding import Decoded, Decoder, Pick, nothing_found, wildcard_levels
-from dayshape.metering.fields import BadMessageError, parse
+from dayshape.metering.decoding import (
+    BadMessageError,
+    Decoded,
+    Decoder,
+    Pick,
+    nothing_found,
+    parse,
+    wildcard_levels,
+)
 from dayshape.metering.stamps import SourceClock
 from dayshape.records.readings import DAY_S, SourceHealth
 

@@ -22,18 +22,17 @@ from msgspec import Struct, field
 
 from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.metering.agreement import WRONG_SCALE, Agreement
-from dayshape.metering.counter import BURST_S, SMALL_RISE_WH, Counter, Rise, plausible_wh
-from dayshape.metering.slots import (
+from dayshape.metering.bookings import (
     Bookings,
     Piece,
     Shape,
-    SlotsByDay,
     Span,
     Spans,
     between,
-    merge,
     spread,
 )
+from dayshape.metering.counter import BURST_S, SMALL_RISE_WH, Counter, Rise, plausible_wh
+from dayshape.metering.slots import SlotsByDay, merge
 from dayshape.metering.stamps import (
     ALWAYS_HELD_S,
     IDLE_HELD_S,

@@ -11,9 +11,8 @@ from msgspec.structs import replace
 
 from dayshape.config.sources import DEFAULT_MAX_POWER_W, MeterSource
 from dayshape.metering.backlog import LIVE_S, Backlog, BacklogState
-from dayshape.metering.decoding import Decoded, Pick
+from dayshape.metering.decoding import ABSENT, BadMessageError, Decoded, Pick, getter
 from dayshape.metering.feed import LATE_S, MOST_PARTS, Feed
-from dayshape.metering.fields import ABSENT, BadMessageError, getter
 from dayshape.metering.ledger import Ledger
 from dayshape.metering.slots import SlotsByDay
 from dayshape.metering.stamps import SLOWEST_S, TRUSTED_AHEAD_S, SourceClock

@@ -1,12 +1,10 @@
 """A source's timing: reading its stamps, whether to believe them, and how often it reports."""
 
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from math import gcd, inf
-from typing import Any, Final
+from typing import Final
 
 from msgspec import Struct
 
-from dayshape.metering.fields import BadMessageError, describe, number
 from dayshape.records.readings import DAY_S, HOUR_S
 
 TRUSTED_BACK_S: Final = 7 * DAY_S
@@ -15,8 +13,6 @@ _ON_TIME_S: Final = 120.0
 _STEADY_WITHIN_S: Final = 5.0
 _STEADY_FOR_S: Final = 3.5
 _STEADY_READINGS: Final = 3
-# No epoch in seconds is this large, and none in milliseconds since 1973 is smaller.
-_MILLISECONDS_FROM: Final = 1e11
 
 # An hour, and some jitter. A longer silence is never a source's normal pace.
 SLOWEST_S: Final = 3900.0
@@ -29,40 +25,6 @@ IDLE_HELD_S: Final = DAY_S
 IDLE_W: Final = 10.0
 # Stamps this far apart and exactly on a grid label means, not momentary values.
 _SHORTEST_GRID_S: Final = 30
-
-
-def instants(found: Any, zone: tzinfo) -> tuple[float, float]:
-    """Return the earliest and latest epoch second that a stamp can mean.
-
-    They differ for a local time in the hour that autumn repeats.
-    """
-    try:
-        if type(found) is not str or (found[4:5] != "-" and found[8:9] != "T"):
-            epoch = number(found)
-            while epoch > _MILLISECONDS_FROM:
-                epoch /= 1000
-            return epoch, epoch
-        moment = datetime.fromisoformat(found)
-        if moment.tzinfo:
-            epoch = moment.timestamp()
-            return epoch, epoch
-        moment = datetime.combine(moment, moment.time(), zone)
-        first = moment.timestamp()
-        # Clocks go back at night.
-        if 4 < moment.hour < 22:
-            return first, first
-        return first, max(first, moment.replace(fold=1).timestamp())
-    except (ValueError, OverflowError, BadMessageError):
-        raise BadMessageError(
-            f"expected an ISO 8601 or epoch time, found {describe(found)}"
-        ) from None
-
-
-def fixed_zone(offset_s: Any) -> tzinfo:
-    seconds = number(offset_s)
-    if abs(seconds) >= DAY_S:
-        raise BadMessageError("the offset from UTC is a day or more")
-    return timezone(timedelta(seconds=seconds)) if seconds else UTC
 
 
 class SourceClock(Struct, array_like=True):

@@ -25,9 +25,8 @@ from dayshape.config.sources import (
     WeatherSource,
     conversion,
 )
-from dayshape.metering.decoding import wildcard_levels
+from dayshape.metering.decoding import BadMessageError, number, parse, wildcard_levels
 from dayshape.metering.feed import Feed
-from dayshape.metering.fields import BadMessageError, number, parse
 from dayshape.metering.intake import Intake
 from dayshape.metering.same_meter import Place, overlap, places
 

@@ -8,10 +8,20 @@ from typing import Any, ClassVar, Final
 from msgspec import Struct
 
 from dayshape.config.sources import ForecastSource, WeatherSource
-from dayshape.metering.decoding import WEATHER_RANGES, Decoded, Pick, nothing_found
+from dayshape.metering.decoding import (
+    ABSENT,
+    WEATHER_RANGES,
+    BadMessageError,
+    Decoded,
+    Getter,
+    Pick,
+    describe,
+    getter,
+    instants,
+    nothing_found,
+)
 from dayshape.metering.feed import LATE_S, Feed
-from dayshape.metering.fields import ABSENT, BadMessageError, Getter, describe, getter
-from dayshape.metering.stamps import TRUSTED_BACK_S, instants
+from dayshape.metering.stamps import TRUSTED_BACK_S
 from dayshape.records.readings import DAY_S, HOUR_S, WeatherHour
 
 _PATIENCE_S: Final = 3 * HOUR_S
