@@ -33,7 +33,7 @@ from dayshape.importing.energy import series_days
 from dayshape.importing.files import MAX_REJECTED_SHARE
 from dayshape.importing.series import RawSeries, RowTally
 from dayshape.importing.weather import weather_hours
-from dayshape.patterns.divergence import cross_divergences, variational_divergences
+from dayshape.patterns.divergence import Curves, variational_divergences
 from dayshape.patterns.mixture import Mixtures, fit_mixtures
 from dayshape.records.forecasts import ISSUES, Issue
 from dayshape.records.readings import DAY_S, SLOT_S
@@ -203,8 +203,8 @@ class Home:
         if self._method_or_default(method) == "paper":
             between = variational_divergences(fits, fits)
         else:
-            curves = (curves_w := fits.curves_w(), np.log(curves_w))
-            between = cross_divergences(*curves, *curves).clip(min=0)
+            curves = Curves.of(fits.curves_w())
+            between = curves.to(curves).clip(min=0)
             between = (between + between.T) / 2
         np.fill_diagonal(between, 0)
         return pd.DataFrame(between, dates, dates)

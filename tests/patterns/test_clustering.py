@@ -7,19 +7,20 @@ from sklearn.metrics import adjusted_rand_score
 from dayshape.patterns.clustering import (
     ASIDE,
     MOST_MOVED_SHARE,
-    Curves,
     carry_on,
     cut_ward_tree,
+    group_means,
     merge_groups,
     settle,
+    to_groups,
     ward_groups,
 )
+from dayshape.patterns.divergence import Curves
 from tests.support.day_tables import simulated_days
 
 
 def curves_of(peak_hours):
-    power_w = simulated_days(peak_hours)
-    return Curves(power_w, np.log(power_w))
+    return Curves.of(simulated_days(peak_hours))
 
 
 def test_with_no_least_size_the_cut_is_scipys():
@@ -45,16 +46,16 @@ def test_once_settled_every_day_is_in_its_nearest_group():
     labels = settle(days, ward_groups(days, 6, 8), 6, 8)
 
     assert len(set(labels)) == 6
-    assert (labels == days.to(days.centres(labels)).argmin(axis=1)).all()
+    assert (labels == to_groups(days, labels).argmin(axis=1)).all()
 
 
 def test_carrying_on_moves_only_a_few_days_at_a_time():
     days = curves_of(np.linspace(8, 14, 300))
-    lopsided = days.centres((np.arange(300) >= 80).astype(int))
+    lopsided = group_means(days, (np.arange(300) >= 80).astype(int))
     before = days.to(lopsided).argmin(axis=1)
 
     def moved(labels):
-        return np.mean(days.to(days.centres(labels)).argmin(axis=1) != before)
+        return np.mean(to_groups(days, labels).argmin(axis=1) != before)
 
     assert moved(carry_on(days, lopsided, 2, 8)) <= MOST_MOVED_SHARE
     assert moved(settle(days, before, 2, 8)) > MOST_MOVED_SHARE
@@ -64,9 +65,9 @@ def test_one_more_group_starts_small():
     days = curves_of(np.linspace(5, 21, 300))
     before = settle(days, ward_groups(days, 3, 8), 3, 8)
 
-    labels = carry_on(days, days.centres(before), 4, 8)
+    labels = carry_on(days, group_means(days, before), 4, 8)
 
-    after = days.to(days.centres(labels)).argmin(axis=1)
+    after = to_groups(days, labels).argmin(axis=1)
     assert np.bincount(after)[3] >= 8
     assert np.mean(after != before) <= MOST_MOVED_SHARE
 

@@ -7,7 +7,7 @@ from scipy.integrate import quad
 from scipy.stats import norm
 
 from dayshape.arrays import SLOT_CENTRES_H
-from dayshape.patterns.divergence import cross_divergences, divergence, variational_divergences
+from dayshape.patterns.divergence import Curves, divergence, variational_divergences
 from dayshape.patterns.mixture import Mixtures
 
 
@@ -76,10 +76,10 @@ def test_sharp_distant_peaks_do_not_underflow():
 
 @given(arrays(float, (4, 24), elements=st.floats(0.01, 1e4)))
 def test_all_pairs_at_once_are_symmetric_and_equal_to_each_pair(curves_w):
-    logs = np.log(curves_w)
+    curves = Curves.of(curves_w)
     pairs = divergence(curves_w[:, None], curves_w)
 
-    assert cross_divergences(curves_w, logs, curves_w, logs) == pytest.approx(pairs, abs=1e-9)
+    assert curves.to(curves) == pytest.approx(pairs, abs=1e-9)
     assert (pairs == pairs.T).all()
     assert (pairs >= 0).all()
 
@@ -89,8 +89,6 @@ def test_two_averages_stand_in_for_all_of_a_groups_members():
     members_w = np.concatenate(members_w)
     to_members, among = divergence(day_w, members_w), divergence(members_w[:, None], members_w)
 
-    score = cross_divergences(
-        day_w, np.log(day_w), members_w.mean(axis=0)[None], np.log(members_w).mean(axis=0)[None]
-    )
+    score = Curves.of(day_w).to(Curves.of(members_w).means(np.ones((1, 6))))
 
     assert score[0, 0] == pytest.approx(to_members.mean() - among.mean() / 2)

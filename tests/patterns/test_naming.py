@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from dayshape.arrays import coarsen
-from dayshape.patterns.naming import NamedDays, name_patterns, usual_season, usual_weekdays
+from dayshape.patterns.naming import TrainingDays, name_patterns, usual_season, usual_weekdays
 from tests.support.day_tables import FIRST_DATE, bump_w
 
 DAY = np.arange(364)
@@ -13,8 +12,9 @@ SCATTERED = DAY % 5 == 0
 
 def name_of(power_w, members=SCATTERED, temperature_c=np.nan, old=None):
     """Name some days of a year in which the others are all alike."""
-    hourly_w = coarsen(np.where(members[:, None], power_w, USUAL_W), 24)
-    days = NamedDays(np.datetime64(FIRST_DATE) + DAY, hourly_w, temperature_c + 0.0 * DAY, True)
+    days_w = np.where(members[:, None], power_w, USUAL_W)
+    dates = np.datetime64(FIRST_DATE) + DAY
+    days = TrainingDays(dates, days_w, np.ones(len(DAY)), temperature_c + 0.0 * DAY)
     return str(name_patterns(days, members.astype(int), {1: old} if old else {})[1])
 
 

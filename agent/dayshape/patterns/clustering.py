@@ -3,8 +3,6 @@
 A labelling gives each day its group, from 0, or `ASIDE` for a day that shapes no group.
 """
 
-from dataclasses import dataclass
-from itertools import combinations
 from typing import Final
 
 import numpy as np
@@ -12,7 +10,7 @@ from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
 from dayshape.arrays import Floats, Ints
-from dayshape.patterns.divergence import cross_divergences, variational_divergences
+from dayshape.patterns.divergence import Curves, variational_divergences
 from dayshape.patterns.mixture import Mixtures
 from dayshape.patterns.model import Merge
 
@@ -28,71 +26,49 @@ MAX_SEEDS: Final = 300
 LEAST_HEIGHT: Final = 0.01
 
 
-@dataclass(frozen=True)
-class Curves:
-    """Fitted power and its lifted logarithm, (rows, 288) each: of days, or averaged over groups."""
-
-    power_w: Floats
-    logs: Floats
-
-    def __len__(self) -> int:
-        return len(self.power_w)
-
-    def take(self, rows: Ints) -> "Curves":
-        return Curves(self.power_w[rows], self.logs[rows])
-
-    def to(self, others: "Curves") -> Floats:
-        return cross_divergences(self.power_w, self.logs, others.power_w, others.logs)
-
-    def centres(self, labels: Ints) -> "Curves":
-        """Average each group that has members, in the order of their labels."""
-        members = np.unique(labels[labels != ASIDE])[:, None] == labels
-        weights = members / members.sum(axis=1, keepdims=True)
-        return Curves(weights @ self.power_w, weights @ self.logs)
+def group_means(days: Curves, labels: Ints) -> Curves:
+    """Average each group that has members, in the order of their labels."""
+    return days.means(np.unique(labels[labels != ASIDE])[:, None] == labels)
 
 
-def tree_sample(days: int) -> Ints:
+def to_groups(days: Curves, labels: Ints) -> Floats:
+    """Return each day's divergence from each group, shape (days, groups)."""
+    return days.to(group_means(days, labels))
+
+
+def _tree_sample(days: int) -> Ints:
     """Return rows spread evenly over `days`, as many as Ward's tree may have."""
     return np.linspace(0, days - 1, min(days, MAX_TREE_DAYS)).round().astype(np.intp)
 
 
 def cut_ward_tree(divergences: Floats, count: int, least_days: int) -> Ints:
     """Label up to `count` groups, setting aside any branch of fewer than `least_days`."""
-    days = len(divergences)
-    labels = np.full(days, ASIDE)
-    if days < 2:
+    if (days := len(divergences)) < 2:
         return np.zeros(days, np.intp)
     # The divergence behaves like a squared distance.
     tree = linkage(np.sqrt(np.maximum(squareform(divergences, checks=False), 0)), "ward")
     children = tree[:, :2].astype(int).tolist()
-    sizes = [1] * days + tree[:, 3].tolist()
-    # Whether two groups of full size can still be had from a node.
-    divisible = [False] * days
+    # Each node's days, and whether two groups of full size can still be had from it.
+    members, divisible = [[day] for day in range(days)], [False] * days
     for (left, right), height in zip(children, tree[:, 2], strict=True):
-        halves = min(sizes[left], sizes[right]) >= least_days and height > LEAST_HEIGHT
-        divisible.append(halves or divisible[left] or divisible[right])
+        halves = min(len(members[left]), len(members[right])) >= least_days
+        divisible.append((halves and height > LEAST_HEIGHT) or divisible[left] or divisible[right])
+        members.append(members[left] + members[right])
 
-    groups = [2 * days - 2]
+    groups, labels = [2 * days - 2], np.full(days, ASIDE)
     while len(groups) < count and (open_nodes := [node for node in groups if divisible[node]]):
-        highest = max(open_nodes)
-        groups.remove(highest)
-        groups += [child for child in children[highest - days] if sizes[child] >= least_days]
-    for label, group in enumerate(groups):
-        below = [group]
-        while below:
-            if (node := below.pop()) < days:
-                labels[node] = label
-            else:
-                below += children[node - days]
+        groups.remove(highest := max(open_nodes))
+        groups += [node for node in children[highest - days] if len(members[node]) >= least_days]
+    for label, node in enumerate(groups):
+        labels[members[node]] = label
     return labels
 
 
 def ward_groups(days: Curves, count: int, least_days: int) -> Ints:
     """Label days by Ward's tree on the exact divergence."""
-    rows = tree_sample(len(days))
-    sample = days.take(rows)
+    sample = days.take(rows := _tree_sample(len(days)))
     cut = cut_ward_tree(sample.to(sample), count, -(-least_days * len(rows) // len(days)))
-    labels: Ints = days.to(sample.centres(cut)).argmin(axis=1)
+    labels: Ints = days.to(group_means(sample, cut)).argmin(axis=1)
     labels[rows] = cut
     return labels
 
@@ -117,22 +93,21 @@ def carry_on(days: Curves, old_centres: Curves, count: int, least_days: int) -> 
     it is stopped early, and the next training takes it further. One more group starts small
     for the same reason.
     """
-    labels = old_labels = _assign(days, old_centres)
-    if count - 1 <= len(old_centres) == np.count_nonzero(_sizes(labels) >= least_days):
-        if len(old_centres) < count:
-            labels = _with_a_small_group(days, labels, least_days)
-        accepted = labels
-        for _ in range(MAX_ROUNDS if labels.max() + 1 == count else 0):
-            moved = _assign(days, days.centres(labels))
-            if np.mean(moved != old_labels) > MOST_MOVED_SHARE:
-                return accepted
-            if (
-                np.array_equal(moved, labels)
-                or np.count_nonzero(_sizes(moved) >= least_days) < count
-            ):
-                return labels
-            accepted, labels = labels, moved
-    return settle(days, labels, count, least_days)
+    labels = old_labels = _assign(days.to(old_centres))
+    are_sound = np.sum(_sizes(labels) >= least_days) == len(old_centres)
+    if are_sound and count == len(old_centres) + 1:
+        labels = _with_a_small_group(days, labels, least_days)
+    if not are_sound or labels.max() + 1 != count:
+        return settle(days, labels, count, least_days)
+    accepted = labels
+    for _ in range(MAX_ROUNDS):
+        moved = _assign(to_groups(days, labels))
+        if np.mean(moved != old_labels) > MOST_MOVED_SHARE:
+            return accepted
+        if np.array_equal(moved, labels) or np.sum(_sizes(moved) >= least_days) < count:
+            break
+        accepted, labels = labels, moved
+    return labels
 
 
 def _with_a_small_group(days: Curves, labels: Ints, least_days: int) -> Ints:
@@ -146,7 +121,7 @@ def _with_a_small_group(days: Curves, labels: Ints, least_days: int) -> Ints:
     for neighbours in days.take(seeds).to(days.take(kept)).argsort(axis=1)[:, :least_days]:
         trial = labels.copy()
         trial[kept[neighbours]] = labels.max() + 1
-        distances = days.to(days.centres(trial))[kept]
+        distances = to_groups(days, trial)[kept]
         nearest = distances.argmin(axis=1)
         sizes = np.bincount(nearest, minlength=labels.max() + 2)
         moved_share = max(np.mean(nearest != labels[kept]), MOST_MOVED_SHARE)
@@ -158,33 +133,27 @@ def _with_a_small_group(days: Curves, labels: Ints, least_days: int) -> Ints:
 
 def scatter_kwh(days: Curves, labels: Ints) -> float:
     """Return the days' mean divergence from the nearest group: lower is a better grouping."""
-    distances = days.to(days.centres(labels)).min(axis=1)
+    distances = to_groups(days, labels).min(axis=1)
     return float(np.minimum(distances, _freak_distance(distances)).mean())
 
 
-def _assign(days: Curves, centres: Curves) -> Ints:
-    """Label each day with its nearest centre, setting aside those that are far from all."""
-    distances = days.to(centres)
+def _assign(distances: Floats) -> Ints:
+    """Label each day with its nearest group, setting aside those that are far from all."""
     nearest = distances.min(axis=1)
     return np.where(nearest > _freak_distance(nearest), ASIDE, distances.argmin(axis=1))
 
 
 def _reassign(days: Curves, labels: Ints) -> Ints:
-    """Move days to their nearest group until none moves."""
+    """Move days to their nearest group until none moves. A group left empty is dropped."""
     for _ in range(MAX_ROUNDS):
-        moved = _assign(days, days.centres(labels))
-        if np.array_equal(moved, labels):
+        if np.array_equal(moved := _assign(to_groups(days, labels)), labels):
             break
         labels = moved
-    return _without_holes(labels)
+    return np.where(labels == ASIDE, ASIDE, np.unique(labels[labels != ASIDE]).searchsorted(labels))
 
 
 def _freak_distance(distances: Floats) -> float:
     return max(FREAK_RATIO * float(np.quantile(distances, 0.9, method="lower")), LEAST_HEIGHT)
-
-
-def _without_holes(labels: Ints) -> Ints:
-    return np.where(labels == ASIDE, ASIDE, np.unique(labels[labels != ASIDE]).searchsorted(labels))
 
 
 def _sizes(labels: Ints) -> Ints:
@@ -193,9 +162,8 @@ def _sizes(labels: Ints) -> Ints:
 
 def _one_more(days: Curves, labels: Ints, least_days: int) -> Ints | None:
     """Split the widest group that still leaves every group large enough after reassignment."""
-    centres = days.centres(labels)
     kept = np.flatnonzero(labels != ASIDE)
-    widths = np.bincount(labels[kept], days.to(centres)[kept, labels[kept]])
+    widths = np.bincount(labels[kept], to_groups(days, labels)[kept, labels[kept]])
     for label in np.argsort(-widths):
         rows = np.flatnonzero(labels == label)
         halves = ward_groups(days.take(rows), 2, least_days)
@@ -210,25 +178,17 @@ def _one_more(days: Curves, labels: Ints, least_days: int) -> Ints | None:
 
 def merge_groups(centres: Curves, sizes: list[int]) -> list[Merge]:
     """Carry Ward's method on from the groups to the root of the dendrogram."""
-    between = centres.to(centres)
-    heights = {
-        (a, b): 2 * sizes[a] * sizes[b] / (sizes[a] + sizes[b]) * float(between[a, b])
-        for a, b in combinations(range(len(sizes)), 2)
-    }
-    nodes = dict(enumerate(sizes))
-    merges = []
+    # Each node that is not yet merged, with the days that it holds of each group.
+    nodes, merges = dict(enumerate(np.diag(sizes))), []
     for node in range(len(sizes), 2 * len(sizes) - 1):
-        left, right = min(combinations(nodes, 2), key=heights.__getitem__)
-        left_days, right_days, squared = nodes.pop(left), nodes.pop(right), heights[left, right]
-        for other, other_days in nodes.items():
-            # The update of Lance and Williams, on squared heights.
-            heights[other, node] = (
-                (left_days + other_days) * heights[min(left, other), max(left, other)]
-                + (right_days + other_days) * heights[min(right, other), max(right, other)]
-                - other_days * squared
-            ) / (left_days + right_days + other_days)
-        nodes[node] = left_days + right_days
-        merges.append(Merge(left=left, right=right, height=round(max(squared, 0) ** 0.5, 3)))
+        held = np.array(list(nodes.values()))
+        means, days = centres.means(held), held.sum(axis=1)
+        squared = 2 * np.outer(days, days) / np.add.outer(days, days) * means.to(means)
+        squared[np.tril_indices(len(nodes))] = np.inf
+        left, right = (list(nodes)[place] for place in divmod(squared.argmin(), len(nodes)))
+        nodes[node] = nodes.pop(left) + nodes.pop(right)
+        height = max(float(squared.min()), 0) ** 0.5
+        merges.append(Merge(left=left, right=right, height=round(height, 3)))
     return merges
 
 
@@ -237,8 +197,7 @@ def paper_groups(days: Mixtures, count: int) -> Ints:
 
     Days beyond the tree's limit join the group nearest to them.
     """
-    rows = tree_sample(len(days))
-    sample = days.take(rows)
+    sample = days.take(rows := _tree_sample(len(days)))
     labels = np.empty(len(days), np.intp)
     labels[rows] = cut_ward_tree(variational_divergences(sample, sample), count, least_days=1)
     if len(others := np.setdiff1d(np.arange(len(days)), rows)):

@@ -3,6 +3,8 @@
 It weighs shape and size together, behaves like a squared distance, and is in kWh.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from dayshape.arrays import Flags, Floats, Ints, coarsen, daily_kwh
@@ -16,20 +18,39 @@ def divergence(first_w: Floats, second_w: Floats) -> Floats:
     return daily_kwh((first_w - second_w) * (np.log(first_w) - np.log(second_w))) / 2
 
 
-def cross_divergences(
-    first_w: Floats, first_logs: Floats, second_w: Floats, second_logs: Floats
-) -> Floats:
-    """Return `divergence` for every pair, shape (first, second), by matrix products.
+@dataclass(frozen=True)
+class Curves:
+    """Power and its logarithm, (rows, 288) each: of days, or each averaged over a group of days."""
 
-    Given a group's mean curve and mean logarithm in place of a curve and its logarithm, this is
-    the mean divergence to its members, less half the mean divergence among them.
-    """
-    sums = first_w @ second_logs.T
-    sums += first_logs @ second_w.T
-    sums -= np.einsum("dt,dt->d", first_w, first_logs)[:, None]
-    sums -= np.einsum("dt,dt->d", second_w, second_logs)
-    sums *= -24 / 1000 / 2 / first_w.shape[1]
-    return sums
+    power_w: Floats
+    logs: Floats
+
+    @classmethod
+    def of(cls, power_w: Floats, lift_w: float = 0) -> "Curves":
+        return cls(power_w, np.log(power_w + lift_w))
+
+    def __len__(self) -> int:
+        return len(self.power_w)
+
+    def take(self, rows: Ints) -> "Curves":
+        return Curves(self.power_w[rows], self.logs[rows])
+
+    def means(self, weights: Floats | Flags) -> "Curves":
+        """Return a weighted mean of the rows for each row of `weights`."""
+        shares = weights / weights.sum(axis=1, keepdims=True)
+        return Curves(shares @ self.power_w, shares @ self.logs)
+
+    def to(self, others: "Curves") -> Floats:
+        """Return `divergence` for every pair, shape (own, others), by matrix products.
+
+        To a group, it is the mean divergence to its members, less half the mean among them.
+        """
+        sums = self.power_w @ others.logs.T
+        sums += self.logs @ others.power_w.T
+        sums -= np.einsum("dt,dt->d", self.power_w, self.logs)[:, None]
+        sums -= np.einsum("dt,dt->d", others.power_w, others.logs)
+        sums *= -24 / 1000 / 2 / self.power_w.shape[1]
+        return sums
 
 
 def variational_divergences(first: Mixtures, second: Mixtures) -> Floats:
@@ -82,7 +103,7 @@ def rank_patterns(
         slot_h = np.full(len(means_w), 1 / SLOTS_PER_HOUR)
         scores = variational_divergences(days, fit_mixtures(means_w, slot_h, model.method))
     else:
-        # As in `cross_divergences`, but slot by slot, so that gaps can be left out.
+        # As in `Curves.to`, but slot by slot, so that gaps can be left out.
         logs = np.log(curves_w + model.lift_w)
         scores = np.column_stack(
             [

@@ -6,30 +6,14 @@ from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dayshape.arrays import Floats, Ints, coarsen, daily_kwh
-from dayshape.patterns.clustering import (
-    ASIDE,
-    Curves,
-    carry_on,
-    merge_groups,
-    paper_groups,
-    scatter_kwh,
-    settle,
-    ward_groups,
-)
-from dayshape.patterns.divergence import rank_patterns
+from dayshape.arrays import Ints, daily_kwh
+from dayshape.patterns import clustering, naming
+from dayshape.patterns.clustering import ASIDE, carry_on, group_means, scatter_kwh, settle
+from dayshape.patterns.divergence import Curves, rank_patterns
 from dayshape.patterns.mixture import Mixtures, fit_mixtures
-from dayshape.patterns.model import QUARTERS_PER_DAY, Pattern, PatternMethod, PatternModel
-from dayshape.patterns.naming import (
-    Name,
-    NamedDays,
-    curve_differences,
-    name_patterns,
-    usual_season,
-    usual_weekdays,
-)
+from dayshape.patterns.model import Pattern, PatternMethod, PatternModel
+from dayshape.patterns.naming import Name, TrainingDays, curve_differences, usual_season
 
 # The days from which there can be 1, 2, ... 8 patterns. The last allows for a year with gaps.
 DAYS_FOR_PATTERNS: Final = (0, 14, 35, 70, 120, 170, 230, 300)
@@ -53,43 +37,35 @@ WORTH_REGROUPING: Final = 0.85
 LEAST_OVERLAP: Final = 0.3
 
 
-@dataclass(frozen=True)
-class TrainingDays:
-    dates: NDArray[np.datetime64]  # (days,)
-    power_w: Floats  # (days, 288), not negative
-    step_h: Floats  # (days,)
-    temperature_c: Floats  # (days,), NaN if unknown
-    of_one_home: bool = True
-
-
 def learn_patterns(
     days: TrainingDays,
     previous: PatternModel | None,
     count: int | None,
     method: PatternMethod,
-    progress: Callable[[float], None],
+    progress: Callable[[float], None] = lambda _share: None,
 ) -> PatternModel:
-    """Group days into `count` patterns, or else into as many as really differ."""
+    """Group days into `count` patterns, or else into as many as really differ.
+
+    Those that `previous` also had keep their ids and names.
+    """
     mixtures = fit_mixtures(days.power_w, days.step_h, method, lambda done: progress(0.8 * done))
     lift_w, share = (0, 0) if method == "paper" else (_lift_w(days, previous), MEASURED_SHARE)
-    curves_w = mixtures.curves_w(share)
-    curves = Curves(curves_w, np.log(curves_w + lift_w))
+    curves = Curves.of(mixtures.curves_w(share), lift_w)
     grouping = _Grouping(days, curves, previous, _old_labels(previous, days, mixtures, method))
     most = count or bisect(DAYS_FOR_PATTERNS, len(curves))
     if method == "paper":
-        labels = paper_groups(mixtures, most)
+        labels = clustering.paper_groups(mixtures, most)
     else:
         labels = grouping.default_groups(most, lift_w, is_chosen=count is not None)
 
     patterns = grouping.describe(labels)
     by_id = np.argsort([pattern.id for pattern in patterns])
-    patterns = [patterns[label] for label in by_id]
-    progress(1)
+    patterns, centres = [patterns[n] for n in by_id], group_means(curves, labels).take(by_id)
     return PatternModel(
         method=method,
         dates=(days.dates.min().item(), days.dates.max().item()),
         patterns=patterns,
-        merges=merge_groups(curves.centres(labels).take(by_id), [each.days for each in patterns]),
+        merges=clustering.merge_groups(centres, [pattern.days for pattern in patterns]),
         next_id=max(patterns[-1].id + 1, previous.next_id if previous else 0),
         reference_w=None,
         lift_w=lift_w,
@@ -121,23 +97,21 @@ def _old_labels(
     return labels
 
 
+@dataclass(frozen=True)
 class _Grouping:
     """The days to be grouped, and what the model before made of them."""
 
-    def __init__(
-        self, days: TrainingDays, curves: Curves, previous: PatternModel | None, old_labels: Ints
-    ) -> None:
-        self.curves, self.previous, self.old_labels = curves, previous, old_labels
-        self.quarters_w = coarsen(days.power_w, QUARTERS_PER_DAY).astype(np.float64)
-        hourly_w = coarsen(self.quarters_w, 24)
-        self.days = NamedDays(days.dates, hourly_w, days.temperature_c, days.of_one_home)
+    days: TrainingDays
+    curves: Curves
+    previous: PatternModel | None
+    old_labels: Ints
 
     def default_groups(self, most: int, lift_w: float, *, is_chosen: bool) -> Ints:
         """Return `most` groups if that number was chosen, and otherwise leave out the twins."""
         curves, previous = self.curves, self.previous
         least_days = max(LEAST_PATTERN_DAYS, round(LEAST_PATTERN_SHARE * len(curves)))
         least_days = max(1, min(least_days, len(curves) // (2 * most)))
-        fresh = settle(curves, ward_groups(curves, most, least_days), most, least_days)
+        fresh = settle(curves, clustering.ward_groups(curves, most, least_days), most, least_days)
         if not is_chosen:
             fresh = self._without_twins(fresh, least_days, LEAST_DIFFERENCE)
         if previous is None or previous.method == "paper" or len(previous.patterns) > most:
@@ -168,7 +142,7 @@ class _Grouping:
 
         The last `newcomers` groups are held to the standard for new ones.
         """
-        names, means_w = self._names(labels), self._means_w(labels)
+        names, means_w = self._names(labels), self.days.means_w(labels)
         # Days that are busy at the same time must differ in size: a later dinner is no new pattern.
         times = np.array([name.time for name in names])
         in_size = SIZE_WEIGHT * curve_differences(means_w.mean(axis=1, keepdims=True))
@@ -186,18 +160,14 @@ class _Grouping:
         label = int(np.where(alike, nearest, np.inf).argmin())
         return label, int(differences[label].argmin())
 
-    def _means_w(self, labels: Ints) -> Floats:
-        hourly_w = self.days.hourly_w
-        return np.array([hourly_w[labels == n].mean(axis=0) for n in range(labels.max() + 1)])
-
     def _members(self, labels: Ints) -> Ints:
         """Also place the days that were set aside."""
-        nearest = self.curves.to(self.curves.centres(labels)).argmin(axis=1)
+        nearest = clustering.to_groups(self.curves, labels).argmin(axis=1)
         return np.where(labels == ASIDE, nearest, labels)
 
     def _names(self, labels: Ints) -> list[Name]:
         old_names = {label: old.name for label, old in self._inherited(labels).items()}
-        return name_patterns(self.days, labels, old_names)
+        return naming.name_patterns(self.days, labels, old_names)
 
     def _inherited(self, labels: Ints) -> dict[int, Pattern]:
         """Return the old pattern behind each group that holds much the same days as one."""
@@ -216,9 +186,9 @@ class _Grouping:
 
     def describe(self, labels: Ints) -> list[Pattern]:
         """Return a pattern for each label."""
-        members, centres, days = self._members(labels), self.curves.centres(labels), self.days
+        members, centres, days = self._members(labels), group_means(self.curves, labels), self.days
         ids = {label: old.id for label, old in self._inherited(labels).items()}
-        lightest_first = np.argsort(daily_kwh(self._means_w(labels))).tolist()
+        lightest_first = np.argsort(daily_kwh(self.days.means_w(labels))).tolist()
         newcomers = [label for label in lightest_first if label not in ids]
         first_id = self.previous.next_id if self.previous else 1
         ids |= {label: new for new, label in enumerate(newcomers, first_id)}
@@ -227,10 +197,10 @@ class _Grouping:
                 id=ids[label],
                 name=str(name),
                 days=int(np.sum(members == label)),
-                mean_w=self.quarters_w[labels == label].mean(axis=0).round(1).tolist(),
-                spread_w=self.quarters_w[labels == label].std(axis=0).round(1).tolist(),
-                weekdays=usual_weekdays(members == label, days.weekdays) * days.have_occasions,
-                season=usual_season(members == label, days.months) if days.have_occasions else None,
+                mean_w=days.quarters_w[labels == label].mean(axis=0).round(1).tolist(),
+                spread_w=days.quarters_w[labels == label].std(axis=0).round(1).tolist(),
+                weekdays=naming.usual_weekdays(members == label, days.weekdays) * days.of_one_home,
+                season=usual_season(members == label, days.months) if days.of_one_home else None,
                 fitted_w=np.maximum(centres.power_w[label].round(2), 0.01).tolist(),
                 fitted_log_w=centres.logs[label].round(5).tolist(),
             )

@@ -9,15 +9,16 @@ mislead. New names get half of that, so that a little drift does not rename a pa
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations, product
 from typing import Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dayshape.arrays import Flags, Floats, Ints, daily_kwh
+from dayshape.arrays import Flags, Floats, Ints, coarsen, daily_kwh
 from dayshape.patterns.mixture import FLOOR_W
-from dayshape.patterns.model import WEEKDAYS
+from dayshape.patterns.model import QUARTERS_PER_DAY, WEEKDAYS, Weekday
 
 MONTHS: Final = (
     "January", "February", "March", "April", "May", "June",
@@ -46,13 +47,26 @@ SEASON_DAYS: Final = 330
 
 
 @dataclass(frozen=True)
-class NamedDays:
-    """The days that patterns are named from."""
+class TrainingDays:
+    """The days that patterns are learned and named from."""
 
     dates: NDArray[np.datetime64]  # (days,)
-    hourly_w: Floats  # (days, 24)
+    power_w: Floats  # (days, 288), not negative
+    step_h: Floats  # (days,), the spacing of the readings
     temperature_c: Floats  # (days,), NaN if unknown
-    have_occasions: bool  # not so across homes, whose weeks and weather say nothing of another's
+    of_one_home: bool = True  # one home's weeks and weather say nothing of another's
+
+    @cached_property
+    def quarters_w(self) -> Floats:
+        return coarsen(self.power_w, QUARTERS_PER_DAY).astype(np.float64)
+
+    @cached_property
+    def hourly_w(self) -> Floats:
+        return coarsen(self.quarters_w, 24)
+
+    def means_w(self, labels: Ints) -> Floats:
+        """Return each group's mean day, shape (groups, 24)."""
+        return np.array([self.hourly_w[labels == n].mean(axis=0) for n in range(labels.max() + 1)])
 
     @property
     def weekdays(self) -> Ints:
@@ -77,26 +91,18 @@ class Name(NamedTuple):
         return self.time.startswith(("busier", "quieter"))
 
 
-def name_patterns(days: NamedDays, labels: Ints, old_names: dict[int, str]) -> list[Name]:
+def name_patterns(days: TrainingDays, labels: Ints, old_names: dict[int, str]) -> list[Name]:
     """Return a name for each label. An old name stays while it is true."""
-    groups = [labels == label for label in range(labels.max() + 1)]
-    means_w = np.array([days.hourly_w[group].mean(axis=0) for group in groups])
-    differences = curve_differences(means_w)
-    names: dict[int, Name] = {}
+    means_w, names = days.means_w(labels), dict[int, Name]()
+    twins_w = means_w[curve_differences(means_w).argmin(axis=1)]
 
     def free_names(label: int, leeways: Sequence[float]) -> Iterator[Name]:
         taken = {(name.size, name.time) for name in names.values()}
-        fitting: list[Name] = []
-        for leeway in leeways:
-            fitting += (found := _names(days, groups[label], leeway))
-            yield from (name for name in found if (name.size, name.time) not in taken)
-        twin_w = means_w[differences[label].argmin()]
-        times = _comparisons(means_w[label], twin_w, every=leeways[-1] < 1)
-        for size, occasion in dict.fromkeys((name.size, name.occasion) for name in fitting):
-            yield from (Name(size, occasion, time) for time in times if (size, time) not in taken)
+        found = _candidates(days, labels == label, means_w[label] - twins_w[label], leeways)
+        return (name for name in found if (name.size, name.time) not in taken)
 
     # The commonest patterns choose first.
-    order = sorted(range(len(groups)), key=lambda label: -groups[label].sum())
+    order = sorted(range(len(means_w)), key=lambda label: -np.sum(labels == label))
     for label in filter(old_names.__contains__, order):
         kept = (name for name in free_names(label, [1]) if str(name) == old_names[label])
         if name := next(kept, None):
@@ -104,7 +110,7 @@ def name_patterns(days: NamedDays, labels: Ints, old_names: dict[int, str]) -> l
     for label in order:
         if label not in names:
             names[label] = next(free_names(label, [0, 0.5]))
-    return [names[label] for label in range(len(groups))]
+    return [names[label] for label in range(len(means_w))]
 
 
 def curve_differences(means_w: Floats) -> Floats:
@@ -116,14 +122,21 @@ def curve_differences(means_w: Floats) -> Floats:
     return differences
 
 
-def _names(days: NamedDays, members: Flags, leeway: float) -> list[Name]:
-    """Return the true names for some of the days, the best first."""
+def _candidates(
+    days: TrainingDays, members: Flags, over_twin_w: Floats, leeways: Sequence[float]
+) -> Iterator[Name]:
+    """Yield the true names for some of the days, the best first and comparisons last."""
     own_w = days.hourly_w[members].mean(axis=0) + FLOOR_W
     others_w = np.ones(24) if members.all() else days.hourly_w[~members].mean(axis=0) + FLOOR_W
     ratio = float(daily_kwh(own_w) / np.median(daily_kwh(days.hourly_w + FLOOR_W)))
-    occasions = _occasions(days, members, leeway) if days.have_occasions else ["day"]
-    words = product(_sizes(ratio, leeway), occasions, _times(own_w, others_w, leeway))
-    return [Name(*each) for each in words]
+    beginnings: list[tuple[str, str]] = []
+    for leeway in leeways:
+        occasions = _occasions(days, members, leeway) if days.of_one_home else ["day"]
+        beginnings += (found := list(product(_sizes(ratio, leeway), occasions)))
+        for beginning, time in product(found, _times(own_w, others_w, leeway)):
+            yield Name(*beginning, time)
+    for beginning, time in product(beginnings, _comparisons(over_twin_w, every=leeways[-1] < 1)):
+        yield Name(*beginning, time)
 
 
 def _sizes(ratio: float, leeway: float) -> list[str]:
@@ -154,12 +167,12 @@ def _times(own_w: Floats, others_w: Floats, leeway: float) -> list[str]:
     return [time for time in _best_first(scores) if scores[time] >= least] + flat
 
 
-def _comparisons(own_w: Floats, twin_w: Floats, *, every: bool) -> list[str]:
+def _comparisons(over_twin_w: Floats, *, every: bool) -> list[str]:
     """Return how a day differs from its twin, the clearest difference first.
 
     With `every` there are more of these than a model can have patterns, so one is always free.
     """
-    excess_w = _smoothed(own_w - twin_w)
+    excess_w = _smoothed(over_twin_w)
     scores = {
         f"{word} {period}": sign * float(excess_w[hours].mean())
         for word, sign in (("busier", 1), ("quieter", -1))
@@ -172,48 +185,58 @@ def _comparisons(own_w: Floats, twin_w: Floats, *, every: bool) -> list[str]:
     return periods + by_hour + (_best_first(scores) if every else [])
 
 
-def _occasions(days: NamedDays, members: Flags, leeway: float) -> list[str]:
+def _occasions(days: TrainingDays, members: Flags, leeway: float) -> list[str]:
     """Return the kinds of day, such as "cold weekend", that `members` mostly fall on."""
-
-    def options(word: str, share: float, least: float, otherwise: list[str]) -> list[str]:
-        margin = leeway * (1 - least)
-        return [word] * (share >= least - margin) + otherwise * (share < least + margin)
-
-    weeks, weekend = ["day"], days.weekdays >= 5
+    weeks, weekend, seasons = ["day"], days.weekdays >= 5, [""]
     if _depends_on(members, weekend.astype(np.intp), critical=6.6 * (1 - leeway / 2)):
-        weekend_share = float(weekend[members].mean())
-        on_weekdays = options("weekday", 1 - weekend_share, MOSTLY_WEEKDAYS, weeks)
-        weeks = options("weekend", weekend_share, MOSTLY, on_weekdays) + weeks * (leeway == 1)
-
-    seasons = [""]
-    known = np.isfinite(days.temperature_c)
-    if known[members].mean() > 0.5:
-        own_c, median_c = days.temperature_c[members & known], np.median(days.temperature_c[known])
-        is_warmer, spread_c = own_c.mean() > median_c, 2 * leeway
-        if abs(own_c.mean() - median_c) >= LEAST_WEATHER_CONTRAST_C - leeway:
-            edge_c, words = (15, ("mild ", "warm ")) if is_warmer else (10, ("cold ", "cool "))
-            share = float(np.mean((own_c > median_c) == is_warmer))
-            seasons = [""] * (leeway == 1)
-            for mean_c in (own_c.mean() - spread_c, own_c.mean() + spread_c):
-                seasons += options(words[int(mean_c >= edge_c)], share, MOSTLY, [""])
+        share = float(weekend[members].mean())
+        on_weekdays = _if_mostly("weekday", 1 - share, MOSTLY_WEEKDAYS, leeway, otherwise=weeks)
+        weeks = _if_mostly("weekend", share, MOSTLY, leeway, otherwise=on_weekdays)
+        weeks += ["day"] * (leeway == 1)
+    if np.isfinite(days.temperature_c[members]).mean() > 0.5:
+        seasons = _weathers(days.temperature_c, members, leeway)
     elif np.ptp(days.dates).astype(int) >= SEASON_DAYS:
-        runs = [_month_run(first, length) for length in range(2, 7) for first in range(12)]
-        shares = [float(np.isin(days.months[members], run).mean()) for run in runs]
-        # The shortest run that holds most of the days comes first.
-        order = sorted(range(len(runs)), key=lambda n: (len(runs[n]), -shares[n]))
-        seasons = [
-            f"{MONTHS[runs[n][0]][:3]}-{MONTHS[runs[n][-1]][:3]} "
-            for n in order
-            if shares[n] >= 0.9 - leeway / 5
-        ]
-        seasons = [*seasons, ""] if leeway == 1 else (seasons[:1] or [""])
-    return [season + week for season, week in product(dict.fromkeys(seasons), weeks)]
+        seasons = _months(days.months[members], leeway)
+    return [f"{season} {week}".lstrip() for season, week in product(seasons, weeks)]
+
+
+def _if_mostly(
+    word: str, share: float, least: float, leeway: float, otherwise: list[str]
+) -> list[str]:
+    """Return the word if `share` reaches `least`, the others if not, and near that edge both."""
+    margin = leeway * (1 - least)
+    return [word] * (share >= least - margin) + otherwise * (share < least + margin)
+
+
+def _weathers(temperature_c: Floats, members: Flags, leeway: float) -> list[str]:
+    """Return the words for the weather of some of the days. An empty one says nothing."""
+    known = np.isfinite(temperature_c)
+    own_c, median_c = temperature_c[members & known], np.median(temperature_c[known])
+    if abs(own_c.mean() - median_c) < LEAST_WEATHER_CONTRAST_C - leeway:
+        return [""]
+    is_warmer = own_c.mean() > median_c
+    edge_c, words = (15, ("mild", "warm")) if is_warmer else (10, ("cold", "cool"))
+    share, found = float(np.mean((own_c > median_c) == is_warmer)), [""] * (leeway == 1)
+    for mean_c in (own_c.mean() - 2 * leeway, own_c.mean() + 2 * leeway):
+        found += _if_mostly(words[int(mean_c >= edge_c)], share, MOSTLY, leeway, otherwise=[""])
+    return found
+
+
+def _months(months: Ints, leeway: float) -> list[str]:
+    """Return the runs of months that hold most of the days, the shortest first."""
+    counts = np.bincount(months, minlength=12)
+    runs = sorted(_month_runs(2, 6), key=lambda run: (len(run), -counts[run].sum()))
+    found = [
+        f"{MONTHS[run[0]][:3]}-{MONTHS[run[-1]][:3]}"
+        for run in runs
+        if counts[run].sum() / len(months) >= 0.9 - leeway / 5
+    ]
+    return [*found, ""] if leeway == 1 else found[:1] or [""]
 
 
 def _smoothed(hourly: Floats) -> Floats:
-    return np.convolve(
-        np.concatenate([hourly[:1], hourly, hourly[-1:]]), [0.25, 0.5, 0.25], "valid"
-    )
+    padded = np.concatenate([hourly[:1], hourly, hourly[-1:]])
+    return np.convolve(padded, [0.25, 0.5, 0.25], "valid")
 
 
 def _by_period(hourly: Floats) -> dict[str, float]:
@@ -224,15 +247,16 @@ def _best_first(scores: dict[str, float]) -> list[str]:
     return sorted(scores, key=lambda word: -scores[word])
 
 
-def _month_run(first: int, length: int) -> Ints:
-    return (first + np.arange(length)) % 12
+def _month_runs(shortest: int, longest: int) -> list[Ints]:
+    lengths = range(shortest, longest + 1)
+    return [(first + np.arange(length)) % 12 for length in lengths for first in range(12)]
 
 
-def usual_weekdays(members: Flags, weekdays: Ints) -> list[str]:
+def usual_weekdays(members: Flags, weekdays: Ints) -> list[Weekday]:
     """Return the weekdays on which `members` are more common than chance explains."""
     if not _depends_on(members, weekdays, critical=16.8):
         return []
-    return [name for day, name in enumerate(WEEKDAYS) if _lift(members, weekdays == day) > 1.1]
+    return [name for day, name in enumerate(WEEKDAYS) if _likelier(members, weekdays == day) > 1.1]
 
 
 def usual_season(members: Flags, months: Ints) -> str | None:
@@ -242,14 +266,13 @@ def usual_season(members: Flags, months: Ints) -> str | None:
     observed = np.bincount(months, minlength=12)
     rates = np.bincount(months[members], minlength=12) / np.maximum(observed, 1)
     above = np.where(observed, rates - rates[observed > 0].mean(), 0)
-    runs = (_month_run(first, length) for length in range(1, 9) for first in range(12))
-    run = max(runs, key=lambda run: round(above[run].sum(), 9))
-    if rates[run].sum() < 0.7 * rates.sum() or _lift(members, np.isin(months, run)) < 1.3:
+    run = max(_month_runs(1, 8), key=lambda run: round(above[run].sum(), 9))
+    if rates[run].sum() < 0.7 * rates.sum() or _likelier(members, np.isin(months, run)) < 1.3:
         return None
     return " to ".join(dict.fromkeys((MONTHS[run[0]], MONTHS[run[-1]])))
 
 
-def _lift(members: Flags, within: Flags) -> float:
+def _likelier(members: Flags, within: Flags) -> float:
     return float(members[within].mean() / members.mean()) if within.any() else 0
 
 

@@ -25,8 +25,9 @@ from dayshape.errors import UserError
 from dayshape.forecast.fitting import fit, fit_starter
 from dayshape.forecast.model import ForecastModel
 from dayshape.forecast.settings import LEARNING_DAYS
-from dayshape.patterns.learning import TrainingDays, learn_patterns
+from dayshape.patterns.learning import learn_patterns
 from dayshape.patterns.model import MAX_PATTERNS, PatternMethod, PatternModel
+from dayshape.patterns.naming import TrainingDays
 from dayshape.storage.history import History
 from dayshape.training.self_test import sealed
 
