@@ -153,14 +153,14 @@ class Hindcast(Rows):
     empty: Flags  # (days,), whether the house seemed empty, as judged when the day was over
 
 
-def hindcast(model: ForecastModel, series: Series) -> Hindcast:
-    """Give what `issue` gives at each midnight of the series, with that day's weather known."""
+def hindcast(model: ForecastModel, series: Series, start: int = 0) -> Hindcast:
+    """Give what `issue` gives at each midnight from row `start`, with that day's weather known."""
     # A starter's classes need a level, which the first day has to take from itself.
     own_kwh = np.nan_to_num(HOURS * np.stack([series.kwh, np.abs(series.kwh)], axis=1))
     own_kwh = own_kwh.sum(axis=2) / np.maximum(np.isfinite(series.kwh).sum(axis=1), 1)[:, None]
-    hours, batches = hours_of(series, np.arange(len(series)), ahead_h=0), []
-    for start in range(0, max(len(series), 1), BATCH):
-        seen = hours[start : start + BATCH]
+    hours, batches = hours_of(series, np.arange(start, len(series)), ahead_h=0), []
+    for first in range(0, max(len(hours), 1), BATCH):
+        seen = hours[first : first + BATCH]
         informed, rows = seen.day.known_days > 0, seen.day.row
         usual_kwh = np.where(informed[:, None], seen.day.usual_kwh, own_kwh[rows])
         seen = replace(seen, day=replace(seen.day, usual_kwh=usual_kwh))
@@ -175,7 +175,7 @@ def hindcast(model: ForecastModel, series: Series) -> Hindcast:
                 class_edges_kwh=prediction.class_edges_kwh,
                 temperature_kwh=fire(model.rules[: TEMPERATURE + 1], seen.day).kwh.sum(axis=1),
                 sun_kwh=seen.sun_kwh,
-                empty=np.r_[hours.day.empty_day >= settings.CLEARLY_EMPTY, False][rows + 1],
+                empty=np.r_[hours.day.empty_day >= settings.CLEARLY_EMPTY, False][rows + 1 - start],
             )
         )
     return Hindcast.join(batches)
@@ -192,8 +192,9 @@ def adjusted(prediction: Prediction, series: Series, issue_rows: Ints) -> Predic
     """Allow for a losing model, days announced away and clock changes, in place."""
     seen, rows = prediction.seen, prediction.seen.day.row
     away = series.away[rows]
-    # The paper's method is there to be scored as it is.
-    share = leaning(series, issue_rows, np.sign(rows - issue_rows)) * ~(away | prediction.by_paper)
+    # The paper's method is there to be scored as it is. A part has no stored forecasts to go by.
+    is_exempt = away | prediction.by_paper | series.is_part[rows]
+    share = leaning(series, issue_rows, np.sign(rows - issue_rows)) * ~is_exempt
     toward_kwh = share[:, None] * (seen.baseline_kwh - prediction.hourly_kwh)
     prediction.adjust(LEANING, prediction.hourly_kwh + toward_kwh)
     hourly_kwh = prediction.hourly_kwh.copy()

@@ -177,7 +177,7 @@ def empty_house_kwh(series: Series, today: int) -> Floats:
     if not len(rows):
         return np.zeros(HOURS)
     kwh = filled(series.kwh[rows])
-    # Panels go on generating in an empty house, so their hours say nothing about its base load.
+    # Panels go on generating in an empty house, so their hours say nothing about its quiet hours.
     dark = kwh[:, (kwh >= 0).all(axis=0)]
     quiet = (
         np.median(np.sort(dark)[:, : settings.QUIET_HOURS].mean(axis=1)) if dark.size else np.inf
