@@ -8,7 +8,6 @@ import subprocess
 from array import array
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +24,7 @@ from dayshape.fleet.training import (
     train_home,
     with_new_forecast,
 )
-from dayshape.fleet.workers import dask_workers, local_workers, pack_home
+from dayshape.fleet.workers import Batch, pack_home
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay
 from dayshape.storage.history import ANNOUNCEMENTS_STATE, HISTORY_FILE, HistoryWriter, read_history
 from dayshape.storage.models import ModelStore
@@ -157,14 +156,14 @@ def test_dask_gives_the_same_results_as_local_workers_though_one_is_killed(tmp_p
     ):
         processes[-1].kill()
         summary, _ = job.communicate()
-        now, start = NOW, partial(dask_workers, address)
-        statuses = sorted(fleet_status(start, folders, now), key=worst_first)
-        total = gather_total(start, folders, usual_place(folders), now)
+        now, cluster = NOW, Batch(folders, scheduler=address)
+        statuses = sorted(fleet_status(cluster, now), key=worst_first)
+        total = gather_total(cluster, usual_place(folders), now)
 
-    here = partial(local_workers, 1)
-    assert statuses == sorted(fleet_status(here, folders, now), key=worst_first)
+    here = Batch(folders, 1)
+    assert statuses == sorted(fleet_status(here, now), key=worst_first)
     assert all(status.mae_kwh for status in statuses)
-    local_kwh = gather_total(here, folders, usual_place(folders), now).series.kwh
+    local_kwh = gather_total(here, usual_place(folders), now).series.kwh
     assert np.allclose(total.series.kwh, local_kwh, equal_nan=True)
     assert b"8 trained" in summary
     on_dask = timeless_files(sorted((tmp_path / "cluster/homes").iterdir()))

@@ -6,90 +6,40 @@ it; until one does, it may be a gateway of a release that cannot sign.
 
 import logging
 import secrets
-import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from itertools import groupby
-from operator import gt
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 
 from dayshape.broker import Connection
 from dayshape.config.schema import Mqtt
-from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.errors import UserError
-from dayshape.fleet.homes import (
-    KEY_FILE,
-    SHARED_CHANNEL,
-    FleetHomes,
-    LatestSummary,
-    explained,
-    last_heard,
-    note_heard,
-    shared_source,
-)
-from dayshape.house.plausibility import mean_watts
-from dayshape.metering.slots import NOTHING, chosen
+from dayshape.fleet import homes, mirror
+from dayshape.fleet.homes import HOME_FAULTS, KEY_FILE, FleetHomes, LatestSummary
 from dayshape.publishing.topics import Message
-from dayshape.records.forecasts import Announcements
-from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOTS_PER_DAY, SlotDay, WeatherHour
-from dayshape.records.sharing import (
-    BY_TOTAL,
-    MAX_READINGS_BYTES,
-    MAX_SUMMARY_BYTES,
-    READINGS,
-    REQUEST,
-    SUMMARY,
-    WEEK_S,
-    WEEKS_PER_REQUEST,
-    SharedWeek,
-    Summary,
-    WeeksAnswer,
-    WeeksRequest,
-    fleet_topic,
-    grades,
-    shared_weeks,
-    week_days,
-)
+from dayshape.records import sharing
+from dayshape.records.sharing import READINGS, SUMMARY, WEEKS_PER_REQUEST, Summary, fleet_topic
 from dayshape.storage.files import write_atomically
-from dayshape.storage.history import (
-    ANNOUNCEMENTS_STATE,
-    HISTORY_FILE,
-    DamagedHistoryError,
-    History,
-    HistoryWriter,
-    unpack,
-)
+from dayshape.storage.history import HISTORY_FILE, HistoryWriter
 from dayshape.storage.signing import message_signer
-from dayshape.storage.sources import derive
 
 log = logging.getLogger(__name__)
 
 # Asking few at a time keeps a first start, when every home has years to send, in flat memory.
 MAX_ASKED_HOMES: Final = 64
 ANSWER_TIMEOUT_S: Final = 30
-# Far above any day's watt-hours or seconds, and far below where training would overflow.
-MAX_DAY_SUM: Final = 1e10
-_FROZEN_W: Final = 20.0
-_WARNINGS_A_MINUTE: Final = 30
-_DIGESTS: Final = "shared_week_digests"
-
-# A message, and the public key that signed it.
-_Arrival = tuple[bytes, bytes | None]
+WARNINGS_A_MINUTE: Final = 30
 
 
-@dataclass(frozen=True)
-class _Question:
-    weeks: list[int]
-    later_weeks: list[int]
+class _Question(NamedTuple):
+    request: sharing.WeeksRequest
     asked_s: float
-    nonce: str
+    later_weeks: list[int]
     summary: Summary
 
 
@@ -97,26 +47,26 @@ class Collector:
     """A gateway that does not answer is asked again at its next summary, within the hour."""
 
     def __init__(
-        self, homes: FleetHomes, max_homes: int, send: Callable[[Message], object]
+        self, fleet: FleetHomes, max_homes: int, send: Callable[[Message], object]
     ) -> None:
-        self._homes, self._max_homes, self._send = homes, max_homes, send
-        self._known = {folder.name for folder in homes.folders()}
-        # Filled by the connection's thread: only each gateway's latest message of a kind is kept.
-        self._summaries: dict[str, _Arrival] = {}
-        self._answers: dict[str, _Arrival] = {}
+        self._fleet, self._max_homes, self._send = fleet, max_homes, send
+        self._known = {folder.name for folder in fleet.folders()}
+        # Each gateway's latest message of a kind, and its signer, from the connection's thread.
+        self._summaries: dict[str, tuple[bytes, bytes | None]] = {}
+        self._answers: dict[str, tuple[bytes, bytes | None]] = {}
         self._asked: dict[str, _Question] = {}
-        self._warned_s = deque([float("-inf")] * _WARNINGS_A_MINUTE, _WARNINGS_A_MINUTE)
+        self._warned_s = deque([float("-inf")] * WARNINGS_A_MINUTE, WARNINGS_A_MINUTE)
 
     def receive(self, topic: str, payload: bytes, _retained: bool) -> None:
         _, gateway, kind = topic.split("/")
-        try:
-            folder = self._homes.folder_of(gateway)
-            limit = MAX_SUMMARY_BYTES if kind == SUMMARY else MAX_READINGS_BYTES
+        with self._warning_of_faults(gateway):
+            folder = self._fleet.folder_of(gateway)
+            limit = sharing.MAX_SUMMARY_BYTES if kind == SUMMARY else sharing.MAX_READINGS_BYTES
             if len(payload) > limit:
                 raise UserError(f"it is larger than the limit of {limit:,} bytes")
             if not payload or (kind == READINGS and gateway not in self._asked):
                 return
-            # Checked here, or a forged message could take the place of one that is waiting.
+            # Checked here too, or a forged message could take the place of one that is waiting.
             _require_own_key(folder, key := message_signer(topic, payload))
             if kind == READINGS:
                 self._answers[gateway] = payload, key
@@ -124,89 +74,82 @@ class Collector:
                 self._summaries[gateway] = payload, key
             else:
                 raise UserError("more gateways are waiting than fleet.max_homes")
-        except (UserError, OSError) as error:
-            self._warn(gateway, error)
 
     def work(self, now_s: float) -> bool:
         """Handle what has arrived, and say whether there was anything."""
-        answered = list(self._answers)
-        for gateway in answered:
-            self._guarded(self._take_answer, gateway, self._answers.pop(gateway), now_s)
+        for gateway in (answered := list(self._answers)):
+            with self._warning_of_faults(gateway):
+                self._take_answer(gateway, *self._answers.pop(gateway), now_s)
         for gateway, question in list(self._asked.items()):
             if abs(now_s - question.asked_s) > ANSWER_TIMEOUT_S:
                 del self._asked[gateway]
                 self._warn(gateway, "it did not answer, and is asked again at its next summary")
         heard = [gateway for gateway in list(self._summaries) if gateway not in self._asked]
-        heard = heard[: MAX_ASKED_HOMES - len(self._asked)]
-        for gateway in heard:
-            self._guarded(self._take_summary, gateway, self._summaries.pop(gateway), now_s)
+        for gateway in (heard := heard[: MAX_ASKED_HOMES - len(self._asked)]):
+            with self._warning_of_faults(gateway):
+                self._take_summary(gateway, *self._summaries.pop(gateway), now_s)
         return bool(answered or heard)
 
     def _take_summary(self, gateway: str, payload: bytes, key: bytes | None, now_s: float) -> None:
-        summary, folder = msgspec.json.decode(payload, type=Summary), self._homes.folder_of(gateway)
+        _require_own_key(folder := self._fleet.folder_of(gateway), key)
+        summary, has_key = msgspec.json.decode(payload, type=Summary), (folder / KEY_FILE).exists()
         if gateway not in self._known and len(self._known) >= self._max_homes:
             raise UserError(f"the fleet is full at {self._max_homes:,} homes; see fleet.max_homes")
-        has_key = (folder / KEY_FILE).exists()
-        if has_key and summary.sent_s < last_heard(folder).sent_s:
+        if has_key and summary.sent_s < homes.last_heard(folder).sent_s:
             raise UserError("its summary is older than the last: a replay, or a clock set back")
-        self._homes.describe(gateway, summary.timezone, summary.country)
+        self._fleet.describe(gateway, summary.timezone, summary.country)
         if key and not has_key:
             write_atomically(folder / KEY_FILE, _key_line(key))
         # A clock that ran ahead once must not shut out the summaries after it.
-        note_heard(folder, LatestSummary(min(summary.sent_s, int(now_s)), summary.faults))
+        homes.note_heard(folder, LatestSummary(min(summary.sent_s, int(now_s)), summary.faults))
         if gateway not in self._known:
             self._known.add(gateway)
             log.info("Home %s has joined.", gateway)
         held: dict[int, int] = {}
         if (folder / HISTORY_FILE).exists():
             with HistoryWriter(folder) as history, history.transaction():
-                held = _offered_weeks(history)
-                _store_absences(history, summary)
+                held = mirror.held_weeks(history)
+                mirror.store_absences(history, summary)
         # A week that is no longer offered is asked for too: only a fresh answer removes anything.
-        differing = held.keys() ^ summary.weeks.keys()
-        differing |= {week for week, digest in summary.weeks.items() if held.get(week) != digest}
-        allowed = shared_weeks(now_s)
-        self._ask(gateway, sorted(filter(allowed.__contains__, differing))[::-1], summary, now_s)
+        differing = {week for week, _ in held.items() ^ summary.weeks.items()}
+        weeks = sorted(differing.intersection(sharing.shared_weeks(now_s)), reverse=True)
+        self._ask(gateway, weeks, summary, now_s)
 
     def _take_answer(self, gateway: str, payload: bytes, key: bytes | None, now_s: float) -> None:
-        answer, question = msgspec.json.decode(payload, type=WeeksAnswer), self._asked.get(gateway)
-        if question is None or set(answer.weeks) != set(question.weeks):
-            return  # a late answer to an earlier question
-        if key and answer.nonce != question.nonce:
+        _require_own_key(folder := self._fleet.folder_of(gateway), key)
+        answer = msgspec.json.decode(payload, type=sharing.WeeksAnswer)
+        if (question := self._asked.get(gateway)) is None:
             return
+        request, _, later_weeks, summary = question
+        if set(answer.weeks) != set(request.weeks) or (key and answer.nonce != request.nonce):
+            return  # it answers an earlier question
         del self._asked[gateway]
-        self._ask(gateway, question.later_weeks, question.summary, now_s)
-        with HistoryWriter(self._homes.folder_of(gateway)) as history, history.transaction():
-            _store_weeks(history, answer.weeks, question.summary)
-            _store_absences(history, question.summary)
-        if not question.later_weeks:
+        self._ask(gateway, later_weeks, summary, now_s)
+        with HistoryWriter(folder) as history, history.transaction():
+            mirror.store_weeks(history, answer.weeks, summary)
+            mirror.store_absences(history, summary)
+        if not later_weeks:
             log.info("Home %s is up to date.", gateway)
 
     def _ask(self, gateway: str, weeks: list[int], summary: Summary, now_s: float) -> None:
         if weeks:
-            request = WeeksRequest(weeks[:WEEKS_PER_REQUEST], secrets.token_hex(8))
-            later = weeks[WEEKS_PER_REQUEST:]
-            self._asked[gateway] = _Question(request.weeks, later, now_s, request.nonce, summary)
+            request = sharing.WeeksRequest(weeks[:WEEKS_PER_REQUEST], secrets.token_hex(8))
+            self._asked[gateway] = _Question(request, now_s, weeks[WEEKS_PER_REQUEST:], summary)
             payload = msgspec.json.encode(request)
-            self._send(Message(fleet_topic(gateway, REQUEST), payload, retain=False))
+            self._send(Message(fleet_topic(gateway, sharing.REQUEST), payload, retain=False))
 
-    def _guarded(
-        self,
-        take: Callable[[str, bytes, bytes | None, float], None],
-        gateway: str,
-        arrival: _Arrival,
-        now_s: float,
-    ) -> None:
+    @contextmanager
+    def _warning_of_faults(self, gateway: str) -> Iterator[None]:
         try:
-            _require_own_key(self._homes.folder_of(gateway), arrival[1])
-            take(gateway, *arrival, now_s)
-        except (UserError, ValueError, RecursionError, OSError, sqlite3.Error) as error:
-            self._warn(gateway, explained(error))
+            yield
+        except (*HOME_FAULTS, ValueError, RecursionError) as error:
+            self._warn(gateway, homes.explained(error))
 
-    def _warn(self, gateway: str, problem: object) -> None:
+    def _warn(self, gateway: str, problem: str) -> None:
+        """Both texts may be a stranger's, so they are cut short and kept to one line."""
         if time.monotonic() - self._warned_s[0] > 60:
             self._warned_s.append(time.monotonic())
-            log.warning("Gateway %r: %s", gateway[:40], repr(str(problem)[:300])[1:-1])
+            log.warning("Gateway %r: %s", gateway[:40], repr(problem[:300])[1:-1])
 
 
 def _key_line(key: bytes) -> bytes:
@@ -222,92 +165,7 @@ def _require_own_key(folder: Path, key: bytes | None) -> None:
         )
 
 
-def _offered_weeks(history: History) -> dict[int, int]:
-    """Return the digest of each stored week that the gateway still had when it was last asked."""
-    return msgspec.json.decode(history.state(_DIGESTS) or b"{}", type=dict[int, int])
-
-
-def _store_absences(history: HistoryWriter, summary: Summary) -> None:
-    away = []
-    if summary.away is not None:
-        # A gateway that has lost its history has lost the absences of that time too.
-        first_s = min(summary.weeks, default=summary.sent_s // WEEK_S) * WEEK_S
-        first = datetime.fromtimestamp(first_s, UTC).date()
-        away = sorted({*summary.away, *(d for d in history.announcements().away if d < first)})
-    history.put_state(ANNOUNCEMENTS_STATE, msgspec.json.encode(Announcements(away)))
-
-
-def _store_weeks(history: HistoryWriter, weeks: dict[int, SharedWeek], summary: Summary) -> None:
-    """Take each week in, and derive its house load by the rules that a gateway applies."""
-    catalogue, digests = history.catalogue(), _offered_weeks(history)
-    source = catalogue.by_channel().get(SHARED_CHANNEL) or catalogue.add(shared_source())
-    source.zone, source.max_power_w = summary.timezone, summary.max_power_w or DEFAULT_MAX_POWER_W
-    for week, shared in weeks.items():
-        if not all(day in week_days(week) for day in shared.days):
-            raise UserError("a day lies outside its week")
-        for day in week_days(week):
-            _store_day(history, day, shared)
-        digests.pop(week, None)
-        if shared.days or week in summary.weeks:
-            history.put_weather(_checked_hours(week, shared.weather, shared.irradiance_wm2))
-            history.put_weather_forecast(
-                _checked_hours(week, shared.weather_forecast, shared.irradiance_forecast_wm2)
-            )
-            digests[week] = shared.digest
-    derive(history, catalogue, (day for week in weeks for day in week_days(week)))
-    history.put_state(_DIGESTS, msgspec.json.encode(digests))
-
-
-def _store_day(history: HistoryWriter, day: int, shared: SharedWeek) -> None:
-    """Replace a day's slots and clear its weather, but for what the gateway has merely lost."""
-    theirs = _checked_day(shared.days[day]) if day in shared.days else NOTHING
-    # An earlier collector stored house load just as it came.
-    if (ours := history.slots(SHARED_CHANNEL, day)) == NOTHING:
-        ours = history.slots(HOUSE, day)
-    is_lost = _lost_slots(ours, shared.withdrawn.get(day) or grades(theirs))
-    if (slots := chosen([theirs, ours], is_lost)) == NOTHING:
-        history.drop_slots(day, SHARED_CHANNEL)
-    else:
-        history.put_slots(day, SHARED_CHANNEL, slots)
-    if not any(is_lost):
-        history.drop_weather(day * DAY_S, (day + 1) * DAY_S - 1)
-
-
-def _lost_slots(ours: SlotDay, their_grades: bytes) -> list[bool]:
-    is_lost, watts = list(map(gt, grades(ours), their_grades)), mean_watts(ours)
-    # A gateway also trades measured time for a total on finding that its counter had frozen.
-    for is_traded, run in groupby(
-        range(SLOTS_PER_DAY), lambda slot: is_lost[slot] and their_grades[slot] == BY_TOTAL
-    ):
-        slots = list(run)
-        run_w = [watts[slot] or 0.0 for slot in slots]
-        if is_traded and max(run_w) - min(run_w) < _FROZEN_W:
-            is_lost[slots[0] : slots[-1] + 1] = [False] * len(slots)
-    return is_lost
-
-
-def _checked_day(packed: bytes) -> SlotDay:
-    try:
-        slots = unpack(packed)
-    except DamagedHistoryError as error:
-        raise UserError(str(error)) from error
-    # A NaN or an infinity spreads to the sum.
-    if not all(sum(map(abs, column)) <= MAX_DAY_SUM for column in msgspec.structs.astuple(slots)):
-        raise UserError("a day holds numbers that are impossibly large, or not numbers")
-    return slots
-
-
-def _checked_hours(
-    week: int,
-    rows: list[tuple[int, float | None, float | None, float | None, int]],
-    irradiance_wm2: dict[int, float],
-) -> list[WeatherHour]:
-    if any(start_s // WEEK_S != week or start_s % HOUR_S for start_s, *_ in rows):
-        raise UserError("an hour of weather lies outside its week, or does not start on the hour")
-    return [WeatherHour(*row, irradiance_wm2.get(row[0])) for row in rows]
-
-
-def collect(mqtt: Mqtt, homes: FleetHomes, max_homes: int, stopping: Callable[[], bool]) -> None:
+def collect(mqtt: Mqtt, fleet: FleetHomes, max_homes: int, stopping: Callable[[], bool]) -> None:
     """Collect until told to stop. The broker retains the summaries, so no session is needed."""
     arrived = threading.Event()
 
@@ -316,7 +174,7 @@ def collect(mqtt: Mqtt, homes: FleetHomes, max_homes: int, stopping: Callable[[]
         arrived.set()
 
     connection = Connection(mqtt, [fleet_topic("+", SUMMARY), fleet_topic("+", READINGS)], receive)
-    collector = Collector(homes, max_homes, connection.publish)
+    collector = Collector(fleet, max_homes, connection.publish)
     connection.start()
     try:
         while not stopping():

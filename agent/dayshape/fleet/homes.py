@@ -1,4 +1,7 @@
-"""The fleet server's config and broker, and its homes: a folder each, for any command."""
+"""The fleet server's config and broker, and its homes.
+
+Each home is a folder, named by its gateway's id, with a config that any command can use.
+"""
 
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -10,8 +13,8 @@ import msgspec
 import yaml
 
 from dayshape.broker import connect
-from dayshape.config.loading import parse_config
-from dayshape.config.schema import Fleet, Home, Mqtt
+from dayshape.config.loading import load_config, parse_config
+from dayshape.config.schema import Config, Fleet, Home, Mqtt
 from dayshape.config.sources import Section
 from dayshape.config.yaml_file import read_file
 from dayshape.errors import UserError
@@ -26,9 +29,11 @@ from dayshape.storage.history import HISTORY_FILE
 HOME_CONFIG: Final = "dayshape.yaml"
 KEY_FILE: Final = "gateway.pub"
 LABEL_FILE: Final = "label"
+HEARD_FILE: Final = "heard.json"
+TRAINED_ON_FILE: Final = "trained-on"
 MAX_LABEL_LENGTH: Final = 80
 SHARED_CHANNEL: Final = "grid/file"
-_HEARD_FILE: Final = "heard.json"
+HOME_FAULTS: Final = (UserError, OSError, sqlite3.Error)
 
 
 class ServerConfig(Section, frozen=True, kw_only=True):
@@ -47,6 +52,12 @@ def load_server_config(path: Path) -> ServerConfig:
     return read_file(path, ServerConfig)
 
 
+def config_of(folder: Path) -> Config:
+    if not (folder / HOME_CONFIG).exists():
+        raise UserError(f"{folder} has no {HOME_CONFIG}. If it is no home, move it away")
+    return load_config(folder / HOME_CONFIG)
+
+
 def explained(fault: Exception) -> str:
     """Word a home's fault for whoever runs the fleet."""
     if isinstance(fault, sqlite3.Error) and is_damage(fault):
@@ -54,8 +65,7 @@ def explained(fault: Exception) -> str:
             f"its history is damaged ({fault}). Move {HISTORY_FILE}* out of its folder, and "
             "`fleet collect` fetches it again"
         )
-    is_worded = isinstance(fault, UserError | OSError | ValueError | sqlite3.Error)
-    return str(fault) if is_worded else repr(fault)
+    return str(fault) if isinstance(fault, (*HOME_FAULTS, ValueError)) else repr(fault)
 
 
 class LatestSummary(msgspec.Struct):
@@ -68,14 +78,14 @@ class LatestSummary(msgspec.Struct):
 def last_heard(folder: Path) -> LatestSummary:
     """The next summary replaces a file that is lost or damaged."""
     try:
-        return msgspec.json.decode((folder / _HEARD_FILE).read_bytes(), type=LatestSummary)
+        return msgspec.json.decode((folder / HEARD_FILE).read_bytes(), type=LatestSummary)
     except (FileNotFoundError, ValueError):
         return LatestSummary()
 
 
 def note_heard(folder: Path, heard: LatestSummary) -> None:
     if heard != last_heard(folder):
-        write_atomically(folder / _HEARD_FILE, msgspec.json.encode(heard))
+        write_atomically(folder / HEARD_FILE, msgspec.json.encode(heard))
 
 
 def shared_source() -> StoredSource:
@@ -124,9 +134,9 @@ class FleetHomes:
     def describe(self, gateway_id: str, timezone: str, country: str | None) -> None:
         """Check what a gateway says of itself, and write it down if it is news."""
         path = self.folder_of(gateway_id) / HOME_CONFIG
-        home = {"name": gateway_id, "timezone": timezone} | (
-            {"country": country} if country else {}
-        )
+        home = {"name": gateway_id, "timezone": timezone}
+        if country:
+            home["country"] = country
         text = yaml.safe_dump({"home": home, "state_dir": "."})
         if path.exists() and path.read_bytes() == text.encode():
             return

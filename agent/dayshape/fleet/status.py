@@ -1,21 +1,19 @@
 """How each home of a fleet is doing: its meter, by a gateway's own rules, and its forecasts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from functools import partial
-from pathlib import Path
 from typing import Final, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
 from msgspec import Struct
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 from dayshape.analysis.table import load_table
-from dayshape.arrays import Floats
+from dayshape.arrays import Flags, Floats
 from dayshape.fleet.homes import KEY_FILE, SHARED_CHANNEL, label_of, last_heard, shared_source
-from dayshape.fleet.workers import Broken, Parcel, StartWorkers, each_home
+from dayshape.fleet.workers import Batch, Broken, Parcel
 from dayshape.forecast.issue import hindcast
 from dayshape.house.catalogue import MAIN_ROLES, Catalogue
 from dayshape.house.derivation import Derivation
@@ -60,10 +58,8 @@ class MeterCheck(NamedTuple):
     is_stored_as_true: bool = False  # a fault that the stored house load still holds
 
 
-def fleet_status(
-    start: StartWorkers, folders: Sequence[Path], now: datetime
-) -> Iterator[HomeStatus]:
-    for folder, status in each_home(start, partial(home_status, now=now), folders):
+def fleet_status(batch: Batch, now: datetime) -> Iterator[HomeStatus]:
+    for folder, status in batch.run(partial(home_status, now=now)):
         if isinstance(status, Broken):
             status = HomeStatus(problems=[f"broken: {status.reason}"])
         status.id, status.label = folder.name, label_of(folder)
@@ -153,7 +149,7 @@ def _sudden_change(levels: Floats) -> tuple[Floats, int] | None:
     return steps[found[0]], len(levels) - len(windows) + int(found[0]) - _AFTER_DAYS + 1
 
 
-def _all_move(changes: Floats, mean_factor: float, least_factor: float) -> NDArray[np.bool_]:
+def _all_move(changes: Floats, mean_factor: float, least_factor: float) -> Flags:
     """Say whether logarithms (..., levels) all go one way, by these factors or more."""
     sizes = changes * np.sign(changes.mean(axis=-1, keepdims=True))
     mean, least = np.exp(sizes.mean(axis=-1)), np.exp(sizes.min(axis=-1))

@@ -20,12 +20,11 @@ from dayshape.analysis.slots import house_slots
 from dayshape.analysis.table import load_table
 from dayshape.arrays import Floats, Ints
 from dayshape.config.countries import public_holidays
-from dayshape.config.loading import load_config
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
-from dayshape.fleet.homes import HOME_CONFIG, last_heard
+from dayshape.fleet.homes import HOME_CONFIG, HOME_FAULTS, config_of, last_heard
 from dayshape.fleet.status import check_meter, scale_change
-from dayshape.fleet.workers import HOME_FAULTS, Broken, Parcel, StartWorkers, each_home
+from dayshape.fleet.workers import Batch, Broken, Parcel
 from dayshape.forecast.issue import DAYS_AHEAD
 from dayshape.forecast.series import HOURS, TINY_KWH, Series, known_mean
 from dayshape.records.readings import DAY_S, HOUR_S, SLOTS_PER_HOUR, midnight_s
@@ -93,7 +92,7 @@ def usual_place(folders: Sequence[Path]) -> Home:
     places = Counter[tuple[ZoneInfo, str | None]]()
     for folder in folders:
         with suppress(*HOME_FAULTS):
-            home = load_config(folder / HOME_CONFIG).home
+            home = config_of(folder).home
             places[home.timezone, home.country] += 1
         if places.total() == ZONE_HOMES:
             break
@@ -101,13 +100,13 @@ def usual_place(folders: Sequence[Path]) -> Home:
     return Home(timezone=zone, country=country)
 
 
-def gather_total(start: StartWorkers, folders: Sequence[Path], place: Home, now: datetime) -> Total:
+def gather_total(batch: Batch, place: Home, now: datetime) -> Total:
     """Return the total up to the last whole hour, with the weather and calendar of days to come."""
-    zone, folders = place.timezone, [one for one in folders if (one / HOME_CONFIG).exists()]
+    zone, folders = place.timezone, [one for one in batch.folders if (one / HOME_CONFIG).exists()]
     first, days = now.astimezone(zone).date() - timedelta(PAST_DAYS), PAST_DAYS + 1 + DAYS_AHEAD
     sums, current, with_weather = Sums(days), 0, list[tuple[int, Path]]()
     job = partial(home_load, zone=zone, first=first, days=days, now=now)
-    for folder, load in each_home(start, job, folders):
+    for folder, load in replace(batch, folders=folders).run(job):
         if not isinstance(load, Broken):
             sums.add(load.power_kw)
             current += load.is_current and not last_heard(folder).faults
@@ -126,7 +125,7 @@ def _with_weather(series: Series, folders: Sequence[Path]) -> Series:
     for folder in folders:
         with (
             suppress(*HOME_FAULTS),
-            read_history(load_config(folder / HOME_CONFIG).state_dir) as history,
+            read_history(config_of(folder).state_dir) as history,
         ):
             table = load_table(history, series.zone, first, last)
             weather.append([table.weather, table.weather_forecast])

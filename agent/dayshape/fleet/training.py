@@ -18,20 +18,11 @@ from msgspec.structs import replace
 
 from dayshape.analysis.model import Model, current_model, encode_model, starter_model
 from dayshape.analysis.table import DayTable, load_table, stored_dates
-from dayshape.config.loading import load_config
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
-from dayshape.fleet.homes import HOME_CONFIG
+from dayshape.fleet.homes import HOME_FAULTS, TRAINED_ON_FILE, config_of, last_heard
 from dayshape.fleet.status import check_meter
-from dayshape.fleet.workers import (
-    HOME_FAULTS,
-    TRAINED_ON_FILE,
-    Broken,
-    Parcel,
-    StartWorkers,
-    each_home,
-    release,
-)
+from dayshape.fleet.workers import Batch, Broken, Parcel, release
 from dayshape.forecast.fitting import fit
 from dayshape.storage.files import write_atomically
 from dayshape.storage.history import History, read_history
@@ -53,17 +44,17 @@ class Trained(NamedTuple):
     detail: str  # the model's id, or why there is none
     has_problems: bool = False  # of its meter, which `fleet status` names
     model: bytes = b""  # its own, if it has one
-    home: str = ""  # whom that model is for
+    home: str | None = None  # whom that model is for
     state_dir: Path = Path()
     trained_on: bytes = b""
 
 
 def train_fleet(
-    start: StartWorkers, folders: Sequence[Path], now: datetime, least_days: int, everything: bool
+    batch: Batch, now: datetime, least_days: int, everything: bool
 ) -> Iterator[tuple[Path, Trained]]:
     """Yield each home as it is done, and its new model stored."""
     job = partial(train_home, now=now, least_days=least_days, everything=everything)
-    for folder, result in each_home(start, job, folders):
+    for folder, result in batch.run(job):
         if isinstance(result, Broken):
             result = Trained("broken", result.reason)
         elif result.outcome == "trained":
@@ -72,7 +63,7 @@ def train_fleet(
                 write_atomically(result.state_dir / TRAINED_ON_FILE, result.trained_on)
             except HOME_FAULTS as error:
                 result = Trained("broken", str(error))
-        yield folder, result
+        yield folder, result._replace(has_problems=True) if last_heard(folder).faults else result
 
 
 def train_home(parcel: Parcel, now: datetime, least_days: int, everything: bool) -> Trained:
@@ -97,7 +88,7 @@ def train_home(parcel: Parcel, now: datetime, least_days: int, everything: bool)
         model.id,
         has_problems,
         encode_model(model),
-        model.home or "",
+        model.home,
         parcel.state_dir,
         f"{model.id} {digest}\n".encode(),
     )
@@ -148,7 +139,7 @@ def fleet_starter(folders: Sequence[Path], now: datetime) -> Model:
         raise UserError("No home has enough days to learn a starter from yet.")
     tables = []
     for folder in sorted(folders)[:STARTER_HOMES]:
-        config = load_config(folder / HOME_CONFIG)
+        config = config_of(folder)
         own = current_model(config.state_dir)
         first = max(own.first_date, own.last_date - STARTER_SPAN)
         with read_history(config.state_dir) as history:

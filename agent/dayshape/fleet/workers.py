@@ -1,7 +1,7 @@
 """Run a job on every home, on local processes or on a Dask cluster.
 
-A home travels as a parcel, so a worker needs no shared disk. Only a few are under way at a time,
-so memory does not grow with their number.
+A job takes a home as a parcel, so a cluster needs no shared disk; local workers pack their own.
+Only a few homes are under way at a time, so memory does not grow with their number.
 """
 
 import logging
@@ -10,20 +10,12 @@ import os
 import signal
 import sqlite3
 import threading
-import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import (
-    FIRST_COMPLETED,
-    BrokenExecutor,
-    CancelledError,
-    Executor,
-    Future,
-    ProcessPoolExecutor,
-    wait,
-)
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from functools import cache, partial
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent import futures
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Final, NamedTuple, TypeVar
@@ -31,10 +23,9 @@ from typing import Any, Final, NamedTuple, TypeVar
 from msgspec import Struct
 
 from dayshape.analysis.model import Model, decode_model, starter_model
-from dayshape.config.loading import load_config
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
-from dayshape.fleet.homes import HOME_CONFIG, explained
+from dayshape.fleet.homes import HOME_FAULTS, TRAINED_ON_FILE, config_of, explained
 from dayshape.storage.history import FORMAT_VERSION, HISTORY_FILE, History, empty_history
 from dayshape.storage.models import ModelStore, read_limited
 
@@ -42,11 +33,8 @@ CONNECT_TIMEOUT_S: Final = 10
 WORKER_TIMEOUT_S: Final = 60
 # A worker that finishes a home finds the next one waiting.
 HOMES_PER_WORKER: Final = 3
-TRAINED_ON_FILE: Final = "trained-on"
-HOME_FAULTS: Final = (UserError, OSError, sqlite3.Error)
-_RECOUNT_S: Final = 5
-
-Result = TypeVar("Result")
+# A cluster may gain workers while all the others are busy.
+RECOUNT_S: Final = 5
 
 
 class Parcel(Struct, kw_only=True):
@@ -83,13 +71,10 @@ class Broken(NamedTuple):
     reason: str
 
 
-class Workers(NamedTuple):
-    # Raises BrokenExecutor when a worker has died.
-    submit: Callable[[Callable[[Parcel], Any], Parcel], Future[Any]]
-    capacity: Callable[[], int]  # how many homes can be worked on at once just now
-
-
-StartWorkers = Callable[[], AbstractContextManager[Workers]]
+Result = TypeVar("Result")
+Job = Callable[[Parcel], Result]
+# How to hand a home to the workers, and how many of them there are just now.
+_Pool = tuple[Callable[[Job[Any], Path], futures.Future[Any]], Callable[[], int]]
 
 
 @cache
@@ -99,9 +84,7 @@ def release() -> str:
 
 
 def pack_home(folder: Path) -> Parcel:
-    if not (folder / HOME_CONFIG).exists():
-        raise UserError(f"{folder} has no {HOME_CONFIG}. If it is no home, move it away")
-    config = load_config(folder / HOME_CONFIG)
+    config = config_of(folder)
     history, trained_on = config.state_dir / HISTORY_FILE, config.state_dir / TRAINED_ON_FILE
     return Parcel(
         release=release(),
@@ -122,70 +105,69 @@ def _snapshot(path: Path) -> bytes:
     return b"".join((image[:18], b"\x01\x01", memoryview(image)[20:]))
 
 
-def run_job(job: Callable[[Parcel], Result], parcel: Parcel) -> Result | Broken:
-    """This is what runs on a worker, local or not. No fault of one home's escapes it."""
-    if parcel.release != release():
-        return Broken(
-            f"the worker has dayshape {release()}, not {parcel.release}. Install the same on it, "
-            "and restart it"
-        )
+def _run_job(job: Job[Result], home: Parcel | Path) -> Result | Broken:
+    """This is what runs on a worker. No fault of one home's escapes it."""
     try:
+        parcel = pack_home(home) if isinstance(home, Path) else home
+        if parcel.release != release():
+            raise UserError(
+                f"the worker has dayshape {release()}, not {parcel.release}. Install the same on "
+                "it, and restart it"
+            )
         return job(parcel)
     except Exception as error:
         return Broken(explained(error))
 
 
-def each_home(
-    start: StartWorkers, job: Callable[[Parcel], Result], folders: Sequence[Path]
-) -> Iterator[tuple[Path, Result | Broken]]:
-    """Yield each home's result as it is done."""
-    to_do, interrupted = deque(folders), dict[Path, str]()
-    while to_do:
-        yield from _until_workers_fail(start, job, to_do, interrupted)
-    # Each alone, since any one of them may be what killed a worker.
-    for folder in interrupted:
-        again: dict[Path, str] = {}
-        yield from _until_workers_fail(start, job, deque([folder]), again)
-        if again:
-            yield folder, Broken(f"its worker failed twice: {again[folder]}")
+@dataclass(frozen=True)
+class Batch:
+    """Homes, and who works on them: a Dask scheduler, or local processes, one a core by default."""
 
+    folders: Sequence[Path]
+    processes: int | None = None
+    scheduler: str | None = None
 
-def _until_workers_fail(
-    start: StartWorkers,
-    job: Callable[[Parcel], Result],
-    to_do: deque[Path],
-    interrupted: dict[Path, str],
-) -> Iterator[tuple[Path, Result | Broken]]:
-    running: dict[Future[Result | Broken], Path] = {}
-    with start() as workers:
-        room, counted_s, are_alive = 0, float("-inf"), True
-        while running or (to_do and are_alive):
-            if time.monotonic() - counted_s > _RECOUNT_S:
-                room, counted_s = HOMES_PER_WORKER * max(workers.capacity(), 1), time.monotonic()
-            if to_do and are_alive and len(running) < room:
-                folder = to_do.popleft()
-                try:
-                    running[workers.submit(job, pack_home(folder))] = folder
-                except BrokenExecutor as error:
-                    interrupted[folder], are_alive = repr(error), False
-                except HOME_FAULTS as error:
-                    yield folder, Broken(explained(error))
-                continue
-            for future in wait(running, _RECOUNT_S, FIRST_COMPLETED).done:
-                folder = running.pop(future)
-                if fault := "it was cancelled" if future.cancelled() else future.exception():
-                    interrupted[folder], are_alive = repr(fault), False
-                else:
-                    yield folder, future.result()
+    def run(self, job: Job[Result]) -> Iterator[tuple[Path, Result | Broken]]:
+        """Yield each home's result as it is done."""
+        to_do, lost = deque(self.folders), list[Path]()
+        while to_do:
+            lost += yield from self._until_a_worker_fails(job, to_do)
+        # Each alone, since any one of them may be what killed a worker.
+        for folder in lost:
+            if causes := (yield from self._until_a_worker_fails(job, deque([folder]))):
+                yield folder, Broken(f"its worker failed twice: {causes[folder]}")
+
+    def _until_a_worker_fails(
+        self, job: Job[Result], to_do: deque[Path]
+    ) -> Generator[tuple[Path, Result | Broken], None, dict[Path, str]]:
+        """Return the homes that were lost with it, each with the cause."""
+        running, lost = dict[futures.Future[Any], Path](), dict[Path, str]()
+        pool = _dask_pool(self.scheduler) if self.scheduler else _local_pool(self.processes)
+        with pool as (submit, count):
+            while running or (to_do and not lost):
+                room = HOMES_PER_WORKER * max(count(), 1)
+                while to_do and not lost and len(running) < room:
+                    folder = to_do.popleft()
+                    try:
+                        running[submit(job, folder)] = folder
+                    except (futures.BrokenExecutor, futures.CancelledError, OSError) as error:
+                        lost[folder] = repr(error)
+                for future in futures.wait(running, RECOUNT_S, futures.FIRST_COMPLETED).done:
+                    folder = running.pop(future)
+                    if fault := "it was cancelled" if future.cancelled() else future.exception():
+                        lost[folder] = repr(fault)
+                    else:
+                        yield folder, future.result()
+        return lost
 
 
 @contextmanager
-def local_workers(count: int | None) -> Iterator[Workers]:
+def _local_pool(count: int | None) -> Iterator[_Pool]:
     count = count or len(os.sched_getaffinity(0))
     # Not forked, since the MQTT connection and the progress bar have threads.
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
+    pool = futures.ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
     try:
-        yield Workers(lambda job, parcel: pool.submit(run_job, job, parcel), lambda: count)
+        yield lambda job, folder: pool.submit(_run_job, job, folder), lambda: count
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -203,7 +185,7 @@ def _follow_parent() -> None:
 
 
 @contextmanager
-def dask_workers(scheduler: str) -> Iterator[Workers]:
+def _dask_pool(scheduler: str) -> Iterator[_Pool]:
     try:
         import distributed
     except ImportError:
@@ -219,23 +201,22 @@ def dask_workers(scheduler: str) -> Iterator[Workers]:
             f"--scheduler {scheduler}: no Dask scheduler answers there ({error}). Give the "
             "address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
         ) from error
+
+    def submit(job: Job[Any], folder: Path) -> futures.Future[Any]:
+        try:
+            parcel = pack_home(folder)
+        except HOME_FAULTS as error:
+            return executor.submit(Broken, explained(error))
+        # As a task's argument, a parcel would stay in Dask's logs of its last thousand messages.
+        on_cluster = client.scatter(parcel, hash=False, direct=False, timeout=WORKER_TIMEOUT_S)
+        return executor.submit(_run_job, job, on_cluster)
+
     with client:
+        executor: futures.Executor = client.get_executor(pure=False)
         try:
             client.wait_for_workers(1, timeout=WORKER_TIMEOUT_S)
         except TimeoutError:
             raise UserError(
                 f"--scheduler {scheduler}: it has no workers. Start some with `dask worker`."
             ) from None
-        submit = partial(_submit_to_dask, client, client.get_executor(pure=False))
-        yield Workers(submit, lambda: sum(client.nthreads().values()))
-
-
-def _submit_to_dask(
-    client: Any, executor: Executor, job: Callable[[Parcel], Any], parcel: Parcel
-) -> Future[Any]:
-    """As a task's argument, a parcel would stay in Dask's logs of its last thousand messages."""
-    try:
-        on_cluster = client.scatter(parcel, hash=False, direct=False, timeout=WORKER_TIMEOUT_S)
-        return executor.submit(run_job, job, on_cluster)
-    except (OSError, CancelledError) as error:
-        raise BrokenExecutor(str(error)) from error
+        yield submit, lambda: sum(client.nthreads().values())
