@@ -3,22 +3,14 @@
 import signal
 import time
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Final
-from zoneinfo import ZoneInfo
 
 import click
 
 from dayshape.cli.options import progress
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import Forecast
-from dayshape.records.readings import midnight_s
-
-HISTORY_DAYS: Final = 150
-LIVE_DAYS: Final = 7
-ZONE: Final = "Europe/Berlin"
 
 
 @click.command()
@@ -26,51 +18,33 @@ ZONE: Final = "Europe/Berlin"
 @click.option("--seed", type=click.IntRange(0), default=1, help="Simulate another home.")
 def command(exit_early: bool, seed: int) -> None:
     """Run the whole product on a simulated home. It needs no broker, config or network."""
+    from dayshape.demo.stage import HISTORY_DAYS, Stage, embedded_broker
+
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), TemporaryDirectory(prefix="dayshape-demo-") as folder:
-        _perform(Path(folder), seed, exit_early)
-
-
-def _perform(folder: Path, seed: int, exit_early: bool) -> None:
-    from dayshape.analysis.model import encode_model, starter_model
-    from dayshape.daemon.clock import DrivenClock
-    from dayshape.demo.home import SimulatedHome
-    from dayshape.demo.stage import Stage, embedded_broker, write_config
-    from dayshape.importing.load import import_files
-    from dayshape.storage.history import read_history
-    from dayshape.storage.models import ModelStore
-    from dayshape.training.trainer import train_model
-
-    home = SimulatedHome(seed, ZoneInfo(ZONE))
-    first_live = datetime.now(home.zone).date() - timedelta(days=LIVE_DAYS)
-    clock = DrivenClock(midnight_s(first_live, home.zone))
-    with embedded_broker() as port:
+    with (
+        suppress(KeyboardInterrupt),
+        TemporaryDirectory(prefix="dayshape-demo-") as folder,
+        embedded_broker() as port,
+    ):
         click.echo(f"A simulated home with a heat pump, and a broker on 127.0.0.1:{port}.")
-        config = write_config(folder, home, port)
-        first = first_live - timedelta(days=HISTORY_DAYS)
-        import_files(config, home.write_history(folder, first, HISTORY_DAYS))
-        with read_history(config.state_dir) as history, progress("Training") as advance:
-            now = datetime.fromtimestamp(clock.now_s(), UTC)
-            model = train_model(history, config.home, starter_model(), now, progress=advance)
-        ModelStore(config.state_dir).install(encode_model(model))
+        stage = Stage(Path(folder), seed, port)
+        with progress("Training") as advance:
+            model = stage.train(advance)
         click.echo(f"Trained model {model.id} on {HISTORY_DAYS} simulated days. Its patterns:")
         for pattern in model.patterns.patterns:
             click.echo(f"  {pattern.id}  {pattern.name}")
-        stage = Stage(config, home, clock)
         with stage.running():
-            assert config.web
-            page = f"http://{config.web.host}:{config.web.port}/"
             click.echo("The daemon is running, and a day passes every few seconds.")
-            click.echo(f"The home's page is at {page}")
-            for number in range(1 if exit_early else LIVE_DAYS):
-                day = first_live + timedelta(days=number)
+            click.echo(f"The home's page is at {stage.page}")
+            for day in stage.live_days:
                 with progress(f"{day:%A}") as advance:
                     results = stage.play(day, advance)
                 _show(*results)
-            if not exit_early:
-                click.echo(f"\nThe simulated clock has reached today. See {page}")
-                click.echo("Press Ctrl-C to stop.")
-            while not exit_early:
+                if exit_early:
+                    return
+            click.echo(f"\nThe simulated clock has reached today. See {stage.page}")
+            click.echo("Press Ctrl-C to stop.")
+            while True:
                 time.sleep(1)
 
 

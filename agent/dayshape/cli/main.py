@@ -24,13 +24,10 @@ COMMANDS: Final = {
     "forecast": ("forecast", "Show the forecast for today and tomorrow."),
     "backtest": ("backtest", "Replay the history and score the forecasts."),
     "cost": ("cost", "Compare tariffs and battery sizes on the history."),
-    "compare": (
-        "cost:compare_command",
-        "Show whether use changed since a date, weather aside.",
-    ),
+    "compare": ("cost:compare_command", "Show whether use changed since a date, weather aside."),
     "report": ("report", "Write one self-contained HTML page about the home."),
     "model": ("model", "Show and manage models."),
-    "fleet": ("fleet", "Collect and train many homes."),
+    "fleet": ("fleet", "Collect, watch, train and forecast many homes."),
     "add-on": ("add_on", "Run as a Home Assistant add-on."),
     "home-assistant": ("home_assistant", "Remove the device from Home Assistant."),
 }

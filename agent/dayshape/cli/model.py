@@ -5,15 +5,8 @@ from pathlib import Path
 
 import click
 
-from dayshape.analysis.model import (
-    current_model,
-    decode_model,
-    encode_model,
-    kept_models,
-    model_schema,
-    starter_model,
-)
-from dayshape.cli.options import BARS, config_option, json_option, print_json_lines, print_table
+from dayshape.analysis import model as models
+from dayshape.cli.options import BARS, FILE, config_option, json_option, print_records, print_table
 from dayshape.config.loading import load_config
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
@@ -26,13 +19,10 @@ from dayshape.storage.history import read_history
 from dayshape.storage.models import ModelStore, blaming, read_limited
 from dayshape.storage.signing import open_signed, read_key, sign, without_signature, write_key_pair
 
-FILE = click.Path(dir_okay=False, path_type=Path)
 DEFAULT_KEY = Path("fleet.key")
 
 home_option = click.option(
-    "--home",
-    metavar="NAME_OR_ID",
-    help="Sign for this home's name or gateway's id, instead of the model's own.",
+    "--home", metavar="NAME_OR_ID", help="Sign for this home or gateway, not the model's own."
 )
 
 
@@ -46,9 +36,9 @@ def command() -> None:
 @json_option
 def show(config: Config, as_json: bool) -> None:
     """Show the serving model: its patterns, classes and rules."""
-    model = current_model(config.state_dir)
+    model = models.current_model(config.state_dir)
     if as_json:
-        print_json_lines([model])
+        click.echo(models.encode_model(model), nl=False)
         return
     source = (
         "the starter, learned from other homes and scaled to this one"
@@ -64,20 +54,18 @@ def show(config: Config, as_json: bool) -> None:
 @config_option
 def list_models(config: Config) -> None:
     """List the kept models, and the latest attempts to replace the serving one."""
-    store = ModelStore(config.state_dir)
-    print_table(
-        ["Model", "Created", "Days until", "Method", ">Patterns", ""],
-        (
-            [
-                model.id,
-                f"{model.created_at.astimezone(config.home.timezone):%Y-%m-%d %H:%M}",
-                str(model.last_date),
-                model.method,
-                str(len(model.patterns.patterns)),
-                "" if place else "serving",
-            ]
-            for place, model in enumerate([*kept_models(store).values(), starter_model()])
-        ),
+    store, zone = ModelStore(config.state_dir), config.home.timezone
+    kept = [*models.kept_models(store).values(), models.starter_model()]
+    print_records(
+        kept,
+        {
+            "Model": lambda model: model.id,
+            "Created": lambda model: f"{model.created_at.astimezone(zone):%Y-%m-%d %H:%M}",
+            "Days until": lambda model: model.last_date,
+            "Method": lambda model: model.method,
+            ">Patterns": lambda model: len(model.patterns.patterns),
+            "": lambda model: "serving" if model is kept[0] else "",
+        },
     )
     for attempt in store.journal().attempts:
         click.echo(f"{attempt.time:%Y-%m-%d %H:%M} {attempt.source:8} {attempt}")
@@ -93,12 +81,7 @@ def install(file: Path, config: Config, force: bool) -> None:
 
     content = read_limited(file)
     with open_gate(config.state_dir, config.home, datetime.now(UTC)) as gate:
-        try:
-            content = without_signature(content)
-        except UserError as error:
-            attempt = gate.note("install", "refused", None, str(error))
-        else:
-            attempt = gate.admit(content, "install", forced=force)
+        attempt = gate.admit(content, "install", forced=force)
     if attempt.outcome == "refused":
         raise UserError(f"{file}: {attempt} Model {gate.serving.id} still serves.")
     click.echo(attempt)
@@ -118,7 +101,7 @@ def rollback(model_id: str | None, config: Config) -> None:
 @command.command()
 def schema() -> None:
     """Print the JSON Schema of a model file."""
-    click.echo(model_schema(), nl=False)
+    click.echo(models.model_schema(), nl=False)
 
 
 @command.command()
@@ -134,21 +117,14 @@ def starter(configs: tuple[Path, ...], out: Path) -> None:
         with read_history(config.state_dir) as history:
             tables.append(table_before(history, config.home, now.date()))
     model = train_starter(tables, now)
-    write_atomically(out, encode_model(model))
+    write_atomically(out, models.encode_model(model))
     click.echo(f"Model {model.id}, trained on {len(tables)} homes, is in {out}.")
 
 
 @command.command()
-@click.option(
-    "--out",
-    "--key",
-    type=FILE,
-    default=DEFAULT_KEY,
-    show_default=True,
-    help="The private key. The public one goes beside it, ending in .pub.",
-)
+@click.option("--out", "--key", type=FILE, default=DEFAULT_KEY, help="For the private key.")
 def keygen(out: Path) -> None:
-    """Make a key pair for signing models."""
+    """Make a key pair for signing models. The public key goes beside the private, as .pub."""
     public_path = write_key_pair(out)
     click.echo(
         f"The private key is in {out}: keep it where you sign.\n"
@@ -158,7 +134,7 @@ def keygen(out: Path) -> None:
 
 @command.command("sign")
 @click.argument("file", type=FILE)
-@click.option("--key", type=FILE, default=DEFAULT_KEY, show_default=True, help="The private key.")
+@click.option("--key", type=FILE, default=DEFAULT_KEY, help="The private key.")
 @click.option("--out", type=FILE, help="Where to write it. model.json gives model.signed.json.")
 @home_option
 @click.option("-c", "--config", type=FILE, help="A sharing gateway's config, to sign for its id.")
@@ -199,7 +175,7 @@ def publish(file: Path, config: Config, key: Path | None, home: str | None) -> N
 def _signed(file: Path, key: Path, home: str | None, config: Config | None) -> tuple[str, bytes]:
     with blaming(file):
         content = without_signature(read_limited(file))
-        own_home = decode_model(content).home
+        own_home = models.decode_model(content).home
     if home is None and config and config.fleet.share and not is_gateway_id(own_home or ""):
         home = stored_gateway_id(config.state_dir)
         if home is None:
@@ -217,19 +193,16 @@ def print_patterns(model: PatternModel) -> None:
     title = "Patterns"
     if model.reference_w is not None:
         title += f" of other homes, shown for one that uses {model.reference_w * 0.024:g} kWh a day"
-    print_table(
-        [">Id", "Name", ">Days", ">kWh", "0 to 24 h", "Usually"],
-        (
-            [
-                str(pattern.id),
-                pattern.name,
-                str(pattern.days),
-                f"{pattern.energy_kwh:.1f}",
-                "".join(BARS[round(7 * power_w / top_w)] for power_w in _steps_w(pattern)),
-                _usually(pattern),
-            ]
-            for pattern in model.patterns
-        ),
+    print_records(
+        model.patterns,
+        {
+            ">Id": lambda pattern: pattern.id,
+            "Name": lambda pattern: pattern.name,
+            ">Days": lambda pattern: pattern.days,
+            ">kWh": lambda pattern: f"{pattern.energy_kwh:.1f}",
+            "0 to 24 h": lambda each: "".join(BARS[round(7 * w / top_w)] for w in _steps_w(each)),
+            "Usually": _usually,
+        },
         title,
     )
 

@@ -54,6 +54,12 @@ def date_option(
 config_option = config_option_for(load_config, "The config file.")
 since_option = date_option("--since", help="Start with this day (YYYY-MM-DD).", otherwise=date.min)
 until_option = date_option("--until", help="Stop before this day.", otherwise=date.max)
+method_option = click.option(
+    "--method",
+    type=click.Choice(["default", "paper"]),
+    default="default",
+    help="`paper` follows the two papers literally.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 

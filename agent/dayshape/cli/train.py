@@ -1,14 +1,16 @@
 """`dayshape train`"""
 
-from datetime import UTC, datetime
+from contextlib import nullcontext
+from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Literal
 
 import click
 
-from dayshape.cli.options import config_option, progress
+from dayshape.analysis.model import Method, current_model, encode_model
+from dayshape.cli.options import FILE, config_option, date_option, method_option, progress
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
+from dayshape.patterns.model import MAX_PATTERNS
 from dayshape.records.jobs import Attempt
 from dayshape.storage.files import write_atomically
 from dayshape.storage.history import read_history
@@ -16,42 +18,22 @@ from dayshape.storage.history import read_history
 
 @click.command()
 @config_option
-@click.option(
-    "--until",
-    type=click.DateTime(["%Y-%m-%d"]),
-    metavar="DATE",
-    help="Train on the days before DATE (YYYY-MM-DD).",
-)
-@click.option("--patterns", type=click.IntRange(1, 32), help="How many day patterns to find.")
-@click.option(
-    "--method",
-    type=click.Choice(["default", "paper"]),
-    default="default",
-    help="`paper` follows the two papers literally.",
-)
-@click.option(
-    "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Write the model to this file instead of installing it.",
-)
+@date_option("--until", help="Train on the days before DATE (YYYY-MM-DD).")
+@click.option("--patterns", type=click.IntRange(1, MAX_PATTERNS), help="How many to find.")
+@method_option
+@click.option("--out", type=FILE, help="Write the model to this file instead of installing it.")
 @click.option("--force", is_flag=True, help="Install it even if it is worse or was rolled back.")
-@click.option(
-    "--nightly",
-    is_flag=True,
-    help="Do as the daemon does at night: keep the serving model's method and patterns, and leave "
-    "a new home on the starter.",
-)
+@click.option("--nightly", is_flag=True, help="Train just as the daemon does at night.")
 def command(
     config: Config,
-    until: datetime | None,
+    until: date | None,
     patterns: int | None,
-    method: Literal["default", "paper"],
+    method: Method,
     out: Path | None,
     force: bool,
     nightly: bool,
 ) -> None:
     """Train a model on the history and install it. A running daemon picks it up."""
-    from dayshape.analysis.model import Model, current_model, encode_model
     from dayshape.training.gate import open_gate
     from dayshape.training.job import train_nightly
     from dayshape.training.trainer import train_model
@@ -63,29 +45,17 @@ def command(
         with open_gate(config.state_dir, config.home, now) as gate:
             click.echo(_unless_refused(train_nightly(gate)))
         return
-
-    with read_history(config.state_dir) as history:
-
-        def train(previous: Model) -> Model:
-            with progress("Training") as advance:
-                return train_model(
-                    history,
-                    config.home,
-                    previous,
-                    now,
-                    until=until.date() if until else None,
-                    pattern_count=patterns,
-                    method=method,
-                    progress=advance,
-                )
-
-        if out:
-            model = train(current_model(config.state_dir))
-            write_atomically(out, encode_model(model))
-        else:
-            with open_gate(config.state_dir, config.home, now) as gate:
-                model = train(gate.serving)
-                _unless_refused(gate.admit(encode_model(model), "train", forced=is_explicit))
+    with (
+        read_history(config.state_dir) as history,
+        nullcontext() if out else open_gate(config.state_dir, config.home, now) as opened,
+        progress("Training") as advance,
+    ):
+        previous = opened.serving if opened else current_model(config.state_dir)
+        model = train_model(history, config.home, previous, now, until, patterns, method, advance)
+        if opened:
+            _unless_refused(opened.admit(encode_model(model), "train", forced=is_explicit))
+    if out:
+        write_atomically(out, encode_model(model))
     count = len(model.patterns.patterns)
     click.echo(
         f"Model {model.id}, trained on {model.first_date} to {model.last_date} with "

@@ -3,8 +3,7 @@
 Each day depends only on the seed and its date, so any span can be made on its own.
 """
 
-import csv
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -12,11 +11,11 @@ from typing import Final
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dayshape.arrays import Floats
+from dayshape.arrays import Floats, Ints
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, midnight_s
 
+WEATHER_COLUMNS: Final = ("temperature_c", "humidity_pct", "wind_speed_ms")
 # Chance on a workday and at the weekend, usual hour, hours either way, minutes long, watts.
 _HABITS: Final = (
     (0.95, 0.10, 6.9, 0.2, 35, 1700),  # early breakfast
@@ -34,7 +33,7 @@ class SimulatedHome:
     seed: int
     zone: ZoneInfo
 
-    def weather(self, times_s: NDArray[np.int64]) -> Floats:
+    def weather(self, times_s: Ints) -> Floats:
         """Return °C, % humidity and m/s of wind at each time, shape (n, 3)."""
         days = times_s / DAY_S
         phases = np.random.default_rng(self.seed).uniform(0, 2 * np.pi, (3, 4))
@@ -45,7 +44,7 @@ class SimulatedHome:
         wind_ms = np.abs(3.5 + 1.1 * fronts[:, 2])
         return np.column_stack([temperature_c + 2 * fronts[:, 0], humidity_pct, wind_ms]).round(1)
 
-    def day(self, day: date, step_s: int = SLOT_S) -> tuple[NDArray[np.int64], Floats]:
+    def day(self, day: date, step_s: int = SLOT_S) -> tuple[Ints, Floats]:
         """Return the start of each step of a local day, and its mean watts."""
         end_s = midnight_s(day + timedelta(days=1), self.zone)
         times_s = np.arange(midnight_s(day, self.zone), end_s, step_s)
@@ -69,16 +68,12 @@ class SimulatedHome:
         self, folder: Path, first: date, days: int, step_s: int = SLOT_S
     ) -> list[Path]:
         """Write meter and weather files that `import` reads, and return their paths."""
-        dates = [first + timedelta(days=n) for n in range(days + 1)]
-        hours_s = np.arange(midnight_s(first, self.zone), midnight_s(dates[-1], self.zone), HOUR_S)
+        made = (self.day(first + timedelta(days=n), step_s) for n in range(days))
+        times_s, power_w = map(np.concatenate, zip(*made, strict=True))
+        hours_s = np.arange(times_s[0], times_s[-1] + step_s, HOUR_S)
         meter, weather = folder / "simulated-meter.csv", folder / "simulated-weather.csv"
-        with meter.open("w", newline="") as file:
-            file.write("timestamp,power_w\n")
-            for day in dates[:-1]:
-                csv.writer(file).writerows(self._rows(*self.day(day, step_s)))
-        with weather.open("w", newline="") as file:
-            file.write("timestamp,temperature_c,humidity_pct,wind_speed_ms\n")
-            csv.writer(file).writerows(self._rows(hours_s, *self.weather(hours_s).T))
+        meter.write_text(self._csv(["power_w"], times_s, power_w[:, None]))
+        weather.write_text(self._csv(WEATHER_COLUMNS, hours_s, self.weather(hours_s)))
         return [meter, weather]
 
     def open_meteo_forecast(self, now_s: int) -> dict[str, object]:
@@ -98,6 +93,7 @@ class SimulatedHome:
             "hourly": {name: values.tolist() for name, (_, values) in columns.items()},
         }
 
-    def _rows(self, times_s: NDArray[np.int64], *columns: Floats) -> Iterator[tuple[object, ...]]:
+    def _csv(self, names: Sequence[str], times_s: Ints, values: Floats) -> str:
         stamps = (datetime.fromtimestamp(s, self.zone).isoformat() for s in times_s.tolist())
-        return zip(stamps, *(column.tolist() for column in columns), strict=True)
+        rows = [("timestamp", *names), *zip(stamps, *values.T.tolist(), strict=True)]
+        return "".join(",".join(map(str, row)) + "\n" for row in rows)

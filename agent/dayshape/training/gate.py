@@ -24,6 +24,7 @@ from dayshape.records.jobs import Attempt, ModelOrigin, Outcome
 from dayshape.storage.gateway_id import stored_gateway_id
 from dayshape.storage.history import HISTORY_FILE, read_history
 from dayshape.storage.models import ModelStore
+from dayshape.storage.signing import without_signature
 from dayshape.training.self_test import run_self_test
 
 # A copy of the history may be a weekend old by the time its model comes back.
@@ -55,10 +56,13 @@ class Gate:
         self.serving, self._damaged = find_model(state_dir)
 
     def admit(self, content: bytes, source: ModelOrigin, *, forced: bool = False) -> Attempt:
-        """Install a model if it passes. `forced` waives the comparisons, and nothing else."""
+        """Install a model if it passes. `forced` waives the comparisons, and nothing else.
+
+        Any signature is dropped: the daemon has checked it, and a local user needs none.
+        """
         model_id = None
         try:
-            model = decode_model(content)
+            model = decode_model(content := without_signature(content))
             model_id = model.id
             self._require_this_home(model)
             if model.id == self.serving.id and not self._damaged:

@@ -118,7 +118,6 @@ def train_model(
     home: Home,
     previous: Model,
     now: datetime,
-    *,
     until: date | None = None,
     pattern_count: int | None = None,
     method: Method = "default",
