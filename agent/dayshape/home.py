@@ -1,9 +1,8 @@
 """dayshape from Python: pandas objects in and out, around the code that the commands run."""
 
-import sqlite3
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import UTC, date, datetime, timedelta
 from os import PathLike
 from pathlib import Path
@@ -39,7 +38,7 @@ from dayshape.records.forecasts import ISSUES, Issue
 from dayshape.records.readings import DAY_S, SLOT_S
 from dayshape.report.workings import workings
 from dayshape.storage.files import write_atomically
-from dayshape.storage.history import SCHEMA, EditableHistory, History
+from dayshape.storage.history import History, in_memory
 from dayshape.training.backtest import backtest_home
 from dayshape.training.trainer import table_before, train_model
 
@@ -251,10 +250,9 @@ class Home:
     @contextmanager
     def _history(self) -> Iterator[History]:
         """Open the readings. An error loses its remedy, which speaks of commands and options."""
-        with closing(sqlite3.connect(":memory:")) as database:
-            database.deserialize(self._database)
+        with in_memory(Path("power_w"), self._database) as history:
             try:
-                yield History(database, Path("power_w"))
+                yield history
             except InputError:
                 raise
             except UserError as error:
@@ -427,10 +425,9 @@ def _stored(
     source = StoredSource(
         id=0, kind="import", name="power_w", role="grid", channel="", zone=zone.key
     )
-    (database := sqlite3.connect(":memory:")).executescript(SCHEMA)
-    with EditableHistory(database, Path()) as history:
+    with in_memory(Path()) as history:
         notes = store(history, [Import(source, days, hours)], zone.key).notes
         if not history.span():
             raise InputError(" ".join(["None of power_w can be true.", *notes[:1]]))
-        database.commit()
-        return database.serialize(), account.notes + notes
+        history.db.commit()
+        return history.image(), account.notes + notes

@@ -38,7 +38,7 @@ def contents(state_dir):
     if not (state_dir / HISTORY_FILE).exists() or not (state_dir / HISTORY_FILE).stat().st_size:
         return None
     with read_history(state_dir) as history:
-        return history.version and (list(history.packed_house_days()), history.weather())
+        return history.version and (list(history.packed_days("house")), history.weather())
 
 
 def test_three_homes_are_collected_trained_and_each_gets_its_own_model(tmp_path):

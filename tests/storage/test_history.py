@@ -6,7 +6,8 @@ import pytest
 from dayshape.errors import UserError
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay, WeatherHour
 from dayshape.storage import backup
-from dayshape.storage.history import HISTORY_FILE, LEDGER_STATE, HistoryWriter, read_history, unpack
+from dayshape.storage.history import HISTORY_FILE, LEDGER_STATE, HistoryWriter, read_history
+from dayshape.storage.packing import unpack
 
 
 def flat_day(wh):
@@ -100,8 +101,8 @@ def test_one_bad_day_costs_no_other(tmp_path, has_backup):
     backup.restore(tmp_path, now_s=DAY_S)
 
     with read_history(tmp_path) as history:
-        history.verify()
-        days = {day: unpack(packed) for day, packed in history.packed_house_days()}
+        backup.verify(history)
+        days = {day: unpack(packed) for day, packed in history.packed_days(HOUSE)}
         assert days == {day: flat_day(day) for day in range(50) if has_backup or day != 7}
         assert history.state(LEDGER_STATE) == b"newer"
         assert history.weather() == [(0, 5, None, None, 3600, None)]

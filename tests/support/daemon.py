@@ -14,8 +14,9 @@ from dayshape.config.loading import load_config
 from dayshape.daemon.service import Daemon
 from dayshape.demo.home import SimulatedHome
 from dayshape.importing.load import import_files
-from dayshape.records.readings import DAY_S, SLOT_S
-from dayshape.storage.history import read_history, unpack
+from dayshape.records.readings import DAY_S, HOUSE, SLOT_S
+from dayshape.storage.history import read_history
+from dayshape.storage.packing import unpack
 
 BERLIN = ZoneInfo("Europe/Berlin")
 COMMAND = [sys.executable, "-m", "dayshape"]
@@ -63,7 +64,7 @@ def json_lines(*arguments):
 def stored_wh(config_path, first_s=0, end_s=2**40):
     """Return the house's stored energy in the slots that start in a span."""
     with read_history(config_path.parent / "state") as history:
-        days = [(day, unpack(packed)) for day, packed in history.packed_house_days()]
+        days = [(day, unpack(packed)) for day, packed in history.packed_days(HOUSE)]
     return sum(
         slots.measured_wh[slot] + slots.bridged_wh[slot]
         for day, slots in days

@@ -10,7 +10,8 @@ from dayshape.demo.home import SimulatedHome
 from dayshape.fleet.homes import SHARED_CHANNEL, FleetHomes, shared_source
 from dayshape.house.catalogue import Catalogue
 from dayshape.records.readings import HOUSE, SLOT_S
-from dayshape.storage.history import HISTORY_FILE, HistoryWriter, pack_columns
+from dayshape.storage.history import HISTORY_FILE, HistoryWriter
+from dayshape.storage.packing import deflate
 from dayshape.storage.sources import derive
 from tests.support.daemon import BERLIN
 from tests.support.models import store_days
@@ -65,7 +66,7 @@ def collected_home(folder, number, watts, end, is_checked=True, zone=BERLIN.key,
     known = np.isfinite(watts := watts.reshape(-1, 288))
     columns = [np.nan_to_num(watts) / 12, known * SLOT_S, 0 * known, 0 * known, known * step_s]
     days = enumerate(np.stack(columns, axis=1).astype("f"), first_day)
-    days = {day: pack_columns(slots.tobytes()) for day, slots in days if slots.any()}
+    days = {day: deflate(slots.tobytes()) for day, slots in days if slots.any()}
     with HistoryWriter(homes.folder_of(gateway)) as history, history.transaction():
         for day, packed in days.items():
             history.put_packed([(day, SHARED_CHANNEL if is_checked else HOUSE, packed)])

@@ -3,7 +3,9 @@
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from dayshape.analysis.export import export_rows
+import msgspec
+
+from dayshape.analysis.export import ExportRow, export_lines
 from dayshape.config.schema import Config, Home
 from dayshape.importing.load import import_files
 from dayshape.importing.options import ImportOptions
@@ -56,8 +58,8 @@ class ImportingHome:
 
     def rows(self, step_s=3600):
         with read_history(self.config.state_dir) as history:
-            blocks = export_rows(history, self.config.home.timezone, step_s)
-            return [row for block in blocks for row in block]
+            lines = b"".join(export_lines(history, self.config.home.timezone, step_s, as_json=True))
+        return msgspec.json.Decoder(ExportRow).decode_lines(lines)
 
     def hourly_wh(self):
         return [None if row.energy_wh is None else round(row.energy_wh) for row in self.rows()]

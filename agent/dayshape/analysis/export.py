@@ -1,24 +1,25 @@
-"""The stored house load and weather as rows of equal steps."""
+"""The stored house load and weather as rows of equal steps, in CSV or as JSON lines."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import pairwise
 from typing import Final
 from zoneinfo import ZoneInfo
 
+import msgspec
 import numpy as np
-from msgspec import Struct
-from numpy.typing import NDArray
 
 from dayshape.analysis.slots import house_slots, known_span_s
+from dayshape.arrays import Floats
 from dayshape.importing.wall_clock import clock_changes, offset_s
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
 from dayshape.storage.history import History
 
-BLOCK_DAYS: Final = 32
+_BLOCK_S: Final = 32 * DAY_S
 
 
-class ExportRow(Struct, gc=False):
-    """One step from `timestamp` on. What is unknown is None, never zero."""
+class ExportRow(msgspec.Struct, gc=False):
+    """One step from `timestamp` on. What is unknown is null or empty, never zero."""
 
     timestamp: str
     energy_wh: float | None  # all that is accounted for, a counter's rise over an outage included
@@ -30,70 +31,70 @@ class ExportRow(Struct, gc=False):
     irradiance_wm2: float | None
 
 
-def export_rows(history: History, zone: ZoneInfo, step_s: int) -> Iterator[list[ExportRow]]:
-    """Yield every step from the first reading to the last, some weeks at a time.
-
-    Steps follow the local clock, which in some zones is not a whole number of hours from UTC.
-    """
-    if (span := _span_s(history)) is None:
-        return
-    first_s, last_s = span
-    first_s -= (first_s + offset_s(first_s, zone)) % step_s // SLOT_S * SLOT_S
-    for start_s in range(first_s, last_s + 1, BLOCK_DAYS * DAY_S):
-        times_s = range(start_s, min(start_s + BLOCK_DAYS * DAY_S, last_s + 1), step_s)
-        yield _rows(history, zone, times_s)
-
-
-def _span_s(history: History) -> tuple[int, int] | None:
-    """Return the first and last slot of house load or, while there is none, of weather."""
-    if span_s := known_span_s(history):
-        return span_s
-    hours = history.weather()
-    return (hours[0][0], hours[-1][0] + HOUR_S - SLOT_S) if hours else None
+def export_lines(history: History, zone: ZoneInfo, step_s: int, as_json: bool) -> Iterator[bytes]:
+    """Yield every step from the first reading to the last, some weeks at a time."""
+    encode_lines = msgspec.json.Encoder().encode_lines  # which writes NaN as null
+    if not as_json:
+        yield ",".join(ExportRow.__struct_fields__).encode() + b"\n"
+    for times_s in _blocks(history, zone, step_s):
+        columns = _stamps(times_s, zone), *_load(history, times_s), *_weather(history, times_s)
+        if as_json:
+            yield encode_lines(map(ExportRow, *columns))
+        else:
+            # No cell needs quoting or has a letter of "null", and this is far faster than `csv`.
+            yield encode_lines(zip(*columns, strict=True)).translate(None, b'[]"nul')
 
 
-def _rows(history: History, zone: ZoneInfo, times_s: range) -> list[ExportRow]:
+def _blocks(history: History, zone: ZoneInfo, step_s: int) -> Iterator[range]:
+    """Yield the starts of the steps, in blocks within which the clocks do not change."""
+    span_s = known_span_s(history)
+    if span_s is None and (hours := history.weather()):
+        span_s = hours[0][0], hours[-1][0] + HOUR_S - SLOT_S
+    if span_s:
+        first_s, last_s = span_s
+        # Steps follow the local clock, which in some zones is not a whole number of hours from UTC.
+        first_s -= (first_s + offset_s(first_s, zone)) % step_s // SLOT_S * SLOT_S
+        edges_s = {*range(first_s, last_s + 1, _BLOCK_S), last_s + 1}
+        changes_s = (
+            time_s + (first_s - time_s) % step_s for time_s, *_ in clock_changes(*span_s, zone)
+        )
+        edges_s.update(time_s for time_s in changes_s if first_s < time_s <= last_s)
+        yield from (range(*edges, step_s) for edges in pairwise(sorted(edges_s)))
+
+
+def _stamps(times_s: range, zone: ZoneInfo) -> list[str]:
+    """Return ISO times, by joining each date to the times of one day."""
+    first = datetime.fromtimestamp(times_s.start, zone)
+    offset = first.isoformat()[len("2025-01-31T18:30:00") :]
+    first_day, second = divmod(times_s.start + offset_s(times_s.start, zone), DAY_S)
+    skipped, first_second = divmod(second, times_s.step)
+    seconds = range(first_second, DAY_S, times_s.step)
+    clocks = [f"T{s // HOUR_S:02}:{s // 60 % 60:02}:{s % 60:02}{offset}" for s in seconds]
+    dates = np.arange(first_day, first_day + len(times_s) // len(clocks) + 2).astype("M8[D]")
+    stamps = [day + clock for day in map(str, dates) for clock in clocks]
+    return stamps[skipped : skipped + len(times_s)]
+
+
+def _load(history: History, times_s: range) -> Iterable[list[float]]:
     slots = house_slots(history, times_s.start, len(times_s) * times_s.step // SLOT_S).astype(float)
     measured_wh, covered_s, bridged_wh, bridged_s, _ = slots.reshape(5, len(times_s), -1).sum(2)
     energy_wh = measured_wh + bridged_wh
-    power_w = measured_wh * HOUR_S / np.maximum(covered_s, 1e-9)
-    columns: tuple[Iterable[object], ...] = (
-        _stamps(times_s, zone),
-        _rounded(energy_wh, 3, (covered_s + bridged_s > 0.01) | (np.abs(energy_wh) > 0.01)),
-        _rounded(power_w, 2, covered_s > 0.01),
-        np.clip(covered_s / times_s.step, 0, 1).round(4).tolist(),
-        *(_rounded(values, 2, np.isfinite(values)) for values in _weather(history, times_s)),
-    )
-    return list(map(ExportRow, *columns))
+    energy_wh[(covered_s + bridged_s <= 0.01) & (np.abs(energy_wh) <= 0.01)] = np.nan
+    power_w = measured_wh * HOUR_S / np.where(covered_s > 0.01, covered_s, np.nan)
+    coverage = np.clip(covered_s / times_s.step, 0, 1)
+    return [_rounded(*one).tolist() for one in ((energy_wh, 3), (power_w, 2), (coverage, 4))]
 
 
-def _weather(history: History, times_s: range) -> NDArray[np.float64]:
-    """Return the weather of the hour in which each time lies, shape (4, times); NaN if unknown."""
+def _weather(history: History, times_s: range) -> Iterable[list[float]]:
+    """Return the weather of the hour in which each time lies, as four columns."""
     hours = np.arange(times_s.start, times_s.stop, times_s.step) // HOUR_S
     by_hour = np.full((hours[-1] - hours[0] + 1, 4), np.nan)
     if rows := history.weather(int(hours[0]) * HOUR_S, int(hours[-1]) * HOUR_S):
         stored = np.array(rows, np.float64)
         by_hour[stored[:, 0].astype(np.int64) // HOUR_S - hours[0]] = stored[:, [1, 2, 3, 5]]
-    return np.transpose(by_hour[hours - hours[0]])
+    # As objects, an hour's numbers are made once and shared by its rows.
+    return [column[hours - hours[0]].tolist() for column in _rounded(by_hour, 2).T.astype(object)]
 
 
-def _rounded(
-    values: NDArray[np.float64], digits: int, known: NDArray[np.bool_]
-) -> list[float | None]:
-    cells = (values.round(digits) + 0.0).astype(object)  # adding zero turns -0.0 into 0.0
-    cells[~known] = None
-    rounded: list[float | None] = cells.tolist()
-    return rounded
-
-
-def _stamps(times_s: range, zone: ZoneInfo) -> list[str]:
-    """Return ISO times. Between clock changes, they all end in the same offset."""
-    edges_s = [change.time_s for change in clock_changes(times_s[0], times_s[-1], zone)]
-    every_s = np.arange(times_s.start, times_s.stop, times_s.step)
-    stamps: list[str] = []
-    for part in np.split(every_s, np.searchsorted(every_s, edges_s)):
-        if len(part):
-            suffix = datetime.fromtimestamp(part[0], zone).isoformat()[len("2025-01-31T18:30:00") :]
-            wall = (part + offset_s(part[0], zone)).astype("M8[s]")
-            stamps += [text + suffix for text in np.datetime_as_string(wall).tolist()]
-    return stamps
+def _rounded(values: Floats, digits: int) -> Floats:
+    return values.round(digits) + 0.0  # adding zero turns -0.0 into 0.0

@@ -1,39 +1,40 @@
 """`dayshape history` and `export`: see the stored readings, and put wrong ones right."""
 
-import math
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import datetime, timedelta
-from typing import Any, Final, TypeVar
+from typing import Final
 from zoneinfo import ZoneInfo
 
 import click
-import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple
 
-from dayshape.cli.options import config_option, json_option, print_json_lines, print_table
+from dayshape.cli.options import (
+    Command,
+    cell,
+    config_option,
+    json_option,
+    print_json_lines,
+    print_records,
+    yes_option,
+)
 from dayshape.cli.weather import credit_service
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
 from dayshape.house.catalogue import NEVER, Correction, StoredSource
-from dayshape.metering.slots import energy_wh, known_s
-from dayshape.records.readings import HOUR_S, SLOT_S
+from dayshape.metering.slots import NOTHING, energy_wh, known_s
+from dayshape.records.readings import HOUR_S, HOUSE, SLOT_S
 from dayshape.storage import corrections, future
-from dayshape.storage.history import (
-    EditableHistory,
-    History,
-    HistoryWriter,
-    read_history,
-    unpack,
-)
+from dayshape.storage.history import History, HistoryWriter, read_history
+from dayshape.storage.packing import unpack
+from dayshape.storage.sources import totals
 
 CLOCK: Final = "%Y-%m-%d %H:%M"
+STEPS_S: Final = {"5min": SLOT_S, "1h": HOUR_S}
 _LARGEST_FACTOR: Final = 1e6
 _DAYS_AGO: Final = {"today": 0, "yesterday": 1}
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 class SourceLine(Struct):
@@ -44,7 +45,7 @@ class SourceLine(Struct):
     part: str | None
     start: datetime | None
     end: datetime | None
-    energy_kwh: float | None
+    energy_kwh: float | None  # as corrected; None for weather alone
     corrections: list[str]
 
 
@@ -52,11 +53,11 @@ class Effect(Struct):
     """What a change does to house load, on the UTC days that it changes."""
 
     change: str
-    days: int = 0
-    kwh_before: float = 0
-    kwh_after: float = 0
-    hours_before: float = 0
-    hours_after: float = 0
+    days: int
+    kwh_before: float
+    kwh_after: float
+    hours_before: float
+    hours_after: float
 
 
 @click.group("history")
@@ -67,12 +68,11 @@ def command() -> None:
     """
 
 
-def _changing(function: _Command) -> _Command:
-    yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
-    return config_option(yes(json_option(function)))
+def _changing(function: Command) -> Command:
+    return config_option(yes_option(json_option(function)))
 
 
-def _stretch(function: _Command) -> _Command:
+def _stretch(function: Command) -> Command:
     since = click.option("--since", metavar="TIME", help="A local date or time: 2026-03-01T14:00.")
     until = click.option("--until", metavar="TIME", help="Up to then; a date means its start.")
     return since(until(function))
@@ -83,25 +83,26 @@ def _stretch(function: _Command) -> _Command:
 @json_option
 def list_sources(config: Config, as_json: bool) -> None:
     """Show every import and live source."""
-    zone = config.home.timezone
+    zone, lines = config.home.timezone, []
     with read_history(config.state_dir) as history:
-        lines = [_line(total, zone) for total in corrections.source_totals(history)]
-    if as_json:
-        print_json_lines(lines)
-        return
-    rows = (
-        [
-            str(line.id),
-            line.kind,
-            line.name,
-            " ".join(filter(None, (line.role, line.part))),
-            *(f"{moment:{CLOCK}}" if moment else "" for moment in (line.start, line.end)),
-            "" if line.energy_kwh is None else f"{line.energy_kwh:,.1f}",
-            "; ".join(line.corrections),
-        ]
-        for line in lines
-    )
-    print_table([">Id", "Kind", "Name", "Role", "From", "To", ">kWh", "Corrections"], rows)
+        catalogue = history.catalogue()
+        for one, span_s, wh in totals(history):
+            start, end = [datetime.fromtimestamp(s, zone) for s in span_s or ()] or (None, None)
+            kwh = None if one.role == "weather" else round(wh / 1000, 3)
+            laid = [_in_words(correction, zone) for correction in catalogue.corrections(one)]
+            line = SourceLine(one.id, one.kind, one.name, one.role, one.part, start, end, kwh, laid)
+            lines.append(line)
+    columns: dict[str, Callable[[SourceLine], object]] = {
+        ">Id": lambda line: line.id,
+        "Kind": lambda line: line.kind,
+        "Name": lambda line: line.name,
+        "Role": lambda line: f"{line.role} {line.part or ''}".strip(),
+        "From": lambda line: cell(line.start, CLOCK),
+        "To": lambda line: cell(line.end, CLOCK),
+        ">kWh": lambda line: cell(line.energy_kwh, ",.1f"),
+        "Corrections": lambda line: "; ".join(line.corrections),
+    }
+    print_records(lines, columns, as_json=as_json)
 
 
 @command.command()
@@ -126,7 +127,7 @@ def scale(
     config: Config, source: int, by: float, yes: bool, as_json: bool, **span: str | None
 ) -> None:
     """Multiply readings, to mend a wrong sign or unit."""
-    if not (math.isfinite(by) and 1 / _LARGEST_FACTOR <= abs(by) <= _LARGEST_FACTOR):
+    if not 1 / _LARGEST_FACTOR <= abs(by) <= _LARGEST_FACTOR:
         raise UserError(
             "--by must lie between a millionth and a million, of either sign. "
             "To drop readings, use `dayshape history forget`."
@@ -140,7 +141,7 @@ def scale(
 def restore(config: Config, source: int | None, yes: bool, as_json: bool) -> None:
     """Bring back readings that a wrong clock set aside."""
 
-    def bring_back(history: EditableHistory) -> str:
+    def bring_back(history: History) -> str:
         return f"Bring back the readings of {_names(future.restore(history, source, time.time()))}"
 
     _change(config, bring_back, yes, as_json)
@@ -151,7 +152,7 @@ def restore(config: Config, source: int | None, yes: bool, as_json: bool) -> Non
 def undo(config: Config, yes: bool, as_json: bool) -> None:
     """Take back the last import or correction."""
 
-    def take_back(history: EditableHistory) -> str:
+    def take_back(history: History) -> str:
         change, sources = corrections.undo(history)
         if change.restored:
             return f"Set the readings of {_names(sources)} aside again"
@@ -165,26 +166,30 @@ def undo(config: Config, yes: bool, as_json: bool) -> None:
 
 def _correcting(
     zone: ZoneInfo, source: int | None, factor: float | None, since: str | None, until: str | None
-) -> Callable[[EditableHistory], str]:
-    since_s, until_s = _time_s("--since", since, zone), _time_s("--until", until, zone)
-    if since_s is not None and until_s is not None and since_s >= until_s:
+) -> Callable[[History], str]:
+    asked = Correction(
+        sources=[],
+        since_s=-NEVER if since is None else _time_s("--since", since, zone),
+        until_s=NEVER if until is None else _time_s("--until", until, zone),
+        factor=factor,
+        is_whole=since is None and until is None,
+    )
+    if asked.since_s >= asked.until_s:
         raise UserError("--until must be later than --since. A date means the start of that day.")
 
-    def correct(history: EditableHistory) -> str:
-        sources = corrections.correct(history, source, since_s, until_s, factor, time.time())
+    def correct(history: History) -> str:
+        sources = corrections.correct(history, source, asked, time.time())
         action = "Forget" if factor is None else f"Multiply by {factor:g}"
-        return f"{action} the readings of {_names(sources)}{_span(since_s, until_s, zone)}"
+        return f"{action} the readings of {_names(sources)}{_span(asked, zone)}"
 
     return correct
 
 
-def _change(
-    config: Config, apply: Callable[[EditableHistory], str], yes: bool, as_json: bool
-) -> None:
+def _change(config: Config, apply: Callable[[History], str], yes: bool, as_json: bool) -> None:
     """Try a change on a copy, so that the daemon never waits while the user thinks."""
     with read_history(config.state_dir) as history, history.draft() as draft:
-        changes, before = draft.catalogue().changes, dict(draft.packed_house_days())
-        effect = _effect(apply(draft), before, draft)
+        changes, before = draft.catalogue().changes, dict(draft.packed_days(HOUSE))
+        effect = _effect(apply(draft), before, dict(draft.packed_days(HOUSE)))
     if not (yes and as_json):
         click.echo(f"{effect.change}.\n{_effect_in_words(effect)}", err=as_json)
     if not yes:
@@ -199,15 +204,16 @@ def _change(
         click.echo("Done.")
 
 
-def _effect(change: str, before: dict[int, bytes], draft: History) -> Effect:
-    after = dict(draft.packed_house_days())
-    days = [day for day in before.keys() | after.keys() if before.get(day) != after.get(day)]
-    kwh, hours = [], []
-    for house in (before, after):
-        changed = [unpack(house[day]) for day in days if day in house]
-        kwh.append(round(sum(sum(energy_wh(slots)) for slots in changed) / 1000, 3))
-        hours.append(round(sum(sum(known_s(slots)) for slots in changed) / HOUR_S, 2))
-    return Effect(change, len(days), kwh[0], kwh[1], hours[0], hours[1])
+def _effect(change: str, before: dict[int, bytes], after: dict[int, bytes]) -> Effect:
+    days = [day for day in before | after if before.get(day) != after.get(day)]
+    pairs = (
+        [unpack(house[d]) if d in house else NOTHING for house in (before, after)] for d in days
+    )
+    changed = [(old, new) for old, new in pairs if old != new]
+    both = [old for old, _ in changed], [new for _, new in changed]
+    kwh = [round(sum(sum(energy_wh(day)) for day in house) / 1000, 3) for house in both]
+    hours = [round(sum(sum(known_s(day)) for day in house) / HOUR_S, 2) for house in both]
+    return Effect(change, len(changed), *kwh, *hours)
 
 
 def _effect_in_words(effect: Effect) -> str:
@@ -220,9 +226,7 @@ def _effect_in_words(effect: Effect) -> str:
     )
 
 
-def _time_s(option: str, text: str | None, zone: ZoneInfo) -> int | None:
-    if text is None:
-        return None
+def _time_s(option: str, text: str, zone: ZoneInfo) -> int:
     try:
         moment = _moment(text.strip(), zone)
         time_s = int(moment.replace(tzinfo=moment.tzinfo or zone).timestamp())
@@ -249,65 +253,35 @@ def _moment(text: str, zone: ZoneInfo) -> datetime:
     return datetime.fromisoformat(f"{day}T{clock or '00'}")
 
 
-def _line(total: corrections.SourceTotal, zone: ZoneInfo) -> SourceLine:
-    source, span_s, wh, laid = total
-    start, end = (datetime.fromtimestamp(s, zone) for s in span_s) if span_s else (None, None)
-    kwh = None if wh is None else round(wh / 1000, 3)
-    words = [_in_words(correction, zone) for correction in laid]
-    return SourceLine(
-        source.id, source.kind, source.name, source.role, source.part, start, end, kwh, words
-    )
-
-
 def _names(sources: list[StoredSource]) -> str:
     return ", ".join(f"{source.name} ({source.role})" for source in sources)
 
 
 def _in_words(correction: Correction, zone: ZoneInfo) -> str:
     done = "forgotten" if correction.factor is None else f"multiplied by {correction.factor:g}"
-    return done + _span(correction.since_s, correction.until_s, zone)
+    return done + _span(correction, zone)
 
 
-def _span(since_s: int | None, until_s: int | None, zone: ZoneInfo) -> str:
+def _span(correction: Correction, zone: ZoneInfo) -> str:
     return "".join(
         f" {word} {datetime.fromtimestamp(time_s, zone):{CLOCK}}"
-        for word, time_s in (("from", since_s), ("until", until_s))
-        if time_s is not None and abs(time_s) < NEVER
+        for word, time_s in (("from", correction.since_s), ("until", correction.until_s))
+        if abs(time_s) < NEVER
     )
-
-
-STEPS_S: Final = {"5min": SLOT_S, "1h": HOUR_S}
 
 
 @click.command("export")
 @config_option
-@click.option(
-    "--step",
-    type=click.Choice(list(STEPS_S)),
-    default="1h",
-    show_default=True,
-    help="The time that one row covers.",
-)
+@click.option("--step", type=click.Choice(list(STEPS_S)), default="1h", help="The time of a row.")
 @json_option
 def export_command(config: Config, step: str, as_json: bool) -> None:
     """Write the stored house load and weather to standard output as CSV.
 
     A timestamp starts its row. In a gap, energy and power are empty and coverage is 0.
     """
-    from dayshape.analysis.export import ExportRow, export_rows
+    from dayshape.analysis.export import export_lines
 
     with read_history(config.state_dir) as history:
         credit_service(config)
-        if not as_json:
-            _print_csv([ExportRow.__struct_fields__])
-        for rows in export_rows(history, config.home.timezone, STEPS_S[step]):
-            if as_json:
-                print_json_lines(rows)
-            else:
-                _print_csv(map(astuple, rows))
-
-
-def _print_csv(rows: Iterable[tuple[object, ...]]) -> None:
-    # No cell needs quoting, and msgspec writes numbers several times faster than the csv module.
-    arrays = msgspec.json.Encoder().encode_lines(rows)
-    sys.stdout.buffer.write(arrays.translate(None, b'[]"').replace(b"null", b""))
+        for lines in export_lines(history, config.home.timezone, STEPS_S[step], as_json=as_json):
+            sys.stdout.buffer.write(lines)

@@ -23,8 +23,8 @@ from dayshape.storage.history import (
     DamagedHistoryError,
     History,
     HistoryWriter,
-    unpack,
 )
+from dayshape.storage.packing import unpack
 from dayshape.storage.sources import derive
 
 # Far above any day's watt-hours or seconds, and far below where training would overflow.

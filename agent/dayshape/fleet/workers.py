@@ -8,12 +8,11 @@ import logging
 import multiprocessing
 import os
 import signal
-import sqlite3
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent import futures
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -26,7 +25,7 @@ from dayshape.analysis.model import Model, decode_model, starter_model
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
 from dayshape.fleet.homes import HOME_FAULTS, TRAINED_ON_FILE, config_of, explained
-from dayshape.storage.history import FORMAT_VERSION, HISTORY_FILE, History, empty_history
+from dayshape.storage.history import HISTORY_FILE, History, in_memory, open_read_only
 from dayshape.storage.models import ModelStore, read_limited
 
 CONNECT_TIMEOUT_S: Final = 10
@@ -48,15 +47,7 @@ class Parcel(Struct, kw_only=True):
     trained_on: bytes
 
     def open_history(self) -> History:
-        if not self.history:
-            return empty_history(self.state_dir)
-        database = sqlite3.connect(":memory:")
-        database.deserialize(self.history)
-        history = History(database, self.state_dir / HISTORY_FILE)
-        if history.version == FORMAT_VERSION:
-            return history
-        with history:
-            return history.draft() if history.version else empty_history(self.state_dir)
+        return in_memory(self.state_dir / HISTORY_FILE, self.history)
 
     def model(self) -> Model:
         for content in self.models:
@@ -98,11 +89,8 @@ def pack_home(folder: Path) -> Parcel:
 
 def _snapshot(path: Path) -> bytes:
     """Return a consistent copy of a history, which the collector may be writing."""
-    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
-        database.execute("PRAGMA schema_version")  # a damaged file fails here, and says why
-        image = database.serialize()
-    # These two bytes say "write-ahead log", which a database in memory cannot have.
-    return b"".join((image[:18], b"\x01\x01", memoryview(image)[20:]))
+    with open_read_only(path) as history:
+        return history.image()
 
 
 def _run_job(job: Job[Result], home: Parcel | Path) -> Result | Broken:

@@ -7,24 +7,23 @@ from dataclasses import dataclass, field
 from typing import Final
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from dayshape.house.catalogue import Catalogue, Change, Correction, StoredSource
 from dayshape.house.derivation import Derivation, Group
 from dayshape.importing.slots import (
-    COVERED_S,
     STEP_S,
     ColumnsByDay,
     DayColumns,
     energy_wh,
     known_s,
     to_columns,
-    to_slot_day,
 )
 from dayshape.metering.slots import NOTHING
-from dayshape.records.readings import BATTERY, HOUR_S, HOUSE, SOLAR, SlotDay, WeatherHour
+from dayshape.records.readings import BATTERY, HOUR_S, HOUSE, SOLAR, WeatherHour
 from dayshape.storage.corrections import days_of, import_weather
-from dayshape.storage.history import EditableHistory, History, inflate, pack_columns
+from dayshape.storage.history import WEATHER_FIELDS, History
+from dayshape.storage.packing import deflate, inflate
 from dayshape.storage.sources import derive
 
 _MOST_NOTES: Final = 5
@@ -74,52 +73,54 @@ def stored_readings(
     return stored
 
 
-def store(history: EditableHistory, imports: Sequence[Import], zone: str) -> Changes:
+def store(history: History, imports: Sequence[Import], zone: str) -> Changes:
     """Add the imports as one change. What would only repeat an earlier one is left out."""
-    catalogue, changes, change = history.catalogue(), Changes(), Change()
+    catalogue, changes, added = history.catalogue(), Changes(), list[Import]()
     before = Derivation(history.catalogue(), history.channels)
-    catalogue.take_zone(zone)
     for one in imports:
         one.source.checksum = _checksum(one.days)
-    repeats = _repeats(history, catalogue, imports)
-    new: dict[int, list[Import]] = {}
-    stored = {day for own in history.channel_days().values() for day in own}
-    for one, is_repeat in zip(imports, repeats, strict=True):
-        weather = _new_weather(history, one.weather)
+    withdrawal = Correction(sources=[], is_whole=True)
+    for one, is_repeat in zip(imports, _repeats(history, catalogue, imports), strict=True):
+        source, weather = one.source, _new_weather(history, one.weather)
         if is_repeat or not one.days:
-            one.days, one.source.role, one.source.part = {}, "weather", None
+            one.days, source.role, source.part = {}, "weather", None
         if not one.days and not weather:
             continue
-        _withdraw_other_role(catalogue, one, change, changes)
-        change.imported.append(catalogue.add(one.source).id)
-        history.put_packed(
-            (day, one.source.channel, pack_columns(columns.tobytes()))
-            for day, columns in one.days.items()
-        )
-        for day in one.days:
-            new.setdefault(day, []).append(one)
+        for other in _in_another_role(catalogue, source) if one.days else ():
+            withdrawal.sources.append(other.id)
+            changes.notes.append(
+                f"{source.name} was imported as {other.part or other.role} before. "
+                "That import is now forgotten."
+            )
+        channel = catalogue.add(source).channel
+        history.put_packed((day, channel, deflate(own.tobytes())) for day, own in one.days.items())
         if weather:
-            import_weather(history, one.source, weather)
+            import_weather(history, source, weather)
             changes.weather_hours += len({hour.start_s for hour in weather})
+        added.append(one)
 
-    def read(day: int) -> dict[str, SlotDay]:
-        if day in stored:
-            return history.channels(day)
-        return {one.source.channel: to_slot_day(one.days[day]) for one in new.get(day, ())}
+    def tally(after: Derivation, day: int) -> None:
+        if of_day := [one for one in added if day in one.days]:
+            _note_doubts(after, day, of_day, changes.notes)
+        for group in {_group(one.source) for one in of_day}:
+            _count(before, after, day, [o for o in of_day if _group(o.source) == group], changes)
 
-    if change.imported:
+    if added:
+        change = Change(imported=[one.source.id for one in added])
+        days = {day for one in added for day in one.days}
+        if withdrawal.sources:
+            change.correction = withdrawal
+            days |= days_of(history, catalogue, withdrawal)
         catalogue.changes.append(change)
-        days = days_of(history, catalogue, change.correction) if change.correction else set()
-        derive(
-            history,
-            catalogue,
-            days.union(new),
-            read=read,
-            each_day=lambda after, day: _tally(before, after, day, new.get(day, []), changes),
-        )
+        catalogue.take_zone(zone)
+        derive(history, catalogue, days, each_day=tally)
     for name in ("added_hours", "replaced_hours", "kept_hours", "set_aside_hours"):
         setattr(changes, name, round(getattr(changes, name), 2))
     return changes
+
+
+def _group(source: StoredSource) -> Group:
+    return source.role, source.part
 
 
 def _checksum(days: ColumnsByDay) -> int:
@@ -129,119 +130,94 @@ def _checksum(days: ColumnsByDay) -> int:
     return checksum
 
 
+def _in_another_role(catalogue: Catalogue, own: StoredSource) -> list[StoredSource]:
+    """The same file's same readings cannot be two things, so the role given last is meant."""
+    return [
+        other
+        for other in catalogue.sources
+        if (other.name, other.checksum) == (own.name, own.checksum) and other.role != "weather"
+        if _group(other) != _group(own) and not catalogue.is_forgotten(other)
+    ]
+
+
 def _repeats(history: History, catalogue: Catalogue, imports: Sequence[Import]) -> list[bool]:
     """Say of each import whether it is stored already, uncorrected and under no later one."""
-    twins = [_twin(history, catalogue, one) for one in imports]
-    stored = history.channel_days() if any(twins) else {}
+    stored = history.channel_days()
+    files = [source for source in reversed(catalogue.sources) if source.kind == "import"]
 
-    def is_covered(twin: StoredSource) -> bool:
-        days = set(stored[twin.channel])
-        return any(
-            _group(other) == _group(twin) and not days.isdisjoint(stored.get(other.channel, ()))
-            for other in catalogue.sources
-            if other.id > twin.id and other.kind == "import" and other not in twins
+    def is_twin(one: Import, other: StoredSource) -> bool:
+        own, days = one.source, history.packed_days(other.channel)
+        return (
+            (_group(own), own.checksum, own.replaces)
+            == (_group(other), other.checksum, other.replaces)
+            and stored.get(other.channel) == sorted(one.days)
+            and not catalogue.corrections(other)
+            and all(inflate(packed) == one.days[day].tobytes() for day, packed in days)
         )
 
+    def is_covered(twin: StoredSource) -> bool:
+        later = (
+            o for o in files if o.id > twin.id and _group(o) == _group(twin) and o not in twins
+        )
+        return any({*stored[twin.channel]} & {*stored.get(other.channel, ())} for other in later)
+
+    twins = [next((other for other in files if is_twin(one, other)), None) for one in imports]
     return [twin is not None and not is_covered(twin) for twin in twins]
-
-
-def _twin(history: History, catalogue: Catalogue, one: Import) -> StoredSource | None:
-    own = one.source
-    for other in reversed(catalogue.sources) if one.days else ():
-        if (_group(other), other.checksum, other.replaces) != (
-            _group(own),
-            own.checksum,
-            own.replaces,
-        ):
-            continue
-        stored = dict(history.packed_days(other.channel))
-        if stored.keys() == one.days.keys() and not catalogue.corrections(other):
-            same = (inflate(stored[day]) == columns.tobytes() for day, columns in one.days.items())
-            if all(same):
-                return other
-    return None
-
-
-def _group(source: StoredSource) -> Group:
-    return source.role, source.part
-
-
-def _withdraw_other_role(
-    catalogue: Catalogue, one: Import, change: Change, changes: Changes
-) -> None:
-    """The same file's same readings cannot be two things, so the role given last is meant."""
-    own = one.source
-    for other in catalogue.sources if one.days else ():
-        is_same = (other.name, other.checksum) == (own.name, own.checksum)
-        is_other_role = other.role != "weather" and _group(other) != _group(own)
-        if is_same and is_other_role and not catalogue.is_forgotten(other):
-            change.correction = change.correction or Correction(sources=[], is_whole=True)
-            change.correction.sources.append(other.id)
-            changes.notes.append(
-                f"{own.name} was imported as {other.part or other.role} before. "
-                "That import is now forgotten."
-            )
-
-
-def _tally(
-    before: Derivation, after: Derivation, day: int, imports: list[Import], changes: Changes
-) -> None:
-    for source, doubt in after.doubts(day) if imports else ():
-        # A doubt about house load may be a live meter's fault as well as the file's.
-        remedy = "import it again with --invert" + ("" if source else r", or \g<0> if it is live")
-        text = re.sub(r"set `invert: true`(?:, and [^.]*| on it)", remedy, doubt.text)
-        is_news = len(changes.notes) < _MOST_NOTES and text not in changes.notes
-        if is_news and source in (None, *(one.source for one in imports)):
-            changes.notes.append(text)
-    if (
-        any(one.source.role in (SOLAR, BATTERY) for one in imports)
-        and _COUNTED_IN not in changes.notes
-    ):
-        changes.notes += [_COUNTED_IN] if after.flow((HOUSE, None), day) else []
-    for group in {_group(one.source) for one in imports}:
-        own = [one for one in imports if _group(one.source) == group]
-        if after.source_counts[group] == 1 and group[0] != HOUSE and not after.doubts(day):
-            changes.added_hours += _hours(own[0].days[day][COVERED_S:STEP_S:2])
-            continue
-        given = own[-1].days[day]
-        given_s = np.max([known_s(one.days[day]) for one in own], axis=0)
-        believed = (after.believed(one.source.channel, day) or NOTHING for one in own)
-        is_believed = np.max([known_s(to_columns(slots)) for slots in believed], axis=0) > 0
-        old, new = (to_columns(_shown(derivation, group, day)) for derivation in (before, after))
-        is_same = np.isclose(new[:4], old[:4], rtol=1e-3, atol=0.05).all(axis=0)
-        is_same &= np.isclose(new[4], old[4], rtol=0.2) | (new[4] > old[4])
-        differs = ~np.isclose(energy_wh(given), energy_wh(new), rtol=1e-3, atol=0.05)
-        changes.added_hours += _hours((known_s(new) - known_s(old))[is_believed & ~is_same].clip(0))
-        changes.replaced_hours += _hours(known_s(old)[is_believed & ~is_same])
-        if group[0] != HOUSE:
-            changes.kept_hours += _hours(known_s(given)[is_believed & is_same & differs])
-        changes.set_aside_hours += _hours(given_s[~is_believed])
-
-
-def _shown(derivation: Derivation, group: Group, day: int) -> SlotDay:
-    if group[0] == HOUSE:
-        return derivation.series(day).get(HOUSE, NOTHING)
-    return derivation.shown(group, day)
-
-
-def _hours(seconds: DayColumns) -> float:
-    return float(seconds.sum()) / HOUR_S
 
 
 def _new_weather(history: History, hours: list[WeatherHour]) -> list[WeatherHour]:
     """Return the hours that would change what is stored. Coarser values only fill what is empty."""
-    if not hours:
-        return []
-    starts_s = [hour.start_s for hour in hours]
-    stored = {row[0]: row for row in history.weather(min(starts_s), max(starts_s))}
 
-    def is_new(hour: WeatherHour) -> bool:
-        was = WeatherHour(*stored[hour.start_s])
+    def is_new(hour: WeatherHour, was: WeatherHour) -> bool:
+        pairs = ((getattr(hour, name), getattr(was, name)) for name in WEATHER_FIELDS)
         may_replace = hour.step_s <= was.step_s
-        values = structs.astuple(structs.replace(hour, step_s=was.step_s))
         return any(
             new is not None and (old is None or (may_replace and abs(new - old) > 0.006))
-            for new, old in zip(values, stored[hour.start_s], strict=True)
+            for new, old in pairs
         )
 
-    return [hour for hour in hours if hour.start_s not in stored or is_new(hour)]
+    stored = history.weather_at([hour.start_s for hour in hours])
+    return [h for h in hours if not (row := stored[h.start_s]) or is_new(h, WeatherHour(*row))]
+
+
+def _note_doubts(after: Derivation, day: int, imports: list[Import], notes: list[str]) -> None:
+    for source, doubt in after.doubts(day):
+        # A doubt about house load may be a live meter's fault as well as the file's.
+        remedy = "import it again with --invert" + ("" if source else r", or \g<0> if it is live")
+        text = re.sub(r"set `invert: true`(?:, and [^.]*| on it)", remedy, doubt.text)
+        is_news = len(notes) < _MOST_NOTES and text not in notes
+        if is_news and source in (None, *(one.source for one in imports)):
+            notes.append(text)
+    is_supply = any(one.source.role in (SOLAR, BATTERY) for one in imports)
+    if is_supply and _COUNTED_IN not in notes and after.flow((HOUSE, None), day):
+        notes.append(_COUNTED_IN)
+
+
+def _count(
+    before: Derivation, after: Derivation, day: int, own: list[Import], changes: Changes
+) -> None:
+    """Count what the imports of one role did to a day, slot by slot."""
+    group, given = _group(own[0].source), own[-1].days[day]
+    is_house = group[0] == HOUSE
+    if after.source_counts[group] == 1 and not is_house and not after.doubts(day):
+        changes.added_hours += _hours(known_s(given))
+        return
+    given_s = np.max([known_s(one.days[day]) for one in own], axis=0)
+    believed = (after.believed(one.source.channel, day) or NOTHING for one in own)
+    is_believed = np.max([known_s(to_columns(slots)) for slots in believed], axis=0) > 0
+    old, new = (
+        to_columns(one.series(day).get(HOUSE, NOTHING) if is_house else one.shown(group, day))
+        for one in (before, after)
+    )
+    is_same = np.isclose(new[:STEP_S], old[:STEP_S], rtol=1e-3, atol=0.05).all(axis=0)
+    is_same &= np.isclose(new[STEP_S], old[STEP_S], rtol=0.2) | (new[STEP_S] > old[STEP_S])
+    differs = ~np.isclose(energy_wh(given), energy_wh(new), rtol=1e-3, atol=0.05)
+    changes.added_hours += _hours((known_s(new) - known_s(old))[is_believed & ~is_same].clip(0))
+    changes.replaced_hours += _hours(known_s(old)[is_believed & ~is_same])
+    if not is_house:
+        changes.kept_hours += _hours(known_s(given)[is_believed & is_same & differs])
+    changes.set_aside_hours += _hours(given_s[~is_believed])
+
+
+def _hours(seconds: DayColumns) -> float:
+    return float(seconds.sum()) / HOUR_S

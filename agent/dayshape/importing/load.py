@@ -28,14 +28,7 @@ from dayshape.importing.summary import ImportSummary, summarise
 from dayshape.importing.vocabulary import known_unit, units_of
 from dayshape.metering.slots import SLIGHT_WH
 from dayshape.records.readings import HOUSE
-from dayshape.storage.history import (
-    History,
-    HistoryWriter,
-    draft_history,
-    empty_history,
-    has_history,
-    read_history,
-)
+from dayshape.storage.history import History, HistoryWriter, has_history, in_memory, read_history
 
 
 def import_files(
@@ -54,7 +47,7 @@ def import_files(
     options, state_dir = _with_known_units(options or ImportOptions()), config.state_dir
     _check_name(options)
     # All is read before the lock is taken: a running daemon waits for as long as it is held.
-    with read_history(state_dir) if has_history(state_dir) else empty_history(state_dir) as history:
+    with read_history(state_dir) if has_history(state_dir) else in_memory(state_dir) as history:
         joins = CounterJoins(_earlier_imports(history, options))
         stored = cache(stored_readings(history, options.role, options.name))
         files, runs = [], []
@@ -64,12 +57,13 @@ def import_files(
         summaries = [summarise(file, options.role, config.home.timezone) for file in files]
         imports = _as_imports(files, runs, config, options, history)
         _check_imports(imports, files, config, options, history, stored)
-    if dry_run:
-        with draft_history(state_dir) as draft:
-            changes = store(draft, imports, config.home.timezone.key)
-    else:
-        with HistoryWriter(state_dir) as writer, writer.transaction():
-            changes = store(writer, imports, config.home.timezone.key)
+        if dry_run:
+            with history.draft() as draft:
+                return ImportSummary(
+                    summaries, store(draft, imports, config.home.timezone.key), True
+                )
+    with HistoryWriter(state_dir) as writer, writer.transaction():
+        changes = store(writer, imports, config.home.timezone.key)
     return ImportSummary(summaries, changes, dry_run)
 
 
@@ -159,7 +153,7 @@ def _as_imports(
 def _is_only_the_grid(days: ColumnsByDay, history: History) -> bool:
     """What `export` wrote has solar counted in, unless it shows export and is from elsewhere."""
     exports = any(energy_wh(columns).min() < -SLIGHT_WH for columns in days.values())
-    return exports and not any(history.packed_house_days(min(days), max(days)))
+    return exports and not any(history.packed_days(HOUSE, min(days), max(days)))
 
 
 def _refuse_another_meter(earlier: ColumnsByDay, file: FileContents) -> None:

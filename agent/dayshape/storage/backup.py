@@ -1,31 +1,58 @@
-"""Keep a verified copy of the history, and fall back on it when the history is damaged."""
+"""Find damage in a history, keep a verified copy, and fall back on it.
+
+A restored backup gets every row of the damaged file that still reads correctly.
+"""
 
 import errno
 import math
 import os
 import shutil
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
+from dayshape.house.catalogue import Catalogue
+from dayshape.records.forecasts import Announcements
 from dayshape.records.readings import DAY_S
 from dayshape.storage.files import move_into_place
 from dayshape.storage.history import (
+    ANNOUNCEMENTS_STATE,
     BACKUP_FILE,
+    CATALOGUE_STATE,
+    CORRECTED_STATE,
     HISTORY_FILE,
-    SCHEMA,
-    EditableHistory,
+    LEDGER_STATE,
+    PACKED,
+    PROBLEMS_STATE,
+    WEATHER_FIELDS,
+    WEATHER_TABLES,
+    Corrected,
     History,
+    Problem,
     history_lock,
-    open_read_only,
+    in_memory,
 )
-from dayshape.storage.recovery import rebuild_catalogue, salvage
+from dayshape.storage.packing import DamagedHistoryError, decode, inflate
+from dayshape.storage.recovery import rebuild_catalogue
 
 # A long history is copied less often than daily, to spare the SD card.
 BACKUP_BYTES_PER_DAY: Final = 1_000_000
 KEPT_DAMAGED_FILES: Final = 3
+_UNREADABLE: Final = (sqlite3.DatabaseError, UnicodeDecodeError)
+# Weather has no checksum, so only its form can show damage.
+_UNSOUND_WEATHER: Final = "typeof(step_s) != 'integer'" + "".join(
+    f" OR coalesce({name}, 0) NOT BETWEEN -1000 AND 3000" for name in WEATHER_FIELDS
+)
+# The state that a history cannot be used without.
+_RECORDS: Final[dict[str, type]] = {
+    ANNOUNCEMENTS_STATE: Announcements,
+    CATALOGUE_STATE: Catalogue,
+    CORRECTED_STATE: Corrected,
+    PROBLEMS_STATE: list[Problem],
+}
 
 
 def is_damage(error: Exception) -> bool:
@@ -33,7 +60,35 @@ def is_damage(error: Exception) -> bool:
     if isinstance(error, sqlite3.OperationalError):
         # Our statements are fixed, so a plain SQL error means that the schema has changed.
         return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) == sqlite3.SQLITE_ERROR
-    return isinstance(error, sqlite3.DatabaseError | UnicodeDecodeError)
+    return isinstance(error, _UNREADABLE)
+
+
+def verify(history: History) -> None:
+    """Read everything, and raise sqlite3.DatabaseError if any of it is damaged."""
+    db = history.db
+    (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
+    if verdict != "ok":
+        raise DamagedHistoryError(" ".join(verdict.split()))
+    with in_memory(history.path) as empty:
+        for (table,) in empty.db.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+            columns = f"PRAGMA table_info({table})"
+            if list(db.execute(columns)) != list(empty.db.execute(columns)):
+                raise DamagedHistoryError("its tables are not dayshape's")
+    for (packed,) in db.execute("SELECT packed FROM slots WHERE typeof(packed) != 'text'"):
+        inflate(packed)
+    if db.execute(f"SELECT 1 FROM slots WHERE typeof({PACKED}) != 'blob'").fetchone():
+        raise DamagedHistoryError("a day's readings are missing")
+    for table in WEATHER_TABLES:
+        if db.execute(f"SELECT 1 FROM {table} WHERE {_UNSOUND_WEATHER}").fetchone():
+            raise DamagedHistoryError("an hour's weather is unreadable")
+    history.issued_forecasts()
+    for name in _RECORDS:
+        _verify_state(name, history.state(name))
+
+
+def _verify_state(name: str, value: bytes | None) -> None:
+    if name in _RECORDS and value is not None:
+        decode(value, _RECORDS[name], deflated=name != ANNOUNCEMENTS_STATE)
 
 
 def backup_is_due(state_dir: Path, now_s: float) -> bool:
@@ -48,11 +103,11 @@ def backup_is_due(state_dir: Path, now_s: float) -> bool:
 
 def back_up(history: History, now_s: float) -> None:
     """Replace the backup, unless the history turns out to be damaged."""
-    history.verify()
+    verify(history)
     partial = history.path.with_suffix(".partial")
     partial.unlink(missing_ok=True)
     try:
-        history.copy_to(partial)
+        history.db.execute("VACUUM INTO ?", (str(partial),))
         os.utime(partial, (now_s, now_s))
         move_into_place(partial, history.path.with_name(BACKUP_FILE))
     finally:
@@ -67,38 +122,29 @@ def restore(state_dir: Path, now_s: float, *, salvaging: bool = True) -> str:
     history, backup = state_dir / HISTORY_FILE, state_dir / BACKUP_FILE
     partial = history.with_suffix(".partial")
     aside = state_dir / "damaged" / f"{datetime.fromtimestamp(now_s, UTC):%Y%m%dT%H%M%SZ}"
+    outcome = "with no sound backup a new one was begun"
     with history_lock(state_dir, wait=False):
         partial.unlink(missing_ok=True)
         _require_room(state_dir)
-        has_backup = backup.exists() and _is_sound(backup)
-        if has_backup:
-            shutil.copy(backup, partial)
-        with closing(sqlite3.connect(partial)) as fresh:
-            if not has_backup:
-                fresh.executescript(SCHEMA)
-            replacement = EditableHistory(fresh, partial)
-            with fresh:
-                replacement.upgrade()
-            if recovered := salvaging and salvage(history, fresh):
-                with fresh:
-                    rebuild_catalogue(replacement)
+        if has_backup := backup.exists() and _copy_if_sound(backup, partial):
+            made = datetime.fromtimestamp(backup.stat().st_mtime, UTC)
+            outcome = f"the backup of {made:%Y-%m-%d %H:%M} UTC was restored"
+        with History(sqlite3.connect(partial), partial) as fresh:
+            fresh.upgrade()
+            if salvaging and _salvage(history, fresh):
+                with fresh.db:
+                    rebuild_catalogue(fresh)
+                outcome += ", with the days that could still be read"
         aside.mkdir(parents=True, exist_ok=True)
-        for old in sorted(aside.parent.iterdir())[:-KEPT_DAMAGED_FILES]:
-            if old != aside:
-                shutil.rmtree(old)
+        for old in set(sorted(aside.parent.iterdir())[:-KEPT_DAMAGED_FILES]) - {aside}:
+            shutil.rmtree(old)
         # The log goes first: left behind, it would be replayed into the backup.
         for path in sorted(state_dir.glob(f"{HISTORY_FILE}*"), reverse=True):
             path.replace(aside / path.name)
         if backup.exists() and not has_backup:
             backup.replace(aside / backup.name)
         move_into_place(partial, history)
-    outcome = "with no sound backup a new one was begun"
-    if has_backup:
-        made = datetime.fromtimestamp(backup.stat().st_mtime, UTC)
-        outcome = f"the backup of {made:%Y-%m-%d %H:%M} UTC was restored"
-    return f"it is kept in {aside}, and {outcome}" + (
-        ", with the days that could still be read" if recovered else ""
-    )
+    return f"it is kept in {aside}, and {outcome}"
 
 
 def _require_room(state_dir: Path) -> None:
@@ -108,12 +154,60 @@ def _require_room(state_dir: Path) -> None:
         raise OSError(errno.ENOSPC, f"restoring it needs {needed_bytes / 1e6:.1f} MB of free space")
 
 
-def _is_sound(path: Path) -> bool:
+def _copy_if_sound(backup: Path, partial: Path) -> bool:
+    shutil.copy(backup, partial)
     try:
-        with open_read_only(path) as history:
-            history.verify()
-    except (sqlite3.Error, UnicodeDecodeError) as error:
+        with History(sqlite3.connect(partial), backup) as copy:
+            if copy.version > 0:
+                copy.upgrade()
+                verify(copy)
+                return True
+    except _UNREADABLE as error:
         if not is_damage(error):
             raise
-        return False
-    return True
+    partial.unlink()
+    return False
+
+
+def _salvage(path: Path, fresh: History) -> bool:
+    """Carry over whatever still reads correctly. Say whether any day was newer, or missing."""
+    uri = f"{path.absolute().as_uri()}?mode=ro"
+    with suppress(*_UNREADABLE), closing(sqlite3.connect(uri, uri=True)) as damaged, fresh.db as db:
+        damaged.execute("PRAGMA writable_schema = ON")  # read on past a file that was cut short
+        changes = db.total_changes
+        fresh.put_packed(_sound_slots(damaged))
+        if has_news := db.total_changes > changes:
+            # The backup's counter positions would count the recovered days a second time.
+            fresh.drop_state(LEDGER_STATE)
+        for table in WEATHER_TABLES:
+            hours = _from_both_ends(damaged, f"SELECT * FROM {table} WHERE step_s > 0", "1")
+            db.executemany(
+                f"INSERT OR IGNORE INTO {table} VALUES (?, ?, ?, ?, ?, ?)",
+                ((*hour, None)[:6] for hour in hours),  # format 1 has no irradiance
+            )
+            db.execute(f"DELETE FROM {table} WHERE {_UNSOUND_WEATHER}")
+        query = "SELECT name, value FROM state WHERE typeof(name) || typeof(value) = 'textblob'"
+        for name, value in _from_both_ends(damaged, query, "rowid"):
+            with suppress(DamagedHistoryError):
+                _verify_state(name, value)
+                fresh.put_state(name, value)
+        return has_news
+    return False
+
+
+def _sound_slots(damaged: sqlite3.Connection) -> Iterator[tuple[int, str, bytes]]:
+    for rowid, *key in _from_both_ends(damaged, "SELECT rowid, day, channel FROM slots", "day"):
+        with suppress(*_UNREADABLE):
+            row = damaged.execute("SELECT * FROM slots WHERE rowid = ?", (rowid,)).fetchone()
+            # The checksum covers only the readings, so the index must vouch for the key.
+            if row and list(row[:-1]) == key:
+                inflate(row[-1])
+                yield row
+
+
+def _from_both_ends(damaged: sqlite3.Connection, query: str, order: str) -> Iterator[Any]:
+    """Yield the rows before the first bad page and after the last; all of them, once, if none."""
+    for direction in ("DESC", "ASC"):
+        with suppress(*_UNREADABLE):
+            yield from damaged.execute(f"{query} ORDER BY {order} {direction}")
+            return

@@ -16,7 +16,7 @@ from dayshape.house.derivation import Derivation
 from dayshape.metering.slots import NOTHING, copy_of, known_s, only
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay, WeatherHour
 from dayshape.storage.corrections import derive_corrected, import_weather
-from dayshape.storage.history import LEDGER_STATE, EditableHistory, History, WeatherRow
+from dayshape.storage.history import LEDGER_STATE, History, WeatherRow
 from dayshape.storage.sources import derive, recorded_until_s
 
 # A clock that leapt ahead and came back stands in a gap. Its first slots may be under way.
@@ -56,7 +56,7 @@ def weigh(history: History, time_s: float) -> Future:
     return Future(max(seconds.values(), default=0), has_past, is_in_gap)
 
 
-def set_aside(history: EditableHistory, time_s: float) -> None:
+def set_aside(history: History, time_s: float) -> None:
     """Take the live readings after a time out of use, and the weather observed with them.
 
     A counter's rise that was spread from before then into that future goes too.
@@ -94,11 +94,13 @@ def set_aside(history: EditableHistory, time_s: float) -> None:
     history.drop_state(LEDGER_STATE)
     if weather := history.weather(now_s + 1):
         history.put_record(key, weather)
+    history.db.execute("DELETE FROM weather WHERE start_s > ?", (now_s,))
     # Today's and tomorrow's forecasts may be right, wherever on earth the home is.
-    history.drop_after(now_s, datetime.fromtimestamp(now_s + 1.6 * DAY_S, UTC).date())
+    last_date = datetime.fromtimestamp(now_s + 1.6 * DAY_S, UTC).date()
+    history.db.execute("DELETE FROM issued WHERE date > ?", (str(last_date),))
 
 
-def restore(history: EditableHistory, source_id: int | None, now_s: float) -> list[StoredSource]:
+def restore(history: History, source_id: int | None, now_s: float) -> list[StoredSource]:
     """Lay what was set aside over whatever was recorded for those times since, as an import.
 
     Without an id, that is all that was set aside last.

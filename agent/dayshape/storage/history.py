@@ -1,37 +1,30 @@
 """The history database: one SQLite file of slots, weather, issued forecasts and saved state.
 
-A channel's day is one compressed row, so ten years load in a blink and a commit touches
-few pages of an SD card. A derived series that equals a channel holds only that channel's name.
-Every write, checkpoints included, happens under one file lock.
+A source's readings are a channel, whose name has a slash. House load, flows and parts are series,
+which `storage.sources` derives from the channels. A day of either is one compressed row, so ten
+years load in a blink and a commit touches few pages of an SD card. A series that equals a channel
+holds only that channel's name. Every write, checkpoints included, happens under one file lock.
 """
 
 import fcntl
 import os
 import sqlite3
-import zlib
-from array import array
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import Final, Self, TypeVar
+from typing import Final, Self
 
 import msgspec
 from msgspec.structs import astuple
 
 from dayshape.errors import UserError
-from dayshape.house.catalogue import Catalogue
+from dayshape.house.catalogue import NEVER, Catalogue
 from dayshape.records.forecasts import Announcements, IssuedForecast
-from dayshape.records.readings import (
-    EXCLUDED,
-    HOUSE,
-    PART,
-    SLOTS_PER_DAY,
-    SOLAR,
-    SlotDay,
-    WeatherHour,
-)
+from dayshape.records.readings import EXCLUDED, HOUSE, PART, SOLAR, SlotDay, WeatherHour
+from dayshape.storage import packing
+from dayshape.storage.packing import DamagedHistoryError, Record, decode, deflate, pack, unpack
 
 HISTORY_FILE: Final = "history.sqlite"
 BACKUP_FILE: Final = "history.backup.sqlite"
@@ -41,20 +34,11 @@ LEDGER_STATE: Final = "ledger"
 CATALOGUE_STATE: Final = "catalogue"
 CORRECTED_STATE: Final = "corrected"
 PROBLEMS_STATE: Final = "problems"
-ALL_TIME: Final = 2**62
-_COLUMN_BYTES: Final = 4 * SLOTS_PER_DAY
-_DAY_BYTES: Final = _COLUMN_BYTES * len(SlotDay.__struct_fields__)
-_WEATHER_FIELDS: Final = ("temperature_c", "humidity_pct", "wind_speed_ms", "irradiance_wm2")
+WEATHER_TABLES: Final = ("weather", "weather_forecast")
+WEATHER_FIELDS: Final = ("temperature_c", "humidity_pct", "wind_speed_ms", "irradiance_wm2")
 _WEATHER_COLUMNS: Final = """(start_s INTEGER PRIMARY KEY, temperature_c REAL, humidity_pct REAL,
     wind_speed_ms REAL, step_s INTEGER NOT NULL, irradiance_wm2 REAL)"""
-# Weather has no checksum, so only its form can show damage.
-SOUND_WEATHER: Final = "typeof(step_s) = 'integer'" + "".join(
-    f" AND coalesce({name}, 0) BETWEEN -1000 AND 3000" for name in _WEATHER_FIELDS
-)
-_RAW: Final = "instr(channel, '/')"
-_PACKED: Final = """iif(typeof(packed) = 'text', (SELECT own.packed FROM slots AS own
-    WHERE own.day = slots.day AND own.channel = slots.packed), packed)"""
-SCHEMA: Final = f"""
+_SCHEMA: Final = f"""
 PRAGMA page_size = 1024; -- each commit rewrites a few short rows
 BEGIN;
 CREATE TABLE slots (day INTEGER NOT NULL, channel TEXT NOT NULL, packed BLOB NOT NULL,
@@ -67,13 +51,13 @@ CREATE TABLE state (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+_IS_CHANNEL: Final = "instr(channel, '/')"
+# A row's readings: its own, or those of the channel that it names.
+PACKED: Final = """iif(typeof(packed) = 'text', (SELECT own.packed FROM slots AS own
+    WHERE own.day = slots.day AND own.channel = slots.packed), packed)"""
 
-Record = TypeVar("Record")
+# A `WeatherHour`'s fields, in their order.
 WeatherRow = tuple[int, float | None, float | None, float | None, int, float | None]
-
-
-class DamagedHistoryError(sqlite3.DatabaseError):
-    """SQLite reads the file, but what it holds is not what was written."""
 
 
 class Problem(msgspec.Struct):
@@ -95,66 +79,23 @@ class Corrected(msgspec.Struct):
     first_day: int | None = None
 
 
-def pack(slots: SlotDay) -> bytes:
-    return pack_columns(b"".join(astuple(slots)))
-
-
-def pack_columns(columns: bytes) -> bytes:
-    return zlib.compress(columns, 1)
-
-
-def inflate(packed: bytes) -> bytes:
-    """Return a day's columns, in `SlotDay`'s order, as 288 float32 each."""
-    try:
-        inflater = zlib.decompressobj()
-        raw = inflater.decompress(packed, _DAY_BYTES + 1)
-    except (zlib.error, TypeError) as error:
-        raise DamagedHistoryError("a day's readings fail their checksum") from error
-    if len(raw) != _DAY_BYTES or not inflater.eof:
-        raise DamagedHistoryError("a day's readings have the wrong length")
-    return raw
-
-
-def unpack(packed: bytes) -> SlotDay:
-    raw = inflate(packed)
-    starts = range(0, _DAY_BYTES, _COLUMN_BYTES)
-    return SlotDay(*(array("f", raw[start : start + _COLUMN_BYTES]) for start in starts))
-
-
-def decode(content: bytes, kind: type[Record]) -> Record:
-    try:
-        return msgspec.json.decode(content, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
-        raise DamagedHistoryError(f"a stored record is unreadable: {error}") from error
-
-
-def unzip(content: bytes, kind: type[Record]) -> Record:
-    try:
-        return decode(zlib.decompress(content), kind)
-    except (zlib.error, TypeError) as error:
-        raise DamagedHistoryError("a stored record fails its checksum") from error
-
-
-def _tables(connection: sqlite3.Connection) -> list[list[tuple[object, ...]]]:
-    names = ("slots", "weather", "weather_forecast", "issued", "state")
-    return [connection.execute(f"PRAGMA table_info({name})").fetchall() for name in names]
-
-
 class History:
-    """Read access to a home's history. Day and time ranges include their first and last."""
+    """A home's history. Days are UTC, and ranges include their first and last.
 
-    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
-        self._db = connection
-        self.path = path
+    The `put_` and `drop_` methods need a writer's transaction, or a history in memory.
+    """
+
+    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
+        self.db, self.path = db, path
         try:
-            self.version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+            self.version: int = db.execute("PRAGMA user_version").fetchone()[0]
             if self.version > FORMAT_VERSION:
                 raise UserError(
                     f"{path} has format {self.version}, and this dayshape reads up to "
                     f"{FORMAT_VERSION}. It was left untouched: upgrade dayshape."
                 )
         except BaseException:
-            connection.close()
+            db.close()
             raise
 
     def __enter__(self) -> Self:
@@ -164,91 +105,173 @@ class History:
         self.close()
 
     def close(self) -> None:
-        self._db.close()
+        self.db.close()
+
+    def upgrade(self) -> None:
+        """Create the tables, or bring an earlier format up to date."""
+        if self.version == 0:
+            self.db.executescript(_SCHEMA)
+        elif self.version == 1:
+            from dayshape.storage.recovery import rebuild_catalogue
+
+            with self.db:
+                self.db.execute("BEGIN IMMEDIATE")
+                for table in WEATHER_TABLES:
+                    self.db.execute(f"ALTER TABLE {table} ADD irradiance_wm2 REAL")
+                rebuild_catalogue(self)
+                self.db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self.version = FORMAT_VERSION
+
+    def image(self) -> bytes:
+        """Return a consistent copy for `in_memory`, even while another process writes."""
+        image = self.db.serialize()
+        # These two bytes say "write-ahead log", which a database in memory cannot have.
+        return b"".join((image[:18], b"\x01\x01", memoryview(image)[20:]))
+
+    def draft(self) -> "History":
+        """Return a copy in memory, on which a change can be tried."""
+        return in_memory(self.path, self.image())
+
+    def verify(self) -> None:  # TEMPORARY
+        from dayshape.storage.backup import verify
+
+        verify(self)
+
+    def packed_house_days(self) -> Iterator[tuple[int, bytes]]:  # TEMPORARY
+        return self.packed_days(HOUSE)
+
+    # Slots
 
     def span(self, series: str = HOUSE) -> tuple[int, int] | None:
-        """Return the first and last UTC day that hold house load, or another series or channel."""
+        """Return the first and last day that hold house load, or another series or channel."""
         query = "SELECT day FROM slots WHERE channel = ? ORDER BY day {} LIMIT 1"
         first, last = (
-            self._db.execute(query.format(order), (series,)).fetchone() for order in ("ASC", "DESC")
+            self.db.execute(query.format(order), (series,)).fetchone() for order in ("ASC", "DESC")
         )
         return (first[0], last[0]) if first else None
 
-    def channels(self, day: int) -> dict[str, SlotDay]:
-        """Return one UTC day of every source, without the series derived from them."""
-        rows = self._db.execute(
-            f"SELECT channel, packed FROM slots WHERE day = ? AND {_RAW}", (day,)
-        )
-        return {channel: unpack(packed) for channel, packed in rows}
-
-    def channel_days(self, first: int = -ALL_TIME, last: int = ALL_TIME) -> dict[str, list[int]]:
-        """Return the UTC days, oldest first, on which each source has readings."""
-        query = f"SELECT day, channel FROM slots WHERE day BETWEEN ? AND ? AND {_RAW} ORDER BY day"
-        days: dict[str, list[int]] = {}
-        for day, channel in self._db.execute(query, (first, last)):
-            days.setdefault(channel, []).append(day)
-        return days
-
     def slots(self, series: str, day: int) -> SlotDay:
-        """Return one UTC day of a series or channel, which is empty if none is stored."""
+        """Return a day of a series or channel, which is empty if none is stored."""
         for _, packed in self.packed_days(series, day, day):
             return unpack(packed)
         return SlotDay()
 
-    def packed_house_days(
-        self, first: int = -ALL_TIME, last: int = ALL_TIME
-    ) -> Iterator[tuple[int, bytes]]:
-        return self.packed_days(HOUSE, first, last)
-
     def packed_days(
-        self, series: str, first: int = -ALL_TIME, last: int = ALL_TIME
+        self, series: str, first: int = -NEVER, last: int = NEVER
     ) -> Iterator[tuple[int, bytes]]:
-        """Yield a series or channel by UTC day, oldest first, for `unpack` or `inflate`."""
-        return self._db.execute(
-            f"SELECT day, {_PACKED} FROM slots WHERE day BETWEEN ? AND ? AND channel = ?"
-            " ORDER BY day",
-            (first, last, series),
-        )
+        """Yield a series or channel by day, oldest first, for `unpack` or `inflate`."""
+        query = f"SELECT day, {PACKED} FROM slots WHERE day BETWEEN ? AND ? AND channel = ?"
+        return self.db.execute(f"{query} ORDER BY day", (first, last, series))
+
+    def channels(self, day: int) -> dict[str, SlotDay]:
+        query = f"SELECT channel, packed FROM slots WHERE day = ? AND {_IS_CHANNEL}"
+        return {channel: unpack(packed) for channel, packed in self.db.execute(query, (day,))}
+
+    def channel_days(self, first: int = -NEVER, last: int = NEVER) -> dict[str, list[int]]:
+        """Return the days, oldest first, on which each channel has readings."""
+        query = f"SELECT day, channel FROM slots WHERE day BETWEEN ? AND ? AND {_IS_CHANNEL}"
+        days: dict[str, list[int]] = {}
+        for day, channel in self.db.execute(f"{query} ORDER BY day", (first, last)):
+            days.setdefault(channel, []).append(day)
+        return days
 
     def sees_generation(self, day: int) -> bool:
-        """Say whether a UTC day's house load is from behind the grid meter, by solar or loads."""
+        """Say whether a day's house load is from behind the grid meter, by solar or loads."""
         query = "SELECT 1 FROM slots WHERE day = ? AND (channel = ? OR channel GLOB 'load/*')"
-        return self._db.execute(query, (day, SOLAR)).fetchone() is not None
+        return self.db.execute(query, (day, SOLAR)).fetchone() is not None
 
-    def parts(self, first: int = -ALL_TIME) -> dict[str, str]:
-        """Return the series of each part and named excluded load since a UTC day, by its name."""
-        rows = self._db.execute(
-            f"SELECT channel FROM slots WHERE day >= ? AND NOT {_RAW}"
-            " GROUP BY channel ORDER BY max(day)",
-            (first,),
+    def parts(self, first: int = -NEVER) -> dict[str, str]:
+        """Return the series of each part and named excluded load since a day, by its name."""
+        query = f"SELECT channel FROM slots WHERE day >= ? AND NOT {_IS_CHANNEL}"
+        rows = self.db.execute(f"{query} GROUP BY channel ORDER BY max(day)", (first,))
+        named = (name for (name,) in rows if name.startswith((PART, EXCLUDED)) and name != EXCLUDED)
+        return {name.partition(":")[2]: name for name in named}
+
+    def put_slots(self, day: int, channel: str, slots: SlotDay) -> None:
+        self.put_packed([(day, channel, pack(slots))])
+
+    def put_packed(self, rows: Iterable[tuple[int, str, bytes | str]]) -> None:
+        self.db.executemany(
+            "INSERT INTO slots VALUES (?, ?, ?)"
+            " ON CONFLICT DO UPDATE SET packed = excluded.packed WHERE packed != excluded.packed",
+            rows,
         )
-        return {
-            name.partition(":")[2]: name
-            for (name,) in rows
-            if name.startswith((PART, EXCLUDED)) and name != EXCLUDED
-        }
+
+    def put_series(self, day: int, series: dict[str, bytes | str]) -> None:
+        """Replace a day's series. Each is packed, or names a channel that it equals."""
+        query = f"DELETE FROM slots WHERE day = ? AND NOT {_IS_CHANNEL} AND channel NOT IN"
+        self.db.execute(f"{query} ({','.join('?' * len(series))})", (day, *series))
+        self.put_packed((day, name, packed) for name, packed in series.items())
+
+    def drop_slots(self, day: int, channel: str) -> None:
+        self.db.execute("DELETE FROM slots WHERE day = ? AND channel = ?", (day, channel))
+
+    # Weather
 
     def weather(
-        self, first_s: int = -ALL_TIME, last_s: int = ALL_TIME, *, forecast: bool = False
+        self, first_s: int = -NEVER, last_s: int = NEVER, *, forecast: bool = False
     ) -> list[WeatherRow]:
-        """Return hours of weather, oldest first, as tuples in `WeatherHour`'s order."""
-        table = "weather_forecast" if forecast else "weather"
-        query = f"SELECT * FROM {table} WHERE start_s BETWEEN ? AND ? ORDER BY start_s"
-        return self._db.execute(query, (first_s, last_s)).fetchall()
+        query = f"SELECT * FROM {WEATHER_TABLES[forecast]} WHERE start_s BETWEEN ? AND ?"
+        return self.db.execute(f"{query} ORDER BY start_s", (first_s, last_s)).fetchall()
+
+    def weather_at(
+        self, starts_s: Collection[int], *, forecast: bool = False
+    ) -> dict[int, WeatherRow | None]:
+        rows = self.weather(min(starts_s), max(starts_s), forecast=forecast) if starts_s else []
+        stored = {row[0]: row for row in rows}
+        return {start_s: stored.get(start_s) for start_s in starts_s}
+
+    def put_weather(self, hours: Iterable[WeatherHour]) -> None:
+        """Store observations. A missing or coarser value never replaces a stored one."""
+        rule = "iif(excluded.step_s <= step_s, coalesce({new}, {old}), coalesce({old}, {new}))"
+        self._merge_weather("weather", hours, rule)
+
+    def put_weather_forecast(self, hours: Iterable[WeatherHour]) -> None:
+        """Store a forecast over any earlier one for the same hours."""
+        self._merge_weather("weather_forecast", hours, "coalesce({new}, {old})")
+
+    def _merge_weather(self, table: str, hours: Iterable[WeatherHour], rule: str) -> None:
+        merged = (f"{f} = {rule.format(new=f'excluded.{f}', old=f)}" for f in WEATHER_FIELDS)
+        self.db.executemany(
+            f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE"
+            f" SET {', '.join(merged)}, step_s = min(step_s, excluded.step_s)",
+            map(astuple, hours),
+        )
+
+    def drop_weather(self, first_s: int, last_s: int) -> None:
+        for table in WEATHER_TABLES:
+            self.db.execute(f"DELETE FROM {table} WHERE start_s BETWEEN ? AND ?", (first_s, last_s))
+
+    # Forecasts and state
 
     def issued_forecasts(self, since: date = date.min) -> list[IssuedForecast]:
-        rows = self._db.execute(
-            "SELECT record FROM issued WHERE date >= ? ORDER BY date", (since.isoformat(),)
-        )
-        return [decode(record, IssuedForecast) for (record,) in rows]
+        query = "SELECT record FROM issued WHERE date >= ? ORDER BY date"
+        return [decode(made, IssuedForecast) for (made,) in self.db.execute(query, (str(since),))]
+
+    def put_issued_forecasts(self, forecasts: Iterable[IssuedForecast]) -> None:
+        """Keep the first forecast for each date and issue: a later one knows more."""
+        rows = ((str(made.date), made.issued, msgspec.json.encode(made)) for made in forecasts)
+        self.db.executemany("INSERT OR IGNORE INTO issued VALUES (?, ?, ?)", rows)
 
     def state(self, name: str) -> bytes | None:
-        row = self._db.execute("SELECT value FROM state WHERE name = ?", (name,)).fetchone()
+        row = self.db.execute("SELECT value FROM state WHERE name = ?", (name,)).fetchone()
         return row[0] if row else None
 
+    def put_state(self, name: str, value: bytes) -> None:
+        self.db.execute(
+            "INSERT INTO state VALUES (?, ?)"
+            " ON CONFLICT DO UPDATE SET value = excluded.value WHERE value != excluded.value",
+            (name, value),
+        )
+
+    def drop_state(self, name: str) -> None:
+        self.db.execute("DELETE FROM state WHERE name = ?", (name,))
+
     def record(self, name: str, kind: type[Record]) -> Record | None:
-        """Return what `put_record` stored."""
-        return None if (value := self.state(name)) is None else unzip(value, kind)
+        return None if (value := self.state(name)) is None else decode(value, kind, deflated=True)
+
+    def put_record(self, name: str, record: object) -> None:
+        self.put_state(name, deflate(msgspec.json.encode(record)))
 
     def catalogue(self) -> Catalogue:
         return self.record(CATALOGUE_STATE, Catalogue) or Catalogue()
@@ -264,212 +287,12 @@ class History:
     def announcements(self) -> Announcements:
         return decode(self.state(ANNOUNCEMENTS_STATE) or b"{}", Announcements)
 
-    def verify(self) -> None:
-        """Read everything, and raise sqlite3.DatabaseError if any of it is damaged."""
-        (verdict,) = self._db.execute("PRAGMA integrity_check(1)").fetchone()
-        if verdict != "ok":
-            raise DamagedHistoryError(" ".join(verdict.split()))
-        with closing(sqlite3.connect(":memory:")) as empty:
-            empty.executescript(SCHEMA)
-            if _tables(self._db) != _tables(empty):
-                raise DamagedHistoryError("its tables are not dayshape's")
-        for (packed,) in self._db.execute(
-            "SELECT packed FROM slots WHERE typeof(packed) != 'text'"
-        ):
-            inflate(packed)
-        if self._db.execute(f"SELECT 1 FROM slots WHERE typeof({_PACKED}) != 'blob'").fetchone():
-            raise DamagedHistoryError("a day's readings are missing")
-        for table in ("weather", "weather_forecast"):
-            if self._db.execute(f"SELECT 1 FROM {table} WHERE NOT ({SOUND_WEATHER})").fetchone():
-                raise DamagedHistoryError("an hour's weather is unreadable")
-        self.issued_forecasts()
-        self.announcements()
-        self.catalogue()
-        self.problems()
-        self.corrected()
 
-    def draft(self) -> "EditableHistory":
-        db = sqlite3.connect(":memory:")
-        self._db.backup(db)
-        copy = EditableHistory(db, self.path)
-        with db:
-            copy.upgrade()
-        return copy
+class HistoryWriter(History):
+    """Creates the history if need be. Write inside `transaction`.
 
-    def copy_to(self, path: Path) -> None:
-        self._db.execute("VACUUM INTO ?", (str(path),))
-
-
-def has_history(state_dir: Path) -> bool:
-    """A writer that was killed as it began leaves a file without tables."""
-    if not (state_dir / HISTORY_FILE).exists():
-        return False
-    with _open_as_it_is(_history_path(state_dir)) as history:
-        return history.version > 0
-
-
-def _history_path(state_dir: Path) -> Path:
-    """Refuse where only the backup is left: a new history would soon be copied over it."""
-    path = state_dir / HISTORY_FILE
-    if (state_dir / BACKUP_FILE).exists() and not (path.exists() and path.stat().st_size):
-        raise DamagedHistoryError("the file is missing or empty")
-    return path
-
-
-def read_history(state_dir: Path) -> History:
-    path = _history_path(state_dir)
-    if not path.exists():
-        raise UserError(
-            f"There is no history in {state_dir} yet. Load some with `dayshape import`, "
-            "or collect it with `dayshape run`."
-        )
-    return open_read_only(path)
-
-
-def _open_as_it_is(path: Path) -> History:
-    uri, log = f"{path.absolute().as_uri()}?mode=ro", path.with_name(f"{path.name}-wal")
-    try:
-        return History(sqlite3.connect(uri, uri=True), path)
-    except sqlite3.OperationalError:
-        # A full disk has no room for the index of the log, which an empty log can do without.
-        if log.exists() and log.stat().st_size:
-            raise
-        return History(sqlite3.connect(f"{uri}&immutable=1", uri=True), path)
-
-
-def open_read_only(path: Path) -> History:
-    """An earlier format is upgraded in memory, and its file left as it is."""
-    history = _open_as_it_is(path)
-    if not 0 < history.version < FORMAT_VERSION:
-        return history
-    with history:
-        return history.draft()
-
-
-def draft_history(state_dir: Path) -> "EditableHistory":
-    """Return a copy in memory, on which a change can be tried. It is empty if the history is."""
-    if has_history(state_dir):
-        with read_history(state_dir) as history:
-            return history.draft()
-    return empty_history(state_dir)
-
-
-def empty_history(state_dir: Path) -> "EditableHistory":
-    db = sqlite3.connect(":memory:")
-    db.executescript(SCHEMA)
-    return EditableHistory(db, state_dir / HISTORY_FILE)
-
-
-@contextmanager
-def history_lock(state_dir: Path, *, wait: bool) -> Iterator[None]:
-    with (state_dir / "history.lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
-
-
-class EditableHistory(History):
-    """The rows alone. `storage.sources` keeps the derived series in step with the readings."""
-
-    def put_slots(self, day: int, channel: str, slots: SlotDay) -> None:
-        self.put_packed([(day, channel, pack(slots))])
-
-    def put_packed(self, rows: Iterable[tuple[int, str, bytes | str]]) -> None:
-        self._db.executemany(
-            "INSERT INTO slots VALUES (?, ?, ?)"
-            " ON CONFLICT DO UPDATE SET packed = excluded.packed WHERE packed != excluded.packed",
-            rows,
-        )
-
-    def put_weather(self, hours: Iterable[WeatherHour]) -> None:
-        """Store observations. A missing or coarser value never replaces a stored one."""
-        merged = ", ".join(
-            f"{name} = iif(excluded.step_s <= step_s, coalesce(excluded.{name}, {name}),"
-            f" coalesce({name}, excluded.{name}))"
-            for name in _WEATHER_FIELDS
-        )
-        self._db.executemany(
-            "INSERT INTO weather VALUES (?, ?, ?, ?, ?, ?)"
-            f" ON CONFLICT DO UPDATE SET {merged}, step_s = min(step_s, excluded.step_s)",
-            map(astuple, hours),
-        )
-
-    def put_weather_forecast(self, hours: Iterable[WeatherHour]) -> None:
-        """Store a forecast over any earlier one for the same hours."""
-        merged = ", ".join(
-            f"{name} = coalesce(excluded.{name}, {name})" for name in _WEATHER_FIELDS
-        )
-        self._db.executemany(
-            "INSERT INTO weather_forecast VALUES (?, ?, ?, ?, ?, ?)"
-            f" ON CONFLICT DO UPDATE SET {merged}",
-            map(astuple, hours),
-        )
-
-    def put_issued_forecasts(self, forecasts: Iterable[IssuedForecast]) -> None:
-        """Keep the first forecast for each date and issue: a later one knows more."""
-        self._db.executemany(
-            "INSERT OR IGNORE INTO issued VALUES (?, ?, ?)",
-            ((made.date.isoformat(), made.issued, msgspec.json.encode(made)) for made in forecasts),
-        )
-
-    def put_state(self, name: str, value: bytes) -> None:
-        self._db.execute(
-            "INSERT INTO state VALUES (?, ?)"
-            " ON CONFLICT DO UPDATE SET value = excluded.value WHERE value != excluded.value",
-            (name, value),
-        )
-
-    def put_series(self, days: Mapping[int, Mapping[str, bytes | str]]) -> None:
-        """Replace these days' derived series. Each is packed, or names a channel that it equals."""
-        query = f"SELECT day, channel FROM slots WHERE day BETWEEN ? AND ? AND NOT {_RAW}"
-        for day, name in self._db.execute(query, (min(days), max(days))).fetchall():
-            if day in days and name not in days[day]:
-                self.drop_slots(day, name)
-        self.put_packed((day, *one) for day, series in days.items() for one in series.items())
-
-    def drop_slots(self, day: int, channel: str) -> None:
-        self._db.execute("DELETE FROM slots WHERE day = ? AND channel = ?", (day, channel))
-
-    def replace_weather(self, rows: Mapping[int, WeatherRow | None]) -> None:
-        """Put back hours of observed weather as they were, by their start. None is no row."""
-        self._db.executemany("DELETE FROM weather WHERE start_s = ?", ((key,) for key in rows))
-        self._db.executemany(
-            "INSERT INTO weather VALUES (?, ?, ?, ?, ?, ?)", filter(None, rows.values())
-        )
-
-    def drop_weather(self, first_s: int, last_s: int) -> None:
-        for table in ("weather", "weather_forecast"):
-            self._db.execute(
-                f"DELETE FROM {table} WHERE start_s BETWEEN ? AND ?", (first_s, last_s)
-            )
-
-    def drop_after(self, time_s: int, last_date: date) -> None:
-        """Drop the weather observed after a time, and the forecasts issued for after a date."""
-        self._db.execute("DELETE FROM weather WHERE start_s > ?", (time_s,))
-        self._db.execute("DELETE FROM issued WHERE date > ?", (last_date.isoformat(),))
-
-    def drop_state(self, name: str) -> None:
-        self._db.execute("DELETE FROM state WHERE name = ?", (name,))
-
-    def put_record(self, name: str, record: object) -> None:
-        self.put_state(name, zlib.compress(msgspec.json.encode(record), 1))
-
-    def upgrade(self) -> None:
-        """Bring an earlier format up to date, inside the caller's transaction."""
-        if self.version == 1:
-            from dayshape.storage.recovery import rebuild_catalogue
-
-            for table in ("weather", "weather_forecast"):
-                self._db.execute(f"ALTER TABLE {table} ADD irradiance_wm2 REAL")
-            rebuild_catalogue(self)
-            self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-            self.version = FORMAT_VERSION
-
-
-class HistoryWriter(EditableHistory):
-    """Creates the history if need be. Call the `put_` methods inside `transaction`.
-
-    With `wait=False`, opening and `transaction` raise BlockingIOError while another
-    writer holds the lock.
+    With `wait=False`, as the daemon has it, opening and `transaction` raise BlockingIOError while
+    another writer holds the lock.
     """
 
     def __init__(self, state_dir: Path, *, wait: bool = True) -> None:
@@ -480,18 +303,16 @@ class HistoryWriter(EditableHistory):
             path = _history_path(state_dir)
             super().__init__(sqlite3.connect(path, isolation_level=None), path)
             try:
-                if self.version == 0:
-                    self._db.executescript(SCHEMA)
-                    self.version = FORMAT_VERSION
-                elif self.version < FORMAT_VERSION:
-                    self._upgrade_file(is_daemon=not wait)
-                self._db.execute("PRAGMA journal_mode = WAL")
-                self._db.execute("PRAGMA synchronous = FULL")
-                self._db.execute("PRAGMA journal_size_limit = 2000000")
-                self._db.execute("PRAGMA cache_size = -256")  # KiB; the daemon keeps it for years
+                if wait and 0 < self.version < FORMAT_VERSION:
+                    _refuse_beside_a_daemon(path)
+                self.upgrade()
+                self.db.execute("PRAGMA journal_mode = WAL")
+                self.db.execute("PRAGMA synchronous = FULL")
+                self.db.execute("PRAGMA journal_size_limit = 2000000")
+                self.db.execute("PRAGMA cache_size = -256")  # KiB; the daemon keeps it for years
                 self._opened = path.stat()
             except BaseException:
-                self._db.close()
+                self.db.close()
                 raise
 
     def close(self) -> None:
@@ -505,8 +326,8 @@ class HistoryWriter(EditableHistory):
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Store everything put inside the block, or nothing."""
-        with self._locked(), self._db:
-            self._db.execute("BEGIN IMMEDIATE")
+        with self._locked(), self.db:
+            self.db.execute("BEGIN IMMEDIATE")
             yield
 
     def is_detached(self) -> bool:
@@ -515,20 +336,80 @@ class HistoryWriter(EditableHistory):
 
     def outside_changes(self) -> int:
         """Return a number that changes whenever another process has written."""
-        return int(self._db.execute("PRAGMA data_version").fetchone()[0])
+        return int(self.db.execute("PRAGMA data_version").fetchone()[0])
 
-    def _upgrade_file(self, is_daemon: bool) -> None:
-        """A daemon of the release before would take the new format for damage."""
-        folder = os.open(self.path.parent, os.O_RDONLY)
-        try:
-            if not is_daemon:
-                fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(
-                f"{self.path} is in use by a daemon of an earlier release. Restart that first."
-            ) from None
-        finally:
-            os.close(folder)
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            self.upgrade()
+
+@contextmanager
+def history_lock(state_dir: Path, *, wait: bool) -> Iterator[None]:
+    with (state_dir / "history.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+
+
+def _refuse_beside_a_daemon(path: Path) -> None:
+    """A daemon locks its folder. One of an earlier release would take a new format for damage."""
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise UserError(
+            f"{path} is in use by a daemon of an earlier release. Restart that first."
+        ) from None
+    finally:
+        os.close(folder)
+
+
+def has_history(state_dir: Path) -> bool:
+    """A writer that was killed as it began leaves a file without tables."""
+    if not (state_dir / HISTORY_FILE).exists():
+        return False
+    with open_read_only(_history_path(state_dir)) as history:
+        return history.version > 0
+
+
+def read_history(state_dir: Path) -> History:
+    """An earlier format is upgraded in memory, and its file left as it is."""
+    if not (path := _history_path(state_dir)).exists():
+        raise UserError(
+            f"There is no history in {state_dir} yet. Load some with `dayshape import`, "
+            "or collect it with `dayshape run`."
+        )
+    history = open_read_only(path)
+    if not 0 < history.version < FORMAT_VERSION:
+        return history
+    with history:
+        return history.draft()
+
+
+def in_memory(path: Path, image: bytes = b"") -> History:
+    """Return the history of an `image`, in today's format, or else an empty one."""
+    db = sqlite3.connect(":memory:")
+    if image:
+        db.deserialize(image)
+    history = History(db, path)
+    history.upgrade()
+    return history
+
+
+def open_read_only(path: Path) -> History:
+    """Open a file in whichever format it has."""
+    uri, log = f"{path.absolute().as_uri()}?mode=ro", path.with_name(f"{path.name}-wal")
+    try:
+        return History(sqlite3.connect(uri, uri=True), path)
+    except sqlite3.OperationalError:
+        # A full disk has no room for the index of the log, which an empty log can do without.
+        if log.exists() and log.stat().st_size:
+            raise
+        return History(sqlite3.connect(f"{uri}&immutable=1", uri=True), path)
+
+
+def _history_path(state_dir: Path) -> Path:
+    """Refuse where only the backup is left: a new history would soon be copied over it."""
+    path = state_dir / HISTORY_FILE
+    if (state_dir / BACKUP_FILE).exists() and not (path.exists() and path.stat().st_size):
+        raise DamagedHistoryError("the file is missing or empty")
+    return path
+
+
+EditableHistory = History  # TEMPORARY
+inflate = packing.inflate  # TEMPORARY

@@ -1,36 +1,31 @@
-"""Add sources' readings to a history, and keep the derived series in step with them.
-
-Call these inside a writer's transaction, or on a draft.
-"""
+"""Add sources' readings to a history, and keep the derived series in step with them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Final
 
 from dayshape.config.sources import MeterSource, live_channels
-from dayshape.house.catalogue import NEVER, STATISTICS_SUFFIX, Catalogue, MeterTerm, source_of
-from dayshape.house.derivation import Channels, Derivation
+from dayshape.house.catalogue import (
+    NEVER,
+    STATISTICS_SUFFIX,
+    Catalogue,
+    MeterTerm,
+    StoredSource,
+    source_of,
+)
+from dayshape.house.derivation import Derivation
 from dayshape.house.layers import layered
 from dayshape.house.plausibility import REACH_DAYS, Doubt
 from dayshape.metering.slots import known_s
 from dayshape.records.readings import DAY_S, SLOT_S, SlotDay
-from dayshape.storage.history import (
-    CATALOGUE_STATE,
-    PROBLEMS_STATE,
-    EditableHistory,
-    History,
-    Problem,
-    pack,
-)
+from dayshape.storage.history import CATALOGUE_STATE, PROBLEMS_STATE, History, Problem
+from dayshape.storage.packing import pack
 
 _PROBLEM_SHOWN_S: Final = DAY_S
 
-# A source's slots by UTC day.
-SlotDays = Mapping[int, SlotDay]
-
 
 def record(
-    history: EditableHistory,
+    history: History,
     meters: Sequence[MeterSource],
     zone: str,
     changes: Mapping[tuple[int, str], SlotDay],
@@ -59,10 +54,10 @@ def record(
 
 
 def fill_meters(
-    history: EditableHistory,
+    history: History,
     meters: Sequence[MeterSource],
     zone: str,
-    by_channel: Mapping[str, SlotDays],
+    by_channel: Mapping[str, Mapping[int, SlotDay]],
 ) -> None:
     """Lay slots from elsewhere, such as Home Assistant's statistics, under the meters' own.
 
@@ -120,39 +115,34 @@ def recorded_until_s(history: History, catalogue: Catalogue) -> int:
 
 
 def derive(
-    history: EditableHistory,
+    history: History,
     catalogue: Catalogue,
     changed: Iterable[int],
     *,
     now_s: float | None = None,
-    read: Callable[[int], Channels] | None = None,
     each_day: Callable[[Derivation, int], None] = lambda _derivation, _day: None,
 ) -> None:
     """Store the catalogue, and derive again the days that changed and those that they bear on.
 
-    `now_s` is given for live readings, whose faults become the history's problems. `read` is a
-    quicker way to the channels of a day, for a caller that has them at hand.
+    `now_s` is given for live readings, whose faults become the history's problems.
     """
-    derivation, changed = Derivation(catalogue, read or history.channels), set(changed)
-    days, doubts = set[int](), list[Doubt]()
-    derived: dict[int, dict[str, bytes | str]] = {}
-    for day in chain(_within_reach(derivation, changed), _newly_doubted(history, derivation, days)):
-        channels = derivation.channels(day)
-        if not channels and day not in changed:
-            continue
-        series = derivation.series(day)
-        derived[day] = {name: _stored(slots, channels) for name, slots in series.items()}
-        doubts += [doubt for _, doubt in derivation.live_doubts(day)]
-        days.add(day)
-        each_day(derivation, day)
-    if derived:
-        history.put_series(derived)
+    derivation, changed = Derivation(catalogue, history.channels), set(changed)
+    problems = history.record(PROBLEMS_STATE, list[Problem]) or []
+    done, doubts = set[int](), list[Doubt]()
+    for day in chain(within_reach(derivation, changed), _newly_doubted(problems, derivation, done)):
+        if (channels := derivation.channels(day)) or day in changed:
+            series = derivation.series(day).items()
+            history.put_series(day, {name: _stored(slots, channels) for name, slots in series})
+            doubts += [doubt for _, doubt in derivation.live_doubts(day)]
+            done.add(day)
+            each_day(derivation, day)
     history.put_record(CATALOGUE_STATE, catalogue)
-    _update_problems(history, days, doubts, now_s)
+    if (updated := _updated(problems, done, doubts, now_s)) or problems:
+        history.put_record(PROBLEMS_STATE, updated)
 
 
-def _within_reach(derivation: Derivation, changed: set[int]) -> Iterator[int]:
-    """Yield the days in order, as far as may be, since the derivation keeps only some at hand."""
+def within_reach(derivation: Derivation, changed: Iterable[int]) -> Iterator[int]:
+    """Yield the days that these bear on. They come in order, as the derivation keeps only some."""
     done: set[int] = set()
     for day in sorted(changed):
         reach = max(REACH_DAYS, derivation.reach_days(day))
@@ -161,29 +151,22 @@ def _within_reach(derivation: Derivation, changed: set[int]) -> Iterator[int]:
         yield from near
 
 
-def _newly_doubted(history: History, derivation: Derivation, done: set[int]) -> Iterator[int]:
+def _newly_doubted(known: list[Problem], derivation: Derivation, done: set[int]) -> Iterator[int]:
     """Yield the earlier days of each fault that has taken longer than the reach to show."""
-    known_s = {one.start_s for one in history.record(PROBLEMS_STATE, list[Problem]) or ()}
-    found = {doubt for day in done for _, doubt in derivation.doubts(day)}
-    spans = (range(d.start_s // DAY_S, d.end_s // DAY_S) for d in found if d.start_s not in known_s)
-    yield from sorted(set(chain(*spans)) - done)
+    starts_s = {problem.start_s for problem in known}
+    new = {one for day in done for _, one in derivation.doubts(day) if one.start_s not in starts_s}
+    days = {day for one in new for day in range(one.start_s // DAY_S, one.end_s // DAY_S)}
+    yield from sorted(days - done)
 
 
 def _stored(series: SlotDay, channels: Mapping[str, SlotDay]) -> bytes | str:
-    for name, slots in channels.items():
-        if slots is series:
-            return name
-    for name, slots in channels.items():
-        if slots == series:
-            return name
-    return pack(series)
+    return next((name for name, slots in channels.items() if slots == series), "") or pack(series)
 
 
-def _update_problems(
-    history: EditableHistory, days: set[int], doubts: list[Doubt], now_s: float | None
-) -> None:
-    """Keep the latest stretch of each fault. One that is no longer found has been mended."""
-    before = history.record(PROBLEMS_STATE, list[Problem]) or []
+def _updated(
+    before: list[Problem], days: set[int], doubts: list[Doubt], now_s: float | None
+) -> list[Problem]:
+    """Keep the latest stretch of each fault. One that these days no longer show was mended."""
     found = {(one.source, one.kind): one for one in sorted(doubts, key=lambda one: one.end_s)}
     problems = {
         (problem.source, problem.kind): problem
@@ -196,5 +179,24 @@ def _update_problems(
                 problems[key] = Problem(*key, doubt.text, doubt.start_s, doubt.end_s, now_s)
         for problem in problems.values():
             problem.is_current = abs(now_s - problem.noted_s) < _PROBLEM_SHOWN_S
-    if problems or before:
-        history.put_record(PROBLEMS_STATE, list(problems.values()))
+    return list(problems.values())
+
+
+def totals(history: History) -> Iterator[tuple[StoredSource, tuple[int, int] | None, float]]:
+    """Yield each source with its span and its Wh, as corrected."""
+    catalogue = history.catalogue()
+    derivation, sources = Derivation(catalogue, history.channels), catalogue.by_channel()
+    wh, spans_s = dict.fromkeys(sources, 0.0), dict[str, tuple[int, int]]()
+    for day in sorted(set[int]().union(*history.channel_days().values())):
+        for channel, stored in derivation.channels(day).items():
+            is_aside = sources[channel].kind == "set aside"
+            if slots := stored if is_aside else derivation.corrected(channel, day):
+                wh[channel] += sum(slots.measured_wh) + sum(slots.bridged_wh)
+                if own_s := known_span_s(day, slots):
+                    spans_s[channel] = spans_s.get(channel, own_s)[0], own_s[1]
+    for channel, source in sources.items():
+        weather_span_s = None if catalogue.is_forgotten(source) else source.weather_span_s
+        span_s = spans_s.get(channel, weather_span_s)
+        if span_s and span_s[0] >= span_s[1]:  # where in its one slot is not known
+            span_s = span_s[0] // SLOT_S * SLOT_S, (span_s[0] // SLOT_S + 1) * SLOT_S
+        yield source, span_s, wh[channel]

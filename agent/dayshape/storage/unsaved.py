@@ -5,7 +5,6 @@ write costs 4 to 8 kB. So the copy that is renewed each minute is kept in a fold
 """
 
 import os
-import tempfile
 import zlib
 from contextlib import suppress
 from datetime import date
@@ -16,7 +15,8 @@ import msgspec
 
 from dayshape.records.forecasts import IssuedForecast
 from dayshape.records.readings import DAY_S, SLOT_S, SlotDay, WeatherHour
-from dayshape.storage.history import pack, unpack
+from dayshape.storage.files import write_atomically
+from dayshape.storage.packing import pack, unpack
 
 _MAX_COPY_BYTES: Final = 16_000_000
 # A meter's day takes under 2 kB, so this lasts a home for weeks.
@@ -81,8 +81,10 @@ class CrashCopy:
         copy = _Copy(after_commit, self._number, packed, *rest)
         content = zlib.compress(msgspec.msgpack.encode(copy), 1)
         # Only a commit's random name ties a file outside `state_dir` to this history.
-        if after_commit and not durable and self._write_to_memory(content):
-            return
+        if after_commit and not durable:
+            with suppress(OSError):
+                write_atomically(self._in_memory, content, mode=0o600)
+                return
         with _opened(self._paths[0]) as file:
             file.write(content)
             file.flush()
@@ -102,21 +104,6 @@ class CrashCopy:
     def free_memory(self) -> None:
         with suppress(OSError):
             self._in_memory.unlink()
-
-    def _write_to_memory(self, content: bytes) -> bool:
-        """The folder may be everybody's, so the file is made private and under a random name."""
-        try:
-            descriptor, name = tempfile.mkstemp(dir=self._in_memory.parent)
-        except OSError:
-            return False
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(content)
-            Path(name).replace(self._in_memory)
-        except OSError:
-            Path(name).unlink()
-            return False
-        return True
 
 
 def _opened(path: Path) -> BinaryIO:
