@@ -1,23 +1,27 @@
-"""`Home` beside the commands on public homes: whether results are equal, and the CPU of each.
+"""The CPU seconds of each call of `Home`, on a simulated month, year and ten years.
 
-    python -m tests.benchmarks.python_interface [HOME]...
+    python -m tests.benchmarks.python_interface [--commands] [DAYS]...
 
-The commands run in this process, so neither side pays for starting Python. `import` is set
-against reading the same files with pandas and making the `Home`.
+The floor is pandas averaging the same five-minute watts by the hour and laying them out by day.
+With --commands, `days` and `backtest` also run as commands, in this process, and are compared.
 """
 
 import json
 import sys
 import tempfile
 import time
-import warnings
+from datetime import timedelta
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from dayshape import Home
-from dayshape.config.loading import load_config
-from tests.benchmarks.homes import HOMES, home_names, imported_home
-from tests.support.models import succeeds
+from dayshape.demo.home import WEATHER_COLUMNS, SimulatedHome
+from tests.support.daemon import BERLIN
+from tests.support.models import TODAY, simulated_home, succeeds
+
+CALLS = ["days", "forecast", "backtest", "train", "mixtures", "distances", "rules", "figures"]
 
 
 def timed(function, *arguments):
@@ -25,32 +29,45 @@ def timed(function, *arguments):
     return function(*arguments), time.process_time() - started_s
 
 
-def python_home(name, place):
-    tables = {}
-    for path in (HOMES / name).glob("*.csv.gz"):
-        table = pd.read_csv(path, index_col="timestamp")
-        table.index = pd.to_datetime(table.index, utc=True).tz_convert(place.timezone)
-        tables[path.name.split(".")[0]] = table
-    with warnings.catch_warnings(action="ignore"):
-        return Home(tables["meter"]["power_w"], tables.get("weather"), place.country)
+def readings(days):
+    home = SimulatedHome(41, BERLIN)
+    made = (home.day(TODAY - timedelta(back)) for back in range(days, 0, -1))
+    times_s, watts = map(np.concatenate, zip(*made, strict=True))
+    index = pd.to_datetime(times_s, unit="s", utc=True).tz_convert(BERLIN)
+    weather = pd.DataFrame(home.weather(times_s[::12]), index[::12], WEATHER_COLUMNS)
+    return pd.Series(watts, index, name="power_w"), weather
 
 
-def main(*patterns):
-    print(f"{'Home':22}{'Step':10}Command s  Python s  Equal")
+def floor(power_w):
+    hourly_w = power_w.resample("h").mean()
+    return hourly_w.groupby([hourly_w.index.date, hourly_w.index.hour]).mean().unstack()
+
+
+def commands(power_w, weather, frames):
     with tempfile.TemporaryDirectory() as scratch:
-        for name in home_names(*patterns or ["*"]):
-            config, command_s = timed(imported_home, name, scratch)
-            home, python_s = timed(python_home, name, load_config(config).home)
-            print(f"{name:22}{'import':10}{command_s:9.2f}{python_s:10.2f}")
-            for step in ("days", "backtest"):
-                if step == "days":
-                    home.days()  # loads what either would have to
-                output, command_s = timed(succeeds, step, "-c", config, "--json")
-                frame, python_s = timed(getattr(home, step))
-                times = ["date", "issued_at"]
-                expected = pd.DataFrame(map(json.loads, output.splitlines()))
-                ours, theirs = (f.drop(columns=times, errors="ignore") for f in (frame, expected))
-                print(f"{name:22}{step:10}{command_s:9.2f}{python_s:10.2f}  {ours.equals(theirs)}")
+        config = simulated_home(Path(scratch), 0)
+        for name, table in (("meter", power_w), ("weather", weather)):
+            table.to_csv(path := Path(scratch, f"{name}.csv"), index_label="timestamp")
+            succeeds("import", "-c", config, path)
+        for name in ("days", "backtest"):
+            output, cpu_s = timed(succeeds, name, "-c", config, "--json")
+            both = frames[name], pd.DataFrame(map(json.loads, output.splitlines()))
+            ours, theirs = (f.drop(columns=["date", "issued_at"], errors="ignore") for f in both)
+            print(
+                f"  dayshape {name}: {cpu_s:.2f}, {'equal' if ours.equals(theirs) else 'DIFFERS'}"
+            )
+
+
+def main(*words):
+    Home(*readings(9)).figures()  # loads every library
+    print(f"{'Days':>5}", *(f"{name:>9}" for name in ["floor", "Home", *CALLS]))
+    for days in [int(word) for word in words if word.isdigit()] or [30, 365, 3650]:
+        power_w, weather = readings(days)
+        results = {"floor": timed(floor, power_w), "Home": timed(Home, power_w, weather)}
+        results |= {name: timed(getattr(results["Home"][0], name)) for name in CALLS}
+        print(f"{days:5}", *(f"{cpu_s:9.3f}" for _, cpu_s in results.values()), flush=True)
+        if "--commands" in words:
+            commands(power_w, weather, {name: frame for name, (frame, _) in results.items()})
 
 
 if __name__ == "__main__":
