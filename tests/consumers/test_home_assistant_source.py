@@ -11,7 +11,7 @@ from dayshape.records.readings import HOUR_S
 from dayshape.storage.history import read_history
 from tests.consumers.running_hass import ServingHass
 from tests.support.daemon import COMMAND, daemon_process, json_lines, stored_wh, write_config
-from tests.support.home_assistant import SimulatedCounters
+from tests.support.home_assistant import SimulatedCounters, last_midnight_s
 from tests.support.mosquitto import Observer, wait_for
 
 
@@ -31,7 +31,7 @@ def test_one_command_turns_a_simulated_year_into_a_forecast_among_the_entities(
 ):
     path = tmp_path / "dayshape.yaml"
     with ha:
-        ha.live_in(counters := SimulatedCounters(time.time(), 365))
+        ha.live_in(counters := SimulatedCounters(last_midnight_s(), 365))
         flags = [f"--home-assistant={ha.url}", f"--token-file={link(ha, tmp_path)['token_file']}"]
         flags += [f"--port={mosquitto.port}", "--exclude=car", "--part=heat pump"]
         began_s = time.monotonic()

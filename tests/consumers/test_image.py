@@ -8,7 +8,6 @@ import json
 import os
 import shutil
 import subprocess
-import time
 from contextlib import contextmanager
 
 import psutil
@@ -22,6 +21,7 @@ from tests.support.home_assistant import (
     Ingress,
     SimulatedCounters,
     StandInSupervisor,
+    last_midnight_s,
 )
 from tests.support.mosquitto import Mosquitto, free_port, wait_for
 from tests.support.web import fetch
@@ -90,7 +90,7 @@ def ha(mosquitto, tmp_path):
 
 
 def test_the_container_runs_without_root_and_keeps_its_state_in_the_volume(ha, mosquitto, tmp_path):
-    ha.live_in(counters := SimulatedCounters(time.time(), 20))
+    ha.live_in(counters := SimulatedCounters(last_midnight_s(), 20))
     with Container("localhost/dayshape", tmp_path) as container:
         os.chown(container.data, USER_ID, USER_ID)  # as a new volume takes from the image
         (container.data / "token").write_text(ha.token)
@@ -109,7 +109,7 @@ def test_the_container_runs_without_root_and_keeps_its_state_in_the_volume(ha, m
 
 
 def test_the_add_on_needs_no_option_and_shows_its_page_through_ingress(ha, tmp_path):
-    ha.live_in(SimulatedCounters(time.time(), 60))
+    ha.live_in(SimulatedCounters(last_midnight_s(), 60))
     users = tmp_path / "users"
     subprocess.run(["mosquitto_passwd", "-b", "-c", users, "addons", PASSWORD], check=True)
     port, login = free_port(), {"username": "addons", "password": PASSWORD}

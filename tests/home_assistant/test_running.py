@@ -11,10 +11,17 @@ from pathlib import Path
 import pytest
 import yaml
 
-from dayshape.cli.add_on import Options
 from dayshape.config.loading import load_config
+from dayshape.setup.add_on import Options
 from tests.support.daemon import COMMAND, daemon_process, json_lines, stored_wh, write_config
-from tests.support.home_assistant import SUPERVISOR_TOKEN, TOKEN, Ingress, StandInSupervisor
+from tests.support.home_assistant import (
+    SUPERVISOR_TOKEN,
+    TOKEN,
+    Ingress,
+    SimulatedCounters,
+    StandInSupervisor,
+    last_midnight_s,
+)
 from tests.support.mosquitto import (
     Mosquitto,
     Observer,
@@ -27,6 +34,11 @@ from tests.support.open_meteo import OpenMeteo
 from tests.support.web import fetch
 
 ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def counters():
+    return SimulatedCounters(last_midnight_s(), 6)
 
 
 def test_init_asks_only_what_home_assistant_does_not_know(hass, link, counters, tmp_path):
@@ -137,6 +149,7 @@ def test_the_add_on_says_what_is_missing_then_sets_itself_up_and_follows_the_das
         with daemon_process(data, command, env=os.environ | environment) as process:
             wait_for(lambda: is_listening(port) and "Mosquitto broker add-on" in sidebar())
             assert fetch(port).status == 403
+            wait_for(heartbeat.exists)
             supervisor.broker = {"host": "127.0.0.1", "port": mosquitto.port}
             wait_for(lambda: "Energy dashboard is not set up" in sidebar())
             hass.preferences = {**preferences, "energy_sources": preferences["energy_sources"][:2]}

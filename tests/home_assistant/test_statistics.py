@@ -1,7 +1,6 @@
 """A simulated home's statistics, with the faults that Home Assistant's own have."""
 
 import json
-import time
 
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
 from dayshape.storage.history import HistoryWriter, read_history
 from dayshape.storage.sources import record
 from tests.support.daemon import write_config
-from tests.support.home_assistant import COUNTER
+from tests.support.home_assistant import COUNTER, NOW_S
 
 
 def two_way(role, adding, taking):
@@ -36,7 +35,7 @@ REST = [
 def read(link, tmp_path):
     def catch_up_with(meters=(GRID, *REST), **sections):
         path = write_config(tmp_path, 1, meters, home_assistant=link, **sections)
-        return catch_up(load_config(path), time.time())
+        return catch_up(load_config(path), NOW_S)
 
     return catch_up_with
 
@@ -216,7 +215,7 @@ def test_an_outage_of_both_is_filled_with_the_counters_exact_total(
         rows[:] = [(s, kwh(down_s) if down_s < s + step_s < up_s else total) for s, total in rows]
         rows[:] = [row for row in rows if row[0] + step_s <= first_s + compiled_s]
 
-    catch_up(config, time.time())
+    catch_up(config, NOW_S)
 
     wh, covered_s, bridged_s = stored(first_s, time_s)
     assert wh == pytest.approx(1000 * (kwh(time_s) - kwh(first_s)), abs=1)

@@ -14,7 +14,7 @@ from msgspec.structs import astuple
 from dayshape.config.loading import parse_config
 from dayshape.metering.decoding import ABSENT, getter
 from dayshape.metering.intake import Intake
-from dayshape.metering.survey import MOST_TOPICS, Survey
+from dayshape.setup.survey import MOST_TOPICS, Survey
 from tests.support.metering import BOTH, HEAD, POWER, T0, Gateway
 
 EVERYTHING = parse_config(
@@ -135,7 +135,8 @@ def test_rejections_are_logged_at_a_limited_rate_and_quote_no_payload(caplog):
 
 
 def test_a_flood_of_topics_is_counted_in_flat_memory():
-    gateway, survey = Gateway("{topic: m/+, power: {unit: W}}"), Survey()
+    gateway = Gateway("{topic: m/+, power: {unit: W}}")
+    survey = Survey(gateway.config.home)
     tracemalloc.start()
     for n in range(6000):
         gateway.send(0, 5, f"m/{n}")

@@ -5,6 +5,7 @@
 
 import json
 import threading
+import time
 from contextlib import closing, suppress
 from datetime import datetime
 from http import HTTPStatus
@@ -18,6 +19,7 @@ from websockets.sync.server import serve
 
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
 
+NOW_S = datetime.fromisoformat("2026-04-21T14:37Z").timestamp()
 TOKEN = "a-token-that-must-stay-secret"
 SUPERVISOR_TOKEN = "the-supervisors-own-secret"
 COUNTER = {
@@ -46,13 +48,16 @@ PREFERENCES = {
 
 
 class SimulatedCounters:
-    """A simulated home with solar, a battery, a heat pump and a car, in five-minute steps."""
+    """A simulated home with solar, a battery, a heat pump and a car, in five-minute steps.
+
+    Whatever the date, it ends in the same season: its values depend only on the time of day.
+    """
 
     def __init__(self, end_s, days):
         self.start_s = int(end_s // HOUR_S * HOUR_S - days * DAY_S)
         time_s = np.arange(self.start_s, end_s // SLOT_S * SLOT_S, SLOT_S)
         random, hour, day = np.random.default_rng(1), time_s % DAY_S / HOUR_S, time_s // DAY_S
-        winter = np.cos(2 * np.pi * (day - 15) / 365.25)
+        winter = np.cos(2 * np.pi * (day - day[-1] + 95) / 365.25)
         cloud, cold, drives = random.random((3, days + 2))[:, (day - day[0]).astype(int)]
         pump_w = np.maximum(300 + 500 * winter + 400 * cold, 20) * random.uniform(
             0.7, 1.3, len(day)
@@ -87,6 +92,11 @@ class SimulatedCounters:
     def true_wh(self, since_s, until_s):
         first, stop = (max(int(one - self.start_s) // SLOT_S, 0) for one in (since_s, until_s))
         return float(self.house_wh[first:stop].sum())
+
+
+def last_midnight_s():
+    """Where a simulation ends if a process on the wall clock is to read it."""
+    return time.time() // DAY_S * DAY_S
 
 
 class _SocketServer:

@@ -28,7 +28,7 @@ COMMANDS: Final = {
     "report": ("report", "Write one self-contained HTML page about the home."),
     "model": ("model", "Show and manage models."),
     "fleet": ("fleet", "Collect, watch, train and forecast many homes."),
-    "add-on": ("add_on", "Run as a Home Assistant add-on."),
+    "add-on": ("home_assistant:add_on_command", "Run as a Home Assistant add-on."),
     "home-assistant": ("home_assistant", "Remove the device from Home Assistant."),
 }
 

@@ -1,1 +1,1 @@
-"""Home Assistant as a source: its WebSocket API, entities, statistics and Energy dashboard."""
+"""Home Assistant as a source: its WebSocket API, its entities and their statistics."""

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import Any, Final
@@ -66,6 +67,21 @@ class Client:
         if not reply.get("success"):
             raise RefusedError(kind, reply.get("error") or {})
         return reply.get("result")
+
+    def statistics(
+        self, entity: str, kind: str, period: str, since_s: float, until_s: float, **fields: object
+    ) -> Any:
+        """Return a statistic's rows, with their `sum` or `mean`. Their times are milliseconds."""
+        answer = self.ask(
+            "recorder/statistics_during_period",
+            start_time=datetime.fromtimestamp(since_s, UTC).isoformat(),
+            end_time=datetime.fromtimestamp(until_s, UTC).isoformat(),
+            statistic_ids=[entity],
+            period=period,
+            types=[kind],
+            **fields,
+        )
+        return answer.get(entity, [])
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 import pytest
 
-from dayshape.metering.same_meter import counted_twice
+from dayshape.setup.same_meter import counted_twice
 from tests.support.metering import config_of
 
 W, KWH = "power: {unit: W}", "energy: {unit: kWh}"

@@ -1,0 +1,1 @@
+"""First setup: finding the meters, writing the config, checking it, and the add-on."""
