@@ -100,7 +100,10 @@ class Survey:
         self._home, self._bytes = home, 0
 
     def listen(self, mqtt: Mqtt) -> Connection:
-        return connect(mqtt, ["#"], lambda topic, *sent: self.add(topic, *sent, time.time()))
+        def hear(topic: str, payload: bytes, retained: bool) -> None:
+            self.add(topic, payload, retained, time.time())
+
+        return connect(mqtt, ["#"], hear)
 
     def add(self, topic: str, payload: bytes, retained: bool, now_s: float) -> None:
         if len(topic) > 200 or not topic.isprintable():
