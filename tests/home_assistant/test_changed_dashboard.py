@@ -9,7 +9,7 @@ from dayshape.records.readings import DAY_S, HOUR_S
 from tests.support.daemon import stored_wh
 from tests.support.home_assistant import NOW_S, PREFERENCES
 
-CHANGED_S = NOW_S // HOUR_S * HOUR_S - DAY_S
+CHANGED_S = NOW_S // DAY_S * DAY_S - DAY_S
 RIGHT = pytest.approx(1, rel=1e-3)
 
 
