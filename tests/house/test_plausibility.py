@@ -627,6 +627,20 @@ def test_publicly_reported_faults(tmp_path, name, kwh, words):
     assert found.names(words) if words else not found.problems
 
 
+def checked(hourly_w):
+    """Return the check of a meter whose hourly rows begin on day 20,000."""
+    days = {}
+    for start in range(0, len(hourly_w), 24):
+        slots_wh = [watts / 12 for watts in hourly_w[start : start + 24] for _ in range(12)]
+        columns = slots_wh, [300] * 288, [0] * 288, [0] * 288, [HOUR_S] * 288
+        days[20_000 + start // 24] = SlotDay(*(array("f", column) for column in columns))
+    return SourceCheck("The meter", "grid", UTC, days.get)
+
+
+def kinds(check, day):
+    return [one.kind for one in check.believed(20_000 + day)[1]]
+
+
 @pytest.mark.parametrize("is_lived_in", [False, True])
 def test_a_tenth_of_a_heated_home_is_a_wrong_scale_only_if_its_routine_goes_on(is_lived_in):
     chance = random.Random(4)
@@ -637,22 +651,47 @@ def test_a_tenth_of_a_heated_home_is_a_wrong_scale_only_if_its_routine_goes_on(i
             return heated_w if day < 30 else heated_w / 10
         return chance.uniform(112, 148)  # away, with the heating off
 
-    days = [SlotDay() for _ in range(40)]
-    for day, slots in enumerate(days):
-        for slot in range(0, 288, 12):
-            slots.measured_wh[slot : slot + 12] = array("f", [watts(day, slot // 12) / 12] * 12)
-        slots.covered_s[:], slots.step_s[:] = array("f", [300] * 288), array("f", [HOUR_S] * 288)
-    check = SourceCheck("The meter", "grid", UTC, dict(enumerate(days, 20_000)).get)
+    check = checked([watts(*divmod(hour, 24)) for hour in range(40 * 24)])
 
-    assert [one.kind for one in check.believed(20_035)[1]] == ["rescaled"] * is_lived_in
+    assert kinds(check, 35) == ["rescaled"] * is_lived_in
 
 
-def test_a_counter_of_whole_kwh_that_ticks_once_an_hour_is_not_stuck():
-    days = [SlotDay() for _ in range(7)]
-    for day, slots in enumerate(days):
-        hourly_w = [1000 if day > 3 else (500, 1000, 2000)[hour % 3] for hour in range(24)]
-        slots.measured_wh[:] = array("f", [watts / 12 for watts in hourly_w for _ in range(12)])
-        slots.covered_s[:], slots.step_s[:] = array("f", [300] * 288), array("f", [HOUR_S] * 288)
-    check = SourceCheck("The meter", "grid", UTC, dict(enumerate(days, 20_000)).get)
+@pytest.mark.parametrize(
+    ("usual", "steady_w", "is_stuck"),
+    [
+        ((500, 1000, 2000), 1000, False),
+        ((250, 333, 500, 1000, 2000), 1000, False),
+        ((500, 1000, 2000, 3000), 2000, False),
+        ((100, 200, 300, 400), 300, False),
+        ((100, 200, 300, 400, 1400), 1500, True),
+        ((300, 500, 1200), 1200, True),
+        ((311, 312, 520, 1000, 2000), 1000, True),
+    ],
+)
+def test_a_value_is_stuck_only_if_its_meter_is_fine_enough_to_vary(usual, steady_w, is_stuck):
+    check = checked([usual[hour % len(usual)] for hour in range(96)] + [steady_w] * 72)
 
-    assert check.believed(20_005)[1] == []
+    assert kinds(check, 5) == ["stuck"] * is_stuck
+
+
+def test_a_changed_scale_still_shows_weeks_after_a_short_past():
+    check = checked([usual_w(hour) * (10 if hour >= 6 * 24 else 1) for hour in range(30 * 24)])
+
+    assert kinds(check, 23) == ["rescaled"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_days_verdict_is_the_same_whichever_days_were_asked_before(seed):
+    chance, days = random.Random(seed), list(range(20_000, 20_040))
+    moods = [chance.choice([0.5, 1, 1, 1.9]) for _ in days]
+    hourly_w = [usual_w(hour, seed) * moods[hour // 24] for hour in range(24 * len(days))]
+    for factor, most_h in ((10, 700), (0.001, 60), (60, 60), (0, 60)):
+        start = chance.randrange(120, 400) if factor == 10 else chance.randrange(len(hourly_w))
+        spoilt = slice(start, start + chance.randrange(most_h // 3, most_h))
+        hourly_w[spoilt] = [watts * factor for watts in hourly_w[spoilt]]
+    alone = {day: checked(hourly_w).believed(day) for day in days}
+    assert any(doubts for _, doubts in alone.values())
+
+    for order in (days, days[::-1], chance.sample(days, len(days))):
+        check = checked(hourly_w)
+        assert {day: check.believed(day) for day in order} == alone

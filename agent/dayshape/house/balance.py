@@ -3,14 +3,13 @@
 from bisect import bisect
 from collections.abc import Mapping
 from datetime import datetime, tzinfo
-from operator import add
+from itertools import groupby
 from typing import Final
 
-from dayshape.config.sources import Role
-from dayshape.house.plausibility import Doubt, SlotWatts, doubt, mean_watts, without
+from dayshape.house.trace import INVERT, MEND, Doubt, Fault, doubt, slots_of
 from dayshape.metering.counter import EXPORT_W
-from dayshape.metering.slots import copy_of, median
-from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
+from dayshape.metering.slots import SlotWatts, copy_of, energy_wh, mean_watts, median, without
+from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_HOUR, SlotDay
 
 # Meters that agree within a few percent still leave a difference of this much.
 _SLACK_W: Final = 50.0
@@ -18,98 +17,121 @@ _SLACK_SHARE: Final = 0.05
 _COARSE_STEPS_WH: Final = 1500.0
 _FLOWING_W: Final = 24.0
 _SUN_HOURS: Final = range(5, 21)
-_HOUSE: Final = "House load"
-_SIGNS: Final[dict[Role, int]] = {"exclude": -1, "battery": 1, "solar": 1, "grid": 1}
-_OR_MORE: Final = "Or else add the meter of some generation that has none"
+_SIGNS: Final = {"exclude": -1, "battery": 1, "solar": 1, "grid": 1}
 # A house that is said to use most of this much sun, from dawn to dusk, does not.
 _MUCH_SUN_W: Final = 5000.0
 _KILOWATTS_MOST: Final = 25.0
-# For each suspect: its role, the factor that would put it right, and the remedy.
-_SUSPECTS: Final[tuple[tuple[Role, float, str], ...]] = (
-    (
-        "exclude",
-        0,
-        "The excluded load is likely not behind the main meter, or runs on unmetered sun: remove "
-        "it, check its unit, or add the solar meter",
-    ),
-    (
-        "battery",
-        -1,
-        "The battery's sign is likely swapped: set `invert: true` on it, or else check its `scale`",
-    ),
-    ("solar", -1, "The solar meter's sign is likely swapped: set `invert: true` on it"),
-    ("grid", -1, "The grid meter is likely backwards: set `invert: true` on it"),
-    (
-        "solar",
-        1000,
-        "The solar meter likely reads too low: check its `unit` and `scale`. " + _OR_MORE,
-    ),
-    (
-        "battery",
-        0.01,
-        "The battery likely reads too high: check its `unit` and `scale`. " + _OR_MORE,
-    ),
+
+_OUTSIDE: Final = (
+    "The excluded load is likely not behind the main meter, or runs on unmetered sun: remove it, "
+    "check its unit, or add the solar meter"
 )
+_SCALE: Final = "check its `unit` and `scale`. Or else add the meter of generation that has none"
 _UNEXPLAINED: Final = (
     "Some generation is likely unmetered or reads too low: check the solar and battery meters"
+)
+# For each suspect: its role, the factor that would put it right, and the remedy.
+_SUSPECTS: Final = (
+    ("exclude", 0, _OUTSIDE),
+    ("battery", -1, f"The battery's sign is likely swapped: {INVERT}. Or else check its `scale`"),
+    ("solar", -1, f"The solar meter's sign is likely swapped: {INVERT}"),
+    ("grid", -1, f"The grid meter is likely backwards: {INVERT}"),
+    ("solar", 1000, f"The solar meter likely reads too low: {_SCALE}"),
+    ("battery", 0.01, f"The battery likely reads too high: {_SCALE}"),
 )
 
 
 def believed_house(
-    day: int, house: SlotDay, flows: Mapping[Role, SlotDay], zone: tzinfo
+    day: int, house: SlotDay, flows: Mapping[str, SlotDay], zone: tzinfo
 ) -> tuple[SlotDay, list[Doubt]]:
     """Return a UTC day's house load without what its flows contradict, and why.
 
     `flows` has the sum of each role that went into it. Where no meter sees the sun, house load
     is net of it and may be negative by day.
     """
+
+    def spanning(kind: Fault, gaps: list[int], what: str, remedy: str) -> list[Doubt]:
+        slots = slots_of(day, day)[gaps[0] : gaps[-1] + 1]
+        return [doubt(kind, "House load", slots, zone, what, remedy)]
+
+    def is_dark(slot: int) -> bool:
+        return (
+            datetime.fromtimestamp(slots_of(day, day)[slot] * SLOT_S, zone).hour not in _SUN_HOURS
+        )
+
+    if flows.keys() <= {"grid"}:
+        return house, []
     if (excluded := flows.get("exclude")) and any(excluded.bridged_s):
         supplies = [slots for role, slots in flows.items() if role != "exclude"]
         house = _with_edges_placed(house, excluded, supplies)
-    for role in flows.keys() - {"grid"} if "grid" in flows and "load" not in flows else ():
-        if found := _misscaled(house, role, flows[role]):
-            gaps, what = found
-            slots = range(day * SLOTS_PER_DAY + gaps[0], day * SLOTS_PER_DAY + gaps[-1] + 1)
-            remedy = "Correct its `unit` or `scale`, and `dayshape history scale` mends the past"
-            return without(house, gaps), [doubt("rescaled", _HOUSE, slots, zone, what, remedy)]
-    if flows.keys() <= {"grid"} or min(map(add, house.measured_wh, house.bridged_wh)) >= 0:
+    for role, flow in flows.items() if "grid" in flows and "load" not in flows else ():
+        if role != "grid" and (found := _misscaled(house, role, flow)):
+            remedy = f"Correct its `unit` or `scale`, and {MEND}"
+            return without(house, found[0]), spanning("rescaled", *found, remedy)
+    if min(energy_wh(house)) >= 0:
         return house, []
-    # A rise that is spread over a long outage says nothing of the moment when another meter ran.
-    spread = _spread_slots(house)
-    watts = mean_watts(without(house, spread))
-    flows_w = {role: [w or 0.0 for w in mean_watts(slots)] for role, slots in flows.items()}
-    sizes_w = [max(map(abs, slot)) for slot in zip(*flows_w.values(), strict=True)]
-    slack_w = [_SLACK_W + _SLACK_SHARE * size_w for size_w in sizes_w]
-    # Meters report at different moments, so only a deficit that outlasts a report is a fault.
-    span = max(3, int(min(max(house.step_s), HOUR_S) / SLOT_S) + 1)
-    short = _deficits(watts, slack_w, span)
-    # A counter in whole kWh beside a finer meter may be a step behind for hours.
-    steps_s = [max(slots.step_s) for slots in flows.values()]
-    short_wh = -sum(watts[slot] or 0.0 for slot in short) / SLOTS_PER_HOUR
-    if min(steps_s) < HOUR_S <= max(steps_s) and short_wh < _COARSE_STEPS_WH:
-        short = []
-    first, sees_sun = day * SLOTS_PER_DAY, "solar" in flows or "load" in flows
-    exports = {n for n, w in enumerate(flows_w.get("grid", ())) if w < -_FLOWING_W}
-    dark = [
-        slot
-        for slot in short
-        if datetime.fromtimestamp((first + slot) * SLOT_S, zone).hour not in _SUN_HOURS
-        # Without a battery, the grid meter's own check judges its nights.
-        and ("battery" in flows or slot not in exports)
-    ]
-    suspect = _suspect(watts, flows_w, slack_w, span, not (sees_sun or dark)) if short else None
+    balance, sees_sun = _Balance(house, flows), "solar" in flows or "load" in flows
+    short = balance.short_slots()
+    exports = {n for n, w in enumerate(balance.flows_w.get("grid", ())) if w < -_FLOWING_W}
+    # Without a battery, the grid meter's own check judges its nights.
+    dark = [n for n in short if is_dark(n) and ("battery" in flows or n not in exports)]
+    suspect = balance.suspect(may_be_sun=not (sees_sun or dark)) if short else None
     is_net = not (sees_sun or suspect) and (bool(exports) or len(dark) < len(short))
-    short = dark if is_net else short
-    doubts = []
-    if short:
-        gaps, remedy = suspect or (short, _UNEXPLAINED)
-        slots = range(first + gaps[0], first + gaps[-1] + 1)
-        doubts = [doubt("negative", _HOUSE, slots, zone, "comes out below zero", remedy)]
-        house = without(house, gaps)
+    gaps, remedy = suspect or (dark if is_net else short, _UNEXPLAINED)
+    doubts = spanning("negative", gaps, "comes out below zero", remedy) if gaps else []
+    house = without(house, gaps)
     return (house if is_net else _without_negatives(house)), doubts
 
 
-def _misscaled(house: SlotDay, role: Role, flow: SlotDay) -> tuple[list[int], str] | None:
+class _Balance:
+    """A day's house load beside the flows that went into it."""
+
+    def __init__(self, house: SlotDay, flows: Mapping[str, SlotDay]) -> None:
+        # A rise that is spread over a long outage says nothing of when another meter ran.
+        self._watts = mean_watts(without(house, _spread_slots(house)))
+        self.flows_w = {role: [w or 0.0 for w in mean_watts(one)] for role, one in flows.items()}
+        sizes_w = (max(map(abs, slot)) for slot in zip(*self.flows_w.values(), strict=True))
+        self._slack_w = [_SLACK_W + _SLACK_SHARE * size_w for size_w in sizes_w]
+        # Meters report at different moments, so only a deficit that outlasts a report is a fault.
+        self._least_slots = max(3, int(min(max(house.step_s), HOUR_S) / SLOT_S) + 1)
+        self._steps_s = [max(slots.step_s) for slots in flows.values()]
+
+    def short_slots(self) -> list[int]:
+        short = self._deficits(self._watts)
+        # A counter in whole kWh beside a finer meter may be a step behind for hours.
+        short_wh = -sum(self._watts[slot] or 0.0 for slot in short) / SLOTS_PER_HOUR
+        is_mixed = min(self._steps_s) < HOUR_S <= max(self._steps_s)
+        return [] if is_mixed and short_wh < _COARSE_STEPS_WH else short
+
+    def suspect(self, may_be_sun: bool) -> tuple[list[int], str] | None:
+        """Find the one mistake that explains every deficit. Return the slots that it spoils."""
+        for role, factor, remedy in _SUSPECTS:
+            own_w = self.flows_w.get(role)
+            if own_w is None or ("load" in self.flows_w and role != "exclude"):
+                continue
+            # Unmetered sun also charges a battery from nowhere, and makes the grid run backwards.
+            if may_be_sun and (role == "grid" or (role == "battery" and max(own_w) < _SLACK_W)):
+                continue
+            # A wrong scale is blamed only for a deficit that lasts, and that no sun can explain.
+            if factor > 0 and (may_be_sun or len(self._deficits(self._watts)) < SLOTS_PER_HOUR):
+                continue
+            change = _SIGNS[role] * (factor - 1)
+            mended = [
+                None if w is None else w + change * own_w[n] for n, w in enumerate(self._watts)
+            ]
+            if not self._deficits(mended):
+                spoilt = [n for n, w in enumerate(own_w) if abs(w * max(factor, 1)) > _FLOWING_W]
+                return (spoilt, remedy) if spoilt else None
+        return None
+
+    def _deficits(self, watts: SlotWatts) -> list[int]:
+        """Return the slots of each run that lies clearly below zero for long enough."""
+        known = {n: w < -self._slack_w[n] for n, w in enumerate(watts) if w is not None}
+        runs = (list(run) for is_short, run in groupby(known, known.get) if is_short)
+        return [slot for run in runs if len(run) >= self._least_slots for slot in run]
+
+
+def _misscaled(house: SlotDay, role: str, flow: SlotDay) -> tuple[list[int], str] | None:
     """Find the slots of a meter that the others answer at a steady but quite different scale."""
     peak_w = max(map(abs, flow.measured_wh)) * SLOTS_PER_HOUR
     is_slight = 0 < peak_w < _KILOWATTS_MOST
@@ -141,45 +163,6 @@ def _misscaled(house: SlotDay, role: Role, flow: SlotDay) -> tuple[list[int], st
     if not is_off or strays > len(active) / 5:
         return None
     return [slot for slot, own in enumerate(own_w) if abs(own) > peak_w / 500], what
-
-
-def _deficits(watts: SlotWatts, slack_w: list[float], span: int) -> list[int]:
-    """Return the slots of each run of at least `span` that lies clearly below zero."""
-    found: list[int] = []
-    run: list[int] = []
-    for slot, (w, slack) in enumerate(zip([*watts, 0.0], [*slack_w, 0.0], strict=True)):
-        if w is not None and w < -slack:
-            run.append(slot)
-        elif w is not None:
-            found += run if len(run) >= span else []
-            run = []
-    return found
-
-
-def _suspect(
-    watts: SlotWatts,
-    flows_w: dict[Role, list[float]],
-    slack_w: list[float],
-    span: int,
-    may_be_sun: bool,
-) -> tuple[list[int], str] | None:
-    """Find the one mistake that would explain every deficit. Return the slots that it spoils."""
-    for role, factor, remedy in _SUSPECTS:
-        own_w = flows_w.get(role)
-        if own_w is None or ("load" in flows_w and role != "exclude"):
-            continue
-        # Unmetered sun also charges a battery from nowhere, and makes the grid run backwards.
-        if may_be_sun and (role == "grid" or (role == "battery" and max(own_w) < _SLACK_W)):
-            continue
-        # A wrong scale is blamed only for a deficit that lasts, and that the sun cannot explain.
-        if factor > 0 and (may_be_sun or len(_deficits(watts, slack_w, span)) < SLOTS_PER_HOUR):
-            continue
-        change = _SIGNS[role] * (factor - 1)
-        mended = [None if w is None else w + change * own_w[n] for n, w in enumerate(watts)]
-        if not _deficits(mended, slack_w, span):
-            spoilt = [n for n, own in enumerate(own_w) if abs(own * max(factor, 1)) > _FLOWING_W]
-            return (spoilt, remedy) if spoilt else None
-    return None
 
 
 def _with_edges_placed(house: SlotDay, excluded: SlotDay, supplies: list[SlotDay]) -> SlotDay:
@@ -220,7 +203,7 @@ def _without_negatives(house: SlotDay) -> SlotDay:
     """
     house = copy_of(house)
     measured, bridged = house.measured_wh, house.bridged_wh
-    totals_wh = list(map(add, measured, bridged))
+    totals_wh = energy_wh(house)
     spread, in_credit = _spread_slots(house), [n for n, wh in enumerate(totals_wh) if wh > 0]
     creditors = [[n for n in in_credit if (n in spread) == kind] for kind in (False, True)]
     for slot, wh in enumerate(totals_wh):

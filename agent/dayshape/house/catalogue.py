@@ -16,6 +16,8 @@ from dayshape.config.sources import (
     channel_prefix,
     live_channels,
 )
+from dayshape.metering.slots import known_s, scaled, without
+from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 
 NEVER: Final = 2**62
 # Meters that show the whole home between them, so that the silence of one is a gap.
@@ -23,6 +25,8 @@ MAIN_ROLES: Final = ("grid", "load")
 STATISTICS_SUFFIX: Final = "#statistics"
 
 SourceKind = Literal["live", "import", "statistics", "set aside"]
+# A role, and the name of a part or an excluded load.
+Group = tuple[str, str | None]
 # A time and a counter's Wh then.
 CounterReading = tuple[float, float]
 
@@ -53,6 +57,10 @@ class StoredSource(Struct, omit_defaults=True, kw_only=True):
     counter_runs: list[tuple[str, CounterReading, CounterReading]] = []
 
     @property
+    def group(self) -> Group:
+        return self.role, self.part
+
+    @property
     def is_configured(self) -> bool:
         return bool(self.terms) and self.terms[-1].until_s == NEVER
 
@@ -65,6 +73,15 @@ class Correction(Struct, omit_defaults=True, kw_only=True):
     until_s: int = NEVER
     factor: float | None = None  # None forgets them
     is_whole: bool = False  # it takes in all that they had stored
+
+    def laid_over(self, slots: SlotDay, day: int) -> SlotDay | None:
+        """Return a day of one of its sources as corrected, or None if nothing is left of it."""
+        if not (span := slots_within(self.since_s, self.until_s, day)):
+            return slots
+        if self.factor is not None:
+            return scaled(slots, self.factor, span)
+        rest = without(slots, span)
+        return rest if any(known_s(rest)) else None
 
 
 class Change(Struct, omit_defaults=True, kw_only=True):
@@ -97,6 +114,14 @@ class Catalogue(Struct, omit_defaults=True):
     def corrections(self, source: StoredSource) -> list[Correction]:
         laid = (change.correction for change in self.changes)
         return [one for one in laid if one and source.id in one.sources]
+
+    def terms(self, meter: StoredSource) -> list[MeterTerm]:
+        """A meter that is forgotten whole leaves the sum, unless the home is short without it."""
+        if meter.role in MAIN_ROLES and meter.is_configured:
+            return meter.terms
+        laid = self.corrections(meter)
+        ends_s = [one.until_s for one in laid if one.is_whole and one.factor is None]
+        return [MeterTerm(0, max([term.since_s, *ends_s]), term.until_s) for term in meter.terms]
 
     def is_forgotten(self, source: StoredSource) -> bool:
         return any(one.is_whole and one.factor is None for one in self.corrections(source))
@@ -160,6 +185,12 @@ class Catalogue(Struct, omit_defaults=True):
                 if own.not_before_s == term.not_before_s:
                     own.since_s = min(own.since_s, since_s)
         return since_s, before_s
+
+
+def slots_within(since_s: int, until_s: int, day: int) -> range:
+    """Return the slots of a UTC day that hold any of this time."""
+    first, stop = (since_s - day * DAY_S) // SLOT_S, -((day * DAY_S - until_s) // SLOT_S)
+    return range(max(first, 0), min(stop, SLOTS_PER_DAY)) if since_s < until_s else range(0)
 
 
 def source_of(channel: str) -> StoredSource:

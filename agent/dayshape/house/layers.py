@@ -2,213 +2,229 @@
 
 Each slot is taken from the better account. Where that displaces part of a coarse row, such as a
 day's total or a counter's rise over an outage, the rest of the row gets what is left of its total.
+Slots are numbered from 1970 where a row may run over several days.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import count
-from math import isnan, nan
-from typing import Final
+from math import ceil
+from typing import Final, NamedTuple
 
 from msgspec.structs import astuple
 
-from dayshape.metering.slots import NOTHING, WHOLE_S, chosen, copy_of, energy_wh, known_s
-from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay
+from dayshape.house.trace import Account, slots_of
+from dayshape.metering.slots import (
+    NOTHING,
+    SLIGHT_WH,
+    WHOLE_S,
+    chosen,
+    copy_of,
+    energy_wh,
+    known_s,
+)
+from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 
 # Stamps jitter, so a step must be clearly shorter to count as finer.
-FINER: Final = 0.8
+_FINER: Final = 0.8
 _SLACK_S: Final = 5.0
+# Meters of one house agree this well. A grid meter that shows less is missing some generation.
+_AGREEING_SHARE: Final = 0.9
+_LOWER, _UPPER = 0, 1
 
-# One account's slots by UTC day.
-Account = Callable[[int], SlotDay | None]
+# How well a slot is known: its known seconds, the measured ones among them, and its step.
+_Quality = tuple[float, float, float]
+# Says whether the upper of two slots is the better.
+_Wins = Callable[[_Quality, _Quality], bool]
 
 
-def layered(
-    lower: Account,
-    upper: Account,
-    *,
-    replaces: bool = False,
-    is_copy: bool = False,
-    fills: bool = False,
-) -> Account:
-    """Return the two as one. `upper` wins a tie, and with `replaces` whatever it knows.
+def layered(lower: Account, upper: Account, *, replaces: bool = False) -> Account:
+    """Return the two as one. `upper` wins a tie, and with `replaces` whatever it knows."""
+    if replaces:
+        return _Layers(lower, upper, lambda _, own: own[0] > 0, ()).day
+    return _Layers(lower, upper, _is_as_good, (_LOWER, _UPPER)).day
 
-    With `is_copy`, `lower` may have been made from `upper`, so only its whole slots can win.
-    With `fills`, it takes each outage of `upper` whole, since two spreads of one do not add up.
+
+def filled(own: Account, fill: Account) -> Account:
+    """Return `own` with `fill` wherever it is not measured whole.
+
+    `fill` takes each outage whole, since two spreads of one do not add up.
     """
-    if fills:
-        return _Filling(lower, upper).settled_day
-    return _Layers(lower, upper, replaces, _outdoes_copy if is_copy else _is_as_good).day
+
+    def wins(rival: _Quality, own: _Quality) -> bool:
+        return own[1] >= WHOLE_S or (rival[0] < WHOLE_S and _is_as_good(rival, own))
+
+    return _Layers(fill, own, wins, (_LOWER,)).day_with_outages
+
+
+def over_copy(own: SlotDay, copy: SlotDay, day: int) -> SlotDay:
+    """Lay a day over what may have been made from it, of which only whole slots can win."""
+
+    def wins(rival: _Quality, own: _Quality) -> bool:
+        return own[0] > 0 and (rival[1] < WHOLE_S or _is_as_good(rival, own))
+
+    # The rows of a copy may look finer than the readings that they were made from.
+    copy = copy_of(copy)
+    for slot, (wh, own_wh) in enumerate(zip(energy_wh(copy), energy_wh(own), strict=True)):
+        if abs(wh - own_wh) < 1e-2 and copy.step_s[slot]:
+            copy.step_s[slot] = max(copy.step_s[slot], own.step_s[slot])
+    return _Layers({day: copy}.get, {day: own}.get, wins, (_LOWER, _UPPER)).day(day) or NOTHING
+
+
+def loads_first(load: SlotDay, by_grid: SlotDay, is_needed: list[bool]) -> SlotDay:
+    """Use load meters where they are needed or know as much, unless the grid shows more detail."""
+    if by_grid is NOTHING:
+        return load
+    rivals = list(zip(_qualities(by_grid), _qualities(load), strict=True))
+    shared = [slot for slot, (grid, own) in enumerate(rivals) if min(grid[0], own[0]) >= WHOLE_S]
+    load_wh, grid_wh = (sum(one.measured_wh[slot] for slot in shared) for one in (load, by_grid))
+    agrees = grid_wh >= _AGREEING_SHARE * load_wh and min(by_grid.measured_wh) > -SLIGHT_WH
+    choices = [
+        must or (_is_as_good(grid, own) if agrees else own[0] >= grid[0] - 1)
+        for must, (grid, own) in zip(is_needed, rivals, strict=True)
+    ]
+    return _joined(chosen([by_grid, load], choices), load, by_grid)
+
+
+def reach_days(days: Iterable[SlotDay]) -> int:
+    """Return how many days the coarse rows at the edges of these may reach beyond them."""
+    step_s = max((max(s.step_s[0], s.step_s[-1]) for s in days), default=0)
+    return ceil(step_s / DAY_S) if step_s > SLOT_S else 0
+
+
+def is_same_load(one: SlotDay, other: SlotDay) -> bool:
+    """Say whether two accounts rise and fall together so closely that they are of one device."""
+    slots = zip(energy_wh(one), energy_wh(other), known_s(one), known_s(other), strict=True)
+    shared = [(a_wh, b_wh) for a_wh, b_wh, a_s, b_s in slots if a_s and b_s]
+    total_wh = sum(a_wh + b_wh for a_wh, b_wh in shared)
+    is_level = abs(sum(a_wh - b_wh for a_wh, b_wh in shared)) < 0.05 * total_wh
+    return is_level and sum(abs(a_wh - b_wh) for a_wh, b_wh in shared) < 0.3 * total_wh
+
+
+class _Contest(NamedTuple):
+    accounts: tuple[SlotDay, SlotDay]
+    winners: list[bool]  # for each slot, _LOWER or _UPPER
 
 
 class _Layers:
-    _WITH_ROWS: tuple[int, ...] = (0, 1)  # the accounts whose coarse rows keep their totals
+    """`with_rows` names the accounts whose coarse rows keep their totals."""
 
     def __init__(
-        self,
-        lower: Account,
-        upper: Account,
-        replaces: bool,
-        wins: Callable[[Sequence[float], Sequence[float]], bool],
+        self, lower: Account, upper: Account, wins: _Wins, with_rows: tuple[int, ...]
     ) -> None:
-        self._accounts, self._replaces, self._wins = (lower, upper), replaces, wins
-        self._contest = lru_cache(64)(self._choose)
-        self._remainder = lru_cache(64)(self._left_of_row)
-        self._runs = [range(0), range(0)]
+        self._accounts, self._wins, self._with_rows = (lower, upper), wins, with_rows
+        self._contest, self._rest = lru_cache(64)(self._hold_contest), lru_cache(64)(self._rest_of)
+        self._last_runs: dict[tuple[int, bool], range] = {}
         self.day = lru_cache(8)(self._day)
+        self.day_with_outages = lru_cache(8)(self._day_with_outages)
 
-    def _choose(self, day: int) -> tuple[SlotDay, SlotDay, list[bool]]:
-        """Return both accounts, and for each slot whether the upper is better."""
+    def _hold_contest(self, day: int) -> _Contest:
         lower, upper = (account(day) or NOTHING for account in self._accounts)
-        if self._replaces or lower is NOTHING or upper is NOTHING:
-            return lower, upper, [seconds > 0 for seconds in known_s(upper)]
-        rivals = (zip(known_s(s), s.covered_s, s.step_s, strict=True) for s in (lower, upper))
-        return lower, upper, list(map(self._wins, *rivals))
+        if lower is NOTHING or upper is NOTHING:
+            return _Contest((lower, upper), [seconds > 0 for seconds in known_s(upper)])
+        return _Contest((lower, upper), list(map(self._wins, _qualities(lower), _qualities(upper))))
 
     def _day(self, day: int) -> SlotDay | None:
         lower, upper = (account(day) for account in self._accounts)
         if lower is None or upper is None:
             # A row may still reach into a day on which the other account has readings.
-            only = lower or upper
-            if only is None or self._replaces or max(only.step_s[0], only.step_s[-1]) <= SLOT_S:
-                return only
-            other = self._accounts[upper is None]
-            if max(only.step_s) <= DAY_S and not (other(day - 1) or other(day + 1)):
-                return only
-        *both, choices = self._contest(day)
-        best = merged = chosen(both, choices)
-        for which in self._WITH_ROWS if not self._replaces else ():
-            for row in self._rows(which, day, both[which], choices):
-                if (left := self._remainder(which, row.start, row.stop)) is not None:
-                    merged = copy_of(merged) if merged is best else merged
-                    _rescale(merged, day, row, [choice == which for choice in choices], *left)
-        return joined(merged, lower, upper) if lower and upper else merged
+            alone, other = lower or upper, self._accounts[upper is None]
+            reach = reach_days([alone]) if alone and self._with_rows else 0
+            if reach == 0 or (reach == 1 and not (other(day - 1) or other(day + 1))):
+                return alone
+        merged = chosen(*self._contest(day))
+        for side in self._with_rows:
+            for row in self._rows(side, day):
+                merged = self._settled(merged, day, side, row, is_outage=False)
+        return _joined(merged, lower, upper) if lower and upper else merged
 
-    def _rows(self, which: int, day: int, slots: SlotDay, choices: list[bool]) -> Iterator[range]:
-        """Yield an account's coarse rows that stand in part of a day, in slots since the epoch."""
-        if max(slots.step_s) < 2 * SLOT_S or which not in choices:
-            return
-        is_contested = min(choices) != max(choices)
-        slot, first = 0, day * SLOTS_PER_DAY
-        while slot < SLOTS_PER_DAY:
-            length = round(slots.step_s[slot] / SLOT_S)
-            may_leave_day = slot < length - 1 or slot + length > SLOTS_PER_DAY
-            if length < 2 or choices[slot] != which or not (is_contested or may_leave_day):
-                slot += 1
+    def _day_with_outages(self, day: int) -> SlotDay | None:
+        """The upper account's outages keep their totals too. They start and end inside slots."""
+        merged, own, outage = self.day(day), self._accounts[_UPPER](day), range(0)
+        if merged is None or own is None or not any(own.bridged_s):
+            return merged
+        for slot, seconds in zip(slots_of(day, day), own.bridged_s, strict=True):
+            if seconds and slot not in outage:
+                outage = self._run(_UPPER, slot, is_outage=True)
+                merged = self._settled(merged, day, _UPPER, outage, is_outage=True)
+        return merged
+
+    def _rows(self, side: int, day: int) -> Iterator[range]:
+        """Yield an account's coarse rows that stand on a day, and may be partly displaced."""
+        (accounts, winners), row = self._contest(day), range(0)
+        steps_s, first = accounts[side].step_s, day * SLOTS_PER_DAY
+        is_contested = min(winners) != max(winners)
+        for slot in range(SLOTS_PER_DAY) if is_contested else (0, SLOTS_PER_DAY - 1):
+            length = round(steps_s[slot] / SLOT_S)
+            if length > 1 and winners[slot] == side and first + slot not in row:
+                run = self._run(side, first + slot, is_outage=False)
+                start = first + slot - (first + slot - run.start) % length
+                yield (row := range(start, min(start + length, run.stop)))
+
+    def _run(self, side: int, slot: int, is_outage: bool) -> range:
+        """Return the slots around one that are of its outage, or else of rows just like its own."""
+
+        def read(at: int) -> tuple[float, float]:
+            day, index = divmod(at, SLOTS_PER_DAY)
+            slots = self._accounts[side](day) or NOTHING
+            if is_outage:
+                return bool(slots.bridged_s[index]), 0.0
+            return slots.step_s[index], _amounts(slots, index)[0]
+
+        def end(way: int) -> int:
+            (kind, wh), last = read(slot), slot
+            slack_wh = 1e-4 + 1e-6 * abs(wh)
+            while (near := read(last + way))[0] == kind and abs(near[1] - wh) <= slack_wh:
+                last += way
+            return last
+
+        if slot not in self._last_runs.get((side, is_outage), ()):
+            self._last_runs[side, is_outage] = range(end(-1), end(1) + 1)
+        return self._last_runs[side, is_outage]
+
+    def _rest_of(self, side: int, row: range, is_outage: bool) -> tuple[float, float] | None:
+        """Return the Wh a second where a row still stands, and the share of that time left.
+
+        None means that nothing has displaced it.
+        """
+        left_wh = left_s = standing_s = 0.0
+        is_cut, flows_one_way = False, True
+        for day, slot in (divmod(at, SLOTS_PER_DAY) for at in row):
+            accounts, winners = self._contest(day)
+            own = accounts[side]
+            wh, seconds = _amounts(own, slot)
+            if winners[slot] == side:
+                if is_outage:
+                    wh, seconds = own.bridged_wh[slot], own.bridged_s[slot]
+                left_wh, left_s, standing_s = left_wh + wh, left_s + seconds, standing_s + seconds
                 continue
-            if not is_contested and not self._has_rival(which, first + slot, length):
-                slot += 1 if length < SLOTS_PER_DAY else SLOTS_PER_DAY - 1
-                continue
-            run = self._run(which, first + slot)
-            start = first + slot - (first + slot - run.start) % length
-            row = range(start, min(start + length, run.stop))
-            yield row
-            slot = row.stop - first
-
-    def _has_rival(self, which: int, index: int, length: int) -> bool:
-        days = range(
-            (index - length + 1) // SLOTS_PER_DAY, (index + length - 1) // SLOTS_PER_DAY + 1
-        )
-        return any(self._accounts[1 - which](day) for day in days)
-
-    def _run(self, which: int, index: int) -> range:
-        """Return the slots around one that are just like it: a row, or several equal ones."""
-        if index in self._runs[which]:
-            return self._runs[which]
-        account = self._accounts[which]
-        own, slot = account(index // SLOTS_PER_DAY) or NOTHING, index % SLOTS_PER_DAY
-        step_s, wh = own.step_s[slot], own.measured_wh[slot] + own.bridged_wh[slot]
-
-        def last_alike(way: int) -> int:
-            at, slots = index, own
-            while True:
-                day, near = divmod(at + way, SLOTS_PER_DAY)
-                if day != at // SLOTS_PER_DAY:
-                    slots = account(day) or NOTHING
-                near_wh = slots.measured_wh[near] + slots.bridged_wh[near]
-                if slots.step_s[near] != step_s or abs(near_wh - wh) > 1e-4 + 1e-6 * abs(wh):
-                    return at
-                at += way
-
-        self._runs[which] = range(last_alike(-1), last_alike(1) + 1)
-        return self._runs[which]
-
-    def _left_of_row(self, which: int, start: int, stop: int) -> tuple[float, float] | None:
-        """Return the Wh for each slot in which a row stands, and the share of their time left."""
-        left_wh = left_s = own_s = 0.0
-        standing, flows_one_way = 0, True
-        for day in range(start // SLOTS_PER_DAY, (stop - 1) // SLOTS_PER_DAY + 1):
-            *both, choices = self._contest(day)
-            own, first = both[which], day * SLOTS_PER_DAY
-            for slot in range(max(start - first, 0), min(stop - first, SLOTS_PER_DAY)):
-                wh, seconds = _amounts(own, slot)
-                left_wh, left_s = left_wh + wh, left_s + seconds
-                if choices[slot] == which:
-                    standing, own_s = standing + 1, own_s + seconds
-                    continue
-                rival_wh, rival_s = _amounts(both[1 - which], slot)
-                left_wh, left_s = left_wh - rival_wh, left_s - rival_s
-                flows_one_way = flows_one_way and min(wh, rival_wh) >= 0
-        if standing == stop - start:
+            rival = self.day(day) or NOTHING if is_outage else accounts[1 - side]
+            rival_wh, rival_s = _amounts(rival, slot)
+            if is_outage:
+                rival_wh, rival_s = rival_wh * seconds / rival_s if rival_s else wh, seconds
+            left_wh, left_s = left_wh + wh - rival_wh, left_s + seconds - rival_s
+            is_cut, flows_one_way = True, flows_one_way and min(wh, rival_wh) >= 0
+        if not is_cut or not standing_s:
             return None
         # Finer readings that add up to more than the total leave the rest of it unknown.
         if left_s < 1 or (flows_one_way and left_wh < -1):
             return 0.0, 0.0
-        return left_wh / standing, min(left_s / own_s, 1.0)
+        return left_wh / standing_s, min(left_s / standing_s, 1.0)
 
-
-class _Filling(_Layers):
-    """An outage keeps its total as a row does, but starts and ends inside slots."""
-
-    _WITH_ROWS = (0,)
-
-    def __init__(self, fill: Account, own: Account) -> None:
-        super().__init__(fill, own, False, _needs_no_filling)
-        self._outage, self._unfilled_w = range(0), lru_cache(64)(self._left_of_outage)
-        self.settled_day = lru_cache(8)(self._settled_day)
-
-    def _settled_day(self, day: int) -> SlotDay | None:
-        laid, own = self.day(day), self._accounts[1](day)
-        if laid is None or own is None or not any(own.bridged_s):
-            return laid
-        settled = copy_of(laid)
-        for slot, stands in enumerate(self._contest(day)[2]):
-            if stands and own.bridged_s[slot]:
-                watts = self._unfilled_w(self._outage_at(day * SLOTS_PER_DAY + slot))
-                if watts is not None:
-                    settled.bridged_s[slot] *= not isnan(watts)
-                    settled.bridged_wh[slot] = (
-                        0 if isnan(watts) else watts * own.bridged_s[slot] / HOUR_S
-                    )
-        return settled
-
-    def _outage_at(self, index: int) -> range:
-        def is_outside(at: int) -> bool:
-            day, slot = divmod(at, SLOTS_PER_DAY)
-            return not self._contest(day)[1].bridged_s[slot]
-
-        if index not in self._outage:
-            before, after = (next(filter(is_outside, count(index, way))) for way in (-1, 1))
-            self._outage = range(before + 1, after)
-        return self._outage
-
-    def _left_of_outage(self, outage: range) -> float | None:
-        """Return the watts of its unfilled time: None if all is, NaN if the fill exceeds it."""
-        left_wh = left_s = 0.0
-        is_cut, flows_one_way = False, True
-        for day, slot in (divmod(index, SLOTS_PER_DAY) for index in outage):
-            _, own, choices = self._contest(day)
-            if choices[slot]:
-                left_wh, left_s = left_wh + own.bridged_wh[slot], left_s + own.bridged_s[slot]
-                continue
-            (wh, seconds), (fill_wh, fill_s) = (
-                _amounts(slots, slot) for slots in (own, self.day(day) or NOTHING)
-            )
-            left_wh += wh - (fill_wh * seconds / fill_s if fill_s else wh)
-            is_cut, flows_one_way = True, flows_one_way and min(wh, fill_wh) >= 0
-        if not is_cut:
-            return None
-        return nan if flows_one_way and left_wh < -1 else left_wh * HOUR_S / left_s
+    def _settled(self, slots: SlotDay, day: int, side: int, row: range, is_outage: bool) -> SlotDay:
+        """Return a day in which a row's standing slots share what is left of its total."""
+        if (rest := self._rest(side, row, is_outage)) is None:
+            return slots
+        (wh_per_s, share), slots, first = rest, copy_of(slots), day * SLOTS_PER_DAY
+        winners = self._contest(day).winners
+        for slot in range(max(row.start - first, 0), min(row.stop - first, SLOTS_PER_DAY)):
+            if winners[slot] == side:
+                slots.bridged_wh[slot] = wh_per_s * slots.bridged_s[slot]
+                slots.bridged_s[slot] *= share
+                if not is_outage:
+                    slots.measured_wh[slot] = wh_per_s * slots.covered_s[slot]
+                    slots.covered_s[slot] *= share
+                    slots.step_s[slot] *= share > 0
+        return slots
 
 
 def _amounts(slots: SlotDay, slot: int) -> tuple[float, float]:
@@ -216,68 +232,36 @@ def _amounts(slots: SlotDay, slot: int) -> tuple[float, float]:
     return wh, slots.covered_s[slot] + slots.bridged_s[slot]
 
 
-def _is_as_good(rival: Sequence[float], own: Sequence[float]) -> bool:
+def _qualities(slots: SlotDay) -> Iterator[_Quality]:
+    return zip(known_s(slots), slots.covered_s, slots.step_s, strict=True)
+
+
+def _is_as_good(rival: _Quality, own: _Quality) -> bool:
     """Better is better known, then better covered, then finer."""
     (rival_s, rival_covered_s, rival_step_s), (own_s, covered_s, step_s) = rival, own
     if own_s <= 0 or rival_s <= 0 or abs(own_s - rival_s) > _SLACK_S:
         return own_s > rival_s
     if abs(covered_s - rival_covered_s) > _SLACK_S:
         return covered_s > rival_covered_s
-    return max(rival_step_s, SLOT_S) >= FINER * step_s
+    return max(rival_step_s, SLOT_S) >= _FINER * step_s
 
 
-def _needs_no_filling(fill: Sequence[float], own: Sequence[float]) -> bool:
-    return own[1] >= WHOLE_S or (fill[0] < WHOLE_S and _is_as_good(fill, own))
-
-
-def _outdoes_copy(copy: Sequence[float], own: Sequence[float]) -> bool:
-    return own[0] > 0 and (copy[1] < WHOLE_S or _is_as_good(copy, own))
-
-
-def _rescale(
-    slots: SlotDay, day: int, row: range, stands: list[bool], wh: float, share: float
-) -> None:
-    first = day * SLOTS_PER_DAY
-    for slot in range(max(row.start - first, 0), min(row.stop - first, SLOTS_PER_DAY)):
-        if stands[slot] and (seconds := _amounts(slots, slot)[1]):
-            slots.measured_wh[slot] = wh * slots.covered_s[slot] / seconds
-            slots.bridged_wh[slot] = wh * slots.bridged_s[slot] / seconds
-            slots.covered_s[slot] *= share
-            slots.bridged_s[slot] *= share
-            slots.step_s[slot] *= share > 0
-
-
-def joined(best: SlotDay, one: SlotDay, other: SlotDay) -> SlotDay:
+def _joined(best: SlotDay, one: SlotDay, other: SlotDay) -> SlotDay:
     """Return `best` with both accounts in each slot where one ends and the other begins."""
     one_s, other_s = known_s(one), known_s(other)
-    merged = best
     for slot, (a_s, b_s) in enumerate(zip(one_s, other_s, strict=True)):
-        if not (0 < a_s < WHOLE_S and 0 < b_s <= SLOT_S + 0.5 - a_s):
-            continue
-        if _hands_over(one_s, other_s, slot) or _hands_over(other_s, one_s, slot):
-            merged = copy_of(merged) if merged is best else merged
-            for total, a, b in zip(*(astuple(s)[:4] for s in (merged, one, other)), strict=True):
+        fit_together = 0 < a_s < WHOLE_S and 0 < b_s <= SLOT_S + 0.5 - a_s
+        if fit_together and (
+            _hands_over(one_s, other_s, slot) or _hands_over(other_s, one_s, slot)
+        ):
+            best = copy_of(best)
+            for total, a, b in zip(*(astuple(s)[:4] for s in (best, one, other)), strict=True):
                 total[slot] = a[slot] + b[slot]
-    return merged
+    return best
 
 
 def _hands_over(earlier_s: list[float], later_s: list[float], slot: int) -> bool:
     # Beyond the day's edges, each is taken to run as it would if they met there.
     before = slot == 0 or (earlier_s[slot - 1] > 0 and not later_s[slot - 1])
-    return before and (
-        slot == SLOTS_PER_DAY - 1 or (later_s[slot + 1] > 0 and not earlier_s[slot + 1])
-    )
-
-
-def is_same_load(one: SlotDay, other: SlotDay) -> bool:
-    """Say whether two accounts rise and fall together so closely that they are of one device."""
-    shared = [
-        (a_wh, b_wh)
-        for a_wh, b_wh, a_s, b_s in zip(
-            energy_wh(one), energy_wh(other), known_s(one), known_s(other), strict=True
-        )
-        if a_s and b_s
-    ]
-    total_wh = sum(a_wh + b_wh for a_wh, b_wh in shared)
-    is_level = abs(sum(a_wh - b_wh for a_wh, b_wh in shared)) < 0.05 * total_wh
-    return is_level and sum(abs(a_wh - b_wh) for a_wh, b_wh in shared) < 0.3 * total_wh
+    after = slot == SLOTS_PER_DAY - 1 or (later_s[slot + 1] > 0 and not earlier_s[slot + 1])
+    return before and after

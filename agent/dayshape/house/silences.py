@@ -7,9 +7,18 @@ were doing when last heard, and what the main meter saw meanwhile.
 from collections.abc import Callable
 from typing import Final
 
-from dayshape.house.plausibility import SlotWatts, mean_watts
-from dayshape.metering.slots import WHOLE_S, copy_of, is_measured_whole, known_s
+from dayshape.metering.slots import (
+    WHOLE_S,
+    SlotWatts,
+    copy_of,
+    is_measured_whole,
+    known_s,
+    mean_watts,
+    without,
+)
 from dayshape.records.readings import HOUR_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
+
+MAY_FALL_SILENT: Final = ("solar", "battery", "exclude")
 
 _LOW_W: Final = 100.0
 _AWAKE_W: Final = 5.0
@@ -21,72 +30,42 @@ _DAYLIGHT_SLOTS: Final = 3 * SLOTS_PER_HOUR
 _SURELY_DAYLIGHT_SLOTS: Final = 22 * SLOTS_PER_HOUR
 # The share of a source's power by which the main meter must move to show that it has stopped.
 _STEP_SHARE: Final = 0.7
-
 # A main meter that shows less than this share of a load's power shows that it is off.
 _IDLE_SHARE: Final = 0.3
-_NEVER: Final = [False] * SLOTS_PER_DAY
-
-
-def daylight(earlier_days: list[SlotDay]) -> list[bool] | None:
-    """Mark the slots in which an inverter was producing on any of these days."""
-    lit = [
-        any((w or 0) > _AWAKE_W for w in watts)
-        for watts in zip(*map(mean_watts, earlier_days), strict=True)
-    ]
-    return lit if sum(lit) >= _DAYLIGHT_SLOTS else None
-
-
-def surely_idle(role: str, usual_days: list[SlotDay], main: SlotDay) -> list[bool]:
-    """Mark the slots in which a source cannot have been running, though nothing was heard of it."""
-    if role == "solar" and (lit := daylight(usual_days)):
-        return [not is_lit for is_lit in lit] if _spans_a_day(usual_days) else _NEVER
-    running_w = max((w or 0 for day in usual_days for w in mean_watts(day)), default=0)
-    if role != "exclude" or running_w < _LOW_W:
-        return _NEVER
-    return [
-        w is not None and 0 <= w < _IDLE_SHARE * running_w and step_s <= HOUR_S
-        for w, step_s in zip(mean_watts(main), main.step_s, strict=True)
-    ]
-
-
-def _spans_a_day(days: list[SlotDay]) -> bool:
-    """Say whether an inverter was heard at both ends of its day, which is when it gives least."""
-    watts = [
-        max((w for w in slot if w is not None), default=None)
-        for slot in zip(*map(mean_watts, days), strict=True)
-    ]
-    dusk_w = max(_LOW_W, 2 * _DUSK_SHARE_OF_PEAK * max(w or 0 for w in watts))
-    edges = zip(watts, [*watts[1:], watts[0]], strict=True)
-    return all((a or b or 0) <= dusk_w for a, b in edges if (a is None) != (b is None))
 
 
 def with_idle_time(
-    role: str, slots: SlotDay, main: SlotDay, usual_daylight: Callable[[], list[bool] | None]
+    role: str,
+    slots: SlotDay,
+    main: SlotDay,
+    usual_days: Callable[[], list[SlotDay]] = list,
+    unheard: Callable[[], list[bool]] = list,
 ) -> SlotDay:
     """Return the slots with the time that the source spent idle counted as measured.
 
-    Panels that are silent all day while nothing is exported are under snow or switched off, or
-    else give little. Their day is then taken as no energy, but not as measured.
+    `usual_days` gives a live meter's last few days. `unheard` marks the slots in which it may
+    have spoken in vain, so that it is idle only if it cannot have been running.
     """
     if is_measured_whole(slots) or min(slots.covered_s) >= WHOLE_S:
         return slots
     watts, main_w = mean_watts(slots), mean_watts(main)
-    missing = [c + b < WHOLE_S for c, b in zip(slots.covered_s, slots.bridged_s, strict=True)]
-    unsure = [False] * SLOTS_PER_DAY
-    if role == "solar":
+    missing = [seconds < WHOLE_S for seconds in known_s(slots)]
+    unsure = set[int]()
+    if role != "solar":
+        active = _still_running(watts, missing, main_w, role)
+    else:
         active = _in_daylight(watts, main_w)
         if watts.count(None) == SLOTS_PER_DAY:
-            lit = usual_daylight()
-            if lit and any(active):
-                active = [a or b for a, b in zip(active, lit, strict=True)]
-            elif not any(active):
-                is_long = SLOTS_PER_DAY - main_w.count(None) >= _SURELY_DAYLIGHT_SLOTS
-                unsure = lit or [is_long] * SLOTS_PER_DAY
-    else:
-        active = _still_running(watts, missing, main_w, role)
+            lit = _daylight(_most_watts(usual_days()))
+            if any(active):
+                active = [is_active or slot in lit for slot, is_active in enumerate(active)]
+            elif lit or SLOTS_PER_DAY - main_w.count(None) >= _SURELY_DAYLIGHT_SLOTS:
+                # Panels that are silent all day while nothing is exported are under snow or off,
+                # or else give little. Their day is taken as no energy, but not as measured.
+                unsure = lit or set(range(SLOTS_PER_DAY))
     filled = copy_of(slots)
     for slot, main_s in enumerate(known_s(main)):
-        if unsure[slot]:
+        if slot in unsure:
             filled.bridged_s[slot] = main_s
             continue
         if missing[slot] and not active[slot]:
@@ -95,7 +74,38 @@ def with_idle_time(
             filled.measured_wh[slot] += filled.bridged_wh[slot]
             filled.covered_s[slot] += filled.bridged_s[slot]
             filled.bridged_wh[slot] = filled.bridged_s[slot] = 0
-    return filled
+    if gaps := {slot for slot, is_so in enumerate(unheard()) if is_so and watts[slot] is None}:
+        gaps -= _surely_idle(role, _most_watts([slots, *usual_days()]), main)
+    return without(filled, gaps)
+
+
+def _most_watts(days: list[SlotDay]) -> SlotWatts:
+    """Return the highest power that each slot of the day has had on any of these."""
+    by_slot = zip(*map(mean_watts, days), strict=True)
+    return [max((w for w in slot if w is not None), default=None) for slot in by_slot]
+
+
+def _daylight(most_w: SlotWatts) -> set[int]:
+    lit = {slot for slot, watts in enumerate(most_w) if (watts or 0) > _AWAKE_W}
+    return lit if len(lit) >= _DAYLIGHT_SLOTS else set()
+
+
+def _surely_idle(role: str, most_w: SlotWatts, main: SlotDay) -> set[int]:
+    """Return the slots in which a source cannot have been running."""
+    peak_w = max(watts or 0 for watts in most_w)
+    if role == "solar" and (lit := _daylight(most_w)):
+        # Its nights are known only if it was heard at both ends of its day, when it gives least.
+        dusk_w = max(_LOW_W, 2 * _DUSK_SHARE_OF_PEAK * peak_w)
+        edges = zip(most_w, [*most_w[1:], most_w[0]], strict=True)
+        if all((a or b or 0) <= dusk_w for a, b in edges if (a is None) != (b is None)):
+            return set(range(SLOTS_PER_DAY)) - lit
+    if role != "exclude" or peak_w < _LOW_W:
+        return set()
+    return {
+        slot
+        for slot, watts in enumerate(mean_watts(main))
+        if watts is not None and 0 <= watts < _IDLE_SHARE * peak_w and main.step_s[slot] <= HOUR_S
+    }
 
 
 def _is_off_beside(slot: int, direction: int, watts: SlotWatts, main_w: SlotWatts) -> bool:

@@ -7,7 +7,7 @@ from typing import Final
 
 from msgspec.structs import astuple
 
-from dayshape.records.readings import SLOT_S, SLOTS_PER_DAY, SlotDay
+from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 
 # One channel's slots, keyed by UTC day.
 SlotsByDay = dict[int, SlotDay]
@@ -36,7 +36,8 @@ SLIGHT_WH: Final = 2.0
 NOTHING: Final = SlotDay()
 _MEASURED_WHOLE: Final = array("f", [SLOT_S] * SLOTS_PER_DAY).tobytes(), bytes(4 * SLOTS_PER_DAY)
 
-Quality = tuple[int, int, float]
+# Each slot's mean power over its known time, or None where nothing is known.
+SlotWatts = list[float | None]
 
 
 def copy_of(slots: SlotDay) -> SlotDay:
@@ -56,6 +57,20 @@ def known_s(slots: SlotDay) -> list[float]:
 
 def energy_wh(slots: SlotDay) -> list[float]:
     return list(map(add, slots.measured_wh, slots.bridged_wh))
+
+
+def mean_watts(slots: SlotDay) -> SlotWatts:
+    amounts = zip(energy_wh(slots), known_s(slots), strict=True)
+    return [wh * HOUR_S / seconds if seconds > 0.5 else None for wh, seconds in amounts]
+
+
+def without(slots: SlotDay, gaps: Collection[int]) -> SlotDay:
+    """Return the day with nothing known of these slots. Without any, it is not copied."""
+    slots = copy_of(slots) if gaps else slots
+    for column in astuple(slots):
+        for slot in gaps:
+            column[slot] = 0
+    return slots
 
 
 def only(slots: SlotDay, kept: Sequence[float]) -> SlotDay:
@@ -80,16 +95,6 @@ def with_zero_time(slots: SlotDay, zero_s: Sequence[float]) -> SlotDay:
             covered_s = min(slots.covered_s[slot] + seconds, SLOT_S - slots.bridged_s[slot])
             slots.covered_s[slot] = max(covered_s, 0)
     return slots
-
-
-def qualities(slots: SlotDay) -> list[Quality]:
-    """Rank each slot: better known, then better covered, then finer."""
-    return [
-        (round((covered_s + bridged_s) / 10), round(covered_s / 10), -max(step_s, SLOT_S))
-        for covered_s, bridged_s, step_s in zip(
-            slots.covered_s, slots.bridged_s, slots.step_s, strict=True
-        )
-    ]
 
 
 def chosen(accounts: Sequence[SlotDay], choices: Sequence[int]) -> SlotDay:
