@@ -10,7 +10,7 @@ import fcntl
 import os
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -50,6 +50,13 @@ CREATE TABLE issued (date TEXT, issued TEXT, record BLOB NOT NULL, PRIMARY KEY (
 CREATE TABLE state (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
+"""
+_WRITER_SETTINGS: Final = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = FULL;
+PRAGMA wal_autocheckpoint = 250; -- pages, after which the log is written from its start again
+PRAGMA journal_size_limit = 2000000;
+PRAGMA cache_size = -256; -- KiB; the daemon keeps it for years
 """
 _IS_CHANNEL: Final = "instr(channel, '/')"
 # A row's readings: its own, or those of the channel that it names.
@@ -299,6 +306,7 @@ class HistoryWriter(History):
         # The history shows when a house is empty, so other users may not read it.
         state_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
         self._locked = partial(history_lock, state_dir, wait=wait)
+        self._wants_full_log = not wait
         with self._locked():
             path = _history_path(state_dir)
             super().__init__(sqlite3.connect(path, isolation_level=None), path)
@@ -306,10 +314,7 @@ class HistoryWriter(History):
                 if wait and 0 < self.version < FORMAT_VERSION:
                     _refuse_beside_a_daemon(path)
                 self.upgrade()
-                self.db.execute("PRAGMA journal_mode = WAL")
-                self.db.execute("PRAGMA synchronous = FULL")
-                self.db.execute("PRAGMA journal_size_limit = 2000000")
-                self.db.execute("PRAGMA cache_size = -256")  # KiB; the daemon keeps it for years
+                self.db.executescript(_WRITER_SETTINGS)
                 self._opened = path.stat()
             except BaseException:
                 self.db.close()
@@ -326,9 +331,22 @@ class HistoryWriter(History):
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Store everything put inside the block, or nothing."""
-        with self._locked(), self.db:
-            self.db.execute("BEGIN IMMEDIATE")
-            yield
+        with self._locked():
+            with self.db:
+                self.db.execute("BEGIN IMMEDIATE")
+                yield
+            if self._wants_full_log:
+                self._wants_full_log = False
+                self._grow_log()
+
+    def _grow_log(self) -> None:
+        """Give the log its full length at once, by a write that spills into it and is taken back.
+
+        A commit that lengthens the log writes half as much again, in the file system's own tables.
+        """
+        with suppress(sqlite3.Error):
+            self.db.executescript("BEGIN; INSERT INTO state VALUES ('', zeroblob(550000))")
+        self.db.rollback()
 
     def is_detached(self) -> bool:
         """Say whether the file was deleted or replaced. SQLite would go on writing to nowhere."""
