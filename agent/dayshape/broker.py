@@ -14,7 +14,7 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, Final
 
 from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo, MQTTv5, MQTTv311
-from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
@@ -27,24 +27,23 @@ from dayshape.publishing.topics import Message
 if TYPE_CHECKING:
     from ssl import SSLContext
 
-# Just over the largest message that anything reads. paho holds three copies of it at once.
-MAX_PACKET_BYTES: Final = 2_100_000
-KEEPALIVE_S: Final = 20
-SESSION_EXPIRY_S: Final = 7 * 86_400
-MAX_UNSENT_MESSAGES: Final = 2000
-_READ_BYTES: Final = 65_536
-
 log = logging.getLogger(__name__)
 
-OnMessage = Callable[[str, bytes, bool], None]  # topic, payload, retained
+# Just over the largest message that anything reads. paho holds three copies of it at once.
+MAX_PACKET_BYTES: Final = 2_100_000
+MAX_UNSENT_MESSAGES: Final = 2000
+KEEPALIVE_S: Final = 20
+SESSION_EXPIRY_S: Final = 7 * 86_400
 MAX_RETRY_S: Final = 15
 ANSWER_TIMEOUT_S: Final = 10
-DELIVERY_TIMEOUT_S: Final = 30
-_HUNG_UP: Final = "it closed the connection without answering; check mqtt.port and mqtt.tls"
-_SILENCE: Final = "it does not answer"
 # Some 3.1.1 brokers meet MQTT 5 with silence, so the first try gives up sooner.
 _PROBE_TIMEOUT_S: Final = 3
+_READ_BYTES: Final = 65_536
+_HUNG_UP: Final = "it closed the connection without answering; check mqtt.port and mqtt.tls"
+_SILENCE: Final = "it does not answer"
 _WRONG_VERSION: Final = "Unsupported protocol version"
+
+OnMessage = Callable[[str, bytes, bool], None]  # topic, payload, retained
 
 
 class _BoundedClient(Client):
@@ -59,81 +58,6 @@ class _BoundedClient(Client):
             del self._in_packet["packet"][MAX_PACKET_BYTES:]
             bufsize = _READ_BYTES
         return super()._sock_recv(bufsize)
-
-
-class Endpoint:
-    """A broker and the secrets for it, read once so that a missing file is reported at start."""
-
-    def __init__(self, mqtt: Mqtt) -> None:
-        self.host = mqtt.host
-        self.port = mqtt.port or (8883 if mqtt.tls else 1883)
-        self._username = mqtt.username
-        self._password = _read_password(mqtt)
-        self._tls = _tls_context(Tls() if mqtt.tls is True else mqtt.tls) if mqtt.tls else None
-
-    def __str__(self) -> str:
-        return f"{self.host}:{self.port}"
-
-    def client(self, session_id: str, protocol: MQTTProtocolVersion) -> Client:
-        """Return a client. With a `session_id`, the broker queues for it while it is away."""
-        client = (Client if protocol == MQTTv5 else _BoundedClient)(
-            CallbackAPIVersion.VERSION2,
-            session_id,
-            clean_session=None if protocol == MQTTv5 else not session_id,
-            protocol=protocol,
-            reconnect_on_failure=False,
-        )
-        client.max_queued_messages_set(MAX_UNSENT_MESSAGES)
-        # With this set, a thread that publishes leaves the writing to the connection's own.
-        client.on_socket_register_write = lambda *_: None
-        if self._username is not None:
-            client.username_pw_set(self._username, self._password)
-        if self._tls:
-            client.tls_set_context(self._tls)
-        return client
-
-    def connect(self, client: Client, *, persistent: bool) -> None:
-        if client.protocol != MQTTv5:
-            client.connect(self.host, self.port, KEEPALIVE_S)
-            return
-        properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-        properties.SessionExpiryInterval = SESSION_EXPIRY_S if persistent else 0
-        # With the usual window of 20, a burst overflows the broker's queue and is dropped.
-        properties.ReceiveMaximum = 65_535
-        properties.MaximumPacketSize = MAX_PACKET_BYTES
-        client.connect(
-            self.host, self.port, KEEPALIVE_S, clean_start=not persistent, properties=properties
-        )
-
-
-def _read_password(mqtt: Mqtt) -> str | None:
-    if mqtt.password_file is None:
-        return None
-    try:
-        return mqtt.password_file.read_text("utf-8-sig").rstrip("\r\n")
-    except OSError as error:
-        raise UserError(
-            f"mqtt.password_file: cannot read {mqtt.password_file}: {error.strerror}."
-        ) from error
-    except UnicodeDecodeError:
-        raise UserError(f"mqtt.password_file: save {mqtt.password_file} as UTF-8 text.") from None
-
-
-def _tls_context(tls: Tls) -> "SSLContext":
-    import ssl  # a daemon without TLS never loads OpenSSL
-
-    key = "ca_file"
-    try:
-        context = ssl.create_default_context(cafile=tls.ca_file)
-        if tls.cert_file:
-            key = "cert_file"
-            context.load_cert_chain(tls.cert_file, tls.key_file, password="")
-    except OSError as error:
-        raise UserError(
-            f"mqtt.tls.{key}: cannot load {getattr(tls, key)}: {error.strerror}. "
-            "Give a readable PEM file, and a key without a passphrase."
-        ) from error
-    return context
 
 
 class Doorbell:
@@ -162,7 +86,7 @@ class Doorbell:
 
 
 class Connection:
-    """Callbacks run on the connection's own thread. `on_ready` follows every subscribe."""
+    """Callbacks run on the connection's own thread."""
 
     def __init__(
         self,
@@ -170,39 +94,28 @@ class Connection:
         subscriptions: Sequence[str],
         on_message: OnMessage,
         *,
-        session_id: str = "",
+        session_id: str = "",  # with one, the broker queues for us while we are away
         will: Message | None = None,
-        commands: Collection[str] = (),
-        may_connect: Callable[[], bool] = lambda: True,
-        on_connected: Callable[[], None] = lambda: None,
-        on_ready: Callable[[], None] = lambda: None,
-        on_lost: Callable[[], None] = lambda: None,
+        commands: Collection[str] = (),  # topics whose live messages keep their retain flag
+        may_connect: Callable[[], bool] = lambda: True,  # before each attempt; False ends them
+        on_link: Callable[[bool], None] = lambda _is_up: None,
+        on_ready: Callable[[], None] = lambda: None,  # after every subscribe
     ) -> None:
-        """`commands` are the subscriptions whose live messages keep their sender's retain flag.
-
-        `may_connect` is asked before each attempt, and False ends them.
-        """
-        self.endpoint = Endpoint(mqtt)
-        self.ready = threading.Event()
-        self.problem: str | None = None
-        self.is_quiet = False
-        self.refused_topics: list[str] = []
-        self._subscriptions = list(dict.fromkeys(subscriptions))
-        self._on_message, self._on_connected = on_message, on_connected
-        self._may_connect, self._on_ready, self._on_lost = may_connect, on_ready, on_lost
-        self._session_id, self._will, self._commands = session_id, will, commands
-        self._try_mqtt5, self._had_mqtt5 = mqtt.mqtt5, False
+        self._mqtt, self._port = mqtt, mqtt.port or (8883 if mqtt.tls else 1883)
+        # Read now, so that a missing file is reported at the start.
+        self._password, self._tls = _read_password(mqtt), _tls_context(mqtt)
+        self._subscriptions, self._commands = list(dict.fromkeys(subscriptions)), commands
+        self._session_id, self._will, self._may_connect = session_id, will, may_connect
+        self._on_message, self._on_link, self._on_ready = on_message, on_link, on_ready
+        self._had_mqtt5 = self._is_stopping = self.is_quiet = False
         self._client: Client | None = None
-        self._doorbell: Doorbell | None = None
         self._refusal: str | None = None
-        self._stopping = threading.Event()
+        self._doorbell = Doorbell()
         self._thread = threading.Thread(target=self._keep_up, name="mqtt", daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
-
-    def is_alive(self) -> bool:
-        return self._thread.is_alive()
+        self.start, self.is_alive = self._thread.start, self._thread.is_alive
+        self.endpoint, self.ready = f"{mqtt.host}:{self._port}", threading.Event()
+        self.problem: str | None = None
+        self.refused_topics: list[str] = []
 
     def publish(self, message: Message, qos: int = 1) -> MQTTMessageInfo | None:
         """While the broker is away the message is dropped, and None returned."""
@@ -210,10 +123,10 @@ class Connection:
         if client is None or not self.ready.is_set():
             return None
         sent = client.publish(message.topic, message.payload, qos, message.retain)
-        self._wake()
+        self._doorbell.ring()
         return sent
 
-    def deliver(self, message: Message, timeout_s: float = DELIVERY_TIMEOUT_S) -> None:
+    def deliver(self, message: Message, timeout_s: float = 30) -> None:
         """Return once the broker has the message. Nothing else may publish meanwhile."""
         answers = SimpleQueue[ReasonCode]()
         if is_ready := self.ready.wait(timeout_s):
@@ -238,89 +151,110 @@ class Connection:
         if farewell and (sent := self.publish(farewell)):
             with suppress(RuntimeError, ValueError):
                 sent.wait_for_publish(timeout=2)
-        self._stopping.set()
-        self._wake()
+        self._is_stopping = True
+        self._doorbell.ring()
         self._thread.join(timeout=2)
-
-    def _wake(self) -> None:
-        if doorbell := self._doorbell:
-            doorbell.ring()
 
     def _keep_up(self) -> None:
         retry_s = 0.5
-        while self._may_connect() and not self._stopping.is_set():
-            problem = self._attempt_each_version()
-            if self._stopping.is_set():
-                return
-            if problem is None:
-                problem, retry_s = "the connection was lost", 0.5
-            if problem != self.problem and not self.is_quiet:
-                log.warning("Broker %s: %s. Retrying.", self.endpoint, problem)
-            self.problem = problem
-            if self._stopping.wait(retry_s):
-                return
-            retry_s = min(2 * retry_s, MAX_RETRY_S)
+        with closing(self._doorbell):
+            # Asking takes a while, so a stop may come meanwhile.
+            while not self._is_stopping and self._may_connect() and not self._is_stopping:
+                problem = self._attempt_each_version()
+                if self._is_stopping:
+                    return
+                if problem is None:
+                    problem, retry_s = "the connection was lost", 0.5
+                if problem != self.problem and not self.is_quiet:
+                    log.warning("Broker %s: %s. Retrying.", self.endpoint, problem)
+                self.problem = problem
+                self._doorbell.wait(retry_s)
+                retry_s = min(2 * retry_s, MAX_RETRY_S)
 
     def _attempt_each_version(self) -> str | None:
-        if self._try_mqtt5:
-            problem = self._attempt(
-                MQTTv5, ANSWER_TIMEOUT_S if self._had_mqtt5 else _PROBE_TIMEOUT_S
-            )
+        if self._mqtt.mqtt5:
+            problem = self._attempt(True, ANSWER_TIMEOUT_S if self._had_mqtt5 else _PROBE_TIMEOUT_S)
             self._had_mqtt5 |= problem is None
             is_frozen = problem == _SILENCE and self._had_mqtt5
-            may_be_old = problem in (_HUNG_UP, _SILENCE, _WRONG_VERSION) and not is_frozen
-            if not may_be_old or self._stopping.is_set():
+            if (
+                problem not in (_HUNG_UP, _SILENCE, _WRONG_VERSION)
+                or is_frozen
+                or self._is_stopping
+            ):
                 return problem
-        return self._attempt(MQTTv311, ANSWER_TIMEOUT_S)
+        return self._attempt(False, ANSWER_TIMEOUT_S)
 
-    def _attempt(self, protocol: MQTTProtocolVersion, timeout_s: float) -> str | None:
+    def _attempt(self, is_mqtt5: bool, timeout_s: int) -> str | None:
         """Connect and stay connected. Return why that failed, or None if it worked for a while."""
-        client = self.endpoint.client(self._session_id, protocol)
-        client.on_connect, client.on_subscribe = self._answered, self._subscribed
-        client.on_message = self._received
-        if self._will:
-            client.will_set(self._will.topic, self._will.payload, qos=1, retain=True)
         self._refusal = _HUNG_UP
         try:
-            self.endpoint.connect(client, persistent=bool(self._session_id))
+            client = self._client = self._open(is_mqtt5)
         except (OSError, UnicodeError) as error:
             if distrust := getattr(error, "verify_message", None):
                 return f"its TLS certificate is not trusted ({distrust}); check mqtt.tls"
             if isinstance(error, OSError) and (reason := getattr(error, "reason", None)):
                 return f"the TLS handshake failed ({reason}); check mqtt.tls and mqtt.port"
             return f"cannot connect ({error}); check mqtt.host and mqtt.port"
-        self._client = client
-        with closing(Doorbell()) as self._doorbell:
-            try:
-                self._serve(client, self._doorbell, timeout_s)
-                client.disconnect()
-                client.loop_write()
-            except Exception:
-                log.exception("The connection to the broker failed.")
+        try:
+            self._serve(client, timeout_s)
+            client.disconnect()
+            client.loop_write()
+        except Exception:
+            log.exception("The connection to the broker failed.")
         if link := client.socket():
             link.close()
         self._client = None
         self.ready.clear()
         if self._refusal is None:
-            self._on_lost()
+            self._on_link(False)
         return self._refusal
 
-    def _serve(self, client: Client, doorbell: Doorbell, timeout_s: float) -> None:
+    def _open(self, is_mqtt5: bool) -> Client:
+        is_guest = not self._session_id
+        client = (Client if is_mqtt5 else _BoundedClient)(
+            CallbackAPIVersion.VERSION2,
+            self._session_id,
+            clean_session=None if is_mqtt5 else is_guest,
+            protocol=MQTTv5 if is_mqtt5 else MQTTv311,
+            reconnect_on_failure=False,
+        )
+        client.max_queued_messages_set(MAX_UNSENT_MESSAGES)
+        client.on_connect, client.on_subscribe = self._answered, self._subscribed
+        client.on_message = self._received
+        # With this set, a thread that publishes leaves the writing to the connection's own.
+        client.on_socket_register_write = lambda *_: None
+        client.username_pw_set(self._mqtt.username, self._password)
+        if self._will:
+            client.will_set(self._will.topic, self._will.payload, qos=1, retain=True)
+        if self._tls:
+            client.tls_set_context(self._tls)
+        options: dict[str, Any] = {}
+        if is_mqtt5:
+            properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            properties.SessionExpiryInterval = 0 if is_guest else SESSION_EXPIRY_S
+            # With the usual window of 20, a burst overflows the broker's queue and is dropped.
+            properties.ReceiveMaximum = 65_535
+            properties.MaximumPacketSize = MAX_PACKET_BYTES
+            options = {"clean_start": is_guest, "properties": properties}
+        client.connect(self._mqtt.host, self._port, KEEPALIVE_S, **options)
+        return client
+
+    def _serve(self, client: Client, timeout_s: int) -> None:
         """paho's own loop would wake itself, through a socket, to send each acknowledgement."""
-        link = client.socket()
+        link, wait, silent_s = client.socket(), self._doorbell.wait, 0
         decrypted_bytes = getattr(link, "pending", int)  # under TLS, unseen by `select`
-        looked_s = started_s = time.monotonic()
-        while client.socket() and not self._stopping.is_set():
-            can_read = decrypted_bytes() or doorbell.wait(1, link, writing=client.want_write())
-            if (can_read and client.loop_read()) or (client.want_write() and client.loop_write()):
+        # Each of paho's calls returns an error once the connection has ended, or is found dead.
+        while not (self._is_stopping or client.loop_misc()):
+            if decrypted_bytes() or wait(1, link, writing=client.want_write()):
+                if client.loop_read():
+                    return
+            elif not client.want_write():
+                silent_s += 1
+            if self._refusal == _HUNG_UP and silent_s >= timeout_s:
+                self._refusal = _SILENCE
                 return
-            if (now_s := time.monotonic()) - looked_s >= 1:
-                looked_s = now_s
-                if client.loop_misc():  # it keeps the connection alive, or finds it dead
-                    return
-                if self._refusal == _HUNG_UP and now_s - started_s > timeout_s:
-                    self._refusal = _SILENCE
-                    return
+            if client.want_write() and client.loop_write():
+                return
 
     def _answered(self, client: Client, _data: Any, _flags: Any, code: ReasonCode, _: Any) -> None:
         if code.is_failure:
@@ -329,7 +263,7 @@ class Connection:
                 self._refusal += ": check mqtt.username and the password in mqtt.password_file"
             return
         self._refusal = None
-        self._on_connected()
+        self._on_link(True)
         if not self._subscriptions:
             self._subscribed(client, None, 0, [], None)
         elif client.protocol == MQTTv5:
@@ -368,24 +302,21 @@ class Outbox:
 
     def __init__(self) -> None:
         self.connection: Connection | None = None
-        self._retained: dict[str, Message] = {}
+        self.retained: dict[str, Message] = {}
 
     def publish(self, message: Message) -> None:
         if message.retain:
-            self._retained[message.topic] = message
+            self.retained[message.topic] = message
         if self.connection:
             self.connection.publish(message)
 
     def publish_if_changed(self, message: Message) -> None:
         """Automations fire on every message, so an unchanged one is not sent again."""
-        if self._retained.get(message.topic) != message:
+        if self.retained.get(message.topic) != message:
             self.publish(message)
 
-    def latest(self, topic: str) -> bytes | None:
-        return self._retained[topic].payload if topic in self._retained else None
-
     def republish(self) -> None:
-        for message in list(self._retained.values()):
+        for message in list(self.retained.values()):
             self.publish(message)
 
 
@@ -394,14 +325,15 @@ def connect(mqtt: Mqtt, topics: Sequence[str], on_message: OnMessage) -> Connect
     connection = Connection(mqtt, topics, on_message)
     connection.is_quiet = True
     connection.start()
-    deadline_s = time.monotonic() + 2 * ANSWER_TIMEOUT_S
-    while not connection.ready.wait(0.02):
-        if connection.problem or time.monotonic() > deadline_s:
-            connection.stop()
-            problem = connection.problem or "it did not confirm the subscription"
-            raise UserError(f"Broker {connection.endpoint}: {problem}.")
-    connection.is_quiet = False
-    return connection
+    for _ in range(2 * ANSWER_TIMEOUT_S * 100):
+        if connection.ready.wait(0.01):
+            connection.is_quiet = False
+            return connection
+        if connection.problem:
+            break
+    connection.stop()
+    problem = connection.problem or "it did not confirm the subscription"
+    raise UserError(f"Broker {connection.endpoint}: {problem}.")
 
 
 def listen(
@@ -422,3 +354,35 @@ def listen(
             time.sleep(0.1)
     finally:
         connection.stop()
+
+
+def _read_password(mqtt: Mqtt) -> str | None:
+    if mqtt.password_file is None:
+        return None
+    try:
+        return mqtt.password_file.read_text("utf-8-sig").rstrip("\r\n")
+    except OSError as error:
+        raise UserError(
+            f"mqtt.password_file: cannot read {mqtt.password_file}: {error.strerror}."
+        ) from error
+    except UnicodeDecodeError:
+        raise UserError(f"mqtt.password_file: save {mqtt.password_file} as UTF-8 text.") from None
+
+
+def _tls_context(mqtt: Mqtt) -> "SSLContext | None":
+    if not mqtt.tls:
+        return None
+    import ssl  # a daemon without TLS never loads OpenSSL
+
+    tls, key = Tls() if mqtt.tls is True else mqtt.tls, "ca_file"
+    try:
+        context = ssl.create_default_context(cafile=tls.ca_file)
+        if tls.cert_file:
+            key = "cert_file"
+            context.load_cert_chain(tls.cert_file, tls.key_file, password="")
+    except OSError as error:
+        raise UserError(
+            f"mqtt.tls.{key}: cannot load {getattr(tls, key)}: {error.strerror}. "
+            "Give a readable PEM file, and a key without a passphrase."
+        ) from error
+    return context

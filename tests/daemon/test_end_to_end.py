@@ -218,6 +218,9 @@ def test_without_tls_no_openssl_is_loaded_and_a_packet_may_arrive_in_pieces(mosq
         threading.Thread(target=link.serve_forever, args=(0.02,), daemon=True).start()
         with daemon_process(write_config(tmp_path, link.server_address[1])) as daemon:
             seen.latest("health", timeout_s=30)
-            assert "libssl" not in Path(f"/proc/{daemon.pid}/maps").read_text()
+            loaded = Path(f"/proc/{daemon.pid}/maps").read_text()
+            assert not [
+                name for name in ("libssl", "_asyncio", "_multiprocessing") if name in loaded
+            ]
         link.shutdown()
     assert "Traceback" not in (tmp_path / "daemon.log").read_text()

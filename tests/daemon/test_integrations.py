@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from dayshape.analysis.model import starter_model
+from dayshape.daemon.analyst import FIRST_RESULT_PATIENCE_S
 from dayshape.daemon.clock import DrivenClock
-from dayshape.daemon.extensions import FIRST_RESULT_PATIENCE_S
 from dayshape.daemon.jobs import ANALYSIS
 from dayshape.records.readings import midnight_s
 from tests.support.daemon import (

@@ -126,11 +126,13 @@ def test_a_clock_behind_an_imported_history_is_not_trusted(rig):
 def test_late_readings_cannot_use_up_the_commit_that_an_announcement_needs(tmp_path):
     config = load_config(write_config(tmp_path, 1))
     recorder = Recorder(config, START_S)
-    inbox = Inbox(Intake(config, None), DrivenClock(START_S), recorder)
-    saver = Saver(inbox, recorder, Analyst(config, recorder, Job(ANALYSIS, Clock())), Clock())
+    clock = DrivenClock(START_S)
+    inbox = Inbox(Intake(config, None), clock, recorder)
+    saver = Saver(inbox, recorder, Analyst(config, clock, recorder, Job(ANALYSIS, clock)), clock)
 
     def saves_early():
-        saver._early_at_s = 0  # the second that it waits for more news has passed
+        saver.save_soon()
+        clock.advance_to(clock.now_s() + 1)  # the second that it waits for more news
         return saver.save_if_due(START_S) is not None
 
     assert 60 < sum(saves_early() for _ in range(200)) < 100
@@ -208,10 +210,10 @@ def test_a_late_reading_during_a_job_leaves_only_its_own_day_owed(tmp_path):
     import_simulated(config_path, TODAY, 10)
     config = load_config(config_path)
     recorder = Recorder(config, START_S)
-    analyst = Analyst(config, recorder, Job(ANALYSIS, Clock()))
+    analyst = Analyst(config, Clock(), recorder, Job(ANALYSIS, Clock()))
 
     def reported_days(changed_meanwhile_s):
-        analyst.request()
+        analyst.job.want()
         analyst.start_if_due(START_S, START_S)
         analyst.note_change(changed_meanwhile_s, START_S)
         result = wait_for(lambda: analyst.collect(START_S))

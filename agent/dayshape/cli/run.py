@@ -1,12 +1,15 @@
 """`dayshape run`"""
 
+import inspect
 import logging
 import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from types import SimpleNamespace
+from typing import Any
 
 import click
 
@@ -18,8 +21,7 @@ from dayshape.config.schema import Config
 @config_option
 def command(config: Config) -> None:
     """Run the daemon. SIGTERM or Ctrl-C stops it with everything saved."""
-    if not ((config.mqtt and config.mqtt.tls) or config.home_assistant.url):
-        _do_without_openssl()
+    _import_lightly(needs_tls=bool((config.mqtt and config.mqtt.tls) or config.home_assistant.url))
     from dayshape.daemon.clock import Clock
     from dayshape.daemon.service import Daemon
 
@@ -35,12 +37,25 @@ def command(config: Config) -> None:
     daemon.run()
 
 
-def _do_without_openssl() -> None:
-    """Save 4.5 MiB: libraries import it only in case they need it."""
-    if not (find_spec("_sha2") or find_spec("_sha256")):
-        return  # this build of Python has no SHA-256 of its own
-    for module in ("_ssl", "_hashlib"):
-        sys.modules.setdefault(module, None)  # type: ignore[arg-type]
-    # paho allows for its absence, but for naming these two in `except` clauses.
-    paho = vars(import_module("paho.mqtt.client"))
-    paho["ssl"] = paho["ssl"] or SimpleNamespace(SSLWantReadError=(), SSLWantWriteError=())
+def _import_lightly(*, needs_tls: bool) -> None:
+    """Save 7 MiB. paho and APScheduler load OpenSSL, asyncio and process pools just in case.
+
+    While they are imported, each of those is replaced by the few names that they look up in it.
+    Should a later release look for more, it is imported again in full where it is first needed.
+    """
+    modules: dict[str, Any] = sys.modules
+    stand_ins = {
+        "asyncio": SimpleNamespace(iscoroutinefunction=inspect.iscoroutinefunction),
+        "apscheduler.executors.pool": SimpleNamespace(ThreadPoolExecutor=None),
+    }
+    # Some builds of Python have no SHA-256 but OpenSSL's.
+    if not needs_tls and (find_spec("_sha2") or find_spec("_sha256")):
+        stand_ins["ssl"] = SimpleNamespace(SSLWantReadError=(), SSLWantWriteError=())
+        modules.update({name: None for name in ("_ssl", "_hashlib") if name not in modules})
+    absent = stand_ins.keys() - modules.keys()
+    modules.update({name: stand_ins[name] for name in absent})
+    with suppress(ImportError, AttributeError):
+        import_module("paho.mqtt.client")
+        import_module("apscheduler.schedulers.base")
+    for name in absent:
+        del modules[name]

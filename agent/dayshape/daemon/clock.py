@@ -1,4 +1,4 @@
-"""The daemon's one clock, and the timers and timetables that run on it.
+"""The daemon's one clock, and the timers and the scheduler that run on it.
 
 The demo and the tests hand the daemon a clock that runs faster, so nothing here reads another.
 """
@@ -6,10 +6,14 @@ The demo and the tests hand the daemon a clock that runs faster, so nothing here
 import math
 import os
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
+from apscheduler.executors.debug import DebugExecutor
+from apscheduler.jobstores.memory import MemoryJobStore
+from apscheduler.schedulers.base import BaseScheduler
 from apscheduler.triggers.cron import CronTrigger
 
 _TIMESYNCD: Final = Path("/run/systemd/timesync")
@@ -53,57 +57,6 @@ class Clock:
         )
 
 
-class Timer:
-    """A wait. Until it is first started, it is over."""
-
-    def __init__(self, clock: Clock, seconds: float = -math.inf) -> None:
-        self._clock = clock
-        self.start(seconds)
-
-    def start(self, seconds: float) -> None:
-        self._ends_s = self._clock.elapsed_s() + seconds
-
-    @property
-    def is_over(self) -> bool:
-        return self._clock.elapsed_s() >= self._ends_s
-
-    def allows(self, every_s: float) -> bool:
-        """Return True at most once in `every_s`."""
-        if is_over := self.is_over:
-            self.start(every_s)
-        return is_over
-
-
-class Timetable:
-    """When periodic work is due, by an APScheduler cron trigger: `Timetable(zone, minute=0)`.
-
-    It is due until it is marked done, so a run that was missed while down is made up, once.
-    APScheduler's own loop would read the system's clock, and sleep through a step of it.
-    """
-
-    def __init__(self, zone: tzinfo, **cron_fields: int | str) -> None:
-        self._trigger = CronTrigger(timezone=zone, **cron_fields)
-        self.make_due()
-
-    def make_due(self) -> None:
-        self._done_s = self.due_s = -math.inf
-
-    def is_due(self, now_s: float) -> bool:
-        if now_s < self._done_s:  # the clock was set back
-            self.mark_done(now_s)
-        return now_s >= self.due_s
-
-    def mark_done(self, time_s: float) -> None:
-        after = datetime.fromtimestamp(math.floor(time_s) + 1, UTC)
-        self._done_s, self.due_s = time_s, self._trigger.get_next_fire_time(None, after).timestamp()
-
-    def take(self, now_s: float) -> bool:
-        """Say whether the work is due, and count it as done if so."""
-        if is_due := self.is_due(now_s):
-            self.mark_done(now_s)
-        return is_due
-
-
 class DrivenClock(Clock):
     tick_s = 0.02
 
@@ -124,3 +77,74 @@ class DrivenClock(Clock):
 
     def advance_to(self, now_s: float) -> None:
         self._now_s = now_s
+
+
+class Timer:
+    """A wait. Until it is first started, it is over."""
+
+    def __init__(self, clock: Clock, seconds: float = -math.inf) -> None:
+        self._clock = clock
+        self.start(seconds)
+
+    def start(self, seconds: float) -> None:
+        self._ends_s = self._clock.elapsed_s() + seconds
+
+    @property
+    def left_s(self) -> float:
+        return self._ends_s - self._clock.elapsed_s()
+
+    @property
+    def is_over(self) -> bool:
+        return self.left_s <= 0
+
+    def allows(self, every_s: float) -> bool:
+        """Return True at most once in `every_s`."""
+        if is_over := self.is_over:
+            self.start(every_s)
+        return is_over
+
+
+class Scheduler(BaseScheduler):  # type: ignore[misc]
+    """APScheduler, which holds and runs all periodic work, on the daemon's thread and clock.
+
+    Its ready-made schedulers read the system's clock and sleep through a step of it. This one is
+    told the time at each tick, so work that a step or an outage skipped is made up, once.
+    """
+
+    def __init__(self, zone: tzinfo) -> None:
+        self._store, self._executor, self._now_s = MemoryJobStore(), DebugExecutor(), math.inf
+        super().__init__(
+            timezone=zone,
+            jobstores={"default": self._store},
+            executors={"default": self._executor},
+            job_defaults={"misfire_grace_time": None},
+        )
+        self.start()
+
+    def add_cron(self, work: Callable[[], None], last_run_s: float = 0, **fields: int | str) -> Any:
+        """Return APScheduler's job. Work that has never run is due at once."""
+        trigger = CronTrigger(timezone=self.timezone, **fields)
+        return self.add_job(work, trigger, next_run_time=_next_run(trigger, last_run_s))
+
+    def run_due(self, now_s: float) -> None:
+        if now_s < self._now_s:  # the clock was set back, or is new to us
+            for job in self.get_jobs():
+                job.modify(next_run_time=min(job.next_run_time, _next_run(job.trigger, now_s)))
+        self._now_s = now_s
+        for job in self._store.get_due_jobs(datetime.fromtimestamp(now_s, UTC)):
+            self._executor.submit_job(job, [job.next_run_time])
+            job.modify(next_run_time=_next_run(job.trigger, now_s))
+
+    def wakeup(self) -> None:
+        """The next tick is soon enough."""
+
+    def shutdown(self, wait: bool = True) -> None:
+        super().shutdown(wait)
+
+
+def _next_run(trigger: CronTrigger, after_s: float) -> datetime:
+    # In UTC, since the two times of a repeated hour would compare as equal.
+    found: datetime = trigger.get_next_fire_time(
+        None, datetime.fromtimestamp(int(after_s) + 1, UTC)
+    )
+    return found.astimezone(UTC)

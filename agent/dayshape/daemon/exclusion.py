@@ -7,7 +7,7 @@ proof of a second daemon is a live answer to a call that this process has just m
 import fcntl
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Annotated, Final
@@ -19,6 +19,7 @@ from dayshape.config.schema import Mqtt
 from dayshape.daemon.clock import Clock, Timer
 from dayshape.errors import UserError
 from dayshape.publishing.topics import Message, Topics
+from dayshape.records.health import Health
 from dayshape.storage.files import ownership_problem
 
 ANSWER_PATIENCE_S: Final = 5
@@ -34,21 +35,18 @@ _MAX_CALL_BYTES: Final = 200
 def sole_daemon(state_dir: Path) -> Iterator[None]:
     """Lock the folder itself, which works on a read-only disk too."""
     state_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
-    try:
-        folder = os.open(state_dir, os.O_RDONLY)
-    except PermissionError as error:
-        raise UserError(f"state_dir: {ownership_problem(state_dir) or error}.") from error
-    try:
+    with ExitStack() as stack:
         try:
+            stack.callback(os.close, folder := os.open(state_dir, os.O_RDONLY))
             fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except PermissionError as error:
+            raise UserError(f"state_dir: {ownership_problem(state_dir) or error}.") from error
         except BlockingIOError:
             raise UserError(
                 f"Another dayshape daemon is already using {state_dir}. Stop it first, or give "
                 "this one its own state_dir."
             ) from None
         yield
-    finally:
-        os.close(folder)
 
 
 class _Call(msgspec.Struct):
@@ -143,9 +141,10 @@ class RollCall:
             return True
         return False
 
-    def notes(self) -> list[str]:
+    def describe(self, health: Health) -> None:
         note = "A second daemon with this name was refused. Stop it, or change its home.name."
-        return [] if self._rival_shown.is_over else [note]
+        if not self._rival_shown.is_over:
+            health.notes.append(note)
 
     def _held_s(self) -> float | None:
         return None if self._since_s is None else self._clock.elapsed_s() - self._since_s

@@ -26,44 +26,58 @@ class Task(NamedTuple):
     first_retry_s: float  # it doubles with each failure in a row
     last_retry_s: float
     niceness: int = 5
+    least_apart_s: float = 0  # between starts, so that a burst of wishes costs one more run
 
 
 ANALYSIS: Final = Task("dayshape.analysis.job", "The analysis job failed", 120, 2, 600)
 TRAINING: Final = Task("dayshape.training.job", "Training failed", 900, 600, 12 * HOUR_S, 19)
 INSTALLING: Final = Task("dayshape.training.job", "Installing a model failed", 900, 5, HOUR_S)
 # matplotlib's first run lists the system's fonts, which is slow on an SD card.
-CHART: Final = Task("dayshape.report.chart", "The chart could not be drawn", 180, 600, HOUR_S, 10)
+CHART: Final = Task(
+    "dayshape.report.chart", "The chart could not be drawn", 180, 600, HOUR_S, 10, 5
+)
 PAGE: Final = Task("dayshape.report.page", "The page could not be drawn", 180, 10, 60)
 WEATHER: Final = Task(
     "dayshape.importing.open_meteo", "The weather could not be fetched", 600, 300, 3 * HOUR_S, 10
 )
+STATISTICS: Final = Task(
+    "dayshape.home_assistant.statistics", "Statistics could not be read", 1800, 60, HOUR_S, 10, 60
+)
 
 
-class ChildExit(NamedTuple):
-    exit_code: int
-    output: bytes
-    failure: str | None  # None when it succeeded
+class Failure(NamedTuple):
+    time_s: float
+    cause: str
+    exit_code: int | None = None
 
 
 class Job:
     """Runs a task when it is wanted, one child at a time. One that fails stays wanted."""
 
     def __init__(self, task: Task, clock: Clock, on_end: Callable[[], None] = lambda: None) -> None:
-        self._task, self._on_end = task, on_end
+        self._task, self._clock, self._on_end = task, clock, on_end
         self.is_wanted = self.is_running = False
-        self.problem: str | None = None  # until a run succeeds
+        self.failure: Failure | None = None  # until a run succeeds
         self._process: subprocess.Popen[bytes] | None = None
-        self._outcome: ChildExit | None = None
+        self._outcome: bytes | Failure = b""
         self._has_ended = threading.Event()
-        self._retry, self._retry_s = Timer(clock), 0.0
+        self._rest, self._retry, self._retry_s = Timer(clock), Timer(clock), 0.0
+
+    @property
+    def problem(self) -> str | None:
+        return f"{self._task.failed}: {failure.cause}." if (failure := self.failure) else None
 
     @property
     def is_due(self) -> bool:
-        return self.is_wanted and not self.is_running and self._retry.is_over
+        return self.is_wanted and not self.is_running and self._rest.is_over and self._retry.is_over
+
+    def want(self) -> None:
+        self.is_wanted = True
 
     def start(self, request: object) -> None:
         self.is_wanted, self.is_running = False, True
         self._has_ended.clear()
+        self._rest.start(self._task.least_apart_s)
         environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
         environment.pop("NOTIFY_SOCKET", None)
         try:
@@ -77,7 +91,7 @@ class Job:
                 start_new_session=True,  # Ctrl-C is the daemon's to handle
             )
         except OSError as error:
-            self._end(ChildExit(1, b"", f"it could not be started: {error}"))
+            self._end(Failure(self._clock.now_s(), f"it could not be started: {error}"))
             return
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, self._process.pid, self._task.niceness)
@@ -88,19 +102,24 @@ class Job:
         if self.is_running:
             self._has_ended.wait(timeout_s)
 
-    def collect(self) -> ChildExit | None:
-        """Return how a child ended, once."""
-        if not (self._has_ended.is_set() and (outcome := self._outcome)):
+    def collect(self) -> bytes | None:
+        """Return the output of a child that has just ended well, and note any other's failure."""
+        if not (self.is_running and self._has_ended.is_set()):
             return None
-        self._outcome, self.is_running, task = None, False, self._task
-        if outcome.failure is None:
-            self.problem, self._retry_s = None, 0
+        outcome, self._outcome, self.is_running, task = self._outcome, b"", False, self._task
+        if not isinstance(outcome, Failure):
+            self.forgive()
             return outcome
-        self.problem, self.is_wanted = f"{task.failed}: {outcome.failure}.", True
+        self.failure, self.is_wanted = outcome, True
         self._retry_s = min(max(2 * self._retry_s, task.first_retry_s), task.last_retry_s)
         self._retry.start(self._retry_s)
         log.error("%s Trying again in %.0f s.", self.problem, self._retry_s)
-        return outcome
+        return None
+
+    def forgive(self) -> None:
+        """Neither show the last failure any longer, nor back off from it."""
+        self.failure, self._retry_s = None, 0
+        self._retry.start(0)
 
     def stop(self) -> None:
         if self._process:
@@ -112,17 +131,15 @@ class Job:
         except subprocess.TimeoutExpired:
             with process:
                 process.kill()
-            self._end(ChildExit(1, b"", f"it hung for {self._task.timeout_s:.0f} s"))
+            self._end(Failure(self._clock.now_s(), f"it hung for {self._task.timeout_s:.0f} s"))
             return
-        code, failure = process.returncode, None
+        code, lines = process.returncode, errors.decode(errors="replace").strip().splitlines()
+        cause = lines[-1][:300].rstrip(".") if lines else f"it exited with {code}"
         if code < 0:
-            failure = f"it was killed by signal {-code}"
-        elif code > 0:
-            lines = errors.decode(errors="replace").strip().splitlines()
-            failure = lines[-1][:300].rstrip(".") if lines else f"it exited with {code}"
-        self._end(ChildExit(code, output, failure))
+            cause = f"it was killed by signal {-code}"
+        self._end(Failure(self._clock.now_s(), cause, code) if code else output)
 
-    def _end(self, outcome: ChildExit) -> None:
+    def _end(self, outcome: bytes | Failure) -> None:
         self._outcome = outcome
         self._has_ended.set()
         self._on_end()

@@ -1,43 +1,38 @@
-"""The daemon's loop. Each tick asks what is overdue."""
+"""The daemon: its parts put together, and the loop whose every tick asks what is overdue."""
 
 import logging
-import os
-import socket
 import zlib
 from collections.abc import Callable
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import closing
 from typing import Final
 
 from dayshape.broker import Connection, Doorbell, Outbox
-from dayshape.config.schema import Config
+from dayshape.config.schema import Config, Mqtt
 from dayshape.daemon.analyst import Analyst
-from dayshape.daemon.clock import Clock, Timer
+from dayshape.daemon.clock import Clock, Scheduler, Timer
 from dayshape.daemon.exclusion import RollCall, sole_daemon
-from dayshape.daemon.extensions import Context, Extension, Extensions, Latest
+from dayshape.daemon.extensions import Context, Extension, Extensions
 from dayshape.daemon.extensions.discovery import HomeAssistant, Homie
 from dayshape.daemon.extensions.models import Nightly, Updates
-from dayshape.daemon.extensions.publishers import Announcer, Chart, Curve, Readings
-from dayshape.daemon.health import HealthReporter
+from dayshape.daemon.extensions.publishers import Announcer, Chart, Readings, Results
+from dayshape.daemon.health import HealthReporter, Notifier
 from dayshape.daemon.jobs import ANALYSIS, Job, Task
 from dayshape.daemon.recording.inbox import Inbox
 from dayshape.daemon.recording.recorder import Recorder
-from dayshape.daemon.recording.saving import Saver
+from dayshape.daemon.recording.saving import GRACE_S, Saver
 from dayshape.errors import UserError
 from dayshape.metering.intake import Intake
 from dayshape.publishing.topics import Message, Topics
-from dayshape.records.jobs import AnalysisResult
+from dayshape.records.health import Health
 from dayshape.storage.history import LEDGER_STATE
 
 log = logging.getLogger(__name__)
 
 _FAULT_LOG_EVERY_S: Final = 600
-_HEARTBEAT_EVERY_S: Final = 5
 
 
-def configured(context: Context) -> list[Extension]:
-    config = context.config
-    kinds: list[type[Extension]] = [Readings, Announcer, Curve, Updates]
+def configured(config: Config) -> list[type[Extension]]:
+    kinds: list[type[Extension]] = [Readings, Announcer, Results, Updates]
     if config.updates.trains_here:
         kinds.append(Nightly)
     if config.home_assistant.discovery:
@@ -61,7 +56,7 @@ def configured(context: Context) -> list[Extension]:
         from dayshape.daemon.extensions.web import Web
 
         kinds.append(Web)
-    return [kind(context) for kind in kinds]
+    return kinds
 
 
 class Daemon:
@@ -72,12 +67,12 @@ class Daemon:
         analysis: Task = ANALYSIS,
         more_problems: Callable[[], list[str]] = list,
     ) -> None:
-        self._config, self._clock, self._analysis = config, clock, analysis
-        self._more_problems = more_problems
+        self._config, self._clock, self._more_problems = config, clock, more_problems
         self._doorbell = Doorbell()
         self._is_stopping = self._has_reconnected = False
         self._topics, self._outbox = Topics(config.home.name), Outbox()
-        self._notifier, self._latest = Notifier(clock), Latest(clock, config)
+        self._notifier, self._health = Notifier(clock), HealthReporter(clock, self._report)
+        self._analysis = Job(analysis, clock, self._doorbell.ring)
         self._forecast_topics = {source.topic for source in config.weather_forecast}
         self._log_pace = Timer(clock)
 
@@ -87,9 +82,13 @@ class Daemon:
         self._doorbell.ring()
 
     def run(self) -> None:
-        with closing(self._doorbell), sole_daemon(self._config.state_dir):
-            self._assemble()
-            self._connection.start()
+        config = self._config
+        if config.mqtt is None or not config.meter:
+            missing = "meter" if config.mqtt else "mqtt"
+            raise UserError(f"{missing}: `run` needs this section. `dayshape init` can write it.")
+        with closing(self._doorbell), sole_daemon(config.state_dir):
+            self._assemble(config, self._clock)
+            self._connect(config.mqtt)
             self._notifier.send("READY=1")
             try:
                 while not self._is_stopping:
@@ -99,58 +98,43 @@ class Daemon:
                 self._shut_down()
         if self._roll_call.is_refused:
             raise UserError(
-                f"Another dayshape daemon named {self._config.home.name!r} is running on "
+                f"Another dayshape daemon named {config.home.name!r} is running on "
                 f"{self._connection.endpoint}. If it is this home's old gateway, stop it. If it is "
                 "another home, give this one a home.name of its own."
             )
 
-    def _assemble(self) -> None:
-        config, clock = self._config, self._clock
-        if config.mqtt is None or not config.meter:
-            missing = "meter" if config.mqtt else "mqtt"
-            raise UserError(f"{missing}: `run` needs this section. `dayshape init` can write it.")
+    def _assemble(self, config: Config, clock: Clock) -> None:
         recorder = self._recorder = Recorder(config, clock.now_s())
         intake = Intake(config, recorder.state(LEDGER_STATE))
-        inbox = self._inbox = Inbox(intake, clock, recorder)
-        self._analyst = Analyst(config, recorder, Job(self._analysis, clock, self._doorbell.ring))
-        self._saver = Saver(inbox, recorder, self._analyst, clock)
-        context = Context(
-            config,
-            clock,
-            self._topics,
-            self._outbox,
-            recorder,
-            self._latest,
-            self._saver.hurry,
-            self._feed,
+        self._source_topics = intake.subscriptions
+        self._inbox = Inbox(intake, clock, recorder)
+        analyst = self._analyst = Analyst(config, clock, recorder, self._analysis)
+        saver = self._saver = Saver(self._inbox, recorder, analyst, clock)
+        scheduler = self._scheduler = Scheduler(config.home.timezone)
+        scheduler.add_cron(self._analysis.want, minute=0)
+        scheduler.add_cron(lambda: recorder.keep_backup(clock.now_s()), minute=0)
+        parts = Context(
+            config, clock, scheduler, self._outbox, recorder, saver, analyst, self._feed
         )
-        self._extensions = Extensions(configured(context))
-        self._source_topics = {*intake.subscriptions}
+        self._extensions = Extensions([kind(parts) for kind in configured(config)])
+
+    def _connect(self, mqtt: Mqtt) -> None:
+        topics = list(dict.fromkeys([*self._source_topics, *self._extensions.by_topic]))
         # Other topics get another session, or the broker would keep the old subscriptions.
-        subscriptions = list(dict.fromkeys([*intake.subscriptions, *self._extensions.by_topic]))
-        session = zlib.crc32("\n".join(sorted(subscriptions)).encode())
-        self._roll_call = RollCall(config.mqtt, self._topics, clock, self.stop)
+        session = zlib.crc32("\n".join(sorted(topics)).encode())
+        self._roll_call = RollCall(mqtt, self._topics, self._clock, self.stop)
         self._connection = self._outbox.connection = Connection(
-            config.mqtt,
-            [*subscriptions, self._roll_call.topic],
+            mqtt,
+            [*topics, self._roll_call.topic],
             self._received,
-            session_id=f"dayshape-{config.home.name}-{session:08x}",
+            session_id=f"dayshape-{self._config.home.name}-{session:08x}",
             will=self._topics.offline,
             commands=self._extensions.by_topic,
             may_connect=self._roll_call.is_name_free,
-            on_connected=lambda: inbox.set_connected(True),
+            on_link=self._inbox.set_connected,
             on_ready=self._ready,
-            on_lost=lambda: inbox.set_connected(False),
         )
-        self._health = HealthReporter(
-            context,
-            self._connection,
-            inbox,
-            self._analyst,
-            self._extensions,
-            self._roll_call,
-            self._more_problems,
-        )
+        self._connection.start()
 
     def _ready(self) -> None:
         self._connection.publish(self._roll_call.hold(), qos=0)
@@ -188,71 +172,56 @@ class Daemon:
     def _tick(self) -> None:
         if self._has_reconnected or self._roll_call.must_republish():
             self._has_reconnected = False
-            self._greet()
+            self._connection.publish(self._topics.online)
+            self._outbox.republish()
+            self._extensions.each(Extension.on_connected)
+            if self._analyst.result:
+                self._analysis.want()  # days that ended while the broker was away are still owed
         for topic, payload in self._inbox.tick():
             self._outbox.publish(Message(topic, payload, retain=False))
         if not self._inbox.is_holding:
-            now_s = self._clock.now_s()
-            self._extensions.deliver()
-            if saved := self._saver.save_if_due(now_s):
-                self._extensions.each(Extension.on_saved, saved)
-            if result := self._analyst.collect(now_s):
-                self._publish(result)
-            if self._saver.is_settled:
-                self._analyst.start_if_due(self._saver.saved_until_s, now_s)
-            self._extensions.each(Extension.tick, now_s)
-        self._health.publish_if_due()
+            self._work(self._clock.now_s())
+        if health := self._health.due_report():
+            self._outbox.publish(self._topics.message("health", health))
+            self._extensions.each(Extension.on_health, health)
 
-    def _greet(self) -> None:
-        self._connection.publish(self._topics.online)
-        self._outbox.republish()
-        self._extensions.each(Extension.on_connected)
-        if self._analyst.analysed_s:
-            self._analyst.request()  # days that ended while the broker was away are still owed
+    def _work(self, now_s: float) -> None:
+        """Do all that needs a clock that can be trusted."""
+        self._extensions.deliver()
+        if saved := self._saver.save_if_due(now_s):
+            self._extensions.each(Extension.on_saved, saved)
+        # As late as the commit that ends a slot, so that hourly work finds its hour stored.
+        self._scheduler.run_due(now_s - GRACE_S)
+        if self._recorder.changed_outside():
+            self._analysis.want()
+            self._recorder.keep_backup(now_s)
+        self._analyst.note_outside_changes(now_s)
+        if result := self._analyst.collect(now_s):
+            self._extensions.each(Extension.on_results, result)
+            self._health.hurry()
+            if self._connection.ready.is_set():
+                self._analyst.mark_published()
+        if self._saver.is_settled:
+            self._analyst.start_if_due(self._saver.saved_until_s, now_s)
+        self._extensions.each(Extension.tick, now_s)
 
-    def _publish(self, result: AnalysisResult) -> None:
-        self._latest.take(result)
-        self._extensions.each(Extension.on_results, result)
-        for message in self._topics.results(result):
-            self._outbox.publish_if_changed(message)
-        if self._connection.ready.is_set():
-            self._analyst.mark_published()
-        if result.outlook:
-            self._recorder.put_issued(result.outlook.to_store)
-        self._health.hurry()
+    def _report(self) -> Health:
+        health, connection = self._inbox.health(self._config.home.timezone), self._connection
+        if connection.problem:
+            health.problems.append(f"Broker {connection.endpoint}: {connection.problem}.")
+        for topic in connection.refused_topics:
+            health.problems.append(f"The broker does not let us read {topic}.")
+        for part in (self._roll_call, self._recorder, self._analyst, self._extensions):
+            part.describe(health)
+        health.problems += self._more_problems()
+        health.state = "degraded" if health.problems else "ok"
+        return health
 
     def _shut_down(self) -> None:
         self._notifier.send("STOPPING=1")
-        self._analyst.stop()
+        self._analysis.stop()
         self._extensions.deliver()
         self._extensions.each(Extension.stop)
         self._connection.stop(None if self._roll_call.is_refused else self._topics.offline)
-        try:
+        with closing(self._recorder):
             self._saver.save_last(self._clock.now_s())
-        finally:
-            self._recorder.close()
-
-
-class Notifier:
-    """Tells systemd that we are ready, alive or stopping. Outside systemd it does nothing."""
-
-    def __init__(self, clock: Clock) -> None:
-        address = os.environ.get("NOTIFY_SOCKET", "")
-        self._address = "\0" + address[1:] if address.startswith("@") else address
-        self._ping_every_s = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6 / 4
-        # A container's health check looks at how long ago this was touched.
-        self._heartbeat_file = os.environ.get("DAYSHAPE_HEARTBEAT_FILE")
-        self._ping, self._beat = Timer(clock), Timer(clock)
-
-    def send(self, line: str) -> None:
-        if self._address:
-            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
-                channel.setblocking(False)
-                channel.sendto(line.encode(), self._address)
-
-    def ping_watchdog(self) -> None:
-        if self._ping_every_s and self._ping.allows(self._ping_every_s):
-            self.send("WATCHDOG=1")
-        if self._heartbeat_file and self._beat.allows(_HEARTBEAT_EVERY_S):
-            with suppress(OSError):
-                Path(self._heartbeat_file).touch()

@@ -12,7 +12,6 @@ import logging
 import socket
 import sys
 import threading
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from http import HTTPStatus
@@ -23,6 +22,7 @@ from typing import Any, Final, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from dayshape.config.schema import Web
+from dayshape.daemon.clock import Clock, Timer
 from dayshape.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,6 @@ _ALWAYS: Final = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
-
 
 Query = Mapping[str, str]
 
@@ -135,16 +134,16 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         """Log no request: it may hold a token, and a scrape a minute would wear an SD card."""
 
-    def _allow_until(self, deadline_s: float) -> None:
+    def _allow_until(self, deadline: Timer) -> None:
         """A timeout for each read or write would let a client dawdle for ever."""
-        if (left_s := deadline_s - time.monotonic()) <= 0:
+        if (left_s := deadline.left_s) <= 0:
             raise TimeoutError
         self.connection.settimeout(left_s)
 
     def _read_head(self) -> bytes:
-        head, deadline_s = b"", time.monotonic() + self.server.read_timeout_s
+        head, deadline = b"", Timer(Clock(), self.server.read_timeout_s)
         while len(head) <= MAX_REQUEST_BYTES and b"\n\r\n" not in head and b"\n\n" not in head:
-            self._allow_until(deadline_s)
+            self._allow_until(deadline)
             if not (part := self.connection.recv(_PART_BYTES)):
                 break
             head += part
@@ -189,9 +188,9 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {**headers, "Content-Length": str(length)}.items():
             self.send_header(name, value)
         self.end_headers()
-        deadline_s = time.monotonic() + WRITE_TIMEOUT_S
+        deadline = Timer(Clock(), WRITE_TIMEOUT_S)
         while self.command != "HEAD" and (part := body.read(_PART_BYTES)):
-            self._allow_until(deadline_s)
+            self._allow_until(deadline)
             self.wfile.write(part)
 
 

@@ -1,7 +1,7 @@
 """The forecast as optimisers take it: watts by timestamp, and a running total of kWh."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable
 from datetime import date, datetime, timedelta
 from typing import Final
 from zoneinfo import ZoneInfo
@@ -51,49 +51,51 @@ def load_curve(outlook: Outlook | None, zone: ZoneInfo, step_minutes: int = 30) 
     def local(time_s: int) -> datetime:
         return datetime.fromtimestamp(time_s, zone)
 
-    def energy(hourly_kwh: list[list[float]]) -> Callable[[int, int], float]:
-        """Return a function that gives the kWh between two times."""
-        quarters_kwh = [
-            kwh
-            for day, hours_kwh in zip(days, hourly_kwh, strict=True)
-            for kwh in _quarters_kwh(day.date, hours_kwh, zone)
+    def by_quarter(hourly_kwh: Iterable[list[float]]) -> list[float]:
+        # Meters that are out of step can leave an hour just below zero, which no load is.
+        return [
+            max(hours_kwh[hour], 0) / count
+            for hours_kwh, hours in zip(hourly_kwh, quarters, strict=True)
+            for hour, count in hours
         ]
-        return lambda from_s, to_s: sum(
-            quarters_kwh[(from_s - first_s) // _QUARTER_S : (to_s - first_s) // _QUARTER_S]
-        )
 
-    def watts(kwh: Callable[[int, int], float]) -> dict[str, int]:
+    def kwh(series: list[float], from_s: int, to_s: int) -> float:
+        return sum(series[(from_s - first_s) // _QUARTER_S : (to_s - first_s) // _QUARTER_S])
+
+    def watts(series: list[float]) -> dict[str, int]:
         return {
-            local(time_s).isoformat(): round(kwh(time_s, time_s + step_s) * 1000 * HOUR_S / step_s)
-            for time_s in range(start_s, end_s, step_s)
+            stamp: round(kwh(series, time_s, time_s + step_s) * 1000 * HOUR_S / step_s)
+            for time_s, stamp in stamps.items()
         }
 
     def quantile_watts(index: int) -> dict[str, int]:
         if not all(day.hourly_quantiles_kwh for day in days):
             return {}
-        return watts(energy([day.hourly_quantiles_kwh[index] for day in days]))
+        return watts(by_quarter(day.hourly_quantiles_kwh[index] for day in days))
 
-    expected_kwh = energy([day.hourly_kwh for day in days])
+    stamps = {time_s: local(time_s).isoformat() for time_s in range(start_s, end_s, step_s)}
+    quarters = [_quarters(day.date, zone) for day in days]
+    expected = by_quarter(day.hourly_kwh for day in days)
     return LoadCurve(
         issued_at=today.issued_at,
         start=local(start_s),
         end=local(end_s),
         step_minutes=step_minutes,
-        next_48h_kwh=round(expected_kwh(start_s, start_s + HORIZON_S), 3),
-        load_power_forecast=watts(expected_kwh),
+        next_48h_kwh=round(kwh(expected, start_s, start_s + HORIZON_S), 3),
+        load_power_forecast=watts(expected),
         load_power_low=quantile_watts(0),
         load_power_high=quantile_watts(-1),
         # From midnight, because Predbat compares today's use so far with what was forecast for it.
         load_forecast=[
-            EnergyPoint(local(time_s), round(expected_kwh(first_s, time_s), 3))
+            EnergyPoint(local(time_s), round(kwh(expected, first_s, time_s), 3))
             for time_s in (*range(first_s, end_s, HOUR_S), end_s)
         ],
         model=today.model,
     )
 
 
-def _quarters_kwh(day: date, hours_kwh: list[float], zone: ZoneInfo) -> list[float]:
-    """Spread each local hour over the time that it really lasts."""
+def _quarters(day: date, zone: ZoneInfo) -> list[tuple[int, int]]:
+    """For each quarter of an hour, return its hour's index in a forecast, and its quarters."""
     first_s, end_s = midnight_s(day, zone), midnight_s(day + timedelta(days=1), zone)
     seen: Counter[int] = Counter()
     hours = []  # of each quarter: the hour on the clock, and which time round it is
@@ -101,7 +103,5 @@ def _quarters_kwh(day: date, hours_kwh: list[float], zone: ZoneInfo) -> list[flo
         clock_hour = datetime.fromtimestamp(time_s, zone).hour
         hours.append((clock_hour, seen[clock_hour] * _QUARTER_S // HOUR_S))
         seen[clock_hour] += 1
-    quarters = Counter(hours)
-    hourly_kwh = dict(zip(sorted(quarters), hours_kwh, strict=True))
-    # Meters that are out of step can leave an hour just below zero, which no load is.
-    return [max(hourly_kwh[hour], 0) / quarters[hour] for hour in hours]
+    places = sorted(lengths := Counter(hours))
+    return [(places.index(hour), lengths[hour]) for hour in hours]

@@ -23,14 +23,34 @@ _CURVE_ATTRIBUTES: Final = (
     "{% else %}{{ value or '{}' }}{% endif %}"
 )
 
-AWAY: Final = Sensor("away", "Away", "home", lambda _now: None, datatype="boolean")
-_SERIES: Final = Sensor(
-    "curve_json",
-    "Curve for optimisers",
-    "forecast",
-    lambda now: msgspec.json.encode(now.curve).decode() if now.curve else None,
-    datatype="string",
-)
+# The topic whose JSON a sensor shows as its attributes, and a template that picks from it.
+_ATTRIBUTES: Final = {
+    "tomorrow_energy": ("forecast/tomorrow", None),
+    "today_energy": ("forecast/today", None),
+    "curve": ("forecast/curve", _CURVE_ATTRIBUTES),
+    "yesterday_pattern": ("day", None),
+    "forecast_error": ("health", "{{ value_json.forecast_error | to_json }}"),
+    # The rest of the report changes each minute, and would fill the recorder.
+    "health": (
+        "health",
+        "{{ {'problems': value_json.problems, 'notes': value_json.notes} | to_json }}",
+    ),
+}
+_PARTICULARS: Final[dict[str, Component]] = {
+    "tomorrow_class": {"icon": "mdi:gauge"},
+    "tomorrow_against_recent": {"icon": "mdi:swap-vertical"},
+    "curve_ready": {"icon": "mdi:chart-line"},
+    "yesterday_pattern": {"icon": "mdi:chart-bell-curve"},
+    "unusual_day": {"icon": "mdi:calendar-alert"},
+    "unusual_reason": {"icon": "mdi:text"},
+    "base_load": {"state_class": "measurement"},
+    "forecast_error": {"entity_category": "diagnostic", "suggested_display_precision": 2},
+    "health": {"entity_category": "diagnostic", "icon": "mdi:heart-pulse"},
+}
+
+# Homie has two properties more.
+AWAY: Final = Sensor("away", "Away", "", "boolean")
+_SERIES: Final = Sensor("curve_json", "Curve for optimisers", "curve_json", "string", "forecast")
 
 
 def discovery_topic(prefix: str, home_name: str) -> str:
@@ -99,23 +119,23 @@ def _component(sensor: Sensor, topics: Topics, pattern_names: Sequence[str]) -> 
     }
     if sensor.datatype == "boolean":
         component |= {"platform": "binary_sensor", "payload_on": "True", "payload_off": "False"}
-    if sensor.unit:
+    if sensor.datatype == "float" and sensor.kind:
         # No `state_class` for energy or money: these are no meters, and stay out of the statistics.
-        device_class, precision = _KINDS.get(sensor.unit, ("monetary", 2))
-        component |= {
-            "unit_of_measurement": sensor.unit,
-            "device_class": device_class,
-            "suggested_display_precision": precision,
-        }
-    if options := (pattern_names if key == "yesterday_pattern" else sensor.options):
-        component |= {"device_class": "enum", "options": options}
+        device_class, precision = _KINDS.get(str(sensor.kind), ("monetary", 2))
+        component |= {"unit_of_measurement": sensor.kind, "device_class": device_class}
+        component["suggested_display_precision"] = precision
+    if sensor.datatype == "enum":
+        component |= {"device_class": "enum", "options": sensor.kind}
+    if key == "yesterday_pattern" and pattern_names:
+        component |= {"device_class": "enum", "options": pattern_names}
     if sensor.group in ("forecast", "parts"):
         component |= _while_fresh(key, topics)
-    if sensor.attributes:
-        component["json_attributes_topic"] = topics[sensor.attributes]
-    if key == "curve":
-        component["json_attributes_template"] = _CURVE_ATTRIBUTES
-    return component | dict(sensor.particulars)
+    if key in _ATTRIBUTES:
+        topic, template = _ATTRIBUTES[key]
+        component["json_attributes_topic"] = topics[topic]
+        if template:
+            component["json_attributes_template"] = template
+    return component | _PARTICULARS.get(key, {})
 
 
 def _while_fresh(key: str, topics: Topics) -> Component:
@@ -166,8 +186,8 @@ class HomieDevice:
             given = {
                 "$name": sensor.name,
                 "$datatype": sensor.datatype,
-                "$unit": sensor.unit,
-                "$format": ",".join(sensor.options),
+                "$unit": str(sensor.kind) if sensor.datatype == "float" else None,
+                "$format": ",".join(sensor.kind) if sensor.datatype == "enum" else None,
                 "$settable": "true" if sensor is AWAY else None,
             }
             attributes |= {f"{_path(sensor)}/{key}": text for key, text in given.items() if text}

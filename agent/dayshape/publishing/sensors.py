@@ -6,14 +6,16 @@ To add a sensor, add a row to `SENSORS`. A sensor shows only what is still true.
 import hashlib
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import Final, Literal, NamedTuple, get_args
+from typing import Any, Final, NamedTuple, get_args
 from zoneinfo import ZoneInfo
+
+import msgspec
 
 from dayshape.publishing.curve import LoadCurve
 from dayshape.records.days import DayReport
-from dayshape.records.forecasts import DEMAND_CLASSES, AgainstRecent, Forecast
+from dayshape.records.forecasts import DEMAND_CLASSES, Accuracy, AgainstRecent, Forecast
 from dayshape.records.health import Health
 from dayshape.records.jobs import AnalysisResult
 from dayshape.records.readings import HOUR_S, local_date, midnight_s
@@ -21,7 +23,6 @@ from dayshape.records.readings import HOUR_S, local_date, midnight_s
 FORECAST_LIFE_S: Final = 3 * HOUR_S
 # At midnight "tomorrow" and "yesterday" move on, and the analysis needs a moment to follow.
 MIDNIGHT_GRACE_S: Final = 900
-NOTHING_UNUSUAL: Final = "Nothing unusual"
 MONEY: Final = "¤"  # the unit of a sensor that exists only given a tariff, in its currency
 _LONGEST_STATE: Final = 255  # Home Assistant's limit, in characters
 
@@ -38,199 +39,104 @@ class Current(NamedTuple):
     curve: LoadCurve | None = None
     yesterday: DayReport | None = None
 
+    @property
+    def curve_ready(self) -> bool:
+        """Predbat plans for no load at all if it is told to rely on a curve that is not there."""
+        return self.curve is not None
+
+    @property
+    def curve_json(self) -> str | None:
+        return msgspec.json.encode(self.curve).decode() if self.curve else None
+
+    @property
+    def is_unusual(self) -> bool | None:
+        """A day too incomplete to judge is not thereby an ordinary one."""
+        day = self.yesterday
+        return day.unusual if day and (day.unusual or day.pattern is not None) else None
+
+    @property
+    def unusual_reason(self) -> str | None:
+        if self.yesterday and self.yesterday.unusual:
+            return self.yesterday.reason and self.yesterday.reason[:_LONGEST_STATE]
+        return None if self.is_unusual is None else "Nothing unusual"
+
+    @property
+    def midnight_error(self) -> Accuracy | None:
+        return self.health.forecast_error.get("midnight")
+
 
 class Sensor(NamedTuple):
     key: str
     name: str
-    group: Literal["forecast", "parts", "yesterday", "home"]
-    read: Callable[[Current], SensorState]
-    unit: str | None = None
-    datatype: Literal["float", "boolean", "string", "enum"] = "float"
-    options: tuple[str, ...] = ()
-    attributes: str | None = None  # the topic whose JSON Home Assistant shows with it
-    particulars: Mapping[str, object] = {}  # further keys of Home Assistant's discovery
+    path: str  # to its value in `Current`
+    kind: str | tuple[str, ...]  # a number's unit, "boolean", "string", or an enum's options
+    group: str = "home"
+    part: str | None = None  # the value is then that part's, and not the whole forecast's
+
+    @property
+    def datatype(self) -> str:
+        if isinstance(self.kind, tuple):
+            return "enum"
+        return self.kind if self.kind in ("boolean", "string") else "float"
+
+    def read(self, now: Current) -> SensorState:
+        record, _, field = self.path.partition(".")
+        found: Any = getattr(now, record)
+        if found and self.part:
+            found = found.parts.get(self.part)
+        state: SensorState = getattr(found, field) if found and field else found
+        return state
 
 
-def _field(record: str, name: str) -> Callable[[Current], SensorState]:
-    return lambda now: getattr(found, name) if (found := getattr(now, record)) else None
-
-
-def _is_unusual(now: Current) -> bool | None:
-    """A day too incomplete to judge is not thereby an ordinary one."""
-    day = now.yesterday
-    return day.unusual if day and (day.unusual or day.pattern is not None) else None
-
-
-def _unusual_reason(now: Current) -> str | None:
-    if not (now.yesterday and now.yesterday.unusual):
-        return None if _is_unusual(now) is None else NOTHING_UNUSUAL
-    return now.yesterday.reason and now.yesterday.reason[:_LONGEST_STATE]
-
-
-def _forecast_error(now: Current) -> float | None:
-    accuracy = now.health.forecast_error.get("midnight")
-    return accuracy.mae_kwh if accuracy else None
-
-
-SENSORS: Final = (
-    Sensor(
-        "tomorrow_class",
-        "Tomorrow's class",
-        "forecast",
-        _field("tomorrow", "demand_class"),
-        datatype="enum",
-        options=DEMAND_CLASSES,
-        particulars={"icon": "mdi:gauge"},
-    ),
-    Sensor(
-        "tomorrow_against_recent",
-        "Tomorrow against recent days",
-        "forecast",
-        _field("tomorrow", "against_recent"),
-        datatype="enum",
-        options=get_args(AgainstRecent),
-        particulars={"icon": "mdi:swap-vertical"},
-    ),
-    Sensor(
-        "tomorrow_energy",
-        "Tomorrow's energy",
-        "forecast",
-        _field("tomorrow", "energy_kwh"),
-        "kWh",
-        attributes="forecast/tomorrow",
-    ),
-    Sensor(
-        "tomorrow_low", "Tomorrow's low estimate", "forecast", _field("tomorrow", "low_kwh"), "kWh"
-    ),
-    Sensor(
-        "tomorrow_high",
-        "Tomorrow's high estimate",
-        "forecast",
-        _field("tomorrow", "high_kwh"),
-        "kWh",
-    ),
-    Sensor("tomorrow_cost", "Tomorrow's cost", "forecast", _field("tomorrow", "cost"), MONEY),
-    Sensor(
-        "today_energy",
-        "Today's expected total",
-        "forecast",
-        _field("today", "energy_kwh"),
-        "kWh",
-        attributes="forecast/today",
-    ),
-    Sensor(
-        "today_remaining", "Today's remainder", "forecast", _field("today", "remaining_kwh"), "kWh"
-    ),
-    Sensor("today_cost", "Today's expected cost", "forecast", _field("today", "cost"), MONEY),
-    Sensor(
-        "curve",
-        "Next 48 hours",
-        "forecast",
-        _field("curve", "next_48h_kwh"),
-        "kWh",
-        attributes="forecast/curve",
-    ),
-    # Predbat plans for no load at all if it is told to rely on a curve that is not there.
-    Sensor(
-        "curve_ready",
-        "Curve ready",
-        "forecast",
-        lambda now: now.curve is not None,
-        datatype="boolean",
-        particulars={"icon": "mdi:chart-line"},
-    ),
-    Sensor(
-        "yesterday_energy",
-        "Yesterday's energy",
-        "yesterday",
-        _field("yesterday", "energy_kwh"),
-        "kWh",
-    ),
-    Sensor("yesterday_cost", "Yesterday's cost", "yesterday", _field("yesterday", "cost"), MONEY),
-    Sensor(
-        "yesterday_pattern",
-        "Yesterday's pattern",
-        "yesterday",
-        _field("yesterday", "pattern_name"),
-        datatype="string",
-        attributes="day",
-        particulars={"icon": "mdi:chart-bell-curve"},
-    ),
-    Sensor(
-        "unusual_day",
-        "Unusual day",
-        "yesterday",
-        _is_unusual,
-        datatype="boolean",
-        particulars={"icon": "mdi:calendar-alert"},
-    ),
-    Sensor(
-        "unusual_reason",
-        "Unusual day's reason",
-        "yesterday",
-        _unusual_reason,
-        datatype="string",
-        particulars={"icon": "mdi:text"},
-    ),
-    Sensor(
-        "base_load",
-        "Base load",
-        "yesterday",
-        _field("yesterday", "base_load_w"),
-        "W",
-        particulars={"state_class": "measurement"},
-    ),
-    Sensor(
-        "forecast_error",
-        "Forecast error",
-        "home",
-        _forecast_error,
-        "kWh",
-        attributes="health",
-        particulars={
-            "entity_category": "diagnostic",
-            "suggested_display_precision": 2,
-            "json_attributes_template": "{{ value_json.forecast_error | to_json }}",
-        },
-    ),
-    Sensor(
-        "health",
-        "Health",
-        "home",
-        _field("health", "state"),
-        datatype="enum",
-        options=("ok", "degraded"),
-        attributes="health",
-        particulars={
-            "entity_category": "diagnostic",
-            "icon": "mdi:heart-pulse",
-            # The rest of the report changes each minute, and would fill the recorder.
-            "json_attributes_template": (
-                "{{ {'problems': value_json.problems, 'notes': value_json.notes} | to_json }}"
-            ),
-        },
-    ),
-)
+SENSORS: Final = {
+    "forecast": [
+        Sensor("tomorrow_class", "Tomorrow's class", "tomorrow.demand_class", DEMAND_CLASSES),
+        Sensor(
+            "tomorrow_against_recent",
+            "Tomorrow against recent days",
+            "tomorrow.against_recent",
+            get_args(AgainstRecent),
+        ),
+        Sensor("tomorrow_energy", "Tomorrow's energy", "tomorrow.energy_kwh", "kWh"),
+        Sensor("tomorrow_low", "Tomorrow's low estimate", "tomorrow.low_kwh", "kWh"),
+        Sensor("tomorrow_high", "Tomorrow's high estimate", "tomorrow.high_kwh", "kWh"),
+        Sensor("tomorrow_cost", "Tomorrow's cost", "tomorrow.cost", MONEY),
+        Sensor("today_energy", "Today's expected total", "today.energy_kwh", "kWh"),
+        Sensor("today_remaining", "Today's remainder", "today.remaining_kwh", "kWh"),
+        Sensor("today_cost", "Today's expected cost", "today.cost", MONEY),
+        Sensor("curve", "Next 48 hours", "curve.next_48h_kwh", "kWh"),
+        Sensor("curve_ready", "Curve ready", "curve_ready", "boolean"),
+    ],
+    "yesterday": [
+        Sensor("yesterday_energy", "Yesterday's energy", "yesterday.energy_kwh", "kWh"),
+        Sensor("yesterday_cost", "Yesterday's cost", "yesterday.cost", MONEY),
+        Sensor("yesterday_pattern", "Yesterday's pattern", "yesterday.pattern_name", "string"),
+        Sensor("unusual_day", "Unusual day", "is_unusual", "boolean"),
+        Sensor("unusual_reason", "Unusual day's reason", "unusual_reason", "string"),
+        Sensor("base_load", "Base load", "yesterday.base_load_w", "W"),
+    ],
+    "home": [
+        Sensor("forecast_error", "Forecast error", "midnight_error.mae_kwh", "kWh"),
+        Sensor("health", "Health", "health.state", ("ok", "degraded")),
+    ],
+}
 
 
 def home_sensors(parts: Iterable[str], currency: str | None) -> list[Sensor]:
     """Return the sensors of one home. The currency is None without a tariff, or empty if unsaid."""
-    sensors = [sensor for sensor in SENSORS if sensor.unit != MONEY]
-    if currency is not None:
-        unit = currency.upper() or None
-        sensors += [sensor._replace(unit=unit) for sensor in SENSORS if sensor.unit == MONEY]
-    return sensors + [_part_sensor(part, day) for part in parts for day in ("today", "tomorrow")]
-
-
-def _part_sensor(part: str, day: str) -> Sensor:
-    def read(now: Current) -> SensorState:
-        forecast = now.today if day == "today" else now.tomorrow
-        return forecast.parts[part].energy_kwh if forecast and part in forecast.parts else None
-
-    stem = _words(part, "_")
-    if stem != part:
-        stem = f"{stem}_{_hash(part)[:6]}".lstrip("_")
-    return Sensor(f"part_{stem}_{day}", f"{part.replace('_', ' ')} {day}", "parts", read, "kWh")
+    sensors = [
+        row._replace(group=group, kind=(currency or "").upper() if row.kind == MONEY else row.kind)
+        for group, rows in SENSORS.items()
+        for row in rows
+        if row.kind != MONEY or currency is not None
+    ]
+    for part in parts:
+        if (stem := _words(part, "_")) != part:
+            stem = f"{stem}_{_hash(part)[:6]}".lstrip("_")
+        for day in ("today", "tomorrow"):
+            key, name = f"part_{stem}_{day}", f"{part.replace('_', ' ')} {day}"
+            sensors.append(Sensor(key, name, f"{day}.energy_kwh", "kWh", "parts", part))
+    return sensors
 
 
 def current(
@@ -244,9 +150,8 @@ def current(
             midnight_s(tomorrow.date, zone) + MIDNIGHT_GRACE_S,
         )
         if now_s < stale_from_s:
-            now = Current(
-                health, datetime.fromtimestamp(stale_from_s, zone), today, tomorrow, curve
-            )
+            until = datetime.fromtimestamp(stale_from_s, zone)
+            now = Current(health, until, today, tomorrow, curve)
     yesterday = local_date(now_s - MIDNIGHT_GRACE_S, zone) - timedelta(days=1)
     if result and result.days and result.days[-1].date >= yesterday:
         now = now._replace(yesterday=result.days[-1])

@@ -7,7 +7,6 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from dayshape.records.jobs import AnalysisResult
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 
 
@@ -36,15 +35,6 @@ class Topics:
     def message(self, name: str, record: object) -> Message:
         # msgspec writes NaN as null, so the payload is always strict JSON.
         return Message(self[name], msgspec.json.encode(record))
-
-    def results(self, result: AnalysisResult) -> list[Message]:
-        """Return days oldest first, so that the latest is the one left retained."""
-        messages = [self.message("day", report) for report in result.days]
-        if result.outlook:
-            today, tomorrow, *_ = result.outlook.days
-            messages.append(self.message("forecast/today", today))
-            messages.append(self.message("forecast/tomorrow", tomorrow))
-        return messages
 
 
 class ReadingFeed:

@@ -2,16 +2,16 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Final
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from dayshape.broker import Outbox
 from dayshape.config.schema import Config
-from dayshape.daemon.clock import Clock, Timer
+from dayshape.daemon.analyst import Analyst
+from dayshape.daemon.clock import Clock, Scheduler
+from dayshape.daemon.jobs import Job, Task
 from dayshape.daemon.recording.recorder import Recorder
-from dayshape.publishing.curve import LoadCurve, load_curve
-from dayshape.publishing.sensors import Current, Sensor, current, home_sensors
+from dayshape.daemon.recording.saving import Saver
 from dayshape.publishing.topics import Topics
 from dayshape.records.health import Health
 from dayshape.records.jobs import AnalysisResult
@@ -19,54 +19,20 @@ from dayshape.storage.unsaved import Unsaved
 
 log = logging.getLogger(__name__)
 
-FIRST_RESULT_PATIENCE_S: Final = 30
 
-
-class Latest:
-    """The latest results, which must be withdrawn when they go stale."""
-
-    def __init__(self, clock: Clock, config: Config) -> None:
-        self._config, self._patience = config, Timer(clock, FIRST_RESULT_PATIENCE_S)
-        self.result: AnalysisResult | None = None
-        self.curve: LoadCurve | None = None
-        self.sensors = self._sensors([])
-
-    def take(self, result: AnalysisResult) -> None:
-        config, self.result = self._config, result
-        self.curve = load_curve(result.outlook, config.home.timezone, config.curve.step_minutes)
-        if result.outlook:
-            self.sensors = self._sensors(result.outlook.days[0].parts)
-
-    def current(self, health: Health) -> Current | None:
-        """Return None while the first result is due, so that a restart blanks no value."""
-        if self.result is None and not self._patience.is_over:
-            return None
-        return current(self.result, self.curve, health, self._config.home.timezone)
-
-    def _sensors(self, parts: Iterable[str]) -> list[Sensor]:
-        tariff, named = self._config.tariff, (one.name for one in self._config.meter if one.name)
-        return home_sensors(sorted({*named, *parts}), (tariff.currency or "") if tariff else None)
-
-
-@dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     config: Config
     clock: Clock
-    topics: Topics
+    scheduler: Scheduler
     outbox: Outbox
     recorder: Recorder
-    latest: Latest
-    # Saves what is waiting, then runs the analysis job; calls close together are merged.
-    request_analysis: Callable[[], None]
-    # Hands the sources a message that did not come from the broker; safe from any thread.
-    feed: Callable[[str, bytes], None]
+    saver: Saver
+    analyst: Analyst
+    feed: Callable[[str, bytes], None]  # hands the sources a message, from any thread
 
 
 class Extension:
-    """Every hook runs on the daemon's own thread and must return quickly.
-
-    An exception in one is logged and shown in `health`, and stops nothing else.
-    """
+    """Every hook runs on the daemon's own thread, and must return quickly."""
 
     subscriptions: Sequence[str] = ()  # exact topics, no wildcards
     # A longer payload arrives cut to one byte over, and a flood loses its oldest messages.
@@ -74,7 +40,9 @@ class Extension:
     max_waiting_messages = 100
 
     def __init__(self, context: Context) -> None:
-        self.context = context
+        self.config, self.zone = context.config, context.config.home.timezone
+        self.topics, self.outbox = Topics(context.config.home.name), context.outbox
+        self.clock, self.recorder, self.analyst = context.clock, context.recorder, context.analyst
 
     def on_connected(self) -> None:
         """The broker is back, and the latest retained messages have been sent again."""
@@ -86,7 +54,7 @@ class Extension:
         """Readings were stored; every five minutes, or sooner for late ones."""
 
     def on_results(self, result: AnalysisResult) -> None:
-        """The analysis job has finished and its results are published."""
+        """The analysis job has finished."""
 
     def describe(self, health: Health) -> None:
         """Add to the health report that is being put together."""
@@ -101,11 +69,43 @@ class Extension:
         """The daemon is stopping, and is still connected."""
 
 
+class Worker(Extension):
+    """An extension whose work is a child's. It runs after `job.want()`, until it succeeds."""
+
+    task: Task
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.job = Job(self.task, self.clock)
+
+    def request(self, now_s: float) -> object | None:
+        """Return the child's request, or None if it must not start now."""
+        raise NotImplementedError
+
+    def on_output(self, output: bytes) -> None:
+        """The child has succeeded."""
+
+    def collect(self) -> None:
+        if (output := self.job.collect()) is not None:
+            self.on_output(output)
+
+    def tick(self, now_s: float) -> None:
+        self.collect()
+        if self.job.is_due and (request := self.request(now_s)):
+            self.job.start(request)
+
+    def describe(self, health: Health) -> None:
+        health.problems += filter(None, [self.job.problem])
+
+    def stop(self) -> None:
+        self.job.stop()
+
+
 class Extensions:
-    """The fence that keeps a fault in one extension from stopping the rest."""
+    """Calls the hooks. A fault in one is logged and shown in `health`, and stops nothing else."""
 
     def __init__(self, members: list[Extension]) -> None:
-        self._inboxes: dict[Extension, deque[tuple[str, bytes, bool]]] = {
+        self._waiting: dict[Extension, deque[tuple[str, bytes, bool]]] = {
             member: deque(maxlen=member.max_waiting_messages) for member in members
         }
         self.by_topic = {topic: member for member in members for topic in member.subscriptions}
@@ -114,25 +114,26 @@ class Extensions:
     def receive(self, topic: str, payload: bytes, retained: bool) -> None:
         """Queue a message; the only method that is called from the connection's thread."""
         member = self.by_topic[topic]
-        self._inboxes[member].append((topic, payload[: member.max_payload_bytes + 1], retained))
+        self._waiting[member].append((topic, payload[: member.max_payload_bytes + 1], retained))
 
     def deliver(self) -> None:
-        for member, inbox in self._inboxes.items():
-            for _ in range(len(inbox)):
-                self._call(member.on_message, *inbox.popleft())
+        for member, waiting in self._waiting.items():
+            for _ in range(len(waiting)):
+                self._call(member, Extension.on_message, *waiting.popleft())
 
     def each(self, hook: Callable[..., None], *arguments: object) -> None:
         """Call a hook, such as `Extension.tick`, on every member."""
-        for member in self._inboxes:
-            self._call(getattr(member, hook.__name__), *arguments)
+        for member in self._waiting:
+            self._call(member, hook, *arguments)
 
-    def problems(self) -> list[str]:
-        return list(self._faults.values())
+    def describe(self, health: Health) -> None:
+        self.each(Extension.describe, health)
+        health.problems += self._faults.values()
 
-    def _call(self, hook: Callable[..., None], *arguments: object) -> None:
-        name = hook.__qualname__
+    def _call(self, member: Extension, hook: Callable[..., None], *arguments: object) -> None:
+        name = f"{type(member).__name__}.{hook.__name__}"
         try:
-            hook(*arguments)
+            getattr(member, hook.__name__)(*arguments)
         except Exception as error:
             if name not in self._faults:
                 log.exception("%s failed.", name)

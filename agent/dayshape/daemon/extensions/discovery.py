@@ -31,63 +31,62 @@ class HomeAssistant(Extension):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         # The birth topic is a setting of its own there, which may or may not follow the prefix.
-        prefixes = {"homeassistant", context.config.home_assistant.prefix}
+        prefixes = {"homeassistant", self.config.home_assistant.prefix}
         self.subscriptions = [f"{prefix}/status" for prefix in sorted(prefixes)]
         self._version, self._has_chart = version("dayshape"), can_draw_chart()
         self._summary: dict[str, SensorState | datetime] = {}
-        stored = context.recorder.state(_ANNOUNCED_PATTERNS)
-        self._announced = msgspec.json.decode(stored or b"[]", type=list[str])
-        self._accepted = set(self._announced)  # what the pattern sensor is sure to take
+        self._patterns = self.recorder.recall(_ANNOUNCED_PATTERNS, list[str]())
+        self._accepted = set(self._patterns)  # what the pattern sensor is sure to take
         self._settling: Timer | None = None
-        stored = context.recorder.state(_ANNOUNCED_SENSORS)
-        self._earlier_keys = msgspec.json.decode(stored or b"[]", type=list[str])
-        self._keys: list[str] | None = None
-        context.outbox.publish(self._discovery())  # it is sent again on every connect
+        self._known_keys = set(self.recorder.recall(_ANNOUNCED_SENSORS, list[str]()))
+        self._removed_keys: list[str] = []
+        self.outbox.publish(self._discovery())  # it is sent again on every connect
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if payload == b"online":
-            self.context.outbox.publish(self._discovery())
+            self.outbox.publish(self._discovery())
             self._publish_summary()
 
     def on_health(self, health: Health) -> None:
-        latest, recorder = self.context.latest, self.context.recorder
-        names = latest.result.model.pattern_names if latest.result else self._announced
+        result, sensors = self.analyst.result, self.analyst.sensors
+        patterns = result.model.pattern_names if result else self._patterns
         # A state outside its sensor's options is an error, so a dropped name leaves first.
-        self._accepted.intersection_update(names)
-        if now := latest.current(health):
-            self._summary = summary(latest.sensors, now)
+        self._accepted.intersection_update(patterns)
+        if now := self.analyst.current(health):
+            self._summary = summary(sensors, now)
             self._publish_summary()
-        if names != self._announced:
-            self._announced, self._settling = names, Timer(self.context.clock, _SETTLE_S)
-            recorder.put_state(_ANNOUNCED_PATTERNS, msgspec.json.encode(names))
+        if patterns != self._patterns:
+            self._patterns, self._settling = patterns, Timer(self.clock, _SETTLE_S)
+            self.recorder.remember(_ANNOUNCED_PATTERNS, patterns)
         # Only a forecast says which imported parts there are, so none is removed without one.
-        if now and now.today and self._keys != (keys := [one.key for one in latest.sensors]):
-            self._earlier_keys, self._keys = [*self._earlier_keys, *(self._keys or [])], keys
-            recorder.put_state(_ANNOUNCED_SENSORS, msgspec.json.encode(keys))
-        self.context.outbox.publish_if_changed(self._discovery())
+        if now and now.today:
+            keys = [sensor.key for sensor in sensors]
+            self._known_keys.update(keys)
+            self._removed_keys = sorted(self._known_keys.difference(keys))
+            self.recorder.remember(_ANNOUNCED_SENSORS, keys)
+        self.outbox.publish_if_changed(self._discovery())
 
     def tick(self, now_s: float) -> None:
         if self._settling and self._settling.is_over:
-            self._accepted, self._settling = set(self._announced), None
+            self._accepted, self._settling = set(self._patterns), None
             self._publish_summary()
 
     def _discovery(self) -> Message:
-        config, sensors = self.context.config, self.context.latest.sensors
         return discovery(
-            config.home_assistant.prefix,
-            config.home.name,
-            sensors,
-            self._announced,
+            self.config.home_assistant.prefix,
+            self.config.home.name,
+            self.analyst.sensors,
+            self._patterns,
             self._version,
             has_chart=self._has_chart,
-            removed=[key for key in self._earlier_keys if self._keys and key not in self._keys],
+            removed=self._removed_keys,
         )
 
     def _publish_summary(self) -> None:
         if values := self._summary:
             if values["yesterday_pattern"] not in self._accepted:
                 values = values | {"yesterday_pattern": None}
-            self.context.outbox.publish(self.context.topics.message("summary", values))
+            self.outbox.publish(self.topics.message("summary", values))
 
 
 class Homie(Extension):
@@ -95,36 +94,30 @@ class Homie(Extension):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        config = context.config
-        assert config.mqtt
-        self._device = HomieDevice(config.homie.prefix, config.home.name)
+        assert self.config.mqtt
+        self._device = HomieDevice(self.config.homie.prefix, self.config.home.name)
         self.subscriptions = [self._device.set_away_topic]
-        self._has_reconnected = threading.Event()
-        self._outbox = Outbox()
-        self._connection = self._outbox.connection = Connection(
-            config.mqtt,
+        self._must_announce, self._own_outbox = threading.Event(), Outbox()
+        self._connection = self._own_outbox.connection = Connection(
+            self.config.mqtt,
             [],
             self.on_message,
             # With a fixed id, a dead connection's will comes before our `ready`, never after.
             session_id=f"homie-{self._device.id}",
             will=self._device.state("lost"),
-            on_ready=self._has_reconnected.set,
+            on_ready=self._must_announce.set,
         )
-        self._description: list[Message] = []
-        self._describe()
-        self._announcements: bytes | None = None
+        self._described_keys: list[str] = []
         self._rejected = 0
 
     def on_connected(self) -> None:
         if not self._connection.is_alive():
             self._connection.start()
-        elif self._connection.ready.is_set():
-            self._has_reconnected.set()  # a refused twin may have left `$state` disconnected
+        self._must_announce.set()  # a refused twin may have left `$state` disconnected
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if not retained and (command := _AWAY_COMMANDS.get(payload.strip().lower())):
-            context = self.context
-            context.outbox.publish(Message(context.topics["set/away"], command, retain=False))
+            self.outbox.publish(Message(self.topics["set/away"], command, retain=False))
         else:
             self._rejected += 1
 
@@ -134,34 +127,26 @@ class Homie(Extension):
             health.problems.append(f"Homie's connection to the broker: {problem}.")
 
     def on_health(self, health: Health) -> None:
-        latest = self.context.latest
-        self._describe()
-        if now := latest.current(health):
-            for message in self._device.values(latest.sensors, now):
-                self._outbox.publish_if_changed(message)
+        if now := self.analyst.current(health):
+            for message in self._device.values(self.analyst.sensors, now):
+                self._own_outbox.publish_if_changed(message)
 
     def tick(self, now_s: float) -> None:
-        announcements = self.context.outbox.latest(self.context.topics["announcements"])
-        if announcements and announcements != self._announcements:
-            self._announcements = announcements
-            is_away = msgspec.json.decode(announcements)["away_today"]
-            self._outbox.publish_if_changed(self._device.value(AWAY, is_away))
-        if self._has_reconnected.is_set():
-            self._has_reconnected.clear()
+        keys = [sensor.key for sensor in self.analyst.sensors]
+        is_due = self._must_announce.is_set() or keys != self._described_keys
+        if is_due and self._connection.ready.is_set():
+            self._must_announce.clear()
+            self._described_keys = keys
+            # A device may change its properties only while its state is `init`.
             self._connection.publish(self._device.state("init"))
-            self._outbox.republish()
+            for message in self._device.description(self.analyst.sensors):
+                self._connection.publish(message)
+            self._own_outbox.republish()
             self._connection.publish(self._device.state("ready"))
+        if announcements := self.outbox.retained.get(self.topics["announcements"]):
+            is_away = msgspec.json.decode(announcements.payload)["away_today"]
+            self._own_outbox.publish_if_changed(self._device.value(AWAY, is_away))
 
     def stop(self) -> None:
         if self._connection.is_alive():
             self._connection.stop(self._device.state("disconnected"))
-
-    def _describe(self) -> None:
-        """A device may change its properties only while its state is `init`."""
-        description = self._device.description(self.context.latest.sensors)
-        if description != self._description:
-            self._description = description
-            self._connection.publish(self._device.state("init"))
-            for message in description:
-                self._outbox.publish_if_changed(message)
-            self._connection.publish(self._device.state("ready"))

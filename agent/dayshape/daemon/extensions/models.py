@@ -7,7 +7,6 @@ import hashlib
 import logging
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from importlib.metadata import version
@@ -17,9 +16,9 @@ import msgspec
 
 from dayshape.config.requests import request_for
 from dayshape.config.schema import Config
-from dayshape.daemon.clock import Timer, Timetable
-from dayshape.daemon.extensions import Context, Extension
-from dayshape.daemon.jobs import INSTALLING, TRAINING, Job, Task
+from dayshape.daemon.clock import Timer
+from dayshape.daemon.extensions import Context, Worker
+from dayshape.daemon.jobs import INSTALLING, TRAINING
 from dayshape.errors import UserError
 from dayshape.records.health import Health
 from dayshape.records.jobs import KEPT_ATTEMPTS, Attempt, ModelOrigin, Outcome, UpdateRequest
@@ -32,50 +31,31 @@ log = logging.getLogger(__name__)
 
 _LOG_BURST_S: Final = 60
 _STOP_PATIENCE_S: Final = 3
-# The first analysis goes first and says how old the model is, unless it keeps failing.
-_ANALYSIS_PATIENCE_S: Final = HOUR_S
 _LAST_NIGHT: Final = "trained_at"
 _CORRECTIONS_SEEN: Final = "trained_after_corrections"
 
 
-class _Gatekeeper(Extension):
-    """Has a child put models through the gate, and shows its failure in `health`."""
+class _Gatekeeper(Worker):
+    """Logs the gate's verdict, and shows a child's failure among the attempts in `health`."""
 
-    def __init__(self, context: Context, task: Task, source: ModelOrigin) -> None:
-        super().__init__(context)
-        self._job, self._source = Job(task, context.clock), source
-        self._failure: Attempt | None = None
+    source: ModelOrigin
+
+    def on_output(self, output: bytes) -> None:
+        attempt = msgspec.json.decode(output, type=Attempt)
+        log.log(logging.WARNING if attempt.outcome == "refused" else logging.INFO, "%s", attempt)
 
     def describe(self, health: Health) -> None:
-        if self._failure:
-            health.problems.append(str(self._failure))
-            health.add_attempts([self._failure])
+        super().describe(health)
+        if failure := self.job.failure:
+            health.add_attempts([self._attempt(failure.time_s, "failed", failure.cause)])
 
-    def stop(self) -> None:
-        self._job.stop()
-
-    def _start(self, now_s: float, model: bytes | None) -> None:
-        self._job.start(request_for(UpdateRequest, self.context.config, now_s, model=model))
-
-    def _verdict(self) -> Attempt | None:
-        """Return the verdict of a child that has just ended, or else how it failed."""
-        if (outcome := self._job.collect()) is None:
-            return None
-        if outcome.failure:
-            self._failure = self._attempt("failed", outcome.failure)
-            return self._failure
-        self._failure, attempt = None, msgspec.json.decode(outcome.output, type=Attempt)
-        log.log(logging.WARNING if attempt.outcome == "refused" else logging.INFO, "%s", attempt)
-        return attempt
-
-    def _attempt(self, outcome: Outcome, reason: str) -> Attempt:
-        context = self.context
-        time = datetime.fromtimestamp(context.clock.now_s(), context.config.home.timezone)
-        return Attempt(time=time, source=self._source, outcome=outcome, reason=reason)
+    def _attempt(self, time_s: float, outcome: Outcome, reason: str) -> Attempt:
+        time = datetime.fromtimestamp(time_s, self.zone)
+        return Attempt(time=time, source=self.source, outcome=outcome, reason=reason)
 
 
 class _Update(NamedTuple):
-    topic: str
+    judged_state: str  # names the saved digest of its topic's last update through the gate
     digest: bytes
     model: bytes
 
@@ -83,14 +63,13 @@ class _Update(NamedTuple):
 class Updates(_Gatekeeper):
     """Takes signed models, and shows every attempt on the model in `health`."""
 
-    max_payload_bytes = MAX_SIGNED_BYTES
-    max_waiting_messages = KEPT_ATTEMPTS
+    task, source = INSTALLING, "mqtt"
+    max_payload_bytes, max_waiting_messages = MAX_SIGNED_BYTES, KEPT_ATTEMPTS
 
     def __init__(self, context: Context) -> None:
-        super().__init__(context, INSTALLING, "mqtt")
-        config = context.config
-        self.subscriptions = [context.topics[MODEL_UPDATE]]
-        home = config.home.name
+        super().__init__(context)
+        config, home = self.config, self.config.home.name
+        self.subscriptions = [self.topics[MODEL_UPDATE]]
         if config.fleet.share:
             home = gateway_id(config.state_dir)
             self.subscriptions.append(fleet_topic(home, MODEL_UPDATE))
@@ -98,14 +77,13 @@ class Updates(_Gatekeeper):
         if config.updates.public_key_file is None:
             self.max_payload_bytes = 1000  # enough to tell one unwanted message from the next
         # An upgrade or a corrected config may be just what a refused model was waiting for.
-        self._circumstances = f"{version('dayshape')} {config.home.timezone.key}".encode()
+        self._circumstances = f"{version('dayshape')} {self.zone.key}".encode()
         self._store = ModelStore(config.state_dir)
         self._waiting: deque[_Update] = deque(maxlen=KEPT_ATTEMPTS)
-        self._running: _Update | None = None
         self._last_heard: dict[str, bytes] = {}
         # In memory only, so that a stranger's flood writes nothing to the card.
         self._refusals: deque[Attempt] = deque(maxlen=KEPT_ATTEMPTS)
-        self._log_lines = [Timer(context.clock) for _ in range(KEPT_ATTEMPTS)]
+        self._log_lines = [Timer(self.clock) for _ in range(KEPT_ATTEMPTS)]
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if not payload:  # it clears the topic
@@ -115,57 +93,44 @@ class Updates(_Gatekeeper):
             model = self._verified_model(payload)
         except UserError as error:
             if self._is_news(topic, digest):
-                self._refuse(str(error))
+                self._refusals.appendleft(self._attempt(self.clock.now_s(), "refused", str(error)))
+                if any(timer.allows(_LOG_BURST_S) for timer in self._log_lines):
+                    log.warning("%s", self._refusals[0])
             return
         # Whoever sends a file again after its rollback is owed the reason that it stays out.
         if any(f'"{each}"'.encode() in model for each in self._store.journal().withdrawn):
             digest += b" rolled back"
-        if self._is_news(topic, digest) and digest != self.context.recorder.state(_judged(topic)):
-            self._waiting.append(_Update(topic, digest, model))
+        update = _Update(f"judged {topic}", digest, model)
+        if self._is_news(topic, digest) and digest != self.recorder.state(update.judged_state):
+            self._waiting.append(update)
+            self.job.want()
 
-    def tick(self, now_s: float) -> None:
-        self._collect()
-        self._job.is_wanted = bool(self._waiting)
-        if self._job.is_due:
-            self._running = self._waiting.popleft()
-            self._start(now_s, self._running.model)
+    def request(self, now_s: float) -> UpdateRequest:
+        if self._waiting:  # or else the one that failed is tried again
+            self._update = self._waiting.popleft()
+        return request_for(UpdateRequest, self.config, now_s, model=self._update.model)
+
+    def on_output(self, output: bytes) -> None:
+        super().on_output(output)
+        self.recorder.put_state(self._update.judged_state, self._update.digest)
+        self.job.is_wanted = bool(self._waiting)
+        del self._update
 
     def describe(self, health: Health) -> None:
-        health.add_attempts(self._store.journal().attempts)
-        health.add_attempts(self._refusals)
-        health.notes += [
-            str(last) for last in health.model_updates[:1] if last.outcome == "refused"
-        ]
+        health.add_attempts([*self._refusals, *self._store.journal().attempts])
+        health.notes += [str(one) for one in health.model_updates[:1] if one.outcome == "refused"]
         super().describe(health)
 
     def stop(self) -> None:
         # A verdict that is nearly in is worth waiting for, or the next start would repeat it.
-        self._job.wait(_STOP_PATIENCE_S)
-        self._collect()
+        self.job.wait(_STOP_PATIENCE_S)
+        self.collect()
         super().stop()
-
-    def _collect(self) -> None:
-        if self._running and (attempt := self._verdict()):
-            update, self._running = self._running, None
-            if attempt.outcome != "failed":
-                self.context.recorder.put_state(_judged(update.topic), update.digest)
-            elif not self._waiting:
-                self._waiting.append(update)
 
     def _is_news(self, topic: str, digest: bytes) -> bool:
         """A retained message comes again at each reconnect."""
         last, self._last_heard[topic] = self._last_heard.get(topic), digest
         return digest != last
-
-    def _refuse(self, reason: str) -> None:
-        self._refusals.appendleft(self._attempt("refused", reason))
-        if any(timer.allows(_LOG_BURST_S) for timer in self._log_lines):
-            log.warning("%s", self._refusals[0])
-
-
-def _judged(topic: str) -> str:
-    """Name the saved digest of the last update on a topic that went through the gate."""
-    return f"judged {topic}"
 
 
 def _verifier(config: Config, home: str) -> Callable[[bytes], bytes]:
@@ -188,39 +153,47 @@ def _refuse_all(_payload: bytes) -> bytes:
 class Nightly(_Gatekeeper):
     """Trains once a night, and makes up for a night that was missed, or for a corrected history."""
 
+    task, source = TRAINING, "nightly"
+
     def __init__(self, context: Context) -> None:
-        super().__init__(context, TRAINING, "nightly")
-        # Late readings are in by then, and clocks have changed.
-        self._timetable = Timetable(context.config.home.timezone, hour=4, minute=10)
-        self._patience = Timer(context.clock, _ANALYSIS_PATIENCE_S)
-        self._corrections_seen = self._corrections_in_job = 0
-        with suppress(ValueError):
-            self._corrections_seen = int(context.recorder.state(_CORRECTIONS_SEEN) or b"")
-        with suppress(ValueError):
-            self._timetable.mark_done(int(context.recorder.state(_LAST_NIGHT) or b""))
+        super().__init__(context)
+        # The first analysis goes first and says how old the model is, unless it keeps failing.
+        self._patience = Timer(self.clock, HOUR_S)
+        self._corrections_seen = self._corrections_in_job = self.recorder.recall(
+            _CORRECTIONS_SEEN, 0
+        )
+        self._due_s = 0.0
+        # At 04:10 late readings are in, and clocks have changed.
+        last_night_s = self.recorder.recall(_LAST_NIGHT, 0)
+        self._night = context.scheduler.add_cron(self._on_night, last_night_s, hour=4, minute=10)
+
+    def _on_night(self) -> None:
+        self._due_s, self.job.is_wanted = self._night.next_run_time.timestamp(), True
 
     def tick(self, now_s: float) -> None:
-        if (attempt := self._verdict()) and attempt.outcome != "failed":
-            self._mark_done(attempt.time.timestamp())
-            self._corrections_seen = self._corrections_in_job
-            self.context.recorder.put_state(_CORRECTIONS_SEEN, b"%d" % self._corrections_seen)
-        result = self.context.latest.result
-        corrections = self.context.recorder.corrected.count
-        is_corrected = corrections != self._corrections_seen
-        self._job.is_wanted = self._timetable.is_due(now_s) or is_corrected
-        if not (self._job.is_due and (result or self._patience.is_over)):
-            return
+        if self.recorder.corrected.count != self._corrections_in_job:
+            self.job.want()
+        super().tick(now_s)
+
+    def request(self, now_s: float) -> UpdateRequest | None:
+        if not ((result := self.analyst.result) or self._patience.is_over):
+            return None
+        self._corrections_in_job = self.recorder.corrected.count
         is_fresh = (
             result is not None
             and not result.model.id.startswith("starter")
             and abs(now_s - result.model.created_at.timestamp()) < DAY_S
+            and self._corrections_in_job == self._corrections_seen
         )
-        if is_fresh and not is_corrected and now_s - self._timetable.due_s > HOUR_S:
-            self._mark_done(now_s)
-        else:
-            self._corrections_in_job = corrections
-            self._start(now_s, None)
+        if is_fresh and now_s - self._due_s > HOUR_S:  # the missed night needs no making up
+            self.recorder.remember(_LAST_NIGHT, int(now_s))
+            self.job.is_wanted = False
+            self.job.forgive()
+            return None
+        return request_for(UpdateRequest, self.config, now_s, model=None)
 
-    def _mark_done(self, time_s: float) -> None:
-        self.context.recorder.put_state(_LAST_NIGHT, b"%d" % time_s)
-        self._timetable.mark_done(time_s)
+    def on_output(self, output: bytes) -> None:
+        super().on_output(output)
+        self._corrections_seen = self._corrections_in_job
+        self.recorder.remember(_CORRECTIONS_SEEN, self._corrections_seen)
+        self.recorder.remember(_LAST_NIGHT, int(self.clock.now_s()))

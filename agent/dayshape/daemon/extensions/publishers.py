@@ -1,23 +1,21 @@
-"""The topics beside the results themselves: readings, announcements, the curve and the chart."""
+"""A home's own topics: readings, announcements, results and the chart."""
 
 import logging
 from datetime import date
 from functools import cache
 from typing import Final
 
-import msgspec
-
 from dayshape.config.requests import request_for
 from dayshape.daemon.clock import Timer
-from dayshape.daemon.extensions import Context, Extension
-from dayshape.daemon.jobs import CHART, Job
+from dayshape.daemon.extensions import Context, Extension, Worker
+from dayshape.daemon.jobs import CHART
 from dayshape.errors import UserError
 from dayshape.publishing.announcements import set_away, set_extra, upcoming
 from dayshape.publishing.topics import Message, ReadingFeed
 from dayshape.records.forecasts import Announcements
 from dayshape.records.health import Health
 from dayshape.records.jobs import AnalysisResult, ChartRequest
-from dayshape.records.readings import HOUR_S, SLOT_S, local_date
+from dayshape.records.readings import HOUR_S, HOUSE, SLOT_S, SlotDay, WeatherHour, local_date
 from dayshape.report import can_draw_chart
 from dayshape.storage.history import ANNOUNCEMENTS_STATE
 from dayshape.storage.unsaved import Unsaved
@@ -25,8 +23,6 @@ from dayshape.storage.unsaved import Unsaved
 log = logging.getLogger(__name__)
 
 _LOG_EVERY_S: Final = 60
-# A burst of results costs one picture, of the last of them.
-_CHART_REST_S: Final = 5
 
 
 class Readings(Extension):
@@ -34,23 +30,28 @@ class Readings(Extension):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        zone = context.config.home.timezone
-        self._feeds = {"5min": ReadingFeed(SLOT_S, zone), "hour": ReadingFeed(HOUR_S, zone)}
+        self._feeds = {
+            "5min": ReadingFeed(SLOT_S, self.zone),
+            "hour": ReadingFeed(HOUR_S, self.zone),
+        }
 
     def on_saved(self, saved: Unsaved) -> None:
-        context = self.context
-        changed_s, house_day = saved.slot_starts_s(), cache(context.recorder.house_day)
+        changed_s, house_day = saved.slot_starts_s(), cache(self._house_day)
         for name, feed in self._feeds.items():
             feed.note_changes(changed_s)
-            for start_s, payload in feed.finished(context.clock.now_s(), house_day):
-                if feed.length_s == HOUR_S:
-                    weather = context.recorder.weather_hour(start_s - start_s % HOUR_S)
-                    for quantity in ("temperature_c", "humidity_pct", "wind_speed_ms"):
-                        value = getattr(weather, quantity)
-                        payload[quantity] = None if value is None else round(value, 2)
-                context.outbox.publish_if_changed(
-                    context.topics.message(f"reading/{name}", payload)
-                )
+            for start_s, payload in feed.finished(self.clock.now_s(), house_day):
+                if name == "hour":
+                    payload |= self._weather(start_s - start_s % HOUR_S)
+                self.outbox.publish_if_changed(self.topics.message(f"reading/{name}", payload))
+
+    def _house_day(self, day: int) -> SlotDay:
+        return self.recorder.read(lambda history: history.slots(HOUSE, day)) or SlotDay()
+
+    def _weather(self, start_s: int) -> dict[str, float | None]:
+        rows = self.recorder.read(lambda history: history.weather(start_s, start_s))
+        hour = WeatherHour(*rows[0]) if rows else WeatherHour(start_s)
+        names = ("temperature_c", "humidity_pct", "wind_speed_ms")
+        return {name: (value := getattr(hour, name)) and round(value, 2) for name in names}
 
 
 class Announcer(Extension):
@@ -60,117 +61,95 @@ class Announcer(Extension):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._commands = {
-            context.topics["set/away"]: set_away,
-            context.topics["set/extra"]: set_extra,
-        }
+        self._commands = {self.topics["set/away"]: set_away, self.topics["set/extra"]: set_extra}
         self.subscriptions = list(self._commands)
+        self._saver, self._log_pace, self._rejected = context.saver, Timer(self.clock), 0
         self._shown_on: date | None = None
-        self._rejected = 0
         self._last_rejection: str | None = None
-        self._log_pace = Timer(context.clock)
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
-        context, known = self.context, self._known()
+        known = self.recorder.recall(ANNOUNCEMENTS_STATE, Announcements())
         try:
             if retained:
                 raise UserError("It was retained, and so could be stale. Send it without retain.")
             if len(payload) > self.max_payload_bytes:
                 raise UserError(f"It is larger than the limit of {self.max_payload_bytes} bytes.")
-            today = local_date(context.clock.now_s(), context.config.home.timezone)
-            changed = self._commands[topic](known, payload, today)
+            changed = self._commands[topic](
+                known, payload, local_date(self.clock.now_s(), self.zone)
+            )
         except UserError as error:
-            self._reject(f"A message on {topic} was ignored. {str(error)[:300]}")
+            self._rejected += 1
+            self._last_rejection = f"A message on {topic} was ignored. {str(error)[:300]}"
+            if self._log_pace.allows(_LOG_EVERY_S):
+                log.warning("%s", " ".join(self._last_rejection.split()))
             return
         self._last_rejection = None
         if changed != known:
-            context.recorder.put_state(ANNOUNCEMENTS_STATE, msgspec.json.encode(changed))
-            context.request_analysis()
+            self.recorder.remember(ANNOUNCEMENTS_STATE, changed)
+            self._saver.hurry()
             self._shown_on = None
 
     def tick(self, now_s: float) -> None:
-        context = self.context
-        if (today := local_date(now_s, context.config.home.timezone)) != self._shown_on:
+        if (today := local_date(now_s, self.zone)) != self._shown_on:
             self._shown_on = today
-            message = context.topics.message("announcements", upcoming(self._known(), today))
-            context.outbox.publish_if_changed(message)
+            standing = upcoming(self.recorder.recall(ANNOUNCEMENTS_STATE, Announcements()), today)
+            self.outbox.publish_if_changed(self.topics.message("announcements", standing))
 
     def describe(self, health: Health) -> None:
         health.rejected_commands += self._rejected
-        if self._last_rejection:
-            health.notes.append(self._last_rejection)
-
-    def _known(self) -> Announcements:
-        stored = self.context.recorder.state(ANNOUNCEMENTS_STATE)
-        return msgspec.json.decode(stored or b"{}", type=Announcements)
-
-    def _reject(self, reason: str) -> None:
-        self._rejected += 1
-        self._last_rejection = reason
-        if self._log_pace.allows(_LOG_EVERY_S):
-            log.warning("%s", " ".join(reason.split()))
+        health.notes += filter(None, [self._last_rejection])
 
 
-class Curve(Extension):
-    """Publishes `forecast/curve`, and clears it when an optimiser should not plan on it."""
+class Results(Extension):
+    """Publishes days and forecasts, and clears the curve when nobody should plan on it."""
 
-    # We listen to our own topic only to learn whether an earlier run left a curve there.
+    # We listen to our own curve only to learn whether an earlier run left one.
     max_payload_bytes = max_waiting_messages = 1
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._topic = context.topics["forecast/curve"]
-        self.subscriptions = [self._topic]
-        self._is_retained = self._is_unwanted = False
+        self.subscriptions = [self.topics["forecast/curve"]]
+        self._has_curve = self._must_clear = False
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
-        self._is_retained = bool(payload)
+        self._has_curve = bool(payload)
 
     def on_results(self, result: AnalysisResult) -> None:
-        context, curve = self.context, self.context.latest.curve
-        self._is_unwanted = curve is None
-        if curve:
-            context.outbox.publish_if_changed(context.topics.message("forecast/curve", curve))
-            self._is_retained = True
+        curve = self.analyst.curve
+        self._has_curve, self._must_clear = self._has_curve or bool(curve), not curve
+        records: list[tuple[str, object]] = [("forecast/curve", curve)] if curve else []
+        records += [("day", report) for report in result.days]  # the latest is left retained
+        if result.outlook:
+            records += zip(
+                ("forecast/today", "forecast/tomorrow"), result.outlook.days, strict=False
+            )
+        for name, record in records:
+            self.outbox.publish_if_changed(self.topics.message(name, record))
 
     def on_health(self, health: Health) -> None:
         # EMHASS pads an outdated curve with its last value, and says nothing.
-        if now := self.context.latest.current(health):
-            self._is_unwanted = now.curve is None
+        if now := self.analyst.current(health):
+            self._must_clear = now.curve is None
 
     def tick(self, now_s: float) -> None:
-        if self._is_unwanted and self._is_retained:
-            self._is_retained = False
-            self.context.outbox.publish(Message(self._topic, b""))
+        if self._has_curve and self._must_clear:
+            self._has_curve = False
+            self.outbox.publish(Message(self.topics["forecast/curve"], b""))
 
 
-class Chart(Extension):
+class Chart(Worker):
     """Publishes a picture of today and tomorrow after new forecasts."""
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self._is_possible = can_draw_chart()
-        self._job, self._rest = Job(CHART, context.clock), Timer(context.clock)
-        self._request: ChartRequest | None = None
+    task = CHART
 
     def on_results(self, result: AnalysisResult) -> None:
-        if self._is_possible and result.outlook:
-            today, tomorrow, *_ = result.outlook.days
-            config, now_s = self.context.config, today.issued_at.timestamp()
-            self._request = request_for(ChartRequest, config, now_s, today=today, tomorrow=tomorrow)
-            self._job.is_wanted = True
+        if result.outlook and can_draw_chart():
+            self._days, self.job.is_wanted = result.outlook.days, True
 
-    def tick(self, now_s: float) -> None:
-        if (outcome := self._job.collect()) and not outcome.failure:
-            self._rest.start(_CHART_REST_S)
-            picture = Message(self.context.topics.chart, outcome.output)
-            self.context.outbox.publish_if_changed(picture)
-        if self._job.is_due and self._rest.is_over:
-            self._job.start(self._request)
+    def request(self, now_s: float) -> ChartRequest:
+        today, tomorrow, *_ = self._days
+        issued_s = today.issued_at.timestamp()
+        return request_for(ChartRequest, self.config, issued_s, today=today, tomorrow=tomorrow)
 
-    def describe(self, health: Health) -> None:
-        if self._job.problem:
-            health.problems.append(self._job.problem)
-
-    def stop(self) -> None:
-        self._job.stop()
+    def on_output(self, output: bytes) -> None:
+        self.outbox.publish_if_changed(Message(self.topics.chart, output))

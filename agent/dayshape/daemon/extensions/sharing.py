@@ -78,8 +78,8 @@ class Sharing(Extension):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._id = gateway_id(context.config.state_dir)
-        self._key = gateway_key(context.config.state_dir)
+        self._id = gateway_id(self.config.state_dir)
+        self._key = gateway_key(self.config.state_dir)
         self.subscriptions = [fleet_topic(self._id, REQUEST)]
         self._is_stale = True
         self._to_digest: list[int] = []
@@ -93,7 +93,7 @@ class Sharing(Extension):
     def tick(self, now_s: float) -> None:
         if not self._is_stale and not self._to_digest:
             return
-        with self.context.recorder.reading() as history:
+        with self.recorder.reading() as history:
             if not self._to_digest:
                 self._to_digest, self._digests = _stored_weeks(history, now_s), {}
                 self._is_stale = False
@@ -105,7 +105,7 @@ class Sharing(Extension):
                 self._send(SUMMARY, self._summary(history, now_s))
 
     def _summary(self, history: History, now_s: float) -> Summary:
-        config, problems = self.context.config, history.record(PROBLEMS_STATE, list[Problem])
+        config, problems = self.config, history.record(PROBLEMS_STATE, list[Problem])
         return Summary(
             config.home.timezone.key,
             config.home.country,
@@ -123,8 +123,8 @@ class Sharing(Extension):
             self._ignored += 1
             return
         if not retained:
-            with self.context.recorder.reading() as history:
-                readings = answer(history, request, self.context.clock.now_s())
+            with self.recorder.reading() as history:
+                readings = answer(history, request, self.clock.now_s())
             self._send(READINGS, readings)
 
     def describe(self, health: Health) -> None:
@@ -134,7 +134,7 @@ class Sharing(Extension):
     def _send(self, name: str, record: object) -> None:
         topic = fleet_topic(self._id, name)
         payload = sign_message(topic, msgspec.json.encode(record), self._key)
-        self.context.outbox.publish(Message(topic, payload, retain=name == SUMMARY))
+        self.outbox.publish(Message(topic, payload, retain=name == SUMMARY))
 
 
 def _stored_weeks(history: History, now_s: float) -> list[int]:

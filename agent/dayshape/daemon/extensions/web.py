@@ -26,13 +26,11 @@ from dayshape.report import NEEDS_EXTRA, can_render_page
 log = logging.getLogger(__name__)
 
 WAIT_S: Final = 25
-# The other connections stay free for the health check.
-MAX_WAITING: Final = 8
+MAX_WAITING: Final = 8  # the other connections stay free for the health check
 # Results come hourly. Should they stop, the page must not go on calling an old day tomorrow.
 MAX_AGE_S: Final = 3700
-# A page left open, as on a wall tablet, reloads itself.
-_RELOAD: Final = {"Refresh": "1800"}
-_HTML: Final = "text/html; charset=utf-8"
+_RELOAD: Final = {"Refresh": "1800"}  # for a page left open, as on a wall tablet
+_SOON: Final = {"Retry-After": "3", "Refresh": "3"}
 # Health is reported each minute, so a longer silence means that the daemon's loop is stuck.
 _STUCK_S: Final = 180
 
@@ -45,57 +43,46 @@ class Page:
 
     def __init__(self, config: Config, clock: Clock) -> None:
         self._config, self._clock = config, clock
-        self.is_possible = can_render_page()
-        self.problem: str | None = None
+        self.is_possible, self.job = can_render_page(), Job(PAGE, clock)
         self._lock, self._waiting = threading.Lock(), threading.BoundedSemaphore(MAX_WAITING)
-        self._job, self._life = Job(PAGE, clock), Timer(clock)
+        self._life = Timer(clock)
         self._gzipped: bytes | None = None
         self._shown: tuple[str, ...] = ()
 
     def show_problems(self, problems: list[str]) -> None:
         """Keep the top of the page in step with `health`, but for a failure to draw it."""
-        shown = tuple(problem for problem in problems if problem != self.problem)
+        shown = tuple(problem for problem in problems if problem != self.job.problem)
         if shown != self._shown:
-            self._shown, self._job.is_wanted = shown, True
+            self._shown, self.job.is_wanted = shown, True
 
     def outdate(self) -> None:
-        self._job.is_wanted, self.problem = True, None
-
-    def stop(self) -> None:
-        self.is_possible = False
-        self._job.stop()
+        """An earlier failure goes too, or it would stay in `health` until somebody looked."""
+        self.job.want()
+        self.job.forgive()
 
     def reply(self) -> Reply:
         if not self.is_possible:
             return plain(HTTPStatus.NOT_IMPLEMENTED, NEEDS_EXTRA)
         with self._lock:
-            self._collect()
+            self._gzipped = self.job.collect() or self._gzipped
             if self._life.is_over:
-                self._job.is_wanted = True
-            if self._job.is_due:
-                self._gzipped = None
+                self.job.want()
+            if self.job.is_due:
+                self._gzipped, now_s = None, self._clock.now_s()
                 self._life.start(MAX_AGE_S)
-                now_s = self._clock.now_s()
-                self._job.start(request_for(PageRequest, self._config, now_s, problems=self._shown))
-        if self._job.is_running and self._waiting.acquire(blocking=False):
-            self._job.wait(WAIT_S)
+                self.job.start(request_for(PageRequest, self._config, now_s, problems=self._shown))
+        if self.job.is_running and self._waiting.acquire(blocking=False):
+            self.job.wait(WAIT_S)
             self._waiting.release()
         with self._lock:
-            self._collect()
+            self._gzipped = self.job.collect() or self._gzipped
             if self._gzipped:
-                return Reply(HTTPStatus.OK, self._gzipped, _HTML, _RELOAD, is_gzipped=True)
-            if self._job.problem and not self._job.is_running:
-                return plain(HTTPStatus.INTERNAL_SERVER_ERROR, self._job.problem)
-        return plain(
-            HTTPStatus.SERVICE_UNAVAILABLE,
-            "The page is being drawn, and will appear in a moment.",
-            {"Retry-After": "3", "Refresh": "3"},
-        )
-
-    def _collect(self) -> None:
-        if outcome := self._job.collect():
-            self._gzipped = None if outcome.failure else outcome.output
-            self.problem = self._job.problem
+                return Reply(
+                    HTTPStatus.OK, self._gzipped, "text/html; charset=utf-8", _RELOAD, True
+                )
+            if (problem := self.job.problem) and not self.job.is_running:
+                return plain(HTTPStatus.INTERNAL_SERVER_ERROR, problem)
+        return plain(HTTPStatus.SERVICE_UNAVAILABLE, "The page is being drawn. One moment.", _SOON)
 
 
 class Web(Extension):
@@ -103,11 +90,9 @@ class Web(Extension):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        settings = context.config.web
-        assert settings
-        self._page = Page(context.config, context.clock)
+        assert self.config.web
+        self._page, self._health_life = Page(self.config, self.clock), Timer(self.clock)
         self._health: Health | None = None
-        self._health_life = Timer(context.clock)
         self._outlook: Outlook | None = None
         self._day: DayReport | None = None
         routes: dict[str, Callable[[Query], Reply]] = {
@@ -115,21 +100,20 @@ class Web(Extension):
             "/forecast/today": lambda _: self._result(lambda now: now.today),
             "/forecast/tomorrow": lambda _: self._result(lambda now: now.tomorrow),
             "/forecast/curve": self._curve,
-            "/day": lambda _: _json(self._day) if self._day else _not_yet("No day has ended yet."),
+            "/day": lambda _: _json(self._day, "No day has ended yet."),
             "/health": lambda _: self._check(),
             "/metrics": lambda _: self._metrics(),
         }
-        self._server = Server(settings, routes)
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        log.info("Serving http://%s:%d/.", host, settings.port)
+        self._server = Server(self.config.web, routes)
+        host, port = self.config.web.host, self.config.web.port
+        log.info("Serving http://%s:%d/.", f"[{host}]" if ":" in host else host, port)
 
     def on_results(self, result: AnalysisResult) -> None:
         self._outlook, self._day = result.outlook, result.days[-1] if result.days else None
         self._page.outdate()
 
     def describe(self, health: Health) -> None:
-        if problem := self._page.problem:
-            health.problems.append(problem)
+        health.problems += filter(None, [self._page.job.problem])
         if not self._page.is_possible:
             health.notes.append(NEEDS_EXTRA)
 
@@ -140,45 +124,41 @@ class Web(Extension):
 
     def stop(self) -> None:
         self._server.stop()
-        self._page.stop()
+        self._page.is_possible = False  # a request under way must start no child
+        self._page.job.stop()
 
     def _current_health(self) -> Health | None:
         return None if self._health_life.is_over else self._health
 
     def _check(self) -> Reply:
-        if (health := self._current_health()) is None:
-            return plain(HTTPStatus.SERVICE_UNAVAILABLE, "The daemon is starting, or is stuck.")
-        status = HTTPStatus.OK if health.state == "ok" else HTTPStatus.SERVICE_UNAVAILABLE
-        return _json(health, status)
+        reply = _json(health := self._current_health(), "The daemon is starting, or is stuck.")
+        if health and health.state != "ok":
+            return reply._replace(status=HTTPStatus.SERVICE_UNAVAILABLE)
+        return reply
 
     def _result(self, pick: Callable[[Current], object]) -> Reply:
         """An optimiser must not be handed a forecast that has gone stale."""
-        latest, health = self.context.latest, self._current_health()
-        if not (health and (now := latest.current(health)) and now.today):
-            reason = latest.result and latest.result.no_outlook_reason
-            return _not_yet(f"There is no current forecast. {reason or 'See /health.'}")
-        if record := pick(now):
-            return _json(record)
-        return _not_yet("A net flow has no curve, since its solar would be counted twice.")
+        health, result = self._current_health(), self.analyst.result
+        if health and (now := self.analyst.current(health)) and now.today:
+            return _json(pick(now), "A net flow has no curve: its solar would be counted twice.")
+        reason = (result and result.no_outlook_reason) or "See /health."
+        return plain(HTTPStatus.SERVICE_UNAVAILABLE, f"There is no current forecast. {reason}")
 
     def _curve(self, query: Query) -> Reply:
-        config = self.context.config
-        step = query.get("step", str(config.curve.step_minutes))
-        if step not in map(str, STEPS_MINUTES):
-            return plain(HTTPStatus.BAD_REQUEST, "step must be 15, 30 or 60, in minutes.")
-        if int(step) == config.curve.step_minutes:
+        usual = str(self.config.curve.step_minutes)
+        if (step := query.get("step", usual)) == usual:
             return self._result(lambda now: now.curve)
-        return self._result(lambda _: load_curve(self._outlook, config.home.timezone, int(step)))
+        if step in map(str, STEPS_MINUTES):
+            return self._result(lambda _: load_curve(self._outlook, self.zone, int(step)))
+        return plain(HTTPStatus.BAD_REQUEST, "step must be 15, 30 or 60, in minutes.")
 
     def _metrics(self) -> Reply:
-        name = self.context.config.home.name
+        name = self.config.home.name
         text = format_metrics(name, self._current_health(), self._outlook, self._day)
         return Reply(HTTPStatus.OK, text.encode(), CONTENT_TYPE)
 
 
-def _json(record: object, status: HTTPStatus = HTTPStatus.OK) -> Reply:
-    return Reply(status, msgspec.json.encode(record), "application/json")
-
-
-def _not_yet(reason: str) -> Reply:
-    return plain(HTTPStatus.SERVICE_UNAVAILABLE, reason)
+def _json(record: object, reason_if_none: str) -> Reply:
+    if record is None:
+        return plain(HTTPStatus.SERVICE_UNAVAILABLE, reason_if_none)
+    return Reply(HTTPStatus.OK, msgspec.json.encode(record), "application/json")

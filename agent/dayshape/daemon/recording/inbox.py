@@ -3,13 +3,15 @@
 import logging
 import threading
 from collections.abc import Callable
+from datetime import datetime, tzinfo
 from functools import partial
 from typing import Final
 
 from dayshape.daemon.clock import Clock
 from dayshape.daemon.recording.recorder import Recorder
 from dayshape.metering.intake import Intake
-from dayshape.records.readings import HOUR_S, SLOT_S, Batch, SourceHealth
+from dayshape.records.health import Health
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, Batch
 
 log = logging.getLogger(__name__)
 
@@ -102,19 +104,29 @@ class Inbox:
                 self._judged_s = float("-inf")
                 self._judge_history(now_s, is_stopping=True)
 
-    def health(self) -> tuple[list[SourceHealth], int]:
+    def health(self, zone: tzinfo) -> Health:
+        """Begin a health report, with the clock and the sources."""
         with self._lock:
-            return self._intake.health(self._clock.now_s()), self._intake.unknown_messages
-
-    def unheard_topics(self) -> list[str]:
-        """Return the sources that have given nothing since the start, for longer than is usual."""
-        with self._lock:
+            now_s, intake = self._clock.now_s(), self._intake
             waited_s = 0 if self.is_holding else self._clock.steady_s() - self._started_s
-            return [
-                feed.source.topic
-                for feed in self._intake.feeds
-                if not feed.tally.accepted and waited_s > feed.patience_s()
-            ]
+            health = Health(
+                time=datetime.fromtimestamp(int(now_s), zone),
+                problems=list(filter(None, [self.clock_problem()])),
+                sources=intake.health(now_s),
+                unknown_messages=intake.unknown_messages,
+            )
+            for feed, source in zip(intake.feeds, health.sources, strict=True):
+                name = f"The {source.kind.replace('_', ' ')} source {source.topic}"
+                is_unheard = not feed.tally.accepted and waited_s > feed.patience_s()
+                if source.state in ("stale", "offline"):
+                    health.problems.append(f"{name} is {source.state}.")
+                elif source.state == "waiting" and is_unheard:
+                    since = "since the daemon started; `dayshape check` says why"
+                    health.problems.append(f"{name} has given no reading {since}.")
+                health.problems += source.problems
+        if self.stepped and abs(now_s - self.stepped[0]) < DAY_S:
+            health.notes.append(self.stepped[1])
+        return health
 
     def clock_is_behind(self) -> bool:
         return self._clock.now_s() < self._passed_s

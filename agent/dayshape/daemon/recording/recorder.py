@@ -4,23 +4,20 @@ import logging
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Final
+from typing import Final, TypeVar
+
+import msgspec
 
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
 from dayshape.records.forecasts import IssuedForecast
-from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, Batch, SlotDay, WeatherHour
+from dayshape.records.health import Health
+from dayshape.records.readings import DAY_S, HOUR_S, Batch
 from dayshape.storage import backup, future, sources
 from dayshape.storage.files import ownership_problem
-from dayshape.storage.history import (
-    LEDGER_STATE,
-    Corrected,
-    History,
-    HistoryWriter,
-    read_history,
-)
+from dayshape.storage.history import LEDGER_STATE, Corrected, History, HistoryWriter, read_history
 from dayshape.storage.unsaved import CrashCopy, Unsaved
 
 log = logging.getLogger(__name__)
@@ -28,6 +25,9 @@ log = logging.getLogger(__name__)
 SAVED_AT_STATE: Final = "saved_at"
 _COMMIT: Final = "commit"
 _STORAGE_ERRORS: Final = (OSError, sqlite3.Error, UnicodeDecodeError)
+_RESTORE_SHOWN_S: Final = 7 * DAY_S
+
+Value = TypeVar("Value")
 
 
 class Recorder:
@@ -42,7 +42,7 @@ class Recorder:
         self.problem: str | None = None
         self.data_problems: list[str] = []
         self.corrected = Corrected()
-        self.backup_problem: str | None = None
+        self._backup_problem: str | None = None
         self.restored: tuple[float, str] | None = None  # when, and what was done
         self.verify(now_s)
         self._crash_copy = CrashCopy(config.state_dir)
@@ -69,30 +69,39 @@ class Recorder:
             with read_history(self._config.state_dir) as history:
                 yield history
 
-    def state(self, name: str) -> bytes | None:
-        if name in self._unsaved.state:
-            return self._unsaved.state[name]
+    def read(self, query: Callable[[History], Value]) -> Value | None:
+        """Return None if the history cannot be read just now."""
         with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
-            return history.state(name)
+            return query(history)
         return None
+
+    def state(self, name: str) -> bytes | None:
+        return self._unsaved.state.get(name) or self.read(lambda history: history.state(name))
+
+    def put_state(self, name: str, value: bytes) -> None:
+        self._unsaved.state[name] = value
+
+    def recall(self, name: str, default: Value) -> Value:
+        """Return what `remember` was given, which has the type of `default`."""
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            return msgspec.json.decode(self.state(name) or b"", type=type(default))
+        return default
+
+    def remember(self, name: str, value: object) -> None:
+        self.put_state(name, msgspec.json.encode(value))
 
     def passed_s(self) -> float:
         """Return a time that is known to have passed, if the history is right."""
-        saved_at = self.state(SAVED_AT_STATE) or b""
-        times_s = [int(saved_at) if saved_at.isdigit() else 0]
-        with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
-            # A meter's own stamps may run a little ahead, and an import's up to a day.
-            times_s.append(sources.recorded_until_s(history, history.catalogue()) - HOUR_S)
-            if not times_s[0] and (span := history.span()):
-                times_s.append((span[1] - 1) * DAY_S)
-        return max(times_s)
+        passed_s = self.recall(SAVED_AT_STATE, 0)
+        # A meter's own stamps may run a little ahead, and an import's up to a day.
+        if not passed_s and (span := self.read(History.span)):
+            passed_s = (span[1] - 1) * DAY_S
+        live_s = self.read(lambda history: sources.recorded_until_s(history, history.catalogue()))
+        return max(passed_s, (live_s or 0) - HOUR_S)
 
     def future_of(self, time_s: float) -> future.Future | None:
         """Save, and then weigh the readings that lie after a time."""
-        if self.save(time_s) is not None:
-            with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
-                return future.weigh(history, time_s)
-        return None
+        return self.save(time_s) and self.read(lambda history: future.weigh(history, time_s))
 
     def set_aside_future(self, time_s: float) -> bool:
         """Set aside the live readings after a time, and return whether that worked."""
@@ -103,17 +112,6 @@ class Recorder:
             return True
         return False
 
-    def house_day(self, day: int) -> SlotDay:
-        with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
-            return history.slots(HOUSE, day)
-        return SlotDay()
-
-    def weather_hour(self, start_s: int) -> WeatherHour:
-        with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
-            for row in history.weather(start_s, start_s):
-                return WeatherHour(*row)
-        return WeatherHour(start_s)
-
     def add(self, batch: Batch) -> None:
         for key, change in batch.changes.items():
             if (earlier := self._unsaved.changes.setdefault(key, change)) is not change:
@@ -122,29 +120,31 @@ class Recorder:
         self._unsaved.weather_forecast.update((h.start_s, h) for h in batch.weather_forecast)
         self.put_state(LEDGER_STATE, batch.ledger_state)
 
-    def put_state(self, name: str, value: bytes) -> None:
-        self._unsaved.state[name] = value
-
     def put_issued(self, forecasts: Iterable[IssuedForecast]) -> None:
         for forecast in forecasts:
             self._unsaved.issued.setdefault((forecast.date, forecast.issued), forecast)
 
     def save(self, now_s: float) -> Unsaved | None:
         """Store all that is waiting in one transaction and return it, or None if that failed."""
+        config, unsaved, commit = self._config, self._unsaved, os.urandom(8)
         with self._guard():
-            writer, commit = self._open(now_s), os.urandom(8)
-            with writer.transaction():
-                self._write(writer, now_s)
-                writer.put_state(_COMMIT, commit)
+            with (writer := self._open(now_s)).transaction():
+                sources.record(
+                    writer, config.meter, config.home.timezone.key, unsaved.changes, now_s
+                )
+                writer.put_weather(unsaved.weather.values())
+                writer.put_weather_forecast(unsaved.weather_forecast.values())
+                writer.put_issued_forecasts(unsaved.issued.values())
+                for name, value in (*unsaved.state.items(), (_COMMIT, commit)):
+                    writer.put_state(name, value)
                 self.data_problems = writer.problems()
-            self._commit = commit
+            self._commit, self._unsaved = commit, Unsaved()
             self._crash_copy.free_memory()
-            saved, self._unsaved = self._unsaved, Unsaved()
             if self.problem:
                 self._crash_copy.reserve_room()
                 log.info("The history is being written again; nothing was lost.")
             self.problem = None
-            return saved
+            return unsaved
         return None
 
     def keep_crash_copy(self, *, durable: bool = True) -> bool:
@@ -164,34 +164,29 @@ class Recorder:
             self._read_corrections()
         return before is not None and before != self._outside_changes
 
-    def _read_corrections(self) -> None:
-        with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
-            self.corrected, self.data_problems = history.corrected(), history.problems()
-
     def keep_backup(self, now_s: float) -> None:
         try:
             if self._writer and backup.backup_is_due(self._config.state_dir, now_s):
                 backup.back_up(self._writer, now_s)
-            self.backup_problem = None
+            self._backup_problem = None
         except _STORAGE_ERRORS as error:
-            self.backup_problem = f"The history could not be backed up: {error}."
+            self._backup_problem = f"The history could not be backed up: {error}."
             if backup.is_damage(error):
                 self.verify(now_s)
+
+    def describe(self, health: Health) -> None:
+        health.problems += filter(None, [self.problem, self._backup_problem, *self.data_problems])
+        if self.restored and abs(health.time.timestamp() - self.restored[0]) < _RESTORE_SHOWN_S:
+            health.notes.append(self.restored[1])
 
     def close(self) -> None:
         writer, self._writer = self._writer, None
         if writer:
             writer.close()
 
-    def _write(self, writer: HistoryWriter, now_s: float) -> None:
-        unsaved = self._unsaved
-        zone = self._config.home.timezone.key
-        sources.record(writer, self._config.meter, zone, unsaved.changes, now_s)
-        writer.put_weather(unsaved.weather.values())
-        writer.put_weather_forecast(unsaved.weather_forecast.values())
-        writer.put_issued_forecasts(unsaved.issued.values())
-        for name, value in unsaved.state.items():
-            writer.put_state(name, value)
+    def _read_corrections(self) -> None:
+        if found := self.read(lambda history: (history.corrected(), history.problems())):
+            self.corrected, self.data_problems = found
 
     def _open(self, now_s: float) -> HistoryWriter:
         if self._writer and self._writer.is_detached():
@@ -222,17 +217,12 @@ class Recorder:
             # A connection opened on a read-only disk stays read-only, so begin afresh.
             self.close()
             cause = ownership_problem(self._config.state_dir) or error
-            if self._disk_is_full():
-                cause = "the disk is full"
+            with suppress(OSError):  # SQLite often calls a full disk just an I/O error
+                if shutil.disk_usage(self._config.state_dir).free < 65_536:
+                    cause = "the disk is full"
             problem = f"The history cannot be written ({cause}). Readings are kept in memory."
             if backup.is_damage(error):
                 self._damage = str(error)
             elif problem != self.problem:
                 log.error(problem)
             self.problem = problem
-
-    def _disk_is_full(self) -> bool:
-        """SQLite often calls this just an I/O error."""
-        with suppress(OSError):
-            return shutil.disk_usage(self._config.state_dir).free < 65_536
-        return False

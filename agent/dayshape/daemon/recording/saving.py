@@ -1,17 +1,15 @@
 """When readings go to disk: a crash copy each minute, a commit each slot or when there is news."""
 
 import logging
-import math
 import time
-from datetime import UTC
 from typing import Final
 
 from dayshape.daemon.analyst import Analyst
-from dayshape.daemon.clock import Clock, Timer, Timetable
+from dayshape.daemon.clock import Clock, Timer
 from dayshape.daemon.recording.inbox import Inbox
 from dayshape.daemon.recording.recorder import SAVED_AT_STATE, Recorder
 from dayshape.errors import UserError
-from dayshape.records.readings import DAY_S, SLOT_S
+from dayshape.records.readings import SLOT_S
 from dayshape.storage.unsaved import Unsaved
 
 log = logging.getLogger(__name__)
@@ -31,27 +29,23 @@ _LAST_SAVE_PATIENCE_S: Final = 10
 class Saver:
     def __init__(self, inbox: Inbox, recorder: Recorder, analyst: Analyst, clock: Clock) -> None:
         self._inbox, self._recorder, self._analyst = inbox, recorder, analyst
-        self._clock, self._backups = clock, Timetable(UTC, minute=0)
-        self._minute = self._slot = -1.0
-        self._sources_heard = 0
-        self._early_at_s = math.inf
+        self._clock, self.saved_until_s = clock, 0.0
+        self._slot, self._copied = -1.0, (-1.0, 0)  # the minute, and the sources heard by then
+        self._early: Timer | None = None  # until news is committed
         self._early_allowance = float(_EARLY_BURST)
         self._wants_analysis = self._is_hurried = self._has_failed = False
-        self.saved_until_s = 0.0
-        self._corrected = recorder.corrected
 
     @property
     def is_settled(self) -> bool:
         """Say whether the analysis job may start: no news is about to be saved."""
-        saving_soon = self._early_at_s < math.inf and self._may_save_early
-        return self.saved_until_s > 0 and (self._has_failed or not saving_soon)
+        return self._has_failed or not (self._early and self._may_save_early)
 
     @property
     def _may_save_early(self) -> bool:
         return self._early_allowance >= 1 + (0 if self._is_hurried else _KEPT_FOR_HURRY)
 
     def save_soon(self) -> None:
-        self._early_at_s = min(self._early_at_s, self._clock.elapsed_s() + _EARLY_DELAY_S)
+        self._early = self._early or Timer(self._clock, _EARLY_DELAY_S)
 
     def hurry(self) -> None:
         """Save soon, and then analyse."""
@@ -60,33 +54,24 @@ class Saver:
 
     def save_if_due(self, now_s: float) -> Unsaved | None:
         """Return what was committed, if anything was."""
-        if self._recorder.changed_outside():
-            self._analyst.request()
-            self._backups.make_due()
-        if self._corrected != self._recorder.corrected:
-            self._corrected = self._recorder.corrected
-            if self._corrected.first_day is not None:
-                self._analyst.note_change(self._corrected.first_day * DAY_S, now_s)
         if self._inbox.has_late_readings:
             self.save_soon()
         minute, slot = (now_s - GRACE_S) // COPY_EVERY_S, (now_s - GRACE_S) // SLOT_S
-        # A counter's first reading is what its next is measured from, so it is copied at once.
         heard, saved = self._inbox.sources_heard, None
         if slot != self._slot:
             earned = SLOT_S / _EARLY_EVERY_S
             self._early_allowance = min(self._early_allowance + earned, _EARLY_BURST)
             saved = self._commit(now_s)
-        elif self._clock.elapsed_s() >= self._early_at_s and self._may_save_early:
+        elif self._early and self._early.is_over and self._may_save_early:
             saved = self._commit(now_s)
             self._early_allowance -= saved is not None
-        if (minute, heard) != (self._minute, self._sources_heard) and saved is None:
+        if (minute, heard) != self._copied and saved is None:
             self._collect(now_s)
-            is_durable = self._has_failed or self._wants_analysis or heard != self._sources_heard
+            # A counter's first reading is what its next is measured from, so it must not be lost.
+            is_durable = self._has_failed or self._wants_analysis or heard != self._copied[1]
             if not self._recorder.keep_crash_copy(durable=is_durable) or self._wants_analysis:
                 self.save_soon()
-        self._minute, self._slot, self._sources_heard = minute, slot, heard
-        if saved and self._backups.take(now_s):
-            self._recorder.keep_backup(now_s)
+        self._slot, self._copied = slot, (minute, heard)
         return saved
 
     def save_last(self, now_s: float) -> None:
@@ -114,10 +99,10 @@ class Saver:
             self._wants_analysis |= self._analyst.note_change(changed_s[0], now_s)
         self._wants_analysis |= bool(batch.weather_forecast)
         self._recorder.add(batch)
-        self._recorder.put_state(SAVED_AT_STATE, b"%d" % (now_s - COPY_EVERY_S))
+        self._recorder.remember(SAVED_AT_STATE, int(now_s - COPY_EVERY_S))
 
     def _commit(self, now_s: float) -> Unsaved | None:
-        self._early_at_s = math.inf
+        self._early = None
         self._collect(now_s)
         # While commits failed, the analysis went without them, or without an import's readings.
         self._wants_analysis |= self._has_failed
@@ -127,5 +112,5 @@ class Saver:
             self.save_soon()
         elif self._wants_analysis:
             self._wants_analysis = self._is_hurried = False
-            self._analyst.request()
+            self._analyst.job.want()
         return saved
