@@ -16,7 +16,6 @@ import pandas as pd
 from dayshape.analysis.days import report_days
 from dayshape.analysis.forecasts import outlook
 from dayshape.analysis.model import Method, Model, encode_model, starter_model
-from dayshape.analysis.profiles import day_profiles
 from dayshape.analysis.slots import known_span_s
 from dayshape.analysis.table import stored_dates
 from dayshape.arrays import Floats
@@ -36,7 +35,7 @@ from dayshape.patterns.divergence import Curves, variational_divergences
 from dayshape.patterns.mixture import Mixtures, fit_mixtures
 from dayshape.records.forecasts import ISSUES, Issue
 from dayshape.records.readings import DAY_S, SLOT_S
-from dayshape.report.workings import workings
+from dayshape.report.workings import rules
 from dayshape.storage.files import write_atomically
 from dayshape.storage.history import History, in_memory
 from dayshape.training.backtest import backtest_home
@@ -222,7 +221,7 @@ class Home:
 
     def rules(self, *, method: Method | None = None) -> pd.DataFrame:
         """Return each fuzzy rule's `text` and `kwh`: a change to a day, or the paper's total."""
-        return pd.DataFrame(workings(self._own_model(method).forecaster()).rules)
+        return pd.DataFrame(rules(self._own_model(method).forecaster()))
 
     def figures(
         self, day: Day | None = None, *, method: Method | None = None
@@ -295,12 +294,11 @@ class Home:
         if (method := self._method_or_default(method)) not in self._fits:
             with self._history() as history:
                 table = table_before(history, self._home, date.max)
-            profiles = day_profiles(table)
-            if not len(rows := np.flatnonzero(profiles.judged)):
+            if not len(rows := np.flatnonzero(table.judged)):
                 raise InputError("No day has hourly or finer readings for most of its hours.")
             dates = pd.DatetimeIndex(np.datetime64(table.first_date) + rows, name="date")
-            power_w = profiles.imports_w[rows]
-            fits = fit_mixtures(power_w, profiles.step_h[rows], method)
+            power_w = table.imports_w[rows]
+            fits = fit_mixtures(power_w, table.step_h[rows], method)
             self._fits[method] = dates, power_w, fits
         return self._fits[method]
 

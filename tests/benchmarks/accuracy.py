@@ -25,10 +25,9 @@ from dayshape.analysis.model import starter_model
 from dayshape.config.loading import load_config
 from dayshape.forecast.backtest import OURS, WEEK, Protocol, backtest, score, stand_in_weather
 from dayshape.forecast.fitting import fit
-from dayshape.forecast.issue import issue
+from dayshape.forecast.issue import hindcast, issue
 from dayshape.forecast.model import SUN, TEMPERATURE
 from dayshape.importing.load import import_files
-from dayshape.records.forecasts import Announcements
 from dayshape.storage.history import read_history
 from dayshape.training.backtest import backtest_home
 from dayshape.training.trainer import table_before
@@ -130,14 +129,8 @@ def net_meters(folder):
         home, unusual, cards = imported(folder, public.name)[0], [], []
         for each in (public, net, blind):
             table = as_table(each)
-            days, _ = report_rows(
-                table,
-                home,
-                starter_model(),
-                np.arange(len(table)),
-                Announcements(),
-                np.zeros_like(each.power_kw),
-            )
+            expected = hindcast(STARTER, table.series(home.country))
+            days = report_rows(table, expected, starter_model(), np.arange(len(table)))
             unusual.append(np.array([day.unusual for day in days]))
         for series in (net.series(), blind.series()):
             forecasts = list(backtest(series, STARTER, Protocol(since=series.date_of(28))))

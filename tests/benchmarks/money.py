@@ -14,8 +14,8 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from dayshape.analysis import savings
 from dayshape.analysis.comparison import compare, daily_use
+from dayshape.analysis.savings import Period
 from dayshape.analysis.table import stored_dates
 from dayshape.config.loading import load_config
 from dayshape.config.tariff import PriceFile, Tariff
@@ -23,7 +23,7 @@ from dayshape.errors import UserError
 from dayshape.importing.load import import_files
 from dayshape.importing.options import ImportOptions
 from dayshape.money.battery import Batteries
-from dayshape.money.prices import Billing
+from dayshape.money.prices import Prices
 from dayshape.storage.history import read_history
 from tests.benchmarks.homes import CORPUS, corpus_homes, home_names, imported_home
 
@@ -71,22 +71,21 @@ def plans(folder):
 
 
 def saving_by_forecast(config, tariff, first, last):
-    home, billings = config.home, {"": Billing.of(tariff, config.home.timezone)}
+    home, prices = config.home, {"": Prices(tariff, config.home.timezone)}
     with read_history(config.state_dir) as history:
-        period = savings.Period.load(history, home, billings, first, last)
-        series = savings.flow_series(history, home, first - timedelta(days=7), last)
+        period = Period(history, home, prices, first, last)
         forecasts = {
-            "self-use": {},
-            "7-day mean": savings.by_slot(series, series.hourly_means(0, 7)),
-            "dayshape": savings.issued_forecasts(history, home, first, last),
-            "hindsight": {day: period.flow.kwh[slots] for day, slots in period.days()},
+            "self-use": period.flow.kwh * np.nan,
+            "7-day mean": period.days.spread(period.series().hourly_means(0, 7)),
+            "dayshape": period.forecast_kwh(),
+            "hindsight": period.flow.kwh,
         }
     only = np.zeros(1, int)
     battery = Batteries(np.array([10.0]), np.array([5 / 12]), 0.9)
-    bare = period.sums(period.flow.kwh[:, None], slice(None), only)[2, 0]
+    bare = period.sums(period.flow.kwh[:, None], only)[0, 2]
     return {
-        name: bare - savings.run_batteries(period, battery, only, only == 0, expected)[2, 0]
-        for name, expected in forecasts.items()
+        name: bare - period.run(battery, only, only == 0, forecast_kwh)[0, 2]
+        for name, forecast_kwh in forecasts.items()
     }
 
 

@@ -7,7 +7,6 @@ import sys
 
 import numpy as np
 
-from dayshape.analysis.profiles import day_profiles
 from dayshape.arrays import coarsen
 from dayshape.cli.options import print_table
 from dayshape.patterns.clustering import nearest_groups, paper_groups
@@ -18,13 +17,13 @@ from tests.support.day_tables import public_home, trained_patterns
 PUBLISHED_SIZES = (36, 289, 100, 114, 133, 145, 106, 80)
 
 
-def explained_with_raw_days(profiles):
+def explained_with_raw_days(table):
     """Score the paper's groups when held-out days may be compared with every training day."""
-    split = len(profiles.power_w) * 2 // 3
-    mixtures = fit_mixtures(profiles.imports_w, profiles.step_h, "paper")
+    split = len(table.power_w) * 2 // 3
+    mixtures = fit_mixtures(table.imports_w, table.step_h, "paper")
     trained, held_out = mixtures.take(slice(split)), mixtures.take(slice(split, None))
     labels = paper_groups(trained, 8)
-    trained_w, held_out_w = np.split(coarsen(profiles.imports_w, 24), [split])
+    trained_w, held_out_w = np.split(coarsen(table.imports_w, 24), [split])
     means_w = np.array([trained_w[labels == label].mean(axis=0) for label in range(8)])
     missed_w = held_out_w - means_w[nearest_groups(held_out, trained, labels)]
     return 1 - np.square(missed_w).sum() / np.square(held_out_w - trained_w.mean(axis=0)).sum()
@@ -40,7 +39,7 @@ def main(folder):
         rows.append([method, *(str(pattern.days) for pattern in patterns)])
         rows.append([f"{method}, as matched", *(str(matched[pattern.id]) for pattern in patterns)])
     print_table(["Method", *(f">{rank}" for rank in range(1, 9))], rows, "Days in each cluster")
-    share = explained_with_raw_days(day_profiles(table))
+    share = explained_with_raw_days(table)
     print(
         f"Matched against raw days, the paper's method explains {share:.3f} of held-out variance."
     )

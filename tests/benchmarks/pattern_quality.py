@@ -12,7 +12,6 @@ from dataclasses import replace
 import numpy as np
 from sklearn.cluster import KMeans
 
-from dayshape.analysis.profiles import day_profiles
 from dayshape.arrays import coarsen
 from dayshape.cli.options import print_table
 from dayshape.patterns.divergence import rank_patterns
@@ -28,18 +27,16 @@ RETRAININGS = 4
 
 def pattern_ids(model, table):
     """Return the pattern of each day that can be judged."""
-    profiles = day_profiles(table)
-    judged = profiles.judged
-    mixtures = fit_mixtures(profiles.imports_w[judged], profiles.step_h[judged], model.method)
-    ranks, _ = rank_patterns(model, mixtures, profiles.seen[judged])
+    judged = table.judged
+    mixtures = fit_mixtures(table.imports_w[judged], table.step_h[judged], model.method)
+    ranks, _ = rank_patterns(model, mixtures, table.seen[judged])
     return np.array([pattern.id for pattern in model.patterns])[ranks[:, 0]]
 
 
 def explained_shares(table, methods=("default", "paper")):
     """Return the held-out hourly variance explained by ours, the paper's and k-means."""
-    profiles = day_profiles(table)
-    rows = np.flatnonzero(profiles.judged)
-    hourly_w = coarsen(profiles.imports_w[rows], 24).astype(float)
+    rows = np.flatnonzero(table.judged)
+    hourly_w = coarsen(table.imports_w[rows], 24).astype(float)
     split = len(rows) * 2 // 3
     trained_w, held_out_w = hourly_w[:split], hourly_w[split:]
     total = np.square(held_out_w - trained_w.mean(axis=0)).sum()
@@ -81,7 +78,7 @@ def kept_after_retraining(table):
 
 def kept_as_a_pattern_is_added(table):
     """Return the share of days that keep their id over each week that allows one more pattern."""
-    rows, kept = np.flatnonzero(day_profiles(table).judged), {}
+    rows, kept = np.flatnonzero(table.judged), {}
     for days in DAYS_FOR_PATTERNS[1:]:
         if days + 3 < len(rows):
             old_table = table.rows(0, rows[days - 4])
@@ -120,7 +117,7 @@ def main(folder, *patterns):
         noise = kept_under_noise(trained_patterns(table), table)
         figures.append([*explained_shares(table), noise, np.mean(kept), min(kept)])
         growing.append(kept_as_a_pattern_is_added(table))
-        days.append(day_profiles(table).judged.sum())
+        days.append(table.judged.sum())
     figures += [np.mean(figures, axis=0), np.average(figures, axis=0, weights=days)]
     headers = ["Home", ">Ours", ">Paper", ">k-means", ">Ours / k-means"]
     print_table(

@@ -19,7 +19,6 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import numpy as np
 from scipy.stats import norm
 
-from dayshape.analysis.profiles import day_profiles
 from dayshape.arrays import SLOT_CENTRES_H
 from dayshape.cli.options import print_table
 from dayshape.patterns.mixture import fit_mixtures
@@ -49,12 +48,12 @@ def run_dayshape(*arguments):
     return min(runs)
 
 
-def compare_fitters(profiles, mclust_days):
+def compare_fitters(table, mclust_days):
     """Print the table, and return mclust's milliseconds a day."""
     script, meter = HOMES.parent / "tools" / "mclust_fit.R", HOMES / HOME / "meter.csv.gz"
     mclust = json.loads(subprocess.check_output(["Rscript", script, meter, str(mclust_days)]))
     rows = [["mclust", f"{mclust['ms_per_day']:.2f}", "1", f"{mclust['log_likelihood']:.4f}"]]
-    power_w, step_h = profiles.imports_w[:mclust_days], profiles.step_h[:mclust_days]
+    power_w, step_h = table.imports_w[:mclust_days], table.step_h[:mclust_days]
     for method in ("default", "paper"):
         times_ms = []
         for _ in range(3):
@@ -70,14 +69,14 @@ def compare_fitters(profiles, mclust_days):
 
 
 def main(folder, mclust_days=1095):
-    profiles = day_profiles(public_home(HOME, folder)[1])
-    mclust_ms = compare_fitters(profiles, int(mclust_days))
+    _, table = public_home(HOME, folder)
+    mclust_ms = compare_fitters(table, int(mclust_days))
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        histories = {HOME: (imported_home(HOME, folder), len(profiles.power_w))}
+        histories = {HOME: (imported_home(HOME, folder), len(table.power_w))}
         for name, days in (("one year", 365), ("ten years", 3652)):
             noise = np.random.default_rng(0).normal(1, 0.05, (days, 288))
-            power_w = np.resize(profiles.power_w, (days, 288)) * noise
+            power_w = np.resize(table.power_w, (days, 288)) * noise
             histories[name] = stored_home(Path(scratch, name), power_w, date(2010, 1, 1)), days
         for name, (config, days) in histories.items():
             seconds, peak_mib = run_dayshape("train", "-c", config, "--out", Path(scratch, "model"))

@@ -17,10 +17,9 @@ import numpy as np
 from dayshape.analysis.base_load import base_loads
 from dayshape.analysis.days import report_rows
 from dayshape.analysis.model import starter_model
-from dayshape.analysis.profiles import daily_temperature_c, day_profiles
 from dayshape.arrays import SLOT_CENTRES_H
 from dayshape.cli.options import print_table
-from dayshape.records.forecasts import Announcements
+from dayshape.forecast.issue import hindcast
 from dayshape.storage.history import read_history
 from dayshape.training.trainer import train_model
 from tests.benchmarks.homes import home_names
@@ -45,11 +44,15 @@ def score_home(name, folder):
     home, table = public_home(name, folder)
     with read_history(Path(folder, name, "state")) as history:
         model = train_model(history, home, starter_model(), datetime.now(UTC))
-    profiles = day_profiles(table)
-    judged = np.flatnonzero(profiles.judged)
-    real, _ = report_rows(table, home, model, judged[FIRST_ROWS[0] :], Announcements())
+    judged = np.flatnonzero(table.judged)
+
+    def reports(days, rows):
+        expected = hindcast(model.forecaster(), days.series(home.country))
+        return report_rows(days, expected, model, rows)
+
+    real = reports(table, judged[FIRST_ROWS[0] :])
     shares = [np.mean([report.unusual for report in real])]
-    mean_wh = profiles.imports_w.mean(axis=1, keepdims=True) / 12
+    mean_wh = table.imports_w.mean(axis=1, keepdims=True) / 12
     for start, end, multiple in FAULTS.values():
         during = (start < SLOT_CENTRES_H) & (end > SLOT_CENTRES_H)
         reasons = []
@@ -57,10 +60,7 @@ def score_home(name, folder):
             rows, energy_wh = judged[first::EVERY], table.energy_wh.copy()
             energy_wh[rows] += multiple * mean_wh[rows] * during * table.known[rows]
             faulty = replace(table, energy_wh=energy_wh)
-            reasons += [
-                report.reason
-                for report in report_rows(faulty, home, model, rows, Announcements())[0]
-            ]
+            reasons += [report.reason for report in reports(faulty, rows)]
         caught = list(filter(None, reasons))
         right = sum(names_the_hours(reason, start, end) for reason in caught)
         shares += [len(caught) / len(reasons), right / len(reasons)]
@@ -70,15 +70,14 @@ def score_home(name, folder):
 def score_changes(name, folder):
     """Return the changes reported in a real year, and the share of added steps dated to 3 days."""
     _, table = public_home(name, folder)
-    profiles = day_profiles(table)
-    temperature_c = daily_temperature_c(table)
+    temperature_c = table.temperature_c
 
     def starts(added_w):
-        hourly_w = profiles.measured_hourly_w + added_w[:, None]
-        _, changes = base_loads(hourly_w, profiles.net, temperature_c, table.first_date)
+        hourly_w = table.measured_hourly_w + added_w[:, None]
+        _, changes = base_loads(hourly_w, table.net, temperature_c, table.first_date)
         return {table.row_of(change.since) for change in changes.values()}
 
-    rows, days = np.flatnonzero(profiles.judged), np.arange(len(table))
+    rows, days = np.flatnonzero(table.judged), np.arange(len(table))
     dated = [
         any(abs(start - step) <= 3 for start in starts(STEP_W * (days >= step)))
         for step in rows[28:-21:14]

@@ -9,10 +9,9 @@ from dayshape.analysis.days import report_rows
 from dayshape.analysis.model import starter_model
 from dayshape.forecast.backtest import Protocol, backtest, stand_in_weather
 from dayshape.forecast.fitting import fit
-from dayshape.forecast.issue import issue
+from dayshape.forecast.issue import hindcast, issue
 from dayshape.forecast.model import SUN, TEMPERATURE
 from dayshape.forecast.series import Series
-from dayshape.records.forecasts import Announcements
 from tests.support.day_tables import FIRST_DATE
 from tests.support.demand_homes import HOME, assert_sound, at, hourly_table, lived_in, terms_of
 
@@ -102,8 +101,9 @@ def test_on_a_net_meter_a_dark_day_is_ordinary_and_a_heater_left_on_is_not(sun_i
     if sun_is_known:
         table = replace(table, weather=weather_of(DAYS, SUN, sun))
 
-    rows, no_parts = np.array([55, 65]), np.zeros((DAYS, 24))
-    (dark, heated), _ = report_rows(table, HOME, starter_model(), rows, Announcements(), no_parts)
+    model = starter_model()
+    expected = hindcast(model.forecaster(), table.series(HOME.country))
+    dark, heated = report_rows(table, expected, model, np.array([55, 65]))
 
     assert not dark.unusual
     assert "allowing for the sun" in heated.reason

@@ -146,7 +146,7 @@ def test_cases_that_share_a_programme_do_not_affect_each_other():
     together = plan(both, stored, forecast, buys, sells)
     alone = plan(both[second], stored[1:], forecast, buys[:, 1:], sells[:, 1:])
 
-    for name, limits in vars(alone).items():
+    for name, limits in alone._asdict().items():
         assert getattr(together, name)[:, 1:] == pytest.approx(limits, abs=1e-6)
 
 

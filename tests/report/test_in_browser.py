@@ -80,12 +80,12 @@ def test_tomorrow_shows_the_forecast_with_its_repeated_hour(facts_of, html_of, s
 
 def test_stored_forecasts_are_scored_in_preference_to_a_replay(facts_of, show):
     facts = facts_of("no weather")
-    issued = [
+    facts.past.issued = [
         IssuedForecast(day.date, "midnight", day.energy_kwh + 2, 0, 99, day.energy_kwh - 1, 0)
         for day in facts.past.reports[-5:]
     ]
 
-    page = show(render_facts(replace(facts, past=replace(facts.past, issued=issued))))
+    page = show(render_facts(facts))
 
     assert page.locator(".race b").all_inner_texts() == ["2.00 kWh", "1.00 kWh"]
     assert "Over 5 days, it missed by 100% more" in page.inner_text("#accuracy")

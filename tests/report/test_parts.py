@@ -13,13 +13,13 @@ from dayshape.importing.load import import_files
 from dayshape.patterns.model import MAX_PATTERNS
 from dayshape.records.forecasts import Term
 from dayshape.records.jobs import ChartRequest
+from dayshape.report.calendar import sheets
 from dayshape.report.chart import draw_chart
-from dayshape.report.days import sheets
 from dayshape.report.facts import MAX_YEARS, gather
-from dayshape.report.forecasts import clock_steps, forecast_hours, progress, reasons
-from dayshape.report.gaps import find_gaps
-from dayshape.report.patterns import colours, view_patterns
-from dayshape.report.plot import day_plot, round_ticks
+from dayshape.report.forecasts import ForecastView, reasons
+from dayshape.report.gaps import Gaps
+from dayshape.report.patterns import view_patterns
+from dayshape.report.plot import Plot, colours, round_ticks
 from dayshape.report.words import duration, listed, number, percent
 from dayshape.storage.history import read_history
 from tests.support.daemon import BERLIN, write_config
@@ -40,16 +40,16 @@ def facts(config_of):
 def test_an_axis_holds_its_values_in_a_few_distinct_steps(low, span):
     ticks = round_ticks(low, low + span)
 
-    assert ticks[0].position - 1e-6 <= low <= low + span <= ticks[-1].position + 1e-6
-    assert 2 <= len({tick.label for tick in ticks}) == len(ticks) <= 6
+    assert min(ticks) - 1e-6 <= low <= low + span <= max(ticks) + 1e-6
+    assert 2 <= len(set(ticks.values())) == len(ticks) <= 6
 
 
 def test_a_line_breaks_at_a_gap_instead_of_falling_to_zero():
-    plot = day_plot("", round_ticks(0, 4))
+    plot = Plot("", round_ticks(0, 4))
 
     plot.line("", np.array([0, 6, 12, 18, 24]), np.array([1, 2, np.nan, 3, 4]))
 
-    assert plot.marks[0].path == "M0,750 250,500h0M750,250 1000,0h0"
+    assert plot.paths[0].shape == "M0,750 250,500h0M750,250 1000,0h0"
 
 
 @given(parts_wh=st.lists(st.integers(-3000, 3000), max_size=8))
@@ -71,7 +71,7 @@ def test_todays_parts_add_up_as_they_are_printed(facts, parts_wh):
     total = used + unmeasured + remaining
     today = replace(facts.outlook.days[0], energy_kwh=total, used_kwh=used, remaining_kwh=remaining)
 
-    shown = progress(today, 1)
+    shown = ForecastView(today, BERLIN, facts.past.coverage).progress()
 
     assert sum(shown) == pytest.approx(round(total, 1))
     assert shown == pytest.approx((used, unmeasured, remaining), abs=0.1)
@@ -90,7 +90,7 @@ def test_lists_and_spans_read_as_they_are_spoken():
 def test_the_time_axis_follows_a_clock_change(facts, day, count, steps):
     forecast = replace(facts.outlook.days[1], date=day, hourly_kwh=[1.0] * count)
 
-    assert list(clock_steps(forecast_hours(forecast, BERLIN, facts.past.coverage))) == steps
+    assert list(ForecastView(forecast, BERLIN, facts.past.coverage).ticks) == steps
 
 
 def test_every_pattern_has_a_colour_of_its_own():
@@ -124,7 +124,7 @@ def test_borrowed_patterns_are_scaled_to_the_home(config_of):
 def test_gaps_lie_between_readings_and_a_skipped_hour_is_none(tmp_path, dropped, found):
     config = build_home(tmp_path, 4, until=date(2026, 3, 31), edit=without(*dropped))
 
-    gaps = find_gaps(starter_facts(config).past.coverage, NOW, BERLIN)
+    gaps = Gaps(starter_facts(config).past.coverage, NOW)
 
     assert [(f"{gap.start:%FT%R}", gap.minutes) for gap in gaps.latest] == found
 
@@ -135,9 +135,9 @@ def test_daily_totals_are_not_gaps_but_a_missing_one_is(tmp_path):
     totals.write_text("\n".join(["date,energy_kwh", *rows]))
     import_files(config, [totals])
 
-    gaps = find_gaps(starter_facts(config).past.coverage, NOW, BERLIN)
+    gaps = Gaps(starter_facts(config).past.coverage, NOW)
 
-    assert gaps.shares == pytest.approx((0.1, 0.9))
+    assert (gaps.missing_share, gaps.total_only_share) == pytest.approx((0.1, 0.9))
     assert gaps.latest == [(datetime(2026, 10, 15, tzinfo=BERLIN), 24 * 60, False)]
 
 
@@ -147,7 +147,7 @@ def test_a_stray_old_day_neither_fills_the_calendar_nor_unbounds_the_work(tmp_pa
 
     assert facts.past.is_cut
     assert NOW.date() - facts.past.reports[0].date < timedelta(days=366 * MAX_YEARS)
-    assert len(sheets(facts.past, view_patterns(facts.model.patterns, facts.past), None)) == 1
+    assert len(sheets(facts.past.days)) == 1
 
 
 def chart_of(config, today, tomorrow):

@@ -5,13 +5,13 @@ from a recent level, which would soon follow the change and hide it.
 """
 
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 from typing import Final
 
 import msgspec
 import numpy as np
 
-from dayshape.analysis.table import load_table, stored_dates
+from dayshape.analysis.table import DAY, YEAR, load_table, stored_within
 from dayshape.arrays import Flags, Floats
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
@@ -19,7 +19,6 @@ from dayshape.forecast.model import SUN, TEMPERATURE
 from dayshape.forecast.rules import VARIABLES, ramps
 from dayshape.storage.history import History
 
-BEFORE_DAYS: Final = 365  # one of each season; older days mostly add drift
 LEAST_DAYS: Final = 28
 RANGE_SHARE: Final = 0.9
 # Days are alike in runs, so the range comes from leaving out whole blocks of them.
@@ -65,15 +64,14 @@ def daily_use(
     history: History, home: Home, changed: date, since: date | None, until: date
 ) -> DailyUse:
     """Return the days around a change. Announced absences and extras are left out."""
-    if (stored := stored_dates(history, home.timezone)) is None:
-        raise UserError("There are no meter readings yet. Load some with `dayshape import`.")
-    if not stored[0] < changed <= stored[1]:
-        raise UserError(f"--date must lie within the history, {stored[0]} to {stored[1]}.")
-    if not (since or date.min) < changed < until:
+    first, last = stored_within(history, home.timezone)
+    if not first < changed <= last:
+        raise UserError(f"--date must lie within the history, {first} to {last}.")
+    since = since or changed - YEAR  # one of each season; older days mostly add drift
+    if not since < changed < until:
         raise UserError("--date must lie after --since and before --until.")
-    first = max(since or changed - timedelta(days=BEFORE_DAYS), stored[0])
-    last = min(until - timedelta(days=1), stored[1])
-    series = load_table(history, home.timezone, first, last).series(home.country)
+    table = load_table(history, home.timezone, max(since, first), min(until - DAY, last))
+    series = table.series(home.country)
     return DailyUse(
         first_date=series.date_of(0),
         energy_kwh=np.where(series.away | (series.extra_kwh != 0), np.nan, series.totals_kwh),
@@ -84,29 +82,25 @@ def daily_use(
 
 
 def compare(use: DailyUse, changed: date) -> Comparison:
-    rows = np.arange(len(use.energy_kwh))
-    is_after = rows >= (changed - use.first_date).days
-    usable = np.isfinite(use.energy_kwh)
+    kwh, temperature_c = use.energy_kwh, use.temperature_c
+    is_after, usable = np.arange(len(kwh)) >= (changed - use.first_date).days, np.isfinite(kwh)
     _require_days(usable, is_after, changed, "complete readings", "Choose another --date.")
-    usable &= np.isfinite(use.temperature_c)
+    usable &= np.isfinite(temperature_c)
     remedy = "Add the weather with `dayshape weather fetch` or `dayshape import`."
     _require_days(usable, is_after, changed, "both readings and a temperature", remedy)
+    others, is_lit = [np.ones(len(kwh)), use.day_off], np.isfinite(use.irradiance_wm2)
     # Sunshine counts only where it is known nearly throughout, on both sides.
-    is_lit = np.isfinite(use.irradiance_wm2)
-    with_sun = min(is_lit[usable & side].mean() for side in (is_after, ~is_after)) > 0.9
-    usable &= is_lit | ~with_sun
+    if min(is_lit[usable & side].mean() for side in (is_after, ~is_after)) > 0.9:
+        usable &= is_lit
+        others.append(use.irradiance_wm2 / 100)
     before, after = usable & ~is_after, usable & is_after
-    _require_cover(use.temperature_c[before], use.temperature_c[after])
+    _require_cover(temperature_c[before], temperature_c[after])
 
-    others = [np.ones(len(rows)), use.day_off, *([use.irradiance_wm2 / 100] if with_sun else [])]
-    designs = [
-        np.column_stack([*others, _terms(_felt_c(use.temperature_c, lag), before)]) for lag in LAGS
-    ]
-    kwh = use.energy_kwh
-    design = min(designs, key=lambda x: np.square(x @ _fit(x, kwh, before) - kwh)[before].sum())
+    designs = [np.column_stack([*others, _terms(temperature_c, lag, before)]) for lag in LAGS]
+    design = min(designs, key=lambda x: np.square(_fitted(x, kwh, before) - kwh)[before].sum())
 
-    def means_kwh(fitted: Flags, judged: Flags) -> tuple[float, float]:
-        return kwh[judged].mean(), (design[judged] @ _fit(design, kwh, fitted)).mean()
+    def means_kwh(learned: Flags, judged: Flags) -> tuple[float, float]:
+        return float(kwh[judged].mean()), float(_fitted(design, kwh, learned)[judged].mean())
 
     actual, expected = means_kwh(before, after)
     left_out = (
@@ -117,24 +111,24 @@ def compare(use: DailyUse, changed: date) -> Comparison:
     shares: list[float | None] = [None] * 3
     if expected > margin_kwh and all((means[:, 1] > 0).all() for means in left_out):
         margin = _margin([means[:, 0] / means[:, 1] for means in left_out])
-        shares = [round(float(actual / expected - 1 + way * margin), 4) for way in (0, -1, 1)]
-    used = np.flatnonzero(usable)
+        shares = [round(actual / expected - 1 + way * margin, 4) for way in (0, -1, 1)]
+    first, last = np.flatnonzero(usable)[[0, -1]].tolist()
     return Comparison(
         changed_on=changed,
         change_share=shares[0],
         low_share=shares[1],
         high_share=shares[2],
-        change_kwh_per_day=round(float(actual - expected), 3),
-        low_kwh_per_day=round(float(actual - expected - margin_kwh), 3),
-        high_kwh_per_day=round(float(actual - expected + margin_kwh), 3),
-        actual_kwh_per_day=round(float(actual), 3),
-        expected_kwh_per_day=round(float(expected), 3),
-        first_date=use.first_date + timedelta(days=int(used[0])),
-        last_date=use.first_date + timedelta(days=int(used[-1])),
+        change_kwh_per_day=round(actual - expected, 3),
+        low_kwh_per_day=round(actual - expected - margin_kwh, 3),
+        high_kwh_per_day=round(actual - expected + margin_kwh, 3),
+        actual_kwh_per_day=round(actual, 3),
+        expected_kwh_per_day=round(expected, 3),
+        first_date=use.first_date + first * DAY,
+        last_date=use.first_date + last * DAY,
         days_before=int(before.sum()),
         days_after=int(after.sum()),
-        temperature_before_c=round(float(use.temperature_c[before].mean()), 1),
-        temperature_after_c=round(float(use.temperature_c[after].mean()), 1),
+        temperature_before_c=round(float(temperature_c[before].mean()), 1),
+        temperature_after_c=round(float(temperature_c[after].mean()), 1),
     )
 
 
@@ -161,17 +155,11 @@ def _require_cover(before_c: Floats, after_c: Floats) -> None:
         )
 
 
-def _felt_c(temperature_c: Floats, lag: float) -> Floats:
+def _terms(temperature_c: Floats, lag: float, before: Flags) -> Floats:
+    """Spread the forecast's terms over what the days before felt like; fewer, if much alike."""
     weights, known = lag ** np.arange(10), np.isfinite(temperature_c)
-    summed, weight = (
-        np.convolve(values, weights)[: len(known)]
-        for values in (np.nan_to_num(temperature_c), known)
-    )
-    return summed / np.maximum(weight, 1e-9)
-
-
-def _terms(felt_c: Floats, before: Flags) -> Floats:
-    """Spread the forecast's terms over the days before; fewer, if those were much alike."""
+    summed_c = np.convolve(np.nan_to_num(temperature_c), weights)
+    felt_c = (summed_c / np.convolve(known, weights).clip(min=1e-9))[: len(known)]
     words = VARIABLES["temperature"]
     low_c, high_c = np.quantile(felt_c[before], [0.02, 0.98])
     span_c = max(high_c - low_c, words.narrowest_term)
@@ -179,9 +167,9 @@ def _terms(felt_c: Floats, before: Flags) -> Floats:
     return ramps(np.linspace(low_c, low_c + span_c, count).tolist(), felt_c)
 
 
-def _fit(design: Floats, kwh: Floats, rows: Flags) -> Floats:
-    weights: Floats = np.linalg.lstsq(design[rows], kwh[rows], rcond=None)[0]
-    return weights
+def _fitted(design: Floats, kwh: Floats, rows: Flags) -> Floats:
+    """Return every day's energy as the least-squares fit to some of them gives it."""
+    return np.asarray(design @ np.linalg.lstsq(design[rows], kwh[rows], rcond=None)[0])
 
 
 def _without_each_block(days: Flags) -> list[Flags]:

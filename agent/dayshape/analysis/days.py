@@ -1,187 +1,137 @@
-"""The report on each finished day: its pattern, peaks, base load and whether it was unusual."""
+"""The report on each finished day: its pattern, peaks, base load and whether it was unusual.
+
+The calendar is cut into fixed blocks of a year, and a day is judged on its own block and the one
+before. So the work is bounded, and a report is the same however it was asked for.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date
 from typing import Final, NamedTuple
 
 import numpy as np
 
 from dayshape.analysis.base_load import base_loads
+from dayshape.analysis.levels import scale_to_model
 from dayshape.analysis.model import Model
-from dayshape.analysis.profiles import Profiles, daily_temperature_c, day_profiles, scale_to_model
-from dayshape.analysis.table import DayTable, load_table, stored_dates
-from dayshape.analysis.unusual import unusual_reasons
+from dayshape.analysis.table import DAY, LEAST_COVERAGE, YEAR, DayTable, load_table, stored_dates
+from dayshape.analysis.unusual import unusual_days
 from dayshape.arrays import Floats, Ints, coarsen
 from dayshape.config.schema import Home
 from dayshape.forecast.classes import class_of
-from dayshape.forecast.issue import hindcast
+from dayshape.forecast.issue import Hindcast, hindcast
 from dayshape.patterns.divergence import most_similar, rank_patterns
 from dayshape.patterns.mixture import find_peaks, fit_mixtures
 from dayshape.patterns.model import PatternModel
 from dayshape.records.days import DayReport
-from dayshape.records.forecasts import DEMAND_CLASSES, Announcements
-from dayshape.records.readings import PART, SLOTS_PER_HOUR
+from dayshape.records.forecasts import DEMAND_CLASSES
+from dayshape.records.readings import PART
 from dayshape.storage.history import History
 
-# The calendar is cut into fixed blocks, and a day is always judged on its own block and the
-# year before it. So the work is bounded, and a report is the same however it was asked for.
-BLOCK_DAYS: Final = 256
-MEMORY_DAYS: Final = 365
 SIMILAR_DAYS: Final = 3
 
 
-class JudgedDays(NamedTuple):
+class Block(NamedTuple):
     reports: list[DayReport]
-    table: DayTable  # of the same days
-    expected_w: Floats  # (days, 24), NaN where there was nothing to go on
+    table: DayTable  # it holds their days, and the year before
+    expected: Hindcast  # of the table's days
 
 
 def report_days(
     history: History, home: Home, model: Model, first: date, last: date
 ) -> list[DayReport]:
     """Return a report for each date from `first` to `last`, with or without readings."""
-    blocks = judge_days(history, home, model, first, last)
+    blocks = report_blocks(history, home, model, first, last)
     return [report for block in blocks for report in block.reports]
 
 
-def judge_days(
+def report_blocks(
     history: History, home: Home, model: Model, first: date, last: date
-) -> Iterator[JudgedDays]:
-    """Yield the reports a block at a time, with what they rest on."""
-    stored_first, stored_last = stored_dates(history, home.timezone) or (first, last)
-    for start, end in _blocks(first, last):
-        wanted_first, wanted_last = max(start, first), min(end, last)
-        table = load_table(
-            history,
-            home.timezone,
-            min(max(start - timedelta(days=MEMORY_DAYS), stored_first), wanted_first),
-            max(min(end, stored_last), wanted_last),
-        )
-        rows = np.arange(table.row_of(wanted_first), table.row_of(wanted_last) + 1)
-        announced, parts_w = history.announcements(), _parts_w(history, table)
-        reports, expected_w = report_rows(table, home, model, rows, announced, parts_w)
-        yield JudgedDays(reports, table.rows(rows[0], rows[-1] + 1), expected_w)
-
-
-def _parts_w(history: History, table: DayTable) -> Floats:
-    """Return the hourly power of the parts of house load that are metered apart, (days, 24)."""
-    parts_w = np.zeros((len(table), 24))
-    for series in history.parts().values():
-        if series.startswith(PART):
-            part = load_table(
-                history, table.zone, table.first_date, table.date_of(len(table) - 1), series
+) -> Iterator[Block]:
+    """Yield the reports a block at a time, with what they rest on. Each day is forecast once."""
+    oldest, newest = stored_dates(history, home.timezone) or (first, last)
+    oldest, newest = min(oldest, first), max(newest, last)
+    lead_in = max(first - YEAR, oldest).toordinal()
+    before: list[Hindcast] = []
+    for ordinal in range(lead_in - lead_in % YEAR.days, last.toordinal() + 1, YEAR.days):
+        start = date.fromordinal(ordinal)
+        span = max(start - YEAR, oldest), min(start + YEAR - DAY, newest)
+        table = load_table(history, home.timezone, *span)
+        series = table.series(home.country)
+        own = hindcast(model.forecaster(), series, series.row_of(start))
+        rows = np.arange(series.row_of(max(first, start)), series.row_of(last + DAY))
+        if len(rows):
+            expected = Hindcast.join([*before, own])
+            parts_w = sum(
+                np.nan_to_num(load_table(history, home.timezone, *span, channel).known_w(24))
+                for channel in history.parts().values()
+                if channel.startswith(PART)
             )
-            parts_w += coarsen(part.energy_wh, 24) / np.maximum(coarsen(part.known, 24), 0.01)
-    return parts_w * SLOTS_PER_HOUR
-
-
-def _blocks(first: date, last: date) -> Iterator[tuple[date, date]]:
-    for block in range(first.toordinal() // BLOCK_DAYS, last.toordinal() // BLOCK_DAYS + 1):
-        start = date.fromordinal(block * BLOCK_DAYS)
-        yield start, start + timedelta(days=BLOCK_DAYS - 1)
+            yield Block(report_rows(table, expected, model, rows, parts_w), table, expected)
+        before = [own]
 
 
 def report_rows(
-    table: DayTable,
-    home: Home,
-    model: Model,
-    rows: Ints,
-    announced: Announcements,
-    parts_w: Floats | float = 0,
-) -> tuple[list[DayReport], Floats]:
-    """Return reports and expected hourly power for some rows, each judged on the rows before."""
-    profiles = day_profiles(table)
+    table: DayTable, expected: Hindcast, model: Model, rows: Ints, parts_w: Floats | float = 0
+) -> list[DayReport]:
+    """Report on some rows, each judged on those before. `parts_w` is metered apart, (days, 24)."""
+    known, coverage = table.share(table.known), table.share(table.covered)
+    energy_kwh, expected_kwh = table.energy_wh.sum(axis=1) / 1000, expected.hourly_kwh.sum(axis=1)
+    expected_w = expected_power_w(table, expected)
+    unusual = unusual_days(table, expected_w, expected)
+    # A heat pump that is metered apart is known not to be base load.
+    base_w, changes = base_loads(
+        table.measured_hourly_w - parts_w, table.net, table.temperature_c, table.first_date
+    )
+    # The class is that of the whole day, so a gap counts as what was expected in it.
+    gap_w = np.where(np.isnan(expected_w), coarsen(table.power_w, 24), expected_w)
+    gap_kwh = (coarsen(table.length - table.known, 24) * gap_w).sum(axis=1) / 1000
+    classes = class_of((energy_kwh + gap_kwh).round(3), expected.class_edges_kwh)
     reports = {
         row: DayReport(
             date=table.date_of(row),
-            energy_kwh=_kwh(table.energy_wh[row].sum() / 1000) if table.known[row].any() else None,
-            coverage=round(float(profiles.coverage[row]), 3),
-            basis="net" if profiles.net[row] else "load",
+            energy_kwh=_rounded(energy_kwh[row]) if known[row] else None,
+            coverage=round(float(coverage[row]), 3),
+            basis="net" if table.net[row] else "load",
+            demand_class=DEMAND_CLASSES[classes[row]] if known[row] >= LEAST_COVERAGE else None,
+            expected_kwh=_rounded(expected_kwh[row]),
+            base_load_w=_rounded(base_w[row], 1),
+            unusual=row in unusual,
+            reason=unusual[row].reason if row in unusual else None,
+            unusual_hours=unusual[row].hours if row in unusual else None,
+            lasting_change=changes.get(row),
             model=model.id,
         )
         for row in rows.tolist()
     }
-    judged = rows[profiles.judged[rows]]
-    if len(judged):
-        _add_patterns(reports, judged, table, profiles, model.patterns)
-        _add_comparisons(reports, judged, table, profiles, parts_w)
-    expected_w = np.full((len(table), 24), np.nan)
-    if table.known[rows].any():
-        expected_w = _add_expectations(reports, table, profiles, home, model, announced)
-    return list(reports.values()), expected_w[rows]
+    if len(judged := rows[table.judged[rows]]):
+        _add_shapes(reports, judged, table, model.patterns)
+    return list(reports.values())
 
 
-def _add_patterns(
-    reports: dict[int, DayReport],
-    rows: Ints,
-    table: DayTable,
-    profiles: Profiles,
-    model: PatternModel,
+def expected_power_w(table: DayTable, expected: Hindcast) -> Floats:
+    """Return the mean power that was expected in each hour of the clock, (days, 24)."""
+    return expected.hourly_kwh * 1000 / np.maximum(coarsen(table.length, 24), 0.5)
+
+
+def _add_shapes(
+    reports: dict[int, DayReport], rows: Ints, table: DayTable, model: PatternModel
 ) -> None:
-    power_w = profiles.imports_w[rows]
-    mixtures = fit_mixtures(power_w, profiles.step_h[rows], model.method)
+    power_w = table.imports_w[rows]
+    mixtures = fit_mixtures(power_w, table.step_h[rows], model.method)
     scales = np.array([scale_to_model(model, table.rows(0, row + 1)) for row in rows])
     scaled = replace(mixtures, energy_kwh=mixtures.energy_kwh * scales)
-    ranks, divergences = rank_patterns(model, scaled, profiles.seen[rows])
-    for row, ranking, divergence, peaks in zip(
-        rows, ranks, divergences / scales, find_peaks(mixtures, power_w), strict=True
-    ):
-        report, nearest = reports[row], model.patterns[ranking[0]]
+    ranks, divergences = rank_patterns(model, scaled, table.seen[rows])
+    peaks = find_peaks(mixtures, power_w)
+    similar = most_similar(table.imports_w, table.judged, rows, YEAR.days, SIMILAR_DAYS)
+    for n, row in enumerate(rows):
+        report, (nearest, *others) = reports[row], (model.patterns[rank] for rank in ranks[n, :2])
         report.pattern, report.pattern_name = nearest.id, nearest.name
-        report.divergence, report.peaks = _kwh(divergence), peaks
-        if len(ranking) > 1:
-            runner_up = model.patterns[ranking[1]]
-            report.runner_up, report.runner_up_name = runner_up.id, runner_up.name
+        if others:
+            report.runner_up, report.runner_up_name = others[0].id, others[0].name
+        report.divergence, report.peaks = _rounded(divergences[n] / scales[n]), peaks[n]
+        report.similar_days = [table.date_of(other) for other in similar[n]]
 
 
-def _add_comparisons(
-    reports: dict[int, DayReport],
-    rows: Ints,
-    table: DayTable,
-    profiles: Profiles,
-    parts_w: Floats | float,
-) -> None:
-    # A heat pump that is metered apart is known not to be base load.
-    base_w, changes = base_loads(
-        profiles.measured_hourly_w - parts_w,
-        profiles.net,
-        daily_temperature_c(table),
-        table.first_date,
-    )
-    similar = most_similar(profiles.imports_w, profiles.judged, rows, MEMORY_DAYS, SIMILAR_DAYS)
-    for row, similar_rows in zip(rows, similar, strict=True):
-        report = reports[row]
-        report.similar_days = [table.date_of(other) for other in similar_rows]
-        report.base_load_w = round(float(base_w[row]), 1) if np.isfinite(base_w[row]) else None
-        report.lasting_change = changes.get(int(row))
-
-
-def _add_expectations(
-    reports: dict[int, DayReport],
-    table: DayTable,
-    profiles: Profiles,
-    home: Home,
-    model: Model,
-    announced: Announcements,
-) -> Floats:
-    expected = hindcast(model.forecaster(), table.series(home.country))
-    expected_w: Floats = expected.hourly_kwh * 1000 / np.maximum(coarsen(table.length, 24), 0.5)
-    reasons = unusual_reasons(table, profiles.measured_hourly_w, expected_w, expected, announced)
-    # The class is that of the whole day, so a gap counts as what was expected in it.
-    missing = table.length - table.known
-    gap_w = np.where(np.isnan(expected_w), coarsen(profiles.power_w, 24), expected_w)
-    whole_kwh = (table.energy_wh.sum(axis=1) + (coarsen(missing, 24) * gap_w).sum(axis=1)) / 1000
-    classes = class_of(whole_kwh.round(3), expected.class_edges_kwh)
-    for row, report in reports.items():
-        if np.isfinite(expected_kwh := expected.hourly_kwh[row].sum()):
-            report.expected_kwh = _kwh(expected_kwh)
-        if profiles.totalled[row]:
-            report.demand_class = DEMAND_CLASSES[classes[row]]
-        if row in reasons:
-            report.unusual, (report.reason, report.unusual_hours) = True, reasons[row]
-    return expected_w
-
-
-def _kwh(value: float) -> float:
-    return round(float(value), 3)
+def _rounded(value: float, digits: int = 3) -> float | None:
+    return round(float(value), digits) if np.isfinite(value) else None

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from typing import Final
 
 import numpy as np
 
+from dayshape.analysis.levels import scale_to_model
 from dayshape.analysis.model import Model
-from dayshape.analysis.profiles import scale_to_model
-from dayshape.analysis.table import DayTable, load_table, part_channels, stored_dates
+from dayshape.analysis.table import DAY, DayTable, load_table, part_channels, stored_dates
 from dayshape.arrays import Floats
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
@@ -19,7 +19,7 @@ from dayshape.forecast.series import Series
 from dayshape.forecast.settings import BASIS_DAYS, LOOKBACK_DAYS
 from dayshape.patterns.divergence import nearest_to_forecast
 from dayshape.patterns.model import PatternModel
-from dayshape.records.forecasts import ISSUES, Accuracy, Forecast, Issue, IssuedForecast, Outlook
+from dayshape.records.forecasts import ISSUES, Accuracy, Issue, IssuedForecast, Outlook
 from dayshape.records.readings import HOUSE, PART
 from dayshape.storage.history import History
 
@@ -29,43 +29,32 @@ STORING_HOURS: Final = 6
 
 
 def outlook(history: History, home: Home, model: Model, now: datetime) -> Outlook:
-    now = now.astimezone(home.timezone)
+    now, forecaster = now.astimezone(home.timezone), model.forecaster()
     series, table = recent_series(history, home, now.date())
-    forecasts = issue(model.forecaster(), series, now, model.id)
-    for forecast in forecasts:
-        length_h = series.length_h[series.row_of(forecast.date)]
-        forecast.pattern, forecast.pattern_name = expected_pattern(
-            model.patterns, table, by_wall_clock(forecast.hourly_kwh, length_h)
-        )
-    _add_parts(forecasts, history, home, model, now)
-    stored = history.issued_forecasts(now.date() - timedelta(days=SCORED_DAYS))
-    return Outlook(
-        days=forecasts,
-        accuracy={
-            kind: scored
-            for kind in ISSUES
-            if (scored := accuracy(stored, kind, series, now.date()))
-        },
-        to_store=[
-            made
-            for kind in ISSUES
-            if 0 <= now.hour - AHEAD_H[kind] < STORING_HOURS
-            and (made := to_store(model.forecaster(), series, now, kind))
-        ],
-    )
+    made = Outlook(days=issue(forecaster, series, now, model.id))
 
-
-def _add_parts(
-    forecasts: list[Forecast], history: History, home: Home, model: Model, now: datetime
-) -> None:
-    channels, parts = part_channels(history, now.date()), {}
+    parts, channels = {}, part_channels(history, now.date())
     for name, channel in channels.items():
-        series, _ = recent_series(history, home, now.date(), channel)
+        part, _ = recent_series(history, home, now.date(), channel)
         with suppress(UserError):  # a part that is too new to forecast
-            parts[name] = issue(model.forecaster(name), series, now)
-    for n, forecast in enumerate(forecasts):
-        inside = {name for name in parts if channels[name].startswith(PART)}
-        add_parts(forecast, {name: days[n] for name, days in parts.items()}, inside)
+            parts[name] = issue(model.forecaster(name), part, now)
+    inside = {name for name in parts if channels[name].startswith(PART)}
+    for n, day in enumerate(made.days):
+        hourly_kwh = by_wall_clock(day.hourly_kwh, series.length_h[series.row_of(day.date)])
+        day.pattern, day.pattern_name = expected_pattern(model.patterns, table, hourly_kwh)
+        add_parts(day, {name: days[n] for name, days in parts.items()}, inside)
+
+    today = series.row_of(now.date())
+    scored = series[today - SCORED_DAYS : today]
+    for number, kind in enumerate(ISSUES):
+        said_kwh = stored_kwh(history.issued_forecasts(scored.date_of(0)), kind, scored)
+        if errors := accuracy(said_kwh, scored.totals_kwh):
+            errors.leaning = round(leaning(series, np.array([today]), np.array([number])).item(), 2)
+            made.accuracy[kind] = errors
+        is_due = 0 <= now.hour - AHEAD_H[kind] < STORING_HOURS
+        if is_due and (kept := to_store(forecaster, series, now, kind)):
+            made.to_store.append(kept)
+    return made
 
 
 def recent_series(
@@ -75,15 +64,15 @@ def recent_series(
 
     It reaches back over outages until it has enough days, whatever the history's length.
     """
-    zone, first = home.timezone, today - timedelta(days=BASIS_DAYS)
-    newest = load_table(history, zone, first, today + timedelta(days=DAYS_AHEAD), channel)
+    zone, first = home.timezone, today - BASIS_DAYS * DAY
+    newest = load_table(history, zone, first, today + DAYS_AHEAD * DAY, channel)
     stretches = [newest.series(home.country)]
     oldest, latest = stored_dates(history, zone) or (date.max, date.max)
     while first > oldest and channel == HOUSE:
         if (usable := sum((each.usable & ~each.away).sum() for each in stretches)) > LOOKBACK_DAYS:
             break
-        last = min(first - timedelta(days=1), latest)
-        first = max(last - timedelta(days=BASIS_DAYS), oldest)
+        last = min(first - DAY, latest)
+        first = max(last - BASIS_DAYS * DAY, oldest)
         table = load_table(history, zone, first, last)
         if table.known.any():
             stretches.insert(0, table.series(home.country))
@@ -101,25 +90,16 @@ def expected_pattern(model: PatternModel, table: DayTable, hourly_kwh: Floats) -
     return pattern.id, pattern.name
 
 
-def accuracy(
-    stored: Iterable[IssuedForecast], kind: Issue, series: Series, today: date
-) -> Accuracy | None:
-    """Score the stored forecasts of one kind whose day is over and complete."""
-    actual = dict(zip(series.ordinal.tolist(), series.totals_kwh.tolist(), strict=True))
-    errors_kwh = [
-        (abs(made.energy_kwh - actual_kwh), abs(made.baseline_kwh - actual_kwh))
-        for made in stored
-        if made.issued == kind
-        and 0 < (today - made.date).days <= SCORED_DAYS
-        and np.isfinite(actual_kwh := actual.get(made.date.toordinal(), np.nan))
-    ]
-    if not errors_kwh:
+def stored_kwh(stored: Iterable[IssuedForecast], kind: Issue, days: Series) -> Floats:
+    """Return what one kind of forecast and the 7-day mean said of each day, (days, 2), or NaN."""
+    said = {one.date: (one.energy_kwh, one.baseline_kwh) for one in stored if one.issued == kind}
+    return np.array([said.get(days.date_of(row), (np.nan, np.nan)) for row in range(len(days))])
+
+
+def accuracy(said_kwh: Floats, actual_kwh: Floats) -> Accuracy | None:
+    """Score the forecast and the 7-day mean, (days, 2), on the days that are complete."""
+    missed_kwh = np.abs(said_kwh - actual_kwh[:, None])
+    if not (scored := np.isfinite(missed_kwh).all(axis=1)).any():
         return None
-    ours_kwh, baseline_kwh = np.mean(errors_kwh, axis=0).round(3).tolist()
-    share = leaning(series, np.array([series.row_of(today)]), np.array([ISSUES.index(kind)]))
-    return Accuracy(
-        days=len(errors_kwh),
-        mae_kwh=ours_kwh,
-        baseline_mae_kwh=baseline_kwh,
-        leaning=round(float(share[0]), 2),
-    )
+    ours_kwh, baseline_kwh = missed_kwh[scored].mean(axis=0).round(3).tolist()
+    return Accuracy(days=int(scored.sum()), mae_kwh=ours_kwh, baseline_mae_kwh=baseline_kwh)

@@ -30,11 +30,10 @@ def analyse(request: AnalysisRequest) -> AnalysisResult:
     zone = home.timezone
     model, refusals = find_model(state_dir)
     names = [pattern.name for pattern in model.patterns.patterns]
-    result = AnalysisResult(
-        model=ModelSummary(
-            id=model.id, created_at=model.created_at, pattern_names=names, refusals=refusals
-        )
+    summary = ModelSummary(
+        id=model.id, created_at=model.created_at, pattern_names=names, refusals=refusals
     )
+    result = AnalysisResult(model=summary)
     with read_history(state_dir) as history:
         stored = stored_dates(history, zone)
         if stored and stored[0] <= request.last_day:
@@ -45,8 +44,7 @@ def analyse(request: AnalysisRequest) -> AnalysisResult:
             result.outlook = outlook(history, home, model, now)
         except UserError as error:
             result.no_outlook_reason = str(error)
-        problems, result.notes = sensor_doubts(history, request.now_s)
-        result.problems += problems
+        result.problems, result.notes = sensor_doubts(history, request.now_s)
         forecasts = result.outlook.days if result.outlook else []
         result.problems += add_costs(history, tariff_of(request), zone, result.days, forecasts)
     return result

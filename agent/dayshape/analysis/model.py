@@ -43,7 +43,7 @@ class SelfTest(msgspec.Struct, forbid_unknown_fields=True):
     expected_kwh: dict[str, list[float]]
 
 
-class Model(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+class Model(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, dict=True):
     """A dayshape model. A starter has no home or time zone, and suits any."""
 
     format: Annotated[int, Meta(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
@@ -73,9 +73,8 @@ class Model(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     def forecaster(self, part: str | None = None) -> ForecastModel:
         """Return what `fit` and `issue` take, for the house or for one of its parts."""
         starter = starter_model().demand
-        return (self.demand if part is None else self.parts.get(part, starter)).with_starter(
-            starter
-        )
+        own = self.demand if part is None else self.parts.get(part, starter)
+        return own.with_starter(starter)
 
 
 def _content_id(document: dict[str, Any]) -> str:
@@ -91,7 +90,8 @@ def with_id(model: Model) -> Model:
 
 
 def encode_model(model: Model) -> bytes:
-    return msgspec.json.encode(model) + b"\n"
+    """Return the model's file. That of a migrated one is the original, which its id stands for."""
+    return msgspec.json.encode(vars(model).get("original", model)) + b"\n"
 
 
 def decode_model(content: bytes) -> Model:
@@ -106,23 +106,19 @@ def decode_model(content: bytes) -> Model:
         model = msgspec.convert(_from_format_1(document) if version == 1 else document, Model)
     if model.id != _content_id(document):
         raise UserError("the model's content does not match its id: it was damaged or edited")
+    if version == 1:
+        vars(model)["original"] = document
     return model
-
-
-class _Format1Horizon(msgspec.Struct):
-    errors: list[float]
-
-
-class _Format1Demand(msgspec.Struct):
-    horizons: Annotated[list[_Format1Horizon], Meta(min_length=1)]
 
 
 def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
     """Keep all but the weights, which were those of other features. The id stays as it was."""
-    midnight = msgspec.convert(document.get("demand"), _Format1Demand).horizons[0]
-    demand = document["demand"] | {"errors": midnight.errors, "features": "", "horizons": []}
-    demand.pop("today_gains", None)
-    return document | {"format": FORMAT_VERSION, "demand": demand}
+    match document.get("demand"):
+        case {"horizons": [{"errors": errors}, *_], **kept}:
+            kept.pop("today_gains", None)
+            demand = kept | {"errors": errors, "features": "", "horizons": []}
+            return document | {"format": FORMAT_VERSION, "demand": demand}
+    raise msgspec.ValidationError("`demand` has no `horizons` with `errors`")
 
 
 def model_schema() -> bytes:

@@ -1,21 +1,23 @@
-"""History as arrays: a row for each local day, on the 288-slot wall-clock grid."""
+"""History as arrays: a row for each local day, on the 288 cells of the wall clock."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
+from functools import cached_property
 from typing import Final, Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dayshape.analysis.slots import house_slots, known_span_s
+from dayshape.analysis.slots import Slots, house_slots, known_span_s
 from dayshape.analysis.weather import believed_weather
-from dayshape.arrays import Floats
+from dayshape.arrays import Flags, Floats, coarsen
 from dayshape.config.countries import public_holidays
-from dayshape.forecast.model import WEATHER
+from dayshape.errors import UserError
+from dayshape.forecast.model import TEMPERATURE, WEATHER
 from dayshape.forecast.series import HOURS, Series, net_basis
 from dayshape.forecast.settings import MIN_KNOWN_SHARE
+from dayshape.local_days import LocalDays
 from dayshape.records.forecasts import ISSUES, Announcements, IssuedForecast
 from dayshape.records.readings import (
     DAY_S,
@@ -25,10 +27,15 @@ from dayshape.records.readings import (
     SLOTS_PER_DAY,
     SLOTS_PER_HOUR,
     local_date,
-    midnight_s,
 )
 from dayshape.storage.history import History
 
+DAY: Final = timedelta(days=1)
+YEAR: Final = timedelta(days=365)
+# A day with more than six hours unmeasured gets no verdict.
+LEAST_COVERAGE: Final = 0.75
+# Readings further apart than this, such as daily totals, say nothing of a day's shape.
+MAX_STEP_H: Final = 3
 # A part that has been silent for longer is neither read nor trained.
 PART_MEMORY_DAYS: Final = 90
 
@@ -42,13 +49,13 @@ class DayTable:
 
     first_date: date
     zone: ZoneInfo
-    energy_wh: NDArray[np.float32]  # (days, 288), all energy accounted for; export is negative
-    length: NDArray[np.float32]  # (days, 288): 1, but 0 in a skipped hour and 2 in a repeated one
-    known: NDArray[np.float32]  # (days, 288), time whose energy is known, outages bridged
-    covered: NDArray[np.float32]  # (days, 288), time whose shape was measured too
-    step_s: NDArray[np.float32]  # (days,), mean spacing of the readings, at least a slot
-    weather: NDArray[np.float32]  # (days, 24, 4): °C, %, m/s and W/m²; NaN if unknown
-    weather_forecast: NDArray[np.float32]  # (days, 24, 4), the latest received for each hour
+    energy_wh: Floats  # (days, 288), all energy accounted for; export is negative
+    length: Floats  # (days, 288): 1, but 0 in a skipped hour and 2 in a repeated one
+    known: Floats  # (days, 288), time whose energy is known, outages bridged
+    covered: Floats  # (days, 288), time whose shape was measured too
+    step_s: Floats  # (days,), mean spacing of the readings, at least a slot
+    weather: Floats  # (days, 24, 4): °C, %, m/s and W/m²; NaN if unknown
+    weather_forecast: Floats  # (days, 24, 4), the latest received for each hour
     # Days on which a solar or load source showed the load behind the meter, if the home exports.
     gross_dates: frozenset[date] = frozenset()
     channel: str = HOUSE  # or that of a part
@@ -59,7 +66,7 @@ class DayTable:
         return len(self.energy_wh)
 
     def date_of(self, row: int) -> date:
-        return self.first_date + timedelta(days=int(row))
+        return self.first_date + int(row) * DAY
 
     def row_of(self, day: date) -> int:
         return (day - self.first_date).days
@@ -67,14 +74,69 @@ class DayTable:
     def rows(self, start: int, stop: int) -> Self:
         """Return a view of the days from row `start` up to row `stop`."""
         start, stop = max(start, 0), max(stop, 0)
-        arrays = {k: v[start:stop] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
-        return replace(self, first_date=self.date_of(start), **arrays)  # type: ignore[arg-type]
+        names = "energy_wh", "length", "known", "covered", "step_s", "weather", "weather_forecast"
+        arrays = {name: getattr(self, name)[start:stop] for name in names}
+        return replace(self, first_date=self.date_of(start), **arrays)
 
-    @property
-    def net(self) -> NDArray[np.bool_]:
+    @cached_property
+    def net(self) -> Flags:
         """Say for each day whether its basis is `net`: only the flow of a home that exports."""
         gross = np.isin(np.arange(len(self)), [self.row_of(day) for day in self.gross_dates])
         return net_basis(self.energy_wh, gross)
+
+    @property
+    def step_h(self) -> Floats:
+        return self.step_s / HOUR_S
+
+    def share(self, slots: Floats) -> Floats:
+        """Return the share of each day that some slots, such as `known`, make up."""
+        return np.asarray(slots.sum(axis=1) / np.maximum(self.length.sum(axis=1), 1))
+
+    @property
+    def judged(self) -> Flags:
+        """Say which days were measured well enough to have a shape."""
+        return (self.share(self.covered) >= LEAST_COVERAGE) & (self.step_h <= MAX_STEP_H)
+
+    @property
+    def seen(self) -> Floats:
+        """Return the measured share of each cell, (days, 288)."""
+        return np.minimum(self.covered, 1)
+
+    @cached_property
+    def power_w(self) -> Floats:
+        """Return mean power (days, 288). A day that is mostly known has its gaps filled.
+
+        A repeated hour is the mean of both passes and a skipped one a gap, so neither is a peak.
+        """
+        known = self.known > 0.01
+        power_w = np.where(known, self.energy_wh * SLOTS_PER_HOUR / self.known.clip(min=0.01), 0)
+        for row in np.flatnonzero((self.share(self.known) >= LEAST_COVERAGE) & ~known.all(axis=1)):
+            _fill_gaps(power_w[row], known[row])
+        return power_w
+
+    @property
+    def imports_w(self) -> Floats:
+        """Return power without export, since a distribution cannot be negative."""
+        return np.maximum(self.power_w, 0)
+
+    @property
+    def measured_hourly_w(self) -> Floats:
+        """Return (days, 24), with NaN in a gap and on a day that is not judged."""
+        measured = self.judged[:, None] & (coarsen(self.seen, HOURS) >= 0.5)
+        return np.where(measured, coarsen(self.power_w, HOURS), np.nan)
+
+    def known_w(self, steps: int) -> Floats:
+        """Return mean power (days, steps), with NaN where most of a step is not known."""
+        known = coarsen(self.known, steps)
+        known[known < 0.5] = np.nan
+        return coarsen(self.energy_wh, steps) / known * SLOTS_PER_HOUR
+
+    @cached_property
+    def temperature_c(self) -> Floats:
+        """Return each day's mean, observed or else forecast; NaN with under six hours known."""
+        hourly = np.where(np.isfinite(self.weather), self.weather, self.weather_forecast)
+        hours = np.isfinite(hourly[..., TEMPERATURE]).sum(axis=1)
+        return np.where(hours >= 6, np.nansum(hourly[..., TEMPERATURE], 1) / hours.clip(1), np.nan)
 
     def series(self, country: str | None = None) -> Series:
         """Return the days as the forecast takes them."""
@@ -101,10 +163,16 @@ class DayTable:
         return series.with_announcements(self.announcements).with_issued(self.issued)
 
 
-def by_hour(slots: np.ndarray) -> Floats:
+def _fill_gaps(power_w: Floats, known: Flags) -> None:
+    # The mean of the surrounding hour: a kettle on as the meter dropped out must not fill the gap.
+    slots, hour = np.flatnonzero(known), np.ones(SLOTS_PER_HOUR + 1)
+    sums, counts = (np.convolve(values, hour, "same")[slots] for values in (power_w, known))
+    power_w[~known] = np.interp(np.flatnonzero(~known), slots, sums / counts, period=SLOTS_PER_DAY)
+
+
+def by_hour(slots: Floats) -> Floats:
     """Sum (days, 288) to (days, 24)."""
-    hourly: Floats = slots.reshape(-1, HOURS, SLOTS_PER_HOUR) @ np.ones(SLOTS_PER_HOUR)
-    return hourly
+    return slots.reshape(-1, HOURS, SLOTS_PER_HOUR) @ np.ones(SLOTS_PER_HOUR)
 
 
 def part_channels(history: History, day: date) -> dict[str, str]:
@@ -118,71 +186,59 @@ def stored_dates(history: History, zone: ZoneInfo) -> tuple[date, date] | None:
     return span_s and (local_date(span_s[0], zone), local_date(span_s[1], zone))
 
 
+def stored_within(
+    history: History, zone: ZoneInfo, since: date = date.min, until: date = date.max
+) -> tuple[date, date]:
+    """Return the first and last stored day from `since` and before `until`. There must be one."""
+    if (stored := stored_dates(history, zone)) is None:
+        raise UserError(
+            "The history has no meter readings yet. Load some with `dayshape import`, or collect "
+            "them with `dayshape run`."
+        )
+    first, last = stored
+    if max(since, first) >= min(until, last + DAY):
+        raise UserError(f"No such day is stored: the history runs from {first} to {last}.")
+    return max(since, first), min(until - DAY, last)
+
+
 def load_table(
-    history: History, zone: ZoneInfo, first: date, last: date, channel: str = HOUSE
+    history: History,
+    zone: ZoneInfo,
+    first: date,
+    last: date,
+    channel: str = HOUSE,
+    slots: Slots | None = None,
 ) -> DayTable:
-    """Return the local days from `first` to `last`, both included."""
-    days = max((last - first).days + 1, 0)
-    midnights_s = np.array([midnight_s(first + timedelta(days=n), zone) for n in range(days + 1)])
-    start_s, end_s = int(midnights_s[0]), int(midnights_s[-1])
-    cells = _wall_clock_cells(midnights_s, zone)
-    measured_wh, covered_s, bridged_wh, bridged_s, step_s = house_slots(
-        history, start_s, len(cells), channel
+    """Return the local days from `first` to `last`. Any `slots` stand in for the stored ones."""
+    days = LocalDays(first, last, zone)
+    slots = slots or Slots(*house_slots(history, days.start_s, len(days.cells), channel))
+    energy_wh = days.on_clock(slots.measured_wh + slots.bridged_wh)
+    covered = days.on_clock(np.clip(slots.covered_s / SLOT_S, 0, 1))
+    step_sums_s = days.on_clock(np.maximum(slots.step_s, SLOT_S) * slots.covered_s / SLOT_S)
+    weather = np.full((2, len(covered) * HOURS, len(WEATHER)), np.nan, np.float32)
+    cells_on_the_hour = days.cells[-days.start_s % HOUR_S // SLOT_S :: SLOTS_PER_HOUR]
+    weather[:, cells_on_the_hour // SLOTS_PER_HOUR] = believed_weather(
+        history, days.start_s, days.end_s
     )
-
-    def on_grid(values: NDArray[np.float32] | None) -> NDArray[np.float32]:
-        summed = np.bincount(cells, values, days * SLOTS_PER_DAY)
-        return summed.astype(np.float32).reshape(days, SLOTS_PER_DAY)
-
-    covered = on_grid(np.clip(covered_s / SLOT_S, 0, 1))
-    step_sum_s = on_grid(np.maximum(step_s, SLOT_S) * covered_s / SLOT_S).sum(axis=1)
-    observed, forecast = (
-        _weather_grid(hours, start_s, cells, days)
-        for hours in believed_weather(history, start_s, end_s)
-    )
-    energy_wh = on_grid(measured_wh + bridged_wh)
-    exported = (energy_wh < 0).any(axis=1)
-    announced = history.announcements()
+    exported, announced = (energy_wh < 0).any(axis=1), history.announcements()
+    noons_s = days.start_s + SLOT_S * days.edges + DAY_S // 2
     return DayTable(
+        first_date=first,
+        zone=zone,
+        energy_wh=energy_wh,
+        length=days.on_clock(),
+        known=days.on_clock(slots.known_s.clip(min=0) / SLOT_S),
+        covered=covered,
+        step_s=np.maximum(step_sums_s.sum(axis=1) / covered.sum(axis=1).clip(min=1e-6), SLOT_S),
+        weather=weather[0].reshape(-1, HOURS, len(WEATHER)),
+        weather_forecast=weather[1].reshape(-1, HOURS, len(WEATHER)),
+        gross_dates=frozenset(
+            days.dates[row]
+            for row in np.flatnonzero(np.maximum.accumulate(exported) & ~exported)
+            if history.sees_generation(int(noons_s[row]) // DAY_S)
+        ),
         channel=channel,
         # Extra energy is announced for the house, and nobody says which part will use it.
         announcements=announced if channel == HOUSE else Announcements(away=announced.away),
         issued=history.issued_forecasts(first) if channel == HOUSE else (),
-        first_date=first,
-        zone=zone,
-        energy_wh=energy_wh,
-        length=on_grid(None),
-        known=on_grid(np.clip((covered_s + bridged_s) / SLOT_S, 0, 1)),
-        covered=covered,
-        step_s=np.maximum(step_sum_s / np.maximum(covered.sum(axis=1), 1e-6), SLOT_S),
-        weather=observed,
-        weather_forecast=forecast,
-        gross_dates=frozenset(
-            first + timedelta(days=row)
-            for row in np.flatnonzero(np.maximum.accumulate(exported) & ~exported).tolist()
-            if history.sees_generation((int(midnights_s[row]) + DAY_S // 2) // DAY_S)
-        ),
     )
-
-
-def _wall_clock_cells(midnights_s: NDArray[np.int64], zone: ZoneInfo) -> NDArray[np.int64]:
-    """Return the flat (day, wall-clock slot) index of each real slot between the midnights."""
-    starts = (midnights_s - midnights_s[0]) // SLOT_S
-    lengths = np.diff(starts)
-    shifts = np.arange(len(lengths)) * SLOTS_PER_DAY - starts[:-1]
-    cells: NDArray[np.int64] = np.arange(starts[-1]) + np.repeat(shifts, lengths)
-    for row in np.flatnonzero(lengths != SLOTS_PER_DAY):
-        for slot in range(lengths[row]):
-            clock = datetime.fromtimestamp(int(midnights_s[row]) + slot * SLOT_S, zone)
-            clock_s = clock.hour * HOUR_S + clock.minute * 60
-            cells[starts[row] + slot] = row * SLOTS_PER_DAY + clock_s // SLOT_S
-    return cells
-
-
-def _weather_grid(
-    hours: Floats, start_s: int, cells: NDArray[np.int64], days: int
-) -> NDArray[np.float32]:
-    grid = np.full((days * HOURS, len(WEATHER)), np.nan, np.float32)
-    slots = np.arange(len(hours)) * SLOTS_PER_HOUR + -start_s % HOUR_S // SLOT_S
-    grid[cells[slots] // SLOTS_PER_HOUR] = hours
-    return grid.reshape(days, HOURS, len(WEATHER))

@@ -5,13 +5,13 @@ indoors or in the sun spoils every forecast. Where the two disagree, the forecas
 stand in. Nothing stored changes, and a UTC day is judged only by itself and the days before it.
 """
 
+import math
 from typing import Final, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
-from dayshape.arrays import Floats
+from dayshape.arrays import Flags, Floats
 from dayshape.records.readings import DAY_S, HOUR_S, WeatherHour
 from dayshape.storage.history import History
 
@@ -41,80 +41,76 @@ _PROBLEM_EXCESS: Final = 1.3
 _FREEZER_C: Final = -10
 
 
-class _Comparison:
+def stored_weather(history: History, first_s: int, hours: int, *, forecast: bool = False) -> Floats:
+    """Return °C, %, m/s and W/m² for some UTC hours, (hours, 4). NaN is unknown."""
+    grid = np.full((hours, len(_COLUMNS)), np.nan)
+    if rows := history.weather(first_s, first_s + hours * HOUR_S - 1, forecast=forecast):
+        table = np.array(rows, np.float64)
+        grid[(table[:, 0].astype(int) - first_s) // HOUR_S] = table[:, _COLUMNS]
+    return grid
+
+
+class _Verdicts:
     """Whole UTC days, from long enough before `start_s` for every caller to get one verdict."""
 
     def __init__(self, history: History, start_s: int, end_s: int) -> None:
         self.first_s = (start_s // DAY_S - _MEMORY_DAYS - _WEEK_DAYS) * DAY_S
-        days = -((self.first_s - end_s) // DAY_S)
-        # (days, 24, quantities)
-        self.observed, self.forecast = (self._load(history, days, kind) for kind in (False, True))
+        days = math.ceil((end_s - self.first_s) / DAY_S)
+        self.observed, self.forecast = (
+            stored_weather(history, self.first_s, 24 * days, forecast=kind).reshape(days, 24, -1)
+            for kind in (False, True)
+        )
         # What a weather service filled in is the forecast's own value, and no evidence.
-        difference = np.where(self.observed == self.forecast, np.nan, self.observed - self.forecast)
-        self.is_compared = np.isfinite(difference).any(axis=1)
-        self.difference, self.excess = _disagreement(difference)
+        hourly = np.where(self.observed == self.forecast, np.nan, self.observed - self.forecast)
+        # (days, quantities): the day whose verdict holds. With none it is the first, a clean one.
+        rows = np.arange(days)[:, None]
+        latest = np.maximum.accumulate(rows * np.isfinite(hourly).any(axis=1))
+        judged_on = np.where(rows - latest <= _MEMORY_DAYS, latest, 0)
+        difference, excess = _disagreement(hourly)
+        self.difference = np.take_along_axis(difference, judged_on, axis=0)
+        self.excess = np.take_along_axis(excess, judged_on, axis=0) * (judged_on > 0)
         sensor_c, source_c = self.observed[..., _TEMPERATURE], self.forecast[..., _TEMPERATURE]
-        self.sensor_in_f = _is_fahrenheit(sensor_c, source_c)
         # A freezer's sensor, or a dead one at 0 °F, fits a forecast near 0 °C by chance.
         is_mild = np.fmax.reduce(sensor_c, axis=1) > _FREEZER_C
-        self.source_in_f = _is_fahrenheit(source_c, sensor_c) & is_mild
-        # (days, quantities): the day whose verdict holds. The first, for none, is never believed.
-        rows = np.arange(days)[:, None]
-        latest = np.maximum.accumulate(np.where(self.is_compared, rows, 0))
-        self.judged_on = np.where(rows - latest <= _MEMORY_DAYS, latest, 0)
-        self.excess[0] = 0
-
-    def _load(self, history: History, days: int, forecast: bool) -> Floats:
-        grid = np.full((days * 24, len(_COLUMNS)), np.nan)
-        if rows := history.weather(
-            self.first_s, self.first_s + days * DAY_S - 1, forecast=forecast
-        ):
-            table = np.array(rows, np.float64)
-            grid[(table[:, 0].astype(np.int64) - self.first_s) // HOUR_S] = table[:, _COLUMNS]
-        return grid.reshape(days, 24, -1)
+        in_f = [_is_fahrenheit(sensor_c, source_c), _is_fahrenheit(source_c, sensor_c) & is_mild]
+        self.sensor_in_f, self.source_in_f = np.array(in_f)[:, judged_on[:, _TEMPERATURE]]
 
 
 def believed_weather(history: History, start_s: int, end_s: int) -> tuple[Floats, Floats]:
-    """Return observed and forecast weather, a row for each UTC hour that starts in the span.
-
-    The columns are °C, %, m/s and W/m², and NaN is unknown.
-    """
-    both = _Comparison(history, start_s, end_s)
-    observed, forecast = both.observed, both.forecast
-    is_aside = np.take_along_axis(both.excess, both.judged_on, axis=0) > 1
-    source_in_f = is_aside[:, _TEMPERATURE] & both.source_in_f[both.judged_on[:, _TEMPERATURE]]
+    """Return observed and forecast weather for each UTC hour that starts in the span."""
+    verdicts = _Verdicts(history, start_s, end_s)
+    observed, forecast, is_aside = verdicts.observed, verdicts.forecast, verdicts.excess > 1
+    source_in_f = is_aside[:, _TEMPERATURE] & verdicts.source_in_f
     forecast[source_in_f, :, _TEMPERATURE] = (forecast[source_in_f, :, _TEMPERATURE] - 32) / 1.8
     is_aside[source_in_f, _TEMPERATURE] = False
     # One housing holds both, and relative humidity is wrong wherever temperature is.
     is_aside[:, _HUMIDITY] |= is_aside[:, _TEMPERATURE]
     observed = np.where(is_aside[:, None] & np.isfinite(observed), forecast, observed)
-    hours = slice(*(-((both.first_s - time_s) // HOUR_S) for time_s in (start_s, end_s)))
-    return observed.reshape(-1, len(_COLUMNS))[hours], forecast.reshape(-1, len(_COLUMNS))[hours]
+    first, end = (math.ceil((time_s - verdicts.first_s) / HOUR_S) for time_s in (start_s, end_s))
+    return np.concatenate(observed)[first:end], np.concatenate(forecast)[first:end]
 
 
 def sensor_doubts(history: History, now_s: float) -> tuple[list[str], list[str]]:
     """Return the problems and the notes for `health`."""
-    both = _Comparison(history, int(now_s), int(now_s) + 1)
+    verdicts = _Verdicts(history, int(now_s), int(now_s) + 1)
     problems: list[str] = []
     notes: list[str] = []
     for column, (name, unit, _, remedy) in enumerate(_QUANTITIES.values()):
-        day = both.judged_on[-1, column]
-        if both.excess[day, column] <= 1 or not np.isfinite(both.observed[-2:, :, column]).any():
+        excess, difference = verdicts.excess[-1, column], verdicts.difference[-1, column]
+        if excess <= 1 or np.isnan(verdicts.observed[-2:, :, column]).all():
             continue
-        difference, is_temperature = both.difference[day, column], column == _TEMPERATURE
         text = (
             f"The weather sensor's {name} is up to {abs(difference):.0f} {unit} "
             f"{'above' if difference > 0 else 'below'} the forecast source's, so it is set aside "
             "and the forecast's is used. "
         )
-        if is_temperature and both.source_in_f[day]:
+        if column == _TEMPERATURE and verdicts.source_in_f[-1]:
             text = "The weather forecast seems to be in °F, and is corrected. Give it `unit: F`."
-        elif is_temperature and both.sensor_in_f[day]:
+        elif column == _TEMPERATURE and verdicts.sensor_in_f[-1]:
             text += "It seems to be in °F: give it `unit: F`."
         else:
             text += f"{remedy} If not, check the forecast's place."
-        is_problem = is_temperature and both.excess[day, column] > _PROBLEM_EXCESS
-        (problems if is_problem else notes).append(text)
+        (problems if column == _TEMPERATURE and excess > _PROBLEM_EXCESS else notes).append(text)
     return problems, notes
 
 
@@ -138,17 +134,16 @@ def _disagreement(difference: Floats) -> tuple[Floats, Floats]:
     (day_mean, day_excess), (week_mean, week_excess) = worst(1), worst(_WEEK_DAYS)
     # A sensor that has been moved is believed again without waiting out the week.
     week_excess[np.abs(worst(2)[0]) < tolerances] = 0
-    return np.where(day_excess > week_excess, day_mean, week_mean), np.maximum(
-        day_excess, week_excess
-    )
+    by_day = day_excess > week_excess
+    return np.where(by_day, day_mean, week_mean), np.where(by_day, day_excess, week_excess)
 
 
-def _is_fahrenheit(suspect: Floats, celsius: Floats) -> NDArray[np.bool_]:
+def _is_fahrenheit(suspect: Floats, celsius: Floats) -> Flags:
     """Say for each day whether converting would take away most of the difference."""
     converted, unconverted = (
         np.nansum(np.abs(values - celsius), axis=1) for values in ((suspect - 32) / 1.8, suspect)
     )
-    is_closer: NDArray[np.bool_] = converted < unconverted / 5
+    is_closer: Flags = converted < unconverted / 5
     return is_closer
 
 

@@ -1,20 +1,14 @@
 """`dayshape cost` and `compare`: what another tariff or a battery would save, or a change did."""
 
 import math
-from datetime import date, datetime
+from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from dayshape.cli.options import (
-    DATE,
-    config_option,
-    json_option,
-    print_json_lines,
-    print_table,
-    progress,
-)
+from dayshape.cli import options
 from dayshape.config.loading import load_tariff
 from dayshape.config.schema import Config
 from dayshape.config.tariff import Tariff
@@ -24,6 +18,8 @@ from dayshape.storage.history import read_history
 if TYPE_CHECKING:
     from dayshape.analysis.savings import Case
 
+HEADERS = ("Tariff", ">Battery", "Control", ">Import kWh", ">Export kWh", ">Cost", ">Saving")
+
 
 class Number(click.FloatRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -32,7 +28,7 @@ class Number(click.FloatRange):
 
 
 @click.command("cost")
-@config_option
+@options.config_option
 @click.option(
     "--tariff",
     "tariff_files",
@@ -58,47 +54,38 @@ class Number(click.FloatRange):
     "--efficiency",
     type=Number(0.3, 1),
     default=0.9,
-    show_default=True,
     metavar="SHARE",
     help="The share of what is charged that comes back.",
 )
-@click.option("--since", type=DATE, metavar="DATE", help="Start with this day.")
-@click.option("--until", type=DATE, metavar="DATE", help="Stop before this day.")
-@json_option
+@options.since_option
+@options.until_option
+@options.json_option
 def command(
     config: Config,
     tariff_files: tuple[Path, ...],
     sizes_kwh: tuple[float, ...],
     battery_kw: float | None,
     efficiency: float,
-    since: datetime | None,
-    until: datetime | None,
+    since: date,
+    until: date,
     as_json: bool,
 ) -> None:
     """Show what the stored history would have cost under each tariff, with each battery.
 
     A battery that the home already has is taken out first, and each new one starts empty.
     """
-    from dayshape.analysis.savings import BatteryChoice, replay_costs
-    from dayshape.money.prices import Billing
-    from dayshape.storage.history import read_history
+    from dayshape.analysis.savings import Period
+    from dayshape.money.prices import Prices
 
     tariffs = _tariffs(config, tariff_files)
-    billings = {name: Billing.of(tariff, config.home.timezone) for name, tariff in tariffs.items()}
-    with read_history(config.state_dir) as history, progress("Replaying") as advance:
-        cases = replay_costs(
-            history,
-            config.home,
-            billings,
-            BatteryChoice(sizes_kwh, battery_kw, efficiency),
-            since.date() if since else date.min,
-            until.date() if until else date.max,
-            advance,
-        )
+    prices = {name: Prices(tariff, config.home.timezone) for name, tariff in tariffs.items()}
+    with read_history(config.state_dir) as history, options.progress("Replaying") as advance:
+        period = Period(history, config.home, prices, since, until)
+        cases = period.cases(sizes_kwh, battery_kw, efficiency, advance)
     if as_json:
-        print_json_lines(cases)
+        options.print_json_lines(cases)
     else:
-        _print_cases(cases)
+        options.print_table(HEADERS, map(_row, cases))
     for note in _notes(cases, efficiency):
         click.echo(note, err=as_json)
 
@@ -116,78 +103,55 @@ def _tariffs(config: Config, paths: tuple[Path, ...]) -> dict[str, Tariff]:
     }
 
 
-def _print_cases(cases: "list[Case]") -> None:
-    print_table(
-        ["Tariff", ">Battery", "Control", ">Import kWh", ">Export kWh", ">Cost", ">Saving"],
-        [
-            [
-                case.tariff,
-                f"{case.battery_kwh:g} kWh, {case.battery_kw:g} kW" if case.battery_kwh else "-",
-                case.control,
-                f"{case.import_kwh:,.1f}",
-                f"{case.export_kwh:,.1f}",
-                f"{case.cost:,.2f} {case.currency or ''}".rstrip(),
-                f"{case.saving:,.2f}" if case.battery_kwh else "-",
-            ]
-            for case in cases
-        ],
-    )
+def _row(case: "Case") -> list[str]:
+    return [
+        case.tariff,
+        f"{case.battery_kwh:g} kWh, {case.battery_kw:g} kW" if case.battery_kwh else "-",
+        case.control,
+        f"{case.import_kwh:,.1f}",
+        f"{case.export_kwh:,.1f}",
+        f"{case.cost:,.2f} {case.currency or ''}".rstrip(),
+        f"{case.saving:,.2f}" if case.battery_kwh else "-",
+    ]
 
 
-def _notes(cases: "list[Case]", efficiency: float) -> list[str]:
+def _notes(cases: "list[Case]", efficiency: float) -> Iterator[str]:
     first = cases[0]
-    notes = [
+    yield (
         f"{first.first_date} to {first.last_date}: {first.days} days with readings, covering "
         f"{math.floor(1000 * first.coverage) / 10:g}% of the time at steps of "
         f"{first.step_minutes:g} minutes. Nothing is scaled to fill gaps or a year."
-    ]
+    )
     if first.step_minutes > 60:
-        notes.append("Steps this long hide when energy flows: trust only flat prices.")
-    notes += [
-        f"{case.tariff}: the home's own battery is taken out. With it, the cost was "
-        f"{case.metered_cost:,.2f}."
-        for case in cases
-        if case.control == "none" and case.metered_cost is not None
-    ]
+        yield "Steps this long hide when energy flows: trust only flat prices."
+    for case in cases:
+        if case.control == "none" and (cost := case.metered_cost) is not None:
+            taken_out = "the home's own battery is taken out"
+            yield f"{case.tariff}: {taken_out}. With it, the cost was {cost:,.2f}."
     if any(case.battery_kwh for case in cases):
-        notes.append(
+        yield (
             f"Savings are against no battery, at {efficiency:.0%} efficiency, and leave out its "
             "price and wear. `planned` follows each midnight's forecast."
         )
-    return notes
-
-
-if TYPE_CHECKING:
-    from dayshape.analysis.comparison import Comparison
 
 
 @click.command("compare")
-@config_option
-@click.option(
-    "--date", "changed", type=DATE, required=True, metavar="DATE", help="The first day after it."
-)
-@click.option(
-    "--since", type=DATE, metavar="DATE", help="Start with this day.  [default: a year before]"
-)
-@click.option("--until", type=DATE, metavar="DATE", help="Stop before this day.")
-@json_option
+@options.config_option
+@options.date_option("--date", "changed", required=True, help="The first day after it.")
+@options.date_option("--since", help="Start with this day.  [default: a year before]")
+@options.until_option
+@options.json_option
 def compare_command(
-    config: Config, changed: datetime, since: datetime | None, until: datetime | None, as_json: bool
+    config: Config, changed: date, since: date | None, until: date, as_json: bool
 ) -> None:
     """Show whether a change, such as insulation or a heat pump, moved the home's use."""
     from dayshape.analysis.comparison import compare, daily_use
 
     with read_history(config.state_dir) as history:
-        last = until.date() if until else date.max
-        use = daily_use(history, config.home, changed.date(), since and since.date(), last)
-    found = compare(use, changed.date())
+        found = compare(daily_use(history, config.home, changed, since, until), changed)
     if as_json:
-        print_json_lines([found])
-    else:
-        click.echo(_in_words(found))
-
-
-def _in_words(found: "Comparison") -> str:
+        options.print_json_lines([found])
+        return
     change = f"{found.change_kwh_per_day:+.2f} kWh a day"
     span = f"{found.low_kwh_per_day:+.2f} to {found.high_kwh_per_day:+.2f} kWh a day"
     if found.change_share is not None:
@@ -197,7 +161,7 @@ def _in_words(found: "Comparison") -> str:
     if found.low_kwh_per_day > 0 or found.high_kwh_per_day < 0:
         way = "fell" if found.change_kwh_per_day < 0 else "rose"
         verdict = f"Use {way} by more than the weather explains. Habits drift too."
-    return (
+    click.echo(
         f"Since {found.changed_on}, at the same weather: {change} (90% range {span}).\n"
         f"{verdict}\n\n"
         f"  Used       {found.actual_kwh_per_day:.2f} kWh a day, on {found.days_after} days to "

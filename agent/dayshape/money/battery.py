@@ -5,7 +5,7 @@ A flow is the kWh that the home draws from the grid in a slot without a battery;
 """
 
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 
@@ -33,8 +33,7 @@ class Batteries:
         return Batteries(self.capacity_kwh[cases], self.most_kwh[cases], self.efficiency)
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(NamedTuple):
     """Limits on the stored kWh at the end of each slot, (slots, cases). Between them is self-use.
 
     A plan is run as limits and not as powers, since the real load is never the forecast one.
@@ -62,7 +61,7 @@ def run(
     levels[0] = level = stored_kwh
     least, most = np.minimum, np.maximum
     for slot, (change, is_known, charge_to, keep, fill_to, sell_to) in enumerate(
-        zip(wanted.tolist(), known.tolist(), *vars(schedule).values(), strict=True), 1
+        zip(wanted.tolist(), known.tolist(), *schedule, strict=True), 1
     ):
         if is_known:
             target = most(level + change, most(charge_to, least(level, keep)))

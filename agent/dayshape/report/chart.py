@@ -11,11 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from dayshape.records.forecasts import Forecast
 from dayshape.records.jobs import ChartRequest
 from dayshape.records.readings import midnight_s
-from dayshape.report.forecasts import Hour, clock_steps, forecast_hours
-from dayshape.report.gaps import read_coverage
+from dayshape.report.forecasts import ForecastView
+from dayshape.report.gaps import Coverage
 from dayshape.report.words import number
 from dayshape.storage.history import read_history
 
@@ -37,23 +36,24 @@ def draw_chart(request: ChartRequest) -> Figure:
     left, right = figure.subplots(1, 2, sharey=True, gridspec_kw=margins)
     zone = ZoneInfo(request.timezone)
     with read_history(Path(request.state_dir)) as history:
-        coverage = read_coverage(history, midnight_s(request.today.date, zone), int(request.now_s))
-    today, tomorrow = (forecast_hours(f, zone, coverage) for f in (request.today, request.tomorrow))
-    _draw_day(left, "Today", request.today, today)
-    _draw_day(right, "Tomorrow", request.tomorrow, tomorrow)
+        coverage = Coverage(history, midnight_s(request.today.date, zone), request.now_s)
+    today, tomorrow = (ForecastView(f, zone, coverage) for f in (request.today, request.tomorrow))
+    _draw_day(left, "Today", today)
+    _draw_day(right, "Tomorrow", tomorrow)
     figure.text(margins["left"], 0.035, "kWh an hour", color=QUIET, size=12)
-    drawn = {hour.style for hour in today + tomorrow}
+    drawn = {hour.style for hour in today.hours + tomorrow.hours}
     key = [Patch(**look) for name, look in BARS.items() if name in drawn]
     style = {"frameon": False, "labelcolor": QUIET, "fontsize": 12, "handlelength": 0.7}
     figure.legend(handles=key, loc="lower right", ncols=3, borderaxespad=0.25, **style)
     return figure
 
 
-def _draw_day(axes: Axes, name: str, forecast: Forecast, hours: list[Hour]) -> None:
+def _draw_day(axes: Axes, name: str, view: ForecastView) -> None:
+    forecast, hours = view.forecast, view.hours
     bars = axes.bar([step + 0.5 for step in range(len(hours))], [hour.kwh for hour in hours])
     for bar, hour in zip(bars, hours, strict=True):
         bar.set(**BARS[hour.style])
-    _, *ticks, _ = clock_steps(hours).items()
+    _, *ticks, _ = view.ticks.items()
     axes.set_xticks(*zip(*ticks, strict=True))
     axes.set(xlim=(0, len(hours)), facecolor=CARD, frame_on=False, axisbelow=True)
     axes.locator_params(axis="y", nbins=4, steps=[1, 2, 5, 10])

@@ -1,18 +1,19 @@
 """Today and tomorrow: their hours and parts, their classes and the reasons for their totals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
 from math import inf
 from typing import Final, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
+import numpy as np
+
 from dayshape.forecast.features import CALENDAR, LEVEL
-from dayshape.records.forecasts import DEMAND_CLASSES, FiredRule, Forecast, PartForecast
+from dayshape.records.forecasts import DEMAND_CLASSES, Forecast
 from dayshape.records.readings import HOUR_S, midnight_s
 from dayshape.report.gaps import Coverage
-from dayshape.report.plot import Plot, Tick, ticks_from_zero
+from dayshape.report.plot import Plot, Ticks, ticks_from_zero
 from dayshape.report.words import number
 
 BUSY_HOURS: Final = 3
@@ -35,120 +36,82 @@ class Hour(NamedTuple):
     style: Literal["used", "estimated", "expected"]  # measured, gone by unmeasured, or to come
 
 
-class ClassBand(NamedTuple):
-    name: str
-    span: str
-    chance: float
-    is_named: bool  # it holds the total, or is likelier than the one that does
-
-
 class Reason(NamedTuple):
     name: str
     kwh: float
 
 
-class Progress(NamedTuple):
-    """As rounded, these add up to the day's total."""
-
-    measured_kwh: float
-    estimated_kwh: float  # for time gone by without readings
-    remaining_kwh: float
-
-
-class Part(NamedTuple):
-    name: str
-    forecast: PartForecast
-    plot: Plot
-
-
-@dataclass(frozen=True)
 class ForecastView:
-    forecast: Forecast
-    digits: int
-    plot: Plot
-    busiest: str | None
-    classes: list[ClassBand]
-    progress: Progress
-    start: Reason
-    changes: list[Reason]  # as rounded, they lead from `start` to the total
-    rules: list[FiredRule]
-    parts: list[Part]
+    def __init__(self, forecast: Forecast, zone: ZoneInfo, coverage: Coverage) -> None:
+        self.forecast, self.hours = forecast, []
+        self.digits = 2 if sum(map(abs, forecast.hourly_kwh)) < SMALL_DAY_KWH else 1
+        self.start, *self.changes = reasons(forecast, self.digits)
+        firm = [rule for rule in forecast.rules if rule.strength >= FAINT_RULE]
+        self.rules = sorted(firm, key=lambda rule: -abs(rule.kwh))
+        for step, kwh in enumerate(forecast.hourly_kwh):
+            start_s = midnight_s(forecast.date, zone) + step * HOUR_S
+            hour = Hour(datetime.fromtimestamp(start_s, zone).hour, kwh, "expected")
+            if start_s + HOUR_S <= forecast.issued_at.timestamp():
+                is_measured = coverage.measured_share(start_s, start_s + HOUR_S) >= MEASURED_SHARE
+                hour = hour._replace(style="used" if is_measured else "estimated")
+            self.hours.append(hour)
+        # Every sixth hour of the clock, at the step at which it begins.
+        self.ticks: Ticks = {
+            sum(hour.clock < clock for hour in self.hours): f"{clock:02}:00"
+            for clock in range(0, 25, 6)
+        }
 
+    def plot(self) -> Plot:
+        quantiles_kwh = self.forecast.hourly_quantiles_kwh
+        y_ticks = ticks_from_zero(self.forecast.hourly_kwh, *quantiles_kwh)
+        plot = self._by_hour(f"Use in each hour of {self.forecast.date:%A}", y_ticks)
+        for step, hour in enumerate(self.hours):
+            title = f"{hour.clock:02}:00, {number(hour.kwh, 2)} kWh"
+            if hour.style != "expected":
+                title += ", measured" if hour.style == "used" else ", estimated"
+            elif quantiles_kwh:
+                low_kwh, high_kwh = quantiles_kwh[0][step], quantiles_kwh[-1][step]
+                plot.line("range", np.full(2, step + 0.5), np.array([low_kwh, high_kwh]))
+                title += f", likely {number(low_kwh, 2)} to {number(high_kwh, 2)}"
+            plot.bar(hour.style, step, hour.kwh, title)
+        return plot
 
-def view_forecast(forecast: Forecast, zone: ZoneInfo, coverage: Coverage) -> ForecastView:
-    hours = forecast_hours(forecast, zone, coverage)
-    digits = 2 if sum(map(abs, forecast.hourly_kwh)) < SMALL_DAY_KWH else 1
-    start, *changes = reasons(forecast, digits)
-    rules = [rule for rule in forecast.rules if rule.strength >= FAINT_RULE]
-    return ForecastView(
-        forecast=forecast,
-        digits=digits,
-        plot=_plot(forecast, hours),
-        busiest=_busiest(hours),
-        classes=_classes(forecast, digits),
-        progress=progress(forecast, digits),
-        start=start,
-        changes=changes,
-        rules=sorted(rules, key=lambda rule: -abs(rule.kwh)),
-        parts=[_part(name, part, hours) for name, part in forecast.parts.items()],
-    )
+    def part_plot(self, name: str) -> Plot:
+        hourly_kwh = self.forecast.parts[name].hourly_kwh
+        plot = self._by_hour(f"Use in each hour: {name}", ticks_from_zero(hourly_kwh, most=3))
+        for step, (hour, kwh) in enumerate(zip(self.hours, hourly_kwh, strict=True)):
+            plot.bar("expected", step, kwh, f"{hour.clock:02}:00, {number(kwh, 2)} kWh")
+        return plot
 
+    def _by_hour(self, description: str, y_ticks: Ticks) -> Plot:
+        return Plot(description, y_ticks, "kWh an hour", (0, len(self.hours)), self.ticks)
 
-def forecast_hours(forecast: Forecast, zone: ZoneInfo, coverage: Coverage) -> list[Hour]:
-    """Return a forecast's 23, 24 or 25 hours."""
-    first_s, issued_s = midnight_s(forecast.date, zone), forecast.issued_at.timestamp()
-    hours = []
-    for step, kwh in enumerate(forecast.hourly_kwh):
-        start_s, end_s = first_s + step * HOUR_S, first_s + (step + 1) * HOUR_S
-        hour = Hour(datetime.fromtimestamp(start_s, zone).hour, kwh, "expected")
-        if end_s <= issued_s:
-            is_measured = coverage.measured_share(start_s, end_s) >= MEASURED_SHARE
-            hour = hour._replace(style="used" if is_measured else "estimated")
-        hours.append(hour)
-    return hours
+    def progress(self) -> list[float]:
+        """Return the kWh measured, estimated for time without readings, and still to come."""
+        day = self.forecast
+        used, total, to_come = day.used_kwh, day.energy_kwh, day.remaining_kwh
+        return _rounded_to_total([used, total - used - to_come, to_come], total, self.digits)
 
+    def busiest(self) -> str | None:
+        totals_kwh = np.convolve(self.forecast.hourly_kwh, np.ones(BUSY_HOURS), "valid")
+        if np.ptp(totals_kwh) <= max(EVEN_SHARE * abs(totals_kwh.max()), EVEN_KWH):
+            return None
+        busy = self.hours[totals_kwh.argmax() :][:BUSY_HOURS]
+        return f"{busy[0].clock:02}:00 to {busy[-1].clock + 1:02}:00"
 
-def clock_steps(hours: list[Hour]) -> dict[int, str]:
-    """Return the steps at which every sixth hour of the clock begins, with their labels."""
-    return {
-        sum(hour.clock < clock for hour in hours): f"{clock:02}:00" for clock in range(0, 25, 6)
-    }
+    def classes(self) -> dict[str, str]:
+        """Return each class's span. The paper's method can leave some with no width."""
+        edges_kwh = self.forecast.class_edges_kwh
+        first, second, third = (number(edge, self.digits) for edge in edges_kwh)
+        spans = (f"under {first}", f"{first} to {second}", f"{second} to {third}", f"over {third}")
+        classes = zip(DEMAND_CLASSES, spans, pairwise([-inf, *edges_kwh, inf]), strict=True)
+        return {name: span for name, span, (low, high) in classes if low < high}
 
-
-def _hourly_plot(description: str, hours: list[Hour], y_ticks: list[Tick]) -> Plot:
-    x_ticks = [Tick(*tick) for tick in clock_steps(hours).items()]
-    return Plot(description, "kWh an hour", (0, len(hours)), x_ticks, y_ticks)
-
-
-def _plot(forecast: Forecast, hours: list[Hour]) -> Plot:
-    quantiles_kwh = forecast.hourly_quantiles_kwh
-    y_ticks = ticks_from_zero(forecast.hourly_kwh, *quantiles_kwh)
-    plot = _hourly_plot(f"Use in each hour of {forecast.date:%A}", hours, y_ticks)
-    for step, hour in enumerate(hours):
-        title = f"{hour.clock:02}:00, {number(hour.kwh, 2)} kWh"
-        if hour.style != "expected":
-            title += ", measured" if hour.style == "used" else ", estimated"
-        elif quantiles_kwh:
-            low_kwh, high_kwh = quantiles_kwh[0][step], quantiles_kwh[-1][step]
-            plot.whisker(step, low_kwh, high_kwh)
-            title += f", likely {number(low_kwh, 2)} to {number(high_kwh, 2)}"
-        plot.bar(hour.style, step, hour.kwh, title)
-    return plot
-
-
-def _part(name: str, part: PartForecast, hours: list[Hour]) -> Part:
-    plot = _hourly_plot(
-        f"Use in each hour: {name}", hours, ticks_from_zero(part.hourly_kwh, most=3)
-    )
-    for step, (hour, kwh) in enumerate(zip(hours, part.hourly_kwh, strict=True)):
-        plot.bar("expected", step, kwh, f"{hour.clock:02}:00, {number(kwh, 2)} kWh")
-    return Part(name, part, plot)
-
-
-def progress(forecast: Forecast, digits: int) -> Progress:
-    estimated_kwh = forecast.energy_kwh - forecast.used_kwh - forecast.remaining_kwh
-    parts_kwh = [forecast.used_kwh, estimated_kwh, forecast.remaining_kwh]
-    return Progress(*_rounded_to_total(parts_kwh, forecast.energy_kwh, digits))
+    def named_classes(self) -> list[str]:
+        """An open-ended class gathers chance, so the total can lie just outside the likeliest."""
+        own, chances = self.forecast.demand_class, self.forecast.class_probabilities
+        likeliest = max([own, *chances], key=chances.__getitem__)
+        return [name for name in self.classes() if name in (own, likeliest)]
 
 
 def reasons(forecast: Forecast, digits: int) -> list[Reason]:
@@ -177,27 +140,3 @@ def _rounded_to_total(parts: Sequence[float], total: float, digits: int) -> list
         n = max(range(len(parts)), key=lambda n: step * (parts[n] * scale - units[n]))
         units[n] += step
     return [unit / scale for unit in units]
-
-
-def _busiest(hours: list[Hour]) -> str | None:
-    spans = [hours[step : step + BUSY_HOURS] for step in range(len(hours) - BUSY_HOURS + 1)]
-    totals_kwh = [sum(hour.kwh for hour in span) for span in spans]
-    if max(totals_kwh) - min(totals_kwh) <= max(EVEN_SHARE * abs(max(totals_kwh)), EVEN_KWH):
-        return None
-    busy = spans[totals_kwh.index(max(totals_kwh))]
-    return f"{busy[0].clock:02}:00 to {busy[-1].clock + 1:02}:00"
-
-
-def _classes(forecast: Forecast, digits: int) -> list[ClassBand]:
-    first, second, third = (number(edge, digits) for edge in forecast.class_edges_kwh)
-    spans = (f"under {first}", f"{first} to {second}", f"{second} to {third}", f"over {third}")
-    chances = forecast.class_probabilities
-    # An open-ended class gathers chance, so the total can lie just outside the likeliest one.
-    named = {forecast.demand_class, max([forecast.demand_class, *chances], key=chances.__getitem__)}
-    # The paper's method can find fewer than four classes, and leaves the others no width.
-    bounds = pairwise([-inf, *forecast.class_edges_kwh, inf])
-    return [
-        ClassBand(name, span, chances[name], name in named)
-        for name, span, (low, high) in zip(DEMAND_CLASSES, spans, bounds, strict=True)
-        if low < high
-    ]

@@ -1,14 +1,12 @@
 """Where readings are missing, from the first one until now."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from heapq import nlargest
 from typing import Final, NamedTuple
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from dayshape.analysis.slots import house_slots, known_span_s
+from dayshape.analysis.slots import Slots, house_slots, known_span_s
 from dayshape.arrays import Flags
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
 from dayshape.report.plot import runs
@@ -16,7 +14,7 @@ from dayshape.storage.history import History
 
 # Hourly meters and the daemon's spacing of its writes leave the history this far behind.
 LATE_S: Final = 2 * HOUR_S
-STRETCH_S: Final = 400 * DAY_S
+STRETCH_S: Final = 400 * DAY_S  # read at once
 LISTED: Final = 5
 MOST_LISTED: Final = 200
 STRIP_CELLS: Final = 72
@@ -24,13 +22,17 @@ STRIP_CELLS: Final = 72
 MOSTLY_TOTALS: Final = 0.5
 
 
-@dataclass(frozen=True)
 class Coverage:
-    """Consecutive slots of real time, which neither midnights nor clock changes cut."""
+    """The slots of real time from `start_s` to the last reading that is not in the future."""
 
-    start_s: int
-    measured: Flags
-    known: Flags  # measured, or a counter or a daily total gave the energy
+    def __init__(self, history: History, start_s: int, now_s: float) -> None:
+        end_s = min(int(now_s), (known_span_s(history) or (0, start_s))[1] + SLOT_S)
+        stretches = [np.zeros((2, 0), bool)]
+        for first_s in range(start_s, end_s, STRETCH_S):
+            slots = Slots(*house_slots(history, first_s, min(end_s - first_s, STRETCH_S) // SLOT_S))
+            stretches.append(np.array([slots.covered_s, slots.known_s]) >= SLOT_S / 2)
+        # A slot is also known if a counter or a daily total gave its energy.
+        self.start_s, (self.measured, self.known) = start_s, np.hstack(stretches)
 
     def measured_share(self, start_s: int, end_s: int) -> float:
         first, end = (max(time_s - self.start_s, 0) // SLOT_S for time_s in (start_s, end_s))
@@ -43,74 +45,38 @@ class Gap(NamedTuple):
     has_total: bool = False  # a counter gave its energy afterwards
 
 
-class Shares(NamedTuple):
-    """Parts of some stretch of time."""
-
-    missing: float
-    total_only: float
-
-
-@dataclass(frozen=True)
 class Gaps:
-    first: datetime
-    last: datetime
-    silence: Gap | None  # from the last reading until now
-    shares: Shares  # between the first reading and the last
-    count: int  # of those whose energy is lost
-    latest: list[Gap]
-    longest: list[Gap]  # of the earlier ones
-    earlier: list[Gap]
-    strip: list[Shares]  # of equal parts of the time from `first` to `last`
+    """The gaps in some coverage that has a reading. `now` is in the home's zone."""
 
+    def __init__(self, coverage: Coverage, now: datetime) -> None:
+        first, end = (np.flatnonzero(coverage.known)[[0, -1]] + [0, 1]).tolist()
 
-def read_coverage(history: History, start_s: int, now_s: int) -> Coverage:
-    """Return the slots from `start_s` to the last reading that is not in the future."""
-    end_s = min(now_s, (known_span_s(history) or (0, start_s))[1] + SLOT_S)
-    measured, known = [np.zeros(0, bool)], [np.zeros(0, bool)]
-    for stretch_s in range(start_s, end_s, STRETCH_S):
-        count = min(end_s - stretch_s, STRETCH_S) // SLOT_S
-        _, covered_s, _, bridged_s, _ = house_slots(history, stretch_s, count)
-        measured.append(covered_s >= SLOT_S / 2)
-        known.append(covered_s + bridged_s >= SLOT_S / 2)
-    return Coverage(start_s, np.concatenate(measured), np.concatenate(known))
+        def time_of(slot: int) -> datetime:
+            return datetime.fromtimestamp(coverage.start_s + (first + slot) * SLOT_S, now.tzinfo)
 
+        def gaps_in(flags: Flags, *, has_total: bool) -> list[Gap]:
+            return [
+                Gap(time_of(run.start), (run.stop - run.start) * SLOT_S // 60, has_total)
+                for run in runs(flags)
+            ]
 
-def find_gaps(coverage: Coverage, now: datetime, zone: ZoneInfo) -> Gaps | None:
-    if not coverage.known.any():
-        return None
-    first, end = int(coverage.known.argmax()), int(np.flatnonzero(coverage.known)[-1]) + 1
+        slots = np.stack([~coverage.known, coverage.known & ~coverage.measured])[:, first:end]
+        self.missing_share, self.total_only_share = slots.mean(axis=1).tolist()
+        gaps = gaps_in(slots[0], has_total=False)
+        self.count = len(gaps)  # of those whose energy is lost
+        if self.total_only_share < MOSTLY_TOTALS:
+            gaps += gaps_in(slots[1], has_total=True)
+        gaps.sort(key=lambda gap: -gap.start.timestamp())
+        self.latest, self.earlier = gaps[:LISTED], gaps[LISTED:MOST_LISTED]
+        self.longest = nlargest(LISTED, gaps[LISTED:], key=lambda gap: gap.minutes)
 
-    def time_of(slot: int) -> datetime:
-        return datetime.fromtimestamp(coverage.start_s + (first + slot) * SLOT_S, zone)
-
-    def gaps_in(flags: Flags, *, has_total: bool) -> list[Gap]:
-        return [
-            Gap(time_of(run.start), (run.stop - run.start) * SLOT_S // 60, has_total)
-            for run in runs(flags)
-        ]
-
-    slots = np.stack([~coverage.known, coverage.known & ~coverage.measured])[:, first:end]
-    shares = Shares(*slots.mean(axis=1).tolist())
-    lost = gaps_in(slots[0], has_total=False)
-    bridged = gaps_in(slots[1], has_total=True) if shares.total_only < MOSTLY_TOTALS else []
-    newest_first = sorted(lost + bridged, key=lambda gap: -gap.start.timestamp())
-
-    last, silence = time_of(end - first), None
-    if (silent_s := int(now.timestamp() - last.timestamp())) >= LATE_S:
-        silence = Gap(last, silent_s // 60)
+        self.first, self.last = time_of(0), time_of(end - first)
+        silent_s = int(now.timestamp() - self.last.timestamp())
+        self.silence = Gap(self.last, silent_s // 60) if silent_s >= LATE_S else None
         # After a long silence, the strip would show nothing else.
-        if silent_s // SLOT_S <= end - first:
+        if self.silence and silent_s // SLOT_S <= end - first:
             slots = np.hstack([slots, np.repeat([[True], [False]], silent_s // SLOT_S, axis=1)])
-            last = now
-    parts = np.array_split(slots, min(STRIP_CELLS, slots.shape[1]), axis=1)
-    return Gaps(
-        first=time_of(0),
-        last=last,
-        silence=silence,
-        shares=shares,
-        count=len(lost),
-        latest=newest_first[:LISTED],
-        longest=nlargest(LISTED, newest_first[LISTED:], key=lambda gap: gap.minutes),
-        earlier=newest_first[LISTED:MOST_LISTED],
-        strip=[Shares(*part.mean(axis=1).tolist()) for part in parts],
-    )
+            self.last = now
+        # The same two shares, of equal parts of the time from `first` to `last`.
+        parts = np.array_split(slots, min(STRIP_CELLS, slots.shape[1]), axis=1)
+        self.strip = [part.mean(axis=1).tolist() for part in parts]

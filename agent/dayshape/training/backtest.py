@@ -6,7 +6,6 @@ from typing import Final
 
 from dayshape.analysis.forecasts import expected_pattern
 from dayshape.analysis.model import Method, Model
-from dayshape.analysis.profiles import day_profiles
 from dayshape.analysis.table import DayTable
 from dayshape.config.schema import Home
 from dayshape.forecast.backtest import Protocol, backtest, by_wall_clock
@@ -65,7 +64,7 @@ def backtest_home(
             while due <= finished:
                 learned, due = due, due + min(due, PATTERN_DAYS)
             past = table.rows(learned - PATTERN_DAYS, learned)
-            if day_profiles(past).judged.sum() >= LEAST_DAYS:
+            if past.judged.sum() >= LEAST_DAYS:
                 method: Method = "paper" if protocol.paper else "default"
                 patterns = train_patterns(past, patterns, None, method, lambda _share: None)
         forecast.pattern, forecast.pattern_name = expected_pattern(

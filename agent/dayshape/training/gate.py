@@ -10,8 +10,8 @@ from typing import Final
 
 import numpy as np
 
+from dayshape.analysis.levels import scale_to_model
 from dayshape.analysis.model import Model, decode_model, find_model, kept_models, starter_model
-from dayshape.analysis.profiles import day_profiles, scale_to_model
 from dayshape.analysis.table import DayTable, by_hour, load_table, stored_dates
 from dayshape.arrays import Flags, Floats, Ints, coarsen
 from dayshape.config.schema import Home
@@ -280,12 +280,11 @@ def _errors(table: DayTable, rows: Ints, home: Home, model: Model) -> list[Float
 
 def _pattern_distances(table: DayTable, rows: Ints, model: Model) -> Floats:
     """Return each day's divergence from its nearest pattern, by hours, which needs no fitting."""
-    profiles = day_profiles(table)
-    days_w = coarsen(profiles.imports_w[rows], HOURS) + FLOOR_W
+    days_w = coarsen(table.imports_w[rows], HOURS) + FLOOR_W
     means_w = coarsen(np.array([pattern.mean_w for pattern in model.patterns.patterns]), HOURS)
     scales = [scale_to_model(model.patterns, table.rows(0, row + 1)) for row in rows]
     nearest = [
         divergence(day_w, means_w / scale + FLOOR_W).min()
         for day_w, scale in zip(days_w, scales, strict=True)
     ]
-    return np.where(profiles.judged[rows], nearest, np.nan)
+    return np.where(table.judged[rows], nearest, np.nan)

@@ -11,7 +11,6 @@ from pathlib import Path
 import msgspec
 
 from dayshape.analysis.model import Model, encode_model
-from dayshape.analysis.profiles import day_profiles
 from dayshape.analysis.table import stored_dates
 from dayshape.config.requests import home_of
 from dayshape.config.schema import Home
@@ -43,7 +42,7 @@ def retrain(
         raise TooFewDaysError(previous, 0, least_days)
     # A model that knows days from elsewhere must not give way to one of the few that are here.
     if previous.is_starter or previous.first_date < stored[0]:
-        days = int(day_profiles(table_before(history, home, today)).judged.sum())
+        days = int(table_before(history, home, today).judged.sum())
         if days < least_days:
             raise TooFewDaysError(previous, days, least_days)
     return train_model(

@@ -9,16 +9,18 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from dayshape.analysis.model import MAX_PARTS, Method, Model, starter_model
-from dayshape.analysis.profiles import (
-    LEAST_COVERAGE,
-    Profiles,
-    daily_temperature_c,
-    day_profiles,
+from dayshape.analysis.levels import (
     doubtful_days,
     recent_level_w,
 )
-from dayshape.analysis.table import DayTable, load_table, part_channels, stored_dates
+from dayshape.analysis.model import MAX_PARTS, Method, Model, starter_model
+from dayshape.analysis.table import (
+    LEAST_COVERAGE,
+    DayTable,
+    load_table,
+    part_channels,
+    stored_dates,
+)
 from dayshape.arrays import Ints
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
@@ -45,8 +47,7 @@ def train_patterns(
     progress: Callable[[float], None],
 ) -> PatternModel:
     """Learn a home's patterns. Those that `previous` also had keep their ids and names."""
-    profiles = day_profiles(table)
-    rows = _sound_rows(profiles)
+    rows = _sound_rows(table)
     _require_days(len(rows))
     if count is not None and not 1 <= count <= (most := min(len(rows), MAX_PATTERNS)):
         raise UserError(
@@ -55,9 +56,9 @@ def train_patterns(
         )
     days = TrainingDays(
         _dates(table, rows),
-        profiles.imports_w[rows],
-        profiles.step_h[rows],
-        daily_temperature_c(table)[rows],
+        table.imports_w[rows],
+        table.step_h[rows],
+        table.temperature_c[rows],
     )
     if previous and previous.reference_w is not None:
         previous = None
@@ -68,13 +69,12 @@ def train_starter_patterns(tables: Sequence[DayTable]) -> PatternModel:
     """Learn patterns across homes, each day scaled by its own home's level at the time."""
     homes = []
     for table in tables:
-        profiles = day_profiles(table)
-        rows = _sound_rows(profiles)
+        rows = _sound_rows(table)
         wanted = min(len(rows), max(STARTER_DAYS // len(tables), 1))
         rows = rows[np.linspace(0, len(rows) - 1, wanted).astype(np.intp)]
         levels_w = np.array([recent_level_w(table.rows(0, row + 1)) for row in rows.tolist()])
-        power_w = profiles.imports_w[rows] * (STARTER_REFERENCE_W / levels_w[:, None])
-        homes.append((_dates(table, rows), power_w, profiles.step_h[rows]))
+        power_w = table.imports_w[rows] * (STARTER_REFERENCE_W / levels_w[:, None])
+        homes.append((_dates(table, rows), power_w, table.step_h[rows]))
     _require_days(sum(len(dates) for dates, *_ in homes))
     dates, power_w, step_h = (np.concatenate(column) for column in zip(*homes, strict=True))
     days = TrainingDays(dates, power_w, step_h, np.full(len(dates), np.nan), of_one_home=False)
@@ -82,10 +82,10 @@ def train_starter_patterns(tables: Sequence[DayTable]) -> PatternModel:
     return replace(model, reference_w=STARTER_REFERENCE_W)
 
 
-def _sound_rows(profiles: Profiles) -> Ints:
+def _sound_rows(table: DayTable) -> Ints:
     """Return the days to learn from. Where most are doubtful, that is just how the home is."""
-    judged = np.flatnonzero(profiles.judged)
-    sound = judged[~doubtful_days(profiles)[judged]]
+    judged = np.flatnonzero(table.judged)
+    sound = judged[~doubtful_days(table)[judged]]
     return sound if len(sound) >= max(len(judged) / 2, LEAST_DAYS) else judged
 
 
