@@ -1,10 +1,9 @@
 """Read one history file of any kind into slots and hours of weather."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Final
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -24,8 +23,8 @@ from dayshape.importing.evidence import (
     settle_stamps,
 )
 from dayshape.importing.options import ImportOptions, Kind
-from dayshape.importing.readers.containers import read_series
-from dayshape.importing.series import RawSeries, RowTally, clock, in_order
+from dayshape.importing.readers.files import read_series
+from dayshape.importing.series import RawSeries, RowTally
 from dayshape.importing.slots import (
     BRIDGED_WH,
     MEASURED_WH,
@@ -36,7 +35,7 @@ from dayshape.importing.slots import (
 )
 from dayshape.importing.vocabulary import METERED, says
 from dayshape.importing.weather import weather_hours
-from dayshape.records.readings import DAY_S, HOUR_S, SLOTS_PER_DAY, WeatherHour
+from dayshape.records.readings import HOUR_S, SLOTS_PER_DAY, WeatherHour
 
 # Past this share, the fault lies in how the file is read and not in a few rows.
 MAX_REJECTED_SHARE: Final = 0.2
@@ -70,8 +69,7 @@ def read_file(
     contents, zone = FileContents(path), config.home.timezone
     account = contents.account
     try:
-        found = read_series(path, zone, options, account, progress)
-        found = list(_usable(found, zone, now_s, account))
+        found = read_series(path, zone, options, account, now_s, progress)
         _refuse_if_mostly_rejected(account, len(found))
         contents.series = [(series.name, series.sign) for series in found]
         weather = [series for series in found if series.quantity not in METERED]
@@ -84,22 +82,6 @@ def read_file(
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     return contents
-
-
-def _usable(
-    found: list[RawSeries], zone: ZoneInfo, now_s: float | None, account: RowTally
-) -> Iterator[RawSeries]:
-    """Yield the series that have values, in order and without rows from the future."""
-    while found:
-        series = found.pop(0)
-        series.values[np.isinf(series.values)] = np.nan
-        series = in_order(series, zone, account)
-        # A day's grace keeps a file whose zone or clock is a little off.
-        stop = np.searchsorted(series.time_s, np.inf if now_s is None else now_s + DAY_S)
-        if ahead := int((~np.isnan(series.values[stop:])).sum()):
-            account.reject("in the future", ahead, clock(series.time_s[stop], zone))
-        if not np.isnan(series.values[:stop]).all():
-            yield series.take(slice(stop))
 
 
 def _refuse_if_mostly_rejected(account: RowTally, series: int) -> None:

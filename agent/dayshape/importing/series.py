@@ -2,10 +2,8 @@
 account of what was left out. A missing row is a gap, not a longer row before it.
 """
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from itertools import product
 from typing import Any, Final, Self
 from zoneinfo import ZoneInfo
 
@@ -13,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dayshape.arrays import Flags, Floats
-from dayshape.config.sources import Quantity
+from dayshape.config.sources import UNITS, Quantity
 from dayshape.errors import UserError
 from dayshape.importing.options import Kind, Stamps
+from dayshape.importing.vocabulary import quantity_of
 from dayshape.records.readings import DAY_S
 
 Durations = NDArray[np.float32]
@@ -89,14 +88,12 @@ class RowTally:
         if text not in self.notes:
             self.notes.append(text)
 
-
-@dataclass
-class Table:
-    """One of the tables that a file may hold, on its sheets or side by side."""
-
-    choice: str  # the option that reads only this one
-    series: list[RawSeries]
-    account: RowTally
+    def add(self, other: Self) -> None:
+        self.format, self.rows = other.format, self.rows + other.rows
+        for rejection in other.rejections:
+            self.reject(rejection.reason, rejection.count, rejection.example)
+        for note in other.notes:
+            self.note(note)
 
 
 # This many like gaps in a row are the meter's step, which may change within a file.
@@ -124,6 +121,14 @@ def shape_misfit(one: Floats, other: Floats, least_rows: int) -> float:
     if both.sum() < least_rows or not all(totals):
         return 1.0
     return float(np.abs(one[both] / totals[0] - other[both] / totals[1]).sum())
+
+
+def to_base(values: Floats, unit: str, scale: float = 1) -> Floats:
+    """Turn values into W, Wh, °C, % or m/s, in place."""
+    factor, offset = UNITS[quantity_of(unit)][unit]
+    values *= factor * scale
+    values += offset
+    return values
 
 
 def check_step(step_s: float) -> None:
@@ -253,54 +258,6 @@ def _total_rows(series: RawSeries) -> NDArray[np.intp]:
     adds_up = np.abs(before_wh[stop] - before_wh[first] - wh[rows]) <= 0.1 * np.abs(wh[rows])
     stated = length_s is not None and adds_up.mean() > 0.5
     return np.asarray(rows[(stop - first > 2) & (adds_up | stated)])
-
-
-def join_tables(tables: list[Table], account: RowTally) -> list[RawSeries]:
-    """Return the series of tables that follow or complete each other. Of rivals, the finer."""
-    kept: list[Table] = []
-    for table in sorted(tables, key=_step_s):
-        rival = next((other for other in kept if _compete(other, table)), None)
-        if rival is None:
-            kept.append(table)
-        elif _step_s(table) > 1.5 * _step_s(rival):
-            account.note(f"A coarser table of the same times was left out: see {table.choice}.")
-        else:
-            raise UserError(
-                f"it holds several tables for the same times. Give {rival.choice} or "
-                f"{table.choice}."
-            )
-    parts: dict[tuple[str, str, int], list[RawSeries]] = {}
-    for table in kept:
-        account.format = table.account.format
-        account.rows += table.account.rows
-        for rejection in table.account.rejections:
-            account.reject(rejection.reason, rejection.count, rejection.example)
-        for note in table.account.notes:
-            account.note(note)
-        own = Counter((one.name, one.quantity, one.sign) for one in table.series)
-        for one in table.series:
-            key = (one.name, one.quantity, one.sign)
-            # Columns of one table that share a name are still apart.
-            own[key] -= 1
-            parts.setdefault((f"{one.name} {own[key]}", one.quantity, one.sign), []).append(one)
-        table.series = []
-    return [first.followed_by(rest) if rest else first for first, *rest in parts.values()]
-
-
-def _step_s(table: Table) -> float:
-    return min((typical(np.abs(gaps_s(one.time_s[:10_000]))) for one in table.series), default=0)
-
-
-def _compete(table: Table, other: Table) -> bool:
-    """Say whether both give one flow, or one kind of weather, for more than the edge of a span."""
-    for one, two in product(table.series, other.series):
-        metered = {one.quantity, two.quantity} <= {"power", "energy"}
-        alike = one.sign == two.sign and (metered or one.quantity == two.quantity)
-        if alike and len(one.time_s) and len(two.time_s):
-            firsts_s, lasts_s = np.array([(s.time_s.min(), s.time_s.max()) for s in (one, two)]).T
-            if lasts_s.min() - firsts_s.max() >= min(2 * DAY_S, (lasts_s - firsts_s).min() / 2):
-                return True
-    return False
 
 
 def _net_of_blocks(series: RawSeries, times: int, account: RowTally) -> Floats | None:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dayshape.arrays import Flags, Floats
-from dayshape.importing.series import Durations
+from dayshape.errors import UserError
+from dayshape.importing.series import Durations, RawSeries, RowTally
 from dayshape.records.readings import DAY_S, HOUR_S
 
 
@@ -34,10 +35,39 @@ def clock_changes(first_s: float, last_s: float, zone: tzinfo) -> list[ClockChan
     return changes
 
 
+def in_utc(
+    series: RawSeries, is_wall: Flags, zone: tzinfo, account: RowTally, *, is_told: bool
+) -> RawSeries:
+    """Convert the rows that are on the wall clock. `is_told` says that the user gave the zone."""
+    if not is_wall.any():
+        return series
+    wall_s, series.zone_assumed = series.time_s, True
+    series.offsets_s = offset_s(wall_s.min(), zone), offset_s(wall_s.max(), zone)
+    if is_wall.all():
+        if not series.stamps and _shows_ends(wall_s, series.values, zone):
+            series.likely_stamps = "end"
+        series.time_s = wall_to_utc(wall_s, zone, series.values)
+    else:
+        series.time_s = wall_s.copy()
+        series.time_s[is_wall] = wall_to_utc(wall_s[is_wall], zone)
+    if series.length_s is not None:
+        series.length_s = _real_lengths(series.time_s, series.length_s, is_wall, zone)
+    skipped = np.isnan(series.time_s)
+    # Some utilities fill the hour that was skipped with zeros.
+    if len(used_s := wall_s[skipped][np.abs(series.values[skipped]) > 0]):
+        first = str(np.datetime64(int(used_s[0]), "s")).replace("T", " ")
+        if not is_told:
+            raise UserError(
+                f"it has a reading at {first}, a time that the clocks of {zone} skipped. "
+                f"Give the zone of its times, such as --timezone UTC, or --timezone {zone} "
+                "to leave such rows out."
+            )
+        account.reject("a time that the clocks skipped", len(used_s), first)
+    return series.take(~skipped)
+
+
 def wall_to_utc(wall_s: Floats, zone: tzinfo, values: Floats | None = None) -> Floats:
     """Return one series' times, given in the file's order, with NaN for those that never were."""
-    if not len(wall_s):
-        return wall_s
     first_s = wall_s.min()
     changes = clock_changes(first_s, wall_s.max(), zone)
     offsets_s = np.array(
@@ -66,7 +96,7 @@ def wall_to_utc(wall_s: Floats, zone: tzinfo, values: Floats | None = None) -> F
     return utc_s
 
 
-def shows_ends(wall_s: Floats, values: Floats, zone: tzinfo) -> bool:
+def _shows_ends(wall_s: Floats, values: Floats, zone: tzinfo) -> bool:
     """Say whether a clock change goes by its old name, as only the end of an interval does."""
     for time_s, before_s, after_s in clock_changes(float(wall_s.min()), float(wall_s.max()), zone):
         old, new = (np.abs(values[wall_s == time_s + offset]) for offset in (before_s, after_s))
@@ -86,7 +116,7 @@ def _second_pass(wall_s: Floats) -> Flags:
     return np.asarray((np.arange(len(wall_s)) - np.searchsorted(wall_s, wall_s)) % 2 == 1)
 
 
-def real_lengths(start_s: Floats, written_s: Durations, is_wall: Flags, zone: tzinfo) -> Durations:
+def _real_lengths(start_s: Floats, written_s: Durations, is_wall: Flags, zone: tzinfo) -> Durations:
     """Correct the intervals, measured on the wall clock, that a clock change falls in."""
     length_s = written_s.copy()
     first_s = float(np.nanmin(start_s, initial=np.inf))

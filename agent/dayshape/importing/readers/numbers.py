@@ -3,8 +3,7 @@
 import math
 import re
 import unicodedata
-from array import array
-from collections.abc import Sequence
+from collections import defaultdict
 from typing import Final, NamedTuple
 
 import msgspec
@@ -12,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dayshape.arrays import Floats
+from dayshape.config.sources import UNITS
 from dayshape.errors import UserError
 from dayshape.importing.series import typical
-from dayshape.importing.vocabulary import convert, quantity_of, says, unit_named, words
+from dayshape.importing.vocabulary import quantity_of, says, unit_named, words
 
 # A cell is NaN where it says there was no reading, and infinite where it cannot be read.
 UNREADABLE: Final = math.inf
@@ -57,43 +57,40 @@ class _Doubt(NamedTuple):
     """Cells such as 1,234, read for now as if their mark were the decimal one."""
 
     column: int
-    rows: NDArray[np.int32]
+    rows: NDArray[np.intp]
     mark: str
     example: str
     surely_decimal: bool
 
 
 class NumberReader:
-    """Reads the columns of one file, and learns its decimal mark from the cells that show it."""
+    """Reads the columns of one sheet, and learns its decimal mark from the cells that show it."""
 
-    def __init__(self, decimal: str | None, marks: set[str] | None = None) -> None:
-        """`marks` is shared with the readers of other tables in the file."""
+    def __init__(self, decimal: str | None = None) -> None:
         self._given = decimal
-        self._marks = {decimal} if decimal else set() if marks is None else marks
+        self._marks = set(decimal or "")
         self._doubts: list[_Doubt] = []
-        self._columns: dict[int, array[float]] = {}
+        self._columns: defaultdict[int, bytearray] = defaultdict(bytearray)
 
-    def add(self, column: int, cells: Sequence[str], unit: str | None) -> Floats:
+    def add(self, column: int, cells: list[str], unit: str | None = None) -> Floats:
         """Read more of a column, and return the new values as they stand so far."""
-        kept = self._columns.setdefault(column, array("d"))
-        if not self._marks:
-            for cell in cells[:10]:  # the first few usually show the mark
-                self._cell(cell, unit)
-        values = self._plain_values(cells)
+        for cell in () if self._marks else cells[:10]:  # the first few usually show the mark
+            self._cell(cell, unit)
+        values, earlier = self._plain_values(cells), len(self._columns[column]) // 8
         if values is None:
             parsed = {cell: self._cell(cell, unit) for cell in dict.fromkeys(cells)}
             values = np.array([parsed[cell][0] for cell in cells])
             for mark in sorted({mark for _, mark in parsed.values() if mark} - self._marks):
-                rows = np.flatnonzero([parsed[cell][1] == mark for cell in cells]).astype(np.int32)
+                rows = np.flatnonzero([parsed[cell][1] == mark for cell in cells])
                 sure = _surely_decimal(np.abs(values), rows, mark, unit)
-                self._doubts.append(_Doubt(column, rows + len(kept), mark, cells[rows[0]], sure))
+                self._doubts.append(_Doubt(column, earlier + rows, mark, cells[rows[0]], sure))
         values[np.abs(values) > LARGEST] = UNREADABLE
-        kept.frombytes(values.tobytes())
+        self._columns[column] += values.tobytes()
         return values
 
-    def finish(self) -> dict[int, Floats]:
-        """Return each column, with the cells corrected whose mark turned out to group thousands."""
-        columns: dict[int, Floats] = {n: np.frombuffer(kept) for n, kept in self._columns.items()}
+    def finish(self, column: int) -> Floats:
+        """Return a column, with the cells corrected whose mark turned out to group thousands."""
+        values = np.frombuffer(self._columns.pop(column))
         marks = self._marks or {doubt.mark for doubt in self._doubts if doubt.surely_decimal}
         for doubt in self._doubts:
             if len(marks) != 1:
@@ -101,12 +98,11 @@ class NumberReader:
                     f"the mark in {doubt.example.strip()!r} may be a decimal mark or group "
                     "thousands. Give --decimal point or --decimal comma."
                 )
-            if doubt.mark not in marks:
-                columns[doubt.column][doubt.rows] *= 1000
-        self._columns, self._doubts = {}, []
-        return columns
+            if doubt.column == column and doubt.mark not in marks:
+                values[doubt.rows] *= 1000
+        return values
 
-    def _plain_values(self, cells: Sequence[str]) -> Floats | None:
+    def _plain_values(self, cells: list[str]) -> Floats | None:
         """Read cells at full speed, if they hold nothing but numbers with a known mark."""
         text = "\n".join(cells)
         if "_" in text or any(mark in text and mark not in self._marks for mark in ".,"):
@@ -144,14 +140,14 @@ class NumberReader:
         if found["sign"] in ("-", "(") or found["after"] == "-":
             value = -value
         if found["unit"]:
-            own = unit_named(found["unit"])
-            if not own or not unit or quantity_of(own) != quantity_of(unit):
+            own, units = unit_named(found["unit"]), UNITS[quantity_of(unit)] if unit else {}
+            if not (own and unit and own in units):
                 return UNREADABLE, ""
-            value = convert(value, own, unit)
+            value = (value * units[own][0] + units[own][1] - units[unit][1]) / units[unit][0]
         return value, doubt
 
 
-def _surely_decimal(sizes: Floats, rows: NDArray[np.int32], mark: str, unit: str | None) -> bool:
+def _surely_decimal(sizes: Floats, rows: NDArray[np.intp], mark: str, unit: str | None) -> bool:
     """Say whether the values would be absurd as thousands, for want of a cell that shows more."""
     # As in 998, 999, 1.000.
     if (np.delete(sizes, rows) > 100 * sizes[rows].min()).sum() > np.isinf(sizes).sum():

@@ -9,19 +9,13 @@ import numpy as np
 
 from dayshape.errors import UserError
 from dayshape.importing.options import ImportOptions
-from dayshape.importing.readers.columns import Wanted, find_wanted, wanted_by
+from dayshape.importing.readers.flows import Wanted, choose_flows, find_wanted, wanted_by
 from dayshape.importing.readers.numbers import LARGEST
 from dayshape.importing.readers.rows import MAX_ROWS, too_large
 from dayshape.importing.readers.stamps import FIRST_S, LAST_S
-from dayshape.importing.series import RawSeries, RowTally
-from dayshape.importing.vocabulary import (
-    METERED,
-    choose_flows,
-    known_unit,
-    quantity_of,
-    settle_unit,
-    to_base,
-)
+from dayshape.importing.readers.table import Table
+from dayshape.importing.series import RawSeries, RowTally, to_base
+from dayshape.importing.vocabulary import METERED, known_unit, quantity_of, settle_unit
 from dayshape.records.readings import HOUR_S
 
 _TABLES: Final = """SELECT count(*) FROM sqlite_master
@@ -35,8 +29,7 @@ _HOURS: Final = f"""SELECT start_ts, {{0}} FROM statistics
 _MAX_HOURS: Final = MAX_ROWS // 20
 
 
-def read_statistics(path: Path, options: ImportOptions, account: RowTally) -> list[RawSeries]:
-    account.format = "Home Assistant statistics"
+def read_statistics(path: Path, options: ImportOptions) -> Table:
     # Without a log beside it nobody is writing, and SQLite need not create one to read the file.
     in_use = Path(f"{path.resolve()}-wal").exists()
     uri = f"{path.resolve().as_uri()}?mode=ro{'' if in_use else '&immutable=1'}"
@@ -56,8 +49,8 @@ def read_statistics(path: Path, options: ImportOptions, account: RowTally) -> li
             f"its statistics cannot be read ({error}). They must come from Home Assistant 2023.4 "
             "or later. If the file is a copy, make it again while Home Assistant is stopped."
         ) from error
-    account.rows = sum(len(one.values) for one in series)
-    return series
+    rows = sum(len(one.values) for one in series)
+    return Table("", series, RowTally("Home Assistant statistics", rows))
 
 
 def _choose(units: dict[str, str], options: ImportOptions) -> dict[str, Wanted]:

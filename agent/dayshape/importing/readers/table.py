@@ -1,401 +1,255 @@
 """The one table reader: blocks of rows in, series out, whatever wrote the file."""
 
-import re
-from collections.abc import Iterable, Iterator
-from itertools import chain, compress
-from typing import Any, Final, NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Final, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from msgspec.structs import replace
-from numpy.typing import NDArray
+from msgspec import structs
 
-from dayshape.arrays import Flags, Floats
+from dayshape.arrays import Floats
 from dayshape.config.tariff import PriceFile
 from dayshape.errors import UserError
-from dayshape.importing.options import DECIMAL_MARKS, DateOrder, ImportOptions
-from dayshape.importing.readers.columns import RegisterReader, find_value_columns, wanted_by
-from dayshape.importing.readers.layout import (
-    HEAD_ROWS,
-    Header,
-    cell_at,
-    clock_columns,
-    find_header,
-    is_blank,
-    side_by_side,
-    unfold_days,
-    unfold_nem12,
-    unfolder,
-    within,
-)
+from dayshape.importing.options import DECIMAL_MARKS, ImportOptions
+from dayshape.importing.readers.columns import Columns
+from dayshape.importing.readers.flows import Wanted, wanted_by
+from dayshape.importing.readers.layout import Header, find_table, side_by_side
 from dayshape.importing.readers.numbers import NumberReader, is_number
-from dayshape.importing.readers.rows import Block, Grid, Row, csv_blocks, in_blocks, numbered_rows
-from dayshape.importing.readers.stamps import FIRST_YEAR, LAST_YEAR, choose_order, form_of
-from dayshape.importing.readers.times import TimeReader, find_time_columns, in_utc, stated_zone
+from dayshape.importing.readers.registers import RegisterReader
+from dayshape.importing.readers.rows import Block, Row, cell_at, csv_blocks
+from dayshape.importing.readers.times import NO_TIME, TimeReader
 from dayshape.importing.series import (
     TOTALS_NOTE,
-    Durations,
     RawSeries,
     RowTally,
-    Table,
     gaps_s,
     in_order,
+    to_base,
     typical,
 )
 from dayshape.importing.vocabulary import (
-    WEATHER,
-    NoReadingsError,
     flow_of,
     flows_in_title,
-    format_of,
     says,
     settle_factor,
-    to_base,
+    stem,
     unit_in,
     unit_named,
     words,
 )
-from dayshape.records.readings import DAY_S, HOUR_S
 
-NO_TIME: Final = f"no date and time from {FIRST_YEAR} to {LAST_YEAR}"
 MAX_UNDATED_ROWS: Final = 20_000
 
 
+class Table(NamedTuple):
+    """What was read of one of the tables that a file may hold, on its sheets or side by side."""
+
+    choice: str  # the option that reads only this one
+    series: list[RawSeries]
+    account: RowTally
+
+
 def read_tables(
-    blocks: Iterable[Block], zone: ZoneInfo, options: ImportOptions, title: str = ""
+    blocks: Iterator[Block], title: str, zone: ZoneInfo, options: ImportOptions
 ) -> list[Table]:
     """Return a sheet's tables, their series in its order. Times with no offset are in `zone`."""
-    head, blocks = _peek(blocks)
-    if all(map(is_blank, head.rows)):
-        raise NoReadingsError("it is empty. Download or save it again.")
-    if unfold := unfolder(head.rows):
-        head, blocks = _peek(in_blocks(unfold(numbered_rows(chain([Block(*head)], blocks)))))
-    header = find_header(head.rows, options.time_column)
-    if clock_columns(header):
-        body = numbered_rows(chain([head.under(header)], blocks))
-        head, blocks = _peek(in_blocks(unfold_days(body, header)))
-        header = find_header(head.rows, options.time_column)
-    header.above.insert(0, [title])
-    rows = head.rows[header.first_row :]
-    tables = side_by_side(header, rows)
-    if len(tables) == 1:
-        readers = [_TableReader(header, rows, options)]
-    else:
-        readers = _readers_beside(tables, rows, options)
-    for block in chain([head.under(header)], blocks):
+    whole, blocks = find_table(blocks, title, options.time_column)
+    numbers, readers = NumberReader(options.decimal), []
+    for header in side_by_side(whole):
+        # Each table heeds all names but its neighbours', and is left out if only those are given.
+        wanted = [one for one in wanted_by(options) if header.heeds(one.name, whole)]
+        times = tuple(name for name in options.time_column if header.heeds(name, whole))
+        if wanted or not (options.column or options.export_column):
+            own = structs.replace(options, time_column=times)
+            readers.append(_TableReader(header, wanted, numbers, zone, own))
+    for block in blocks:
         for reader in readers:
             reader.add(block)
-    if unfold is unfold_nem12:
-        readers[0].account.format = "NEM12"
-    return [Table(one.choice, list(one.finish(zone)), one.account) for one in readers]
-
-
-def _readers_beside(
-    tables: list[tuple[Header, range]], rows: list[Row], options: ImportOptions
-) -> list["_TableReader"]:
-    """Return a reader for each table that has a column which the user named, or else for all."""
-    readers, unknown = [], {one.name for one in wanted_by(options)}
-    marks: set[str] = set()
-    for header, span in tables:
-        own = {one.name for one in wanted_by(options) if header.named(one.name) in span}
-        unknown -= own
-        if own or not (options.column or options.export_column):
-            named: dict[str, Any] = {
-                option: tuple(
-                    name for name in getattr(options, option) if header.named(name) in span
-                )
-                for option in ("column", "export_column", "time_column")
-            }
-            named |= {
-                f"{kind}_column": None
-                for kind in WEATHER
-                if getattr(options, f"{kind}_column") not in own
-            }
-            readers.append(_TableReader(header, rows, replace(options, **named), span, marks))
-    if unknown:
-        listed = "; ".join(header.listed() for header, _ in tables)
-        raise UserError(f"the column {min(unknown)!r} is not among its columns: {listed}.")
-    return readers
-
-
-class _Head(NamedTuple):
-    """A first block, whose rows are looked at one by one."""
-
-    lines: NDArray[np.int32]
-    rows: list[Row]
-
-    def under(self, header: Header) -> Block:
-        return Block(self.lines[header.first_row :], self.rows[header.first_row :])
-
-
-def _peek(blocks: Iterable[Block]) -> tuple[_Head, Iterator[Block]]:
-    rest = iter(blocks)
-    lines, rows = next(rest, Block(np.zeros(0, np.int32), []))
-    return _Head(lines, list(rows)), rest
+    return [reader.finish() for reader in readers]
 
 
 class _TableReader:
+    """Hands each block's cells to the readers of times, registers and numbers."""
+
     def __init__(
         self,
         header: Header,
-        rows: list[Row],
+        wanted: list[Wanted],
+        numbers: NumberReader,
+        zone: ZoneInfo,
         options: ImportOptions,
-        span: range | None = None,
-        marks: set[str] | None = None,
     ) -> None:
-        self._header, self._options, self._span = header, options, span
-        self.account = account = RowTally()
-        rows = [within(row, span) for row in rows[: 5 * HEAD_ROWS]] if span else rows
-        sample = [row for row in rows[: 5 * HEAD_ROWS] if form_of(cell_at(row, header.time_column))]
-        sample = sample[:HEAD_ROWS]
-        self._format = format_of(header.names)
-        if self._format.name:
-            account.format = self._format.name
-        self._times = find_time_columns(header, sample, options.time_column)
-        self._columns = find_value_columns(header, sample, self._times.others, options, account)
-        self._zone = stated_zone(header, self._times, sample)
-        self._where = [
-            (header.require(name, "--where"), words(text)) for name, text in options.where
-        ]
-        self._stamps, self._ends = TimeReader(self._times.stamp), TimeReader(self._times.end)
-        self._numbers = NumberReader(options.decimal, marks)
-        self._registers = RegisterReader(self._columns, header)
-        self.choice = f"--column {self._columns.values[0].column + 1}"
-        self._banners = set(map(_banner, header.above))
-        self._block_names = header.names
-        self._rows = self._undated = 0
+        self._header, self._numbers, self._options = header, numbers, options
+        self._account = account = RowTally(header.format.name)
+        self._times = TimeReader(header, options, zone)
+        self._columns = columns = Columns(header, self._times.columns, wanted, options, account)
+        self._registers = RegisterReader(header, columns, options)
+        self._where = [(header.require(name, "--where"), text) for name, text in options.where]
+        # A column's unit helps to tell 1,234 kWh from 1,234 Wh, wherever that unit stands.
+        written = "" if columns.unit is None else header.cells[columns.unit][0]
+        likely = unit_named(written) or next(iter(options.unit), None)
+        self._units = {c.number: c.unit or likely for c in (*columns.values, columns.power) if c}
+        self._units |= {} if columns.coverage is None else {columns.coverage: None}
         self._first_unreadable: dict[int, str] = {}
-        # For telling 1,234 kWh from 1,234 Wh, where the unit stands in a column of its own.
-        unit_cell = "" if self._columns.unit is None else cell_at(sample[0], self._columns.unit)
-        self._likely_unit = unit_named(unit_cell) or next(iter(options.unit), None)
+        # Titles and headers may come again further down, or start a block of another flow.
+        self._titles_above = {stem(" ".join(row)) for row in header.above} - {""}
+        self._block_title, self._block_names = "", header.names
+        self._dated = self._undated = 0
 
     def add(self, block: Block) -> None:
-        lines, rows = self._tidy(block)
-        if not rows:
-            return
+        for column, text in self._where:
+            block = block.only([words(cell) == words(text) for cell in block.column(column)])
+        timed = self._times.add(block)
+        self._dated += int(timed.sum())
+        titles = [self._block_title] * len(timed)
+        if not timed.all():
+            titles = []
+            for line, row, has_time in zip(block.lines, block.rows, timed.tolist(), strict=True):
+                if has_time:
+                    titles.append(self._block_title)
+                elif any(row) and any(self._header.own(row)):
+                    self._pass_over(line, row)
+            block = block.only(timed.tolist())
+        if block.lines:
+            self._registers.add(block, titles)
+            self._add_numbers(block)
 
-        def column(index: int) -> list[str]:
-            return rows.column(index) if isinstance(rows, Grid) else [row[index] for row in rows]
+    def _add_numbers(self, block: Block) -> None:
+        statuses = [] if self._columns.status is None else block.column(self._columns.status)
+        zeros = {status: "0" for status in set(statuses) if says(status, "nothing_used")}
+        for column, unit in self._units.items():
+            cells = block.column(column)
+            if zeros:
+                pairs = zip(cells, statuses, strict=True)
+                cells = [cell.strip() or zeros.get(status, "") for cell, status in pairs]
+            for row in np.flatnonzero(np.isinf(self._numbers.add(column, cells, unit)))[:1]:
+                first = f"line {block.lines[row]}, {cells[row].strip()[:40]!r}"
+                self._first_unreadable.setdefault(column, first)
 
-        timed = self._stamps.add(column)
-        if self._times.end:
-            self._ends.add(column)
-        self._registers.add(column, timed)
-        self.account.rows += int(timed.sum())
-        untimed = np.flatnonzero(~timed).tolist()
-        for row in untimed:
-            self._pass_over(int(lines[row]), rows[row], self._rows + row)
-        self._rows += len(rows)
-        columns = self._columns
-        read = [(value.column, value.unit) for value in (*columns.values, columns.power) if value]
-        for index, unit in read + ([] if columns.coverage is None else [(columns.coverage, None)]):
-            cells = column(index)
-            for row in untimed:
-                cells[row] = ""
-            if columns.status is not None and (
-                zero := {cell for cell in set(column(columns.status)) if says(cell, "nothing_used")}
-            ):
-                statuses = zip(cells, column(columns.status), strict=True)
-                cells = [
-                    cell.strip() or ("0" if status in zero else "") for cell, status in statuses
-                ]
-            values = self._numbers.add(index, cells, unit or self._likely_unit)
-            if len(bad := np.flatnonzero(np.isinf(values))):
-                first = f"line {lines[bad[0]]}, {cells[bad[0]].strip()[:40]!r}"
-                self._first_unreadable.setdefault(index, first)
-
-    def _tidy(self, block: Block) -> Block:
-        """Return the wanted rows, each as long as the header."""
-        width = len(self._header.names)
-        whole = not (self._span or self._where)
-        if whole and isinstance(block.rows, Grid) and block.rows.width == width:
-            return block
-        lines, rows = block.lines, list(block.rows)
-        if self._span:
-            rows = [within(row, self._span) for row in rows]
-        if not all(map(any, rows)):
-            filled = list(map(any, rows))
-            lines, rows = lines[filled], list(compress(rows, filled))
-        if set(map(len, rows)) != {width}:
-            for line, row in zip(lines.tolist(), rows, strict=True):
-                if not is_blank(row[width:]) and form_of(row[self._header.time_column]):
-                    raise UserError(
-                        f"line {line} has more cells than the header. If its numbers hold commas, "
-                        "put them in quotes or save the file with another separator."
-                    )
-                row += [""] * (width - len(row))
-        for index, text in self._where:
-            kept = [n for n, row in enumerate(rows) if words(row[index]) == text]
-            lines, rows = lines[kept], [rows[n] for n in kept]
-        return Block(lines, rows)
-
-    def _pass_over(self, line: int, row: Row, index: int) -> None:
-        """Account for a row without a time: a header, a title, a total, an empty one or damage."""
+    def _pass_over(self, line: int, row: Row) -> None:
+        """Account for a row without a time: a header, a title, a total, or damage."""
         self._undated += 1
-        if self._undated > max(MAX_UNDATED_ROWS, self.account.rows / 2):
+        if self._undated > max(MAX_UNDATED_ROWS, self._dated / 2):
             raise UserError(f"most of its rows up to line {line} have no date. Is it a table?")
-        filled = [cell for cell in row if cell.strip()]
-        if not words("".join(filled)) or self._follow_header(line, row, index):
+        filled = [cell for cell in self._header.own(row) if cell.strip()]
+        if not words(text := " ".join(filled)) or self._follow_header(line, row, text):
             return
-        flows = flows_in_title(filled[0]) if len(filled) == len(self._columns.values) == 1 else {}
+        flows = flows_in_title(text) if len(filled) == len(self._columns.values) == 1 else {}
         if len(directions := flows.keys() & {"import", "export"}) == 1:
-            self._registers.start_block(index, flows[directions.pop()])
+            self._block_title = flows[directions.pop()]
         elif any(says(cell, "total") for cell in filled[:3] if not is_number(cell)):
-            self.account.note(TOTALS_NOTE)
-        elif not _banner(row) or _banner(row) not in self._banners:
-            self.account.rows += 1
-            self.account.reject(NO_TIME, 1, f"line {line}, {', '.join(filled)[:60]!r}")
+            self._account.note(TOTALS_NOTE)
+        elif stem(text) not in self._titles_above:
+            self._account.rows += 1
+            self._account.reject(NO_TIME, 1, f"line {line}, {', '.join(filled)[:60]!r}")
 
-    def _follow_header(self, line: int, row: Row, index: int) -> bool:
+    def _follow_header(self, line: int, row: Row, text: str) -> bool:
         """Say whether a row is a header: the same again, or one for a block of another flow."""
-        if words(" ".join(row)) == words(" ".join(self._block_names)):
+        if words(text) == words(" ".join(self._block_names.values())):
             return True
-        time_column, (value, *others) = self._header.time_column, self._columns.values
-        time, old, new = row[time_column], self._block_names[value.column], row[value.column]
-        same_time = words(time) and words(time) == words(self._header.names[time_column])
-        if not (same_time or (says(time, "time") and unit_in(new) and not is_number(new))):
+        header, (value, *others) = self._header, self._columns.values
+        names = {column: " ".join(cell_at(row, column).split()) for column in header.names}
+        time, old, new = (
+            names[header.time_column],
+            self._block_names[value.number],
+            names[value.number],
+        )
+        is_same_time = words(time) and words(time) == words(header.names[header.time_column])
+        if not (is_same_time or (says(time, "time") and unit_in(new) and not is_number(new))):
             return False
         if not others and unit_in(new) == unit_in(old) and flow_of(new) != flow_of(old):
-            self._registers.start_block(index, " ".join(new.split()))
-            self._block_names = row
+            self._block_title, self._block_names = new, names
             return True
-        if _banner(row) in self._banners or not self.account.rows:
+        if stem(text) in self._titles_above or not self._dated:
             return False
         raise UserError(
             f"line {line} starts a second table with other columns. Put each in its own file."
         )
 
-    def finish(self, home_zone: ZoneInfo) -> Iterator[RawSeries]:
-        options, columns = self._options, self._columns
-        zone = options.timezone or self._zone or home_zone
-        order = options.date_order or choose_order(self._stamps.dates)
-        ends_days = self._stamps.ends_days()
-        marks = options.stamps or self._times.marks or ("end" if ends_days else self._format.stamps)
-        if ends_days and self._times.stamp[-1].form == "hour":
-            self._stamps.start_counted_hours(order, zone)
-            marks = "start"
-        first_s, last_s = self._stamps.edge_offsets_s()
-        time_s, is_wall, length_s = self._finish_times(order)
-        newest_first = len(time_s) and time_s[0] > time_s[-1]
-        values = self._numbers.finish()
-        if not values:
+    def finish(self) -> Table:
+        if not self._dated:
             raise UserError("no row is left to read. Check --where.")
-        for index, first in self._first_unreadable.items():
-            self._reject_unreadable(values[index], first)
-        _void_damaged_rows([values[v.column] for v in columns.values if "energy" in v.quantities])
-        for value in columns.values:
-            name = self._header.title(value.column)
-            split = self._registers.split(value, name, values[value.column], options, self.account)
-            for label, quantity, sign, rows in split:
-                series = RawSeries(
-                    name=label or name,
-                    quantity=quantity,
-                    sign=sign,
-                    time_s=time_s,
-                    values=values[value.column],
-                    length_s=length_s,
-                    stamps="start" if self._times.end else marks,
-                    kind=options.kind or self._format.kind,
-                    held=self._format.held,
-                    likely_stamps=columns.stamps or self._format.likely_stamps,
-                    offsets_s=(last_s, first_s) if newest_first else (first_s, last_s),
-                )
-                if words(name) == self._format.ending != "" and not options.stamps:
+        self._account.rows += self._dated
+        choice = f"--column {self._columns.values[0].number + 1}"
+        return Table(choice, list(self._series()), self._account)
+
+    def _series(self) -> Iterator[RawSeries]:
+        options, columns, known = self._options, self._columns, self._header.format
+        times, read = self._times.finish(self._account), self._finish_numbers()
+        times.kind, times.held = options.kind or known.kind, known.held
+        times.likely_stamps = columns.likely_stamps()
+        if (power := columns.power) and power.unit:
+            factor = settle_factor(power.name, power.unit, options.scale)
+            to_base(read[power.number], power.unit, factor)
+        for column in columns.values:
+            values = read[column.number]
+            for name, quantity, sign, rows in self._registers.split(column, values, self._account):
+                series = replace(times, name=name, quantity=quantity, sign=sign, values=values)
+                if words(column.name) == known.ending and not options.stamps:
                     series.stamps = "end"
-                if self._format.counted_at_end and quantity == "energy" and length_s is None:
-                    step_s = typical(np.abs(gaps_s(time_s[rows])))
-                    series.length_s = np.full(len(time_s), step_s, np.float32)
-                if quantity == "energy" and (power := columns.power) and power.unit:
-                    factor = settle_factor(
-                        self._header.title(power.column), power.unit, options.scale
-                    )
-                    series.power_w = to_base(values[power.column].copy(), power.unit, factor)
-                    series.coverage = None if columns.coverage is None else values[columns.coverage]
-                timed = ~np.isnan(time_s[rows])
-                series = series.take(rows).take(timed)
-                told = options.timezone is not None
-                yield in_utc(series, is_wall[rows][timed], zone, self.account, told=told)
+                if quantity == "energy" and known.counted_at_end and times.length_s is None:
+                    step_s = typical(np.abs(gaps_s(times.time_s[rows])))
+                    series.length_s = np.full(len(values), step_s, np.float32)
+                if quantity == "energy" and power:
+                    series.power_w = read[power.number]
+                    series.coverage = None if columns.coverage is None else read[columns.coverage]
+                series = self._times.in_utc(series, rows, self._account)
+                series.values[np.isinf(series.values)] = np.nan
+                yield series
 
-    def _reject_unreadable(self, values: Floats, first: str) -> None:
-        """Count the cells that are no numbers, except a run that stands for days to come."""
-        unreadable, read = np.isinf(values), np.flatnonzero(np.isfinite(values))
-        if len(read) and (ends := unreadable.sum() - unreadable[read[0] : read[-1]].sum()) > 2:
-            self.account.note(f"{ends:,} rows at its start or end hold no number.")
-            unreadable = unreadable[read[0] : read[-1]]
-        if count := int(unreadable.sum()):
-            self.account.reject("not a number", count, first)
-
-    def _finish_times(self, order: DateOrder) -> tuple[Floats, Flags, Durations | None]:
-        dated = self._stamps.dates != 0
-        time_s, is_wall = self._stamps.finish(order)
-        if count := int((dated & np.isnan(time_s)).sum()):
-            self.account.reject(NO_TIME, count, f"an impossible date when read as {order}")
-        if not self._times.end:
-            return time_s, is_wall, None
-        length_s = self._ends.finish(order)[0]
-        length_s -= time_s
-        if not self._ends.has_dates:
-            # An end a little before its start lies in a repeated hour, not on the next day.
-            length_s = (length_s + 2 * HOUR_S) % DAY_S - 2 * HOUR_S
-        return time_s, is_wall, length_s.astype(np.float32)
-
-
-def _banner(row: Row) -> str:
-    """Return a row's words without its digits, which change from one day's title to the next."""
-    return re.sub(r"[\d ]", "", words(" ".join(row)))
-
-
-def _void_damaged_rows(columns: list[Floats]) -> None:
-    """A row's other tariffs or phases would pass for the whole of it."""
-    if len(columns) > 1:
-        damaged = np.logical_or.reduce([np.isinf(values) for values in columns])
-        for values in columns:
+    def _finish_numbers(self) -> dict[int, Floats]:
+        read = {column: self._numbers.finish(column) for column in self._units}
+        for column, first in self._first_unreadable.items():
+            unreadable, numbers = np.isinf(read[column]), np.flatnonzero(np.isfinite(read[column]))
+            count = int(unreadable.sum())
+            # A run of words at either end stands for days before the meter, or days to come.
+            if (
+                len(numbers)
+                and (ends := count - int(unreadable[numbers[0] : numbers[-1]].sum())) > 2
+            ):
+                self._account.note(f"{ends:,} rows at its start or end hold no number.")
+                count -= ends
+            if count:
+                self._account.reject("not a number", count, first)
+        # A damaged row's other tariffs or phases would pass for the whole of it.
+        meters = [read[one.number] for one in self._columns.values if "energy" in one.quantities]
+        damaged = np.any([np.isinf(values) for values in meters], axis=0)
+        for values in meters:
             values[damaged] = np.nan
+        return read
 
 
 def read_prices(source: PriceFile, home_zone: ZoneInfo) -> RawSeries:
     """Return one column of plain numbers, by the time at which each starts to apply."""
     if source.file.exists() and not source.file.is_file():
         raise UserError("it is not a regular file.")
-    with source.file.open("rb") as file:
-        blocks = csv_blocks(file, "utf-8-sig")
-        rows = list(chain.from_iterable(block.rows for block in blocks))
-    if all(map(is_blank, rows)):
-        raise UserError("it is empty.")
-    header = find_header(rows[: 5 * HEAD_ROWS], ())
-    rows = [row for row in rows[header.first_row :] if not is_blank(row)]
-    sample = [row for row in rows[:HEAD_ROWS] if form_of(cell_at(row, header.time_column))]
-    if any(not is_blank(row[len(header.names) :]) for row in sample):
-        raise UserError("its rows have more cells than its header. Put decimal commas in quotes.")
-    times = find_time_columns(header, sample, ())
-    column = _price_column(header, sample, times.others, source.column)
-
-    stamps, numbers = TimeReader(times.stamp), NumberReader(DECIMAL_MARKS.get(source.decimal or ""))
-    timed = stamps.add(lambda index: [cell_at(row, index) for row in rows])
-    cells = [cell_at(row, column).strip("€£$ \xa0") for row in rows]
-    for row in np.flatnonzero(np.isinf(numbers.add(column, cells, None)) & timed)[:1]:
-        raise UserError(f"{cells[row][:40]!r} is not a price. Mend or empty that cell.")
-    marks = times.marks or ("end" if stamps.ends_days() else "start")
-    time_s, is_wall = stamps.finish(source.date_order or choose_order(stamps.dates))
-    series = RawSeries(header.title(column), "power", 1, time_s, numbers.finish()[column])
-    series.stamps, dated = marks, ~np.isnan(time_s)
-    zone = source.timezone or stated_zone(header, times, sample) or home_zone
-    told = source.timezone is not None
-    series = in_utc(series.take(dated), is_wall[dated], zone, RowTally(), told=told)
-    if np.isnan(series.values).all():
+    header, blocks = find_table(csv_blocks(source.file, "utf-8-sig"), "", ())
+    options = ImportOptions(timezone=source.timezone, date_order=source.date_order)
+    times = TimeReader(header, options, home_zone)
+    numbers = NumberReader(DECIMAL_MARKS.get(source.decimal or ""))
+    column = _price_column(header, times.columns, source.column)
+    for block in blocks:
+        cells = list(map(_bare_price, block.only(times.add(block).tolist()).column(column)))
+        for row in np.flatnonzero(np.isinf(numbers.add(column, cells)))[:1]:
+            raise UserError(f"{cells[row][:40]!r} is not a price. Mend or empty that cell.")
+    if np.isnan(prices := numbers.finish(column)).all():
         raise UserError("it holds no prices.")
+    series = replace(times.finish(RowTally()), name=header.title(column), values=prices)
+    series.stamps, series.length_s = series.stamps or "start", None
+    series = times.in_utc(series, np.ones(len(prices), bool), RowTally())
     return in_order(series, home_zone, RowTally())
 
 
-def _price_column(header: Header, sample: list[Row], times: set[int], name: str | None) -> int:
+def _bare_price(cell: str) -> str:
+    return cell.strip().strip("€£$ \xa0")
+
+
+def _price_column(header: Header, times: set[int], name: str | None) -> int:
     if name:
         return header.require(name, "`column`")
-    numeric = [
-        column
-        for column in range(len(header.names))
-        if column not in times
-        and any(is_number(cell_at(row, column).strip("€£$ \xa0")) for row in sample)
-    ]
+    others = {column: cells for column, cells in header.cells.items() if column not in times}
+    numeric = [n for n, cells in others.items() if any(is_number(_bare_price(c)) for c in cells)]
     if len(numeric) != 1:
         raise UserError(
             f"name the prices with `column`, by its name or number: it has {header.listed()}."
