@@ -4,7 +4,6 @@ House load is grid + solar + battery discharge − excluded, or loads − exclud
 known as the least of what it needs. A day's result is the same whichever days were asked before.
 """
 
-from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
 from math import isclose
@@ -54,7 +53,7 @@ class Derivation:
         self._day = lru_cache(4)(self._best_day)
         self.channels, self.corrected = sources.channels, sources.corrected
         self.believed, self.live, self.flow = sources.believed, self._flows.live, self._flows.flow
-        self.source_counts = Counter(source.group for source in sources.by_channel.values())
+        self.source_counts = sources.counts
 
     def series(self, day: int) -> dict[str, SlotDay]:
         """Return each series that has readings on a day. One may be a channel's very slots."""
@@ -91,6 +90,8 @@ class Derivation:
 
         A sum cannot tell which meter is wrong, and a meter's fault seldom shows all day.
         """
+        if lone := self._lone_grid(day):
+            return _Derived(lone, {(GRID, None): Flow(lone)}, [])
         own = self._derive(self._flows, day)
         doubted = [by for by, _ in own.doubts if by is None or by.kind == "live"]
         if not doubted or not self._has_rivals(day):
@@ -102,6 +103,17 @@ class Derivation:
         if None not in doubted and isclose(own_wh, mended_wh, rel_tol=_SAME_TOTAL_SHARE):
             return own  # what is left of the meters is right, and may be finer
         return mended
+
+    def _lone_grid(self, day: int) -> SlotDay | None:
+        """Return the sound slots of a history's only source, if that is an import of the grid.
+
+        Most imports are such, of years, and nothing is left to decide.
+        """
+        stored = self._sources.stored(day) if len(self._sources.by_channel) == 1 else []
+        if stored and stored[0].kind == "import" and stored[0].role == GRID:
+            slots, doubts = self._sources.checked(stored[0].channel, day)
+            return None if doubts else slots
+        return None
 
     def _derive(self, by: Flows, day: int) -> _Derived:
         stored = self._sources.stored(day)

@@ -4,6 +4,7 @@ Each source's slots are corrected, then checked. A role's live meters are summed
 term and with its idle silences filled, and that sum is layered with the role's imports.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache, lru_cache, partial
 from itertools import islice
@@ -58,6 +59,7 @@ class Sources:
     def __init__(self, catalogue: Catalogue, read: Callable[[int], Channels]) -> None:
         shown = [s for s in catalogue.sources if s.kind != "set aside" and s.role != "weather"]
         self.by_channel = {source.channel: source for source in shown}
+        self.counts = Counter(source.group for source in shown)
         self.meters = [source for source in shown if source.kind == "live"]
         self.terms = {meter.channel: catalogue.terms(meter) for meter in self.meters}
         self._corrections = cache(lambda channel: catalogue.corrections(self.by_channel[channel]))
@@ -220,11 +222,15 @@ class Flows:
     # A group's meters and imports
 
     def _flow(self, group: Group, day: int) -> Flow | None:
-        sources, live = self._sources, self.live(group, day)
-        today = sources.imports(group, range(day, day + 1))
-        stored = [sources.channels(day)[source.channel] for source in today]
-        reach = reach_days([live.slots, *stored] if live else stored)
-        imports = sources.imports(group, range(day - reach, day + reach + 1))
+        sources = self._sources
+        if group not in sources.groups(day):
+            return None
+        live, today = self.live(group, day), sources.imports(group, range(day, day + 1))
+        imports = today
+        if sources.counts[group] > 1:
+            stored = [sources.channels(day)[source.channel] for source in today]
+            reach = reach_days([live.slots, *stored] if live else stored)
+            imports = sources.imports(group, range(day - reach, day + reach + 1))
         if not imports:
             return live
         layers: list[str | Group] = [source.channel for source in imports]

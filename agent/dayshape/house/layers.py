@@ -20,6 +20,7 @@ from dayshape.metering.slots import (
     chosen,
     copy_of,
     energy_wh,
+    is_measured_whole,
     known_s,
 )
 from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, SlotDay
@@ -248,6 +249,8 @@ def _is_as_good(rival: _Quality, own: _Quality) -> bool:
 
 def _joined(best: SlotDay, one: SlotDay, other: SlotDay) -> SlotDay:
     """Return `best` with both accounts in each slot where one ends and the other begins."""
+    if is_measured_whole(one) or is_measured_whole(other):
+        return best
     one_s, other_s = known_s(one), known_s(other)
     for slot, (a_s, b_s) in enumerate(zip(one_s, other_s, strict=True)):
         fit_together = 0 < a_s < WHOLE_S and 0 < b_s <= SLOT_S + 0.5 - a_s

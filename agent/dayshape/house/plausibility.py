@@ -14,6 +14,7 @@ from datetime import tzinfo
 from functools import lru_cache, partial
 from itertools import chain, groupby, pairwise
 from math import inf, remainder
+from operator import sub
 from typing import Final
 
 from dayshape.config.sources import DEFAULT_MAX_POWER_W
@@ -29,7 +30,7 @@ from dayshape.house.trace import (
     slots_of,
     widened,
 )
-from dayshape.metering.slots import mean, mean_watts, median, without
+from dayshape.metering.slots import energy_wh, mean, mean_watts, median, without
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
 
 __all__ = ["REACH_DAYS", "Doubt", "SourceCheck", "mean_watts"]
@@ -85,8 +86,7 @@ class SourceCheck:
             if more := set(range(max(start, 0), min(stop, SLOTS_PER_DAY))) - gaps:
                 gaps |= more
                 doubts.append(one)
-        if min(today.slots.step_s) < 0:  # disputed, and the meter's own problem says why
-            gaps.update(slot for slot, step_s in enumerate(today.slots.step_s) if step_s < 0)
+        gaps.update(_disputed(today.slots))  # the meter's own problem says why
         return without(today.slots, gaps), doubts
 
     def _near(self, day: int, beside: Collection[str]) -> Iterator[Doubt | None]:
@@ -98,10 +98,17 @@ class SourceCheck:
         for rule in self._whole_home_rules if is_whole_home else self._rules:
             for near in (day, day - 1, day + 1):
                 yield from self._found(rule, near)
-        if trace.day(day).low_w < _BACKWARDS_W:
-            yield from _runs_backwards(trace, day, has_battery)
+        yield from _runs_backwards(trace, day, has_battery)
         if trace.role == "grid":
             yield from wraps_in_tenths(trace, day)
+
+
+def _disputed(slots: SlotDay) -> list[int]:
+    steps_s = slots.step_s
+    # Most days have one step, which their bytes show a hundred times as fast as their floats.
+    if steps_s[0] >= 0 and steps_s.tobytes() == steps_s[:1].tobytes() * SLOTS_PER_DAY:
+        return []
+    return [slot for slot, step_s in enumerate(steps_s) if step_s < 0]
 
 
 # Values that repeat
@@ -109,7 +116,7 @@ class SourceCheck:
 
 def _dies(trace: Trace, day: int) -> Iterator[Doubt | None]:
     today = trace.day(day)
-    if min(map(abs, today.hourly_w.values()), default=inf) < _ZERO_W:
+    if today.least_w < _ZERO_W:
         suspects = [n for n, w in enumerate(today.watts) if w is not None and abs(w) < _ZERO_W]
         yield from trace.judge(_dead, day, suspects, lambda _: (-_ZERO_W, _ZERO_W))
 
@@ -123,21 +130,19 @@ def _dead(trace: Trace, slots: range, _watts: float) -> Doubt | None:
 
 def _repeats(trace: Trace, day: int) -> Iterator[Doubt | None]:
     """A value that repeats is stuck, or else is a counter's rise spread over an outage."""
-    today = trace.day(day)
+    today, idle_w = trace.day(day), _ZERO_W if trace.role in MAIN_ROLES else _STANDBY_W
     hours, watts = list(today.hourly_w), list(today.hourly_w.values())
-    idle_w = _ZERO_W if trace.role in MAIN_ROLES else _STANDBY_W
     # A run that is long enough has three whole hours on one side of midnight.
     suspects = [
-        slot
-        for hour, before_w, now_w, after_w in zip(
-            hours[1:], watts, watts[1:], watts[2:], strict=False
-        )
-        if abs(now_w - before_w) + abs(now_w - after_w) < _SAME_W and abs(now_w) >= idle_w
-        for slot in range(hour * SLOTS_PER_HOUR, (hour + 1) * SLOTS_PER_HOUR)
+        hours[n + 1] * SLOTS_PER_HOUR + slot
+        for n, step_w in enumerate(map(sub, watts[2:], watts))
+        if -_SAME_W < step_w < _SAME_W and abs(watts[n]) >= idle_w
+        for slot in range(SLOTS_PER_HOUR)
     ]
     if today.is_bridged:
         suspects += [n for n, seconds in enumerate(today.slots.bridged_s) if seconds > SLOT_S / 2]
-    return trace.judge(_stuck_or_jumped, day, sorted(suspects), _same_as)
+    if suspects:
+        yield from trace.judge(_stuck_or_jumped, day, sorted(suspects), _same_as)
 
 
 def _same_as(watts: float) -> tuple[float, float]:
@@ -206,16 +211,19 @@ def _jumped(trace: Trace, outage: range, watts: float) -> Doubt | None:
 
 def _runs_backwards(trace: Trace, day: int, has_battery: bool) -> Iterator[Doubt | None]:
     today = trace.day(day)
+    hourly_w = today.hourly_w.values()
     if trace.role == "load":
-        suspects = [n for n, w in enumerate(today.watts) if w and w < 0]
-        yield from trace.judge(_negative_load, day, suspects, lambda _: (-inf, 0))
-    elif trace.role not in ("grid", "battery"):
-        # An inverter draws a little at night, and a charger may give some back.
-        lowest_w = min(today.hourly_w.values())
-        if lowest_w < -2 * _STANDBY_W and max(today.hourly_w.values()) < -lowest_w / 10:
-            yield trace.doubt("reversed", slots_of(day, day), "runs backwards", _CLAMP)
-    elif trace.role == "grid" and not has_battery:
-        yield from (_exports_all_night(trace, near) for near in range(day - 1, day + 3))
+        if min(energy_wh(today.slots)) < 0:
+            suspects = [n for n, w in enumerate(today.watts) if w and w < 0]
+            yield from trace.judge(_negative_load, day, suspects, lambda _: (-inf, 0))
+    elif trace.role == "grid":
+        # Export that belongs to a night lasts an hour, or else runs over midnight.
+        edges_w = (today.slots.measured_wh[slot] * SLOTS_PER_HOUR for slot in (0, -1))
+        if min(*hourly_w, *edges_w) < _BACKWARDS_W and not has_battery:
+            yield from (_exports_all_night(trace, near) for near in range(day - 1, day + 3))
+    # An inverter draws a little at night, and a charger may give some back.
+    elif trace.role != "battery" and min(hourly_w) < min(-2 * _STANDBY_W, -10 * max(hourly_w)):
+        yield trace.doubt("reversed", slots_of(day, day), "runs backwards", _CLAMP)
 
 
 def _negative_load(trace: Trace, slots: range, _watts: float) -> Doubt | None:

@@ -1,7 +1,7 @@
 """The plausibility rules of size: a wrong unit, a changed factor, and a number that wraps."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from math import inf
 from operator import mul
@@ -72,7 +72,7 @@ def _is_false_surge(trace: Trace, watts: list[float]) -> bool:
 
 def too_small(trace: Trace, day: int) -> Iterator[Doubt | None]:
     today, bounds = trace.day(day), (-_KILOWATTS_MOST, _KILOWATTS_MOST)
-    if min(map(abs, today.hourly_w.values()), default=inf) <= _KILOWATTS_MOST:
+    if today.least_w <= _KILOWATTS_MOST:
         suspects = [n for n, w in enumerate(today.watts) if w and abs(w) < _KILOWATTS_MOST]
         yield from trace.judge(_kilowatts_as_watts, day, suspects, lambda _: bounds)
 
@@ -141,6 +141,7 @@ class ScaleChanges:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._level = cache(self._level_of)
+        self._sample = lru_cache(4)(self._sample_until)
         self._change = cache(self._change_seen_from)
 
     def on(self, day: int) -> Iterator[Doubt | None]:
@@ -149,19 +150,20 @@ class ScaleChanges:
             yield from map(self._change, range(day - PAST_DAYS + 1, day + 1))
 
     def _level_of(self, day: int) -> _Level | None:
-        sizes_w = sorted(map(abs, self._trace.day(day).hourly_w.values()))
+        sizes_w = self._trace.day(day).sizes_w
         if (count := len(sizes_w)) < _LEAST_HOURS or sizes_w[count // 5] < _KILOWATTS_QUIET:
             return None
         return _Level(sizes_w[count // 5], sizes_w[count // 2], sizes_w[-3])
 
+    def _sample_until(self, day: int) -> list[float]:
+        levels = map(self._level, range(day, day - PAST_DAYS, -_LEAST_DAYS))
+        return sorted(level.quiet_w for level in levels if level)
+
     def _has_moved(self, day: int) -> bool:
         """Say quickly, from a sample of the past, whether a day's quiet hours are far from it."""
-        if not (level := self._level(day)):
-            return False
         # Days near each other take the same sample, so that the daemon reads few.
-        sample = range((day - 1) // _LEAST_DAYS * _LEAST_DAYS, day - PAST_DAYS - 1, -_LEAST_DAYS)
-        earlier = filter(None, map(self._level, sample))
-        return any(not 0.25 < one.quiet_w / level.quiet_w < 4 for one in earlier)
+        level, past_w = self._level(day), self._sample((day - 1) // _LEAST_DAYS * _LEAST_DAYS)
+        return bool(level and past_w and not past_w[-1] / 4 < level.quiet_w < past_w[0] * 4)
 
     def _change_seen_from(self, day: int) -> Doubt | None:
         """Find the days around this one that share its level, if those before them do not."""
@@ -172,7 +174,7 @@ class ScaleChanges:
             found = self._level(other)
             return bool(found and not 1 / _SAME_LEVEL < found.quiet_w / level.quiet_w < _SAME_LEVEL)
 
-        first = next(n for n in range(day, day - PAST_DAYS, -1) if differs(n - 1))
+        first = next((n for n in range(day, day - PAST_DAYS, -1) if differs(n - 1)), day)
         past = list(filter(self._level, range(first - PAST_DAYS, first)))
         if len(past) < _LEAST_DAYS or sum(map(differs, past)) < 0.9 * len(past):
             return None

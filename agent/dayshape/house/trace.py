@@ -6,6 +6,7 @@ Slots are numbered from 1970 here, so that a stretch may run over any number of 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date, datetime, time, timedelta, tzinfo
 from functools import cached_property, lru_cache
+from math import inf
 from typing import Final, Literal, NamedTuple, TypeVar
 
 from dayshape.metering.slots import NOTHING, SlotWatts, is_measured_whole, mean, mean_watts
@@ -59,14 +60,13 @@ class TraceDay:
         if is_measured_whole(slots):
             wh = slots.measured_wh.tolist()
             self.hourly_w = dict(enumerate(map(sum, _by_hour(wh))))
-            self.low_w, self.high_w = min(wh) * SLOTS_PER_HOUR, max(wh) * SLOTS_PER_HOUR
-            self.is_bridged = False
+            self.high_w, self.is_bridged = max(wh) * SLOTS_PER_HOUR, False
         else:
             hours = enumerate(map(_known, _by_hour(self.watts)))
             self.hourly_w = {hour: mean(known) for hour, known in hours if known}
-            known = _known(self.watts) or [0.0]
-            self.low_w, self.high_w = min(known), max(known)
-            self.is_bridged = any(slots.bridged_s)
+            self.high_w, self.is_bridged = max(_known(self.watts), default=0), any(slots.bridged_s)
+        self.sizes_w = sorted(map(abs, self.hourly_w.values()))
+        self.least_w = self.sizes_w[0] if self.sizes_w else inf
 
     @cached_property
     def watts(self) -> SlotWatts:
@@ -85,6 +85,7 @@ class Trace:
     ) -> None:
         self.name, self.role, self.zone, self.max_power_w = name, role, zone, max_power_w
         self.day = lru_cache(2 * PAST_DAYS)(lambda day: TraceDay(read(day) or NOTHING))
+        self.night = lru_cache(8)(self._night)
         # A fault may last for years, and is not judged afresh from each of its slots.
         self._judged: dict[StretchRule, tuple[range, Doubt | None]] = {}
 
@@ -105,7 +106,7 @@ class Trace:
             found += _known(self.day(day).watts[max(slots.start - first, 0) : slots.stop - first])
         return found
 
-    def night(self, day: int) -> range:
+    def _night(self, day: int) -> range:
         """Return the slots from 23:00 to 04:00 in the night that the local date of `day` ends."""
         dawn = datetime.combine(date(1970, 1, 1) + timedelta(days=day), time(4), self.zone)
         start, stop = (int(t.timestamp()) // SLOT_S for t in (dawn - timedelta(hours=5), dawn))
