@@ -8,6 +8,7 @@ from msgspec import field
 from msgspec.structs import asdict, replace
 
 from dayshape.config.sources import (
+    SOURCE_LISTS,
     UNITS,
     USUAL_UNITS,
     Availability,
@@ -19,7 +20,7 @@ from dayshape.config.sources import (
     Value,
     WeatherSource,
 )
-from dayshape.config.yaml_file import read_file, suggestion
+from dayshape.config.yaml_file import Keys, read_file, suggestion
 from dayshape.errors import UserError
 
 PACKAGED: Final = Path(__file__).parents[1] / "data" / "devices"
@@ -72,22 +73,19 @@ def load_profile(path: Path) -> Profile:
             re.compile(form.pattern)
             re.compile(form.detect or "")
         except re.error as error:
-            raise UserError(
-                f"{path}: {error.pattern!r} is no regular expression: {error}."
-            ) from None
+            text = f"{path}: {error.pattern!r} is no regular expression: {error}."
+            raise UserError(text) from None
     return profile
 
 
-def spell_out(kind: type[Source], given: dict[str, Any], folder: Path) -> dict[str, Any]:
+def spell_out(kind: type[Source], given: Keys, folder: Path) -> Keys:
     """Return a source's keys: its device's, with those that the user gave laid over them."""
     paths, device = profile_paths(folder), given["device"].lower()
     if device not in paths:
         raise UserError(f"there is no device {device[:40]!r}. {suggestion(device, paths)}")
     profile = load_profile(paths[device])
     if not getattr(profile, kind.KIND):
-        lists = [
-            name for name in ("meter", "weather", "weather_forecast") if getattr(profile, name)
-        ]
+        lists = [name for name in SOURCE_LISTS if getattr(profile, name)]
         raise UserError(f"{device} is no {kind.KIND} device. List it under {' or '.join(lists)}.")
     fitting = profile.form(kind, given["topic"])
     if fitting is None:
@@ -96,7 +94,7 @@ def spell_out(kind: type[Source], given: dict[str, Any], folder: Path) -> dict[s
     if missing := [key for key in form.requires if key not in given]:
         needed = " and ".join(_example(kind, key) for key in missing)
         raise UserError(f"{device} cannot know this from its messages. Add {needed}.")
-    return overlay(filled(form.source, names), {**given, "device": device})
+    return _overlay(filled(form.source, names), {**given, "device": device})
 
 
 def _example(kind: type[Source], key: str) -> str:
@@ -115,19 +113,17 @@ def filled(template: S, names: dict[str, str]) -> S:
     def fits(text: str | None) -> bool:
         return all(name in names for name in _PLACEHOLDER.findall(text or ""))
 
-    changes: dict[str, Any] = {
-        key: [
-            replace(
-                value,
-                topic=fill(value.topic or template.topic),
-                field=value.field and fill(value.field),
-                unit_topic=fill(value.unit_topic)
-                if value.unit_topic and fits(value.unit_topic)
-                else None,
-            )
-            for value in template.values(key)
-            if fits(value.topic) and fits(value.field)
-        ]
+    def placed(value: Value) -> Value:
+        unit_topic = value.unit_topic if fits(value.unit_topic) else None
+        return replace(
+            value,
+            topic=fill(value.topic or template.topic),
+            field=value.field and fill(value.field),
+            unit_topic=unit_topic and fill(unit_topic),
+        )
+
+    changes: Keys = {
+        key: [placed(one) for one in template.values(key) if fits(one.topic) and fits(one.field)]
         for key in template.QUANTITIES
     }
     topics = filter(fits, template.availability_topics())
@@ -137,17 +133,12 @@ def filled(template: S, names: dict[str, str]) -> S:
     return replace(template, topic=fill(template.topic), **changes)
 
 
-def overlay(base: Source, given: dict[str, Any]) -> dict[str, Any]:
-    keys = {**asdict(base), **given}
+def _overlay(base: Source, given: Keys) -> Keys:
+    keys, claimed = {**asdict(base), **given}, set()
     for key in base.QUANTITIES:
         if isinstance(given.get(key), Value):
             keys[key] = _overridden(base.values(key), given[key], base.topic)
-    claimed = {
-        (value.topic, value.field)
-        for key in base.QUANTITIES
-        if isinstance(given.get(key), Value)
-        for value in keys[key]
-    }
+            claimed |= {(value.topic, value.field) for value in keys[key]}
     for key, quantity in base.QUANTITIES.items():
         if key not in given:
             # A number that the user has named is not also something else. Nor is a unit guessed.

@@ -117,13 +117,13 @@ class Config(Section, frozen=True, kw_only=True):
     weather: list[WeatherSource] = field(default_factory=list)
     weather_forecast: list[ForecastSource] = field(default_factory=list)
     weather_service: WeatherService | None = None
-    curve: Curve = field(default_factory=Curve)
+    curve: Curve = Curve()
     tariff: Tariff | None = None
-    updates: Updates = field(default_factory=Updates)
-    home_assistant: HomeAssistant = field(default_factory=HomeAssistant)
-    homie: Homie = field(default_factory=Homie)
+    updates: Updates = Updates()
+    home_assistant: HomeAssistant = HomeAssistant()
+    homie: Homie = Homie()
     web: Web | None = None
-    fleet: Fleet = field(default_factory=Fleet)
+    fleet: Fleet = Fleet()
 
     def entity_sources(self) -> list[Source]:
         return [one for one in (*self.meter, *self.weather, *self.weather_forecast) if one.entity]

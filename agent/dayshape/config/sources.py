@@ -65,6 +65,8 @@ def unit_mistake(quantity: Quantity, unit: str) -> str:
     return f"unknown unit {unit[:40]!r}. Use one of {choices}."
 
 
+SOURCE_LISTS: Final = ("meter", "weather", "weather_forecast")
+
 Role = Literal["grid", "solar", "battery", "load", "exclude", "part"]
 # Only these are told apart by name. The others are summed by role, whatever they are called.
 NAMED_ROLES: Final = ("part", "exclude")
