@@ -16,6 +16,7 @@ from dayshape.importing.energy import series_days
 from dayshape.importing.series import RawSeries, RowTally
 from dayshape.importing.slots import COVERED_S, energy_wh, known_s, to_columns
 from dayshape.metering.ledger import Ledger
+from dayshape.metering.register import Traits
 from dayshape.metering.slots import merge
 from tests.support.history_files import JUNE, times, uneven_wh
 
@@ -136,7 +137,7 @@ def test_long_sound_stretches_give_what_the_ledger_alone_would(seed, step_s, is_
         else:
             wh[at:] = 1234 + np.cumsum(rises[at:]) if fault == "swap" else wh[at:] * 1000
     time_s = (JUNE.timestamp() + step_s * np.arange(2000.0))[kept]
-    ledger = Ledger(is_net=is_net)
+    ledger = Ledger().start(Traits(is_net=is_net))
     for reading in zip(time_s.tolist(), wh[kept].tolist(), strict=True):
         ledger.counter(*reading)
 
@@ -171,10 +172,10 @@ def test_power_in_a_file_holds_as_long_as_live_power(seed, step_s, kind):
     time_s = JUNE.timestamp() + np.cumsum(gaps_s)
     watts = rng.choice([0, 4, 180, 2400, -900], 300).astype(float)
     watts[-1] = np.nan
-    ledger, live_days = Ledger(on_change=kind == "changes", stamped=is_mean), {}
+    ledger, live_days = Ledger().start(Traits(on_change=kind == "changes")), {}
     for at_s, w in zip(time_s.tolist(), watts.tolist(), strict=True):
         merge(live_days, ledger.take(at_s, is_live=True))
-        ledger.enter((at_s, {"power": None if np.isnan(w) else w}))
+        ledger.enter((at_s, {"power": None if np.isnan(w) else w}), is_mean)
     merge(live_days, ledger.take())
 
     series = RawSeries("power", "power", 1, time_s, watts, held=kind == "changes")

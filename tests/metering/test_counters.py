@@ -9,6 +9,7 @@ import pytest
 from pytest import approx
 
 from dayshape.metering.ledger import Ledger
+from dayshape.metering.register import Traits
 from tests.support.metering import BOTH, COUNTER, STAMPED, T0, Gateway, column, energy_wh
 
 HOUR = 3600
@@ -197,7 +198,7 @@ def test_a_charge_in_an_outage_is_not_spread_over_the_rest_before_it():
 
 
 def test_a_file_whose_counter_is_silent_overnight_has_no_gap():
-    ledger = Ledger(on_change=True)
+    ledger = Ledger().start(Traits(on_change=True))
     for time_s, wh in [(0, 5001), (300, 5021), (600, 5031), (12 * HOUR, 5036)]:
         ledger.counter(T0 + time_s, wh)
     days = ledger.take()

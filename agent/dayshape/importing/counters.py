@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from math import inf
 from typing import Final, NamedTuple
 
@@ -23,7 +22,8 @@ from dayshape.importing.slots import (
 from dayshape.importing.vocabulary import words
 from dayshape.metering.agreement import AGREEING_RATIO
 from dayshape.metering.counter import EXPORT_W, plausible_wh
-from dayshape.metering.ledger import LEAP_SHARE, Ledger
+from dayshape.metering.ledger import Ledger
+from dayshape.metering.register import LEAP_SHARE, Traits
 from dayshape.metering.stamps import SLOWEST_S
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
 
@@ -44,7 +44,7 @@ def counter_days(series: RawSeries, max_w: float, account: RowTally) -> ColumnsB
     # A file shows at once what a live counter must prove by falling.
     if is_net := _runs_backwards(read.values):
         account.note(f"{series.name!r} runs both ways, so its falls were read as export.")
-    new_ledger = partial(Ledger, max_power_w=max_w, on_change=series.held, is_net=is_net)
+    traits = Traits(max_power_w=max_w, on_change=series.held, is_net=is_net)
     stretches = _plain_stretches(read, max_w, is_net)
     # Power adds nothing to a counter that is fine, sound and in step with it throughout.
     is_plain = [first for first, _ in stretches] == [0]
@@ -52,7 +52,7 @@ def counter_days(series: RawSeries, max_w: float, account: RowTally) -> ColumnsB
         read, stretches = series, []
     else:
         read.power_w = None
-    ledger, row = new_ledger(), 0
+    ledger, row = Ledger().start(traits), 0
     for first, last in stretches:
         while row < last - MARGIN_ROWS and (row < first + MARGIN_ROWS or not ledger.is_settled):
             _feed(ledger, read.take(slice(row, stop := max(row, first) + MARGIN_ROWS)), max_w)
@@ -63,7 +63,7 @@ def counter_days(series: RawSeries, max_w: float, account: RowTally) -> ColumnsB
                 plain = read.take(slice(start, min(start + _SLICE_ROWS, last) + 1))
                 rises = Intervals(plain.time_s[:-1], gaps_s(plain.time_s), np.diff(plain.values))
                 _add(days, spread_all(rises))
-            ledger, row = new_ledger(), last
+            ledger, row = Ledger().start(traits), last
     _feed(ledger, read.take(slice(row, None)), max_w)
     _close(ledger, days, account)
     if any((columns[STEP_S] < 0).any() for columns in days.values()):
@@ -139,7 +139,7 @@ def _feed(ledger: Ledger, series: RawSeries, max_w: float) -> None:
 
 def _close(ledger: Ledger, days: ColumnsByDay, account: RowTally) -> None:
     _add(days, ((day, to_columns(slots)) for day, slots in ledger.take().items()))
-    faults = ledger.faults()
+    faults = ledger.faults
     if faults.refused:
         account.reject(OFF_TRACK, faults.refused, faults.note.partition(";")[0])
     if problem := ledger.lasting_problem(inf) or faults.problem:

@@ -1,22 +1,26 @@
-"""One meter's energy in slots, with the time that is accounted for."""
+"""One meter's energy in 5-minute slots, booked so that no time counts twice.
+
+Time is measured, or part of an outage, or unknown. Over an outage a counter gives the total, which
+is spread evenly as bridged energy until late readings show its shape.
+"""
 
 from bisect import bisect_left, bisect_right, insort
 from itertools import pairwise
+from math import inf
 from typing import Final
 
 from msgspec import Struct
 
-from dayshape.metering.counter import BURST_S
 from dayshape.metering.slots import SlotsByDay, merge
-from dayshape.records.readings import SLOT_S, SLOTS_PER_DAY, SlotDay
+from dayshape.metering.stamps import BURST_S
+from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 
 Span = tuple[float, float]
+Piece = list[float]  # [start_s, end_s, wh]
 
-# [start_s, end_s, wh]
-Piece = list[float]
-
-# Three hours of slots. Beyond that the oldest pieces merge, so the saved state stays small.
+# Three hours of slots. Beyond that the shortest pieces merge, so the saved state stays small.
 _MOST_PIECES: Final = 36
+_MOST_OUTAGES_IN_STANDSTILL: Final = 64
 
 
 def spread(
@@ -33,23 +37,17 @@ def spread(
     `cover=0` corrects energy without adding time, and `cover=-1` takes time back.
     A `step_s` of 0 leaves the slots' spacing as it is, and a negative one disputes them.
     """
-    index = int(start_s // SLOT_S)
-    length_s = end_s - start_s
+    index, length_s = int(start_s // SLOT_S), end_s - start_s
     while True:
         day, slot = divmod(index, SLOTS_PER_DAY)
-        slots = days.get(day)
-        if slots is None:
-            slots = days[day] = SlotDay()
+        slots = days.get(day) or days.setdefault(day, SlotDay())
         index += 1
         edge_s = index * SLOT_S
         seconds = (end_s if end_s < edge_s else edge_s) - start_s
         share_wh = wh * seconds / length_s if length_s else wh
-        if bridged:
-            slots.bridged_wh[slot] += share_wh
-            slots.bridged_s[slot] += seconds * cover
-        else:
-            slots.measured_wh[slot] += share_wh
-            slots.covered_s[slot] += seconds * cover
+        (slots.bridged_wh if bridged else slots.measured_wh)[slot] += share_wh
+        if cover:
+            (slots.bridged_s if bridged else slots.covered_s)[slot] += seconds * cover
         if step_s and slots.step_s[slot] >= 0:
             slots.step_s[slot] = step_s
         if end_s <= edge_s:
@@ -58,16 +56,14 @@ def spread(
 
 
 class Spans(Struct, array_like=True):
-    """The stretches of time that are accounted for, so that none is booked twice."""
+    """Stretches of time that do not overlap."""
 
-    # Rising: a start, its end, the next start, and so on.
-    edges_s: list[float] = []
+    edges_s: list[float] = []  # rising: a start, its end, the next start, and so on
 
     def holes(self, start_s: float, end_s: float) -> list[Span]:
         """Return the parts of an interval that no span holds."""
-        edges = self.edges_s
-        first, last = bisect_right(edges, start_s), bisect_left(edges, end_s)
-        points = [start_s, *edges[first:last], end_s]
+        first, last = bisect_right(self.edges_s, start_s), bisect_left(self.edges_s, end_s)
+        points = [start_s, *self.edges_s[first:last], end_s]
         return [(a, b) for a, b in list(pairwise(points))[first % 2 :: 2] if a < b]
 
     def claim(self, start_s: float, end_s: float) -> list[Span]:
@@ -76,21 +72,24 @@ class Spans(Struct, array_like=True):
         if edges and edges[-1] == start_s:
             edges[-1] = end_s
             return [(start_s, end_s)]
-        new = self.holes(start_s, end_s)
-        if new:
+        if new := self.holes(start_s, end_s):
             first, last = bisect_left(edges, start_s), bisect_right(edges, end_s)
             edges[first:last] = [start_s][first % 2 :] + [end_s][last % 2 :]
         return new
 
-    def tidy(self, since_s: float, most: int) -> None:
-        """Forget spans that ended before `since_s`, and close the shortest holes past `most`."""
-        edges = self.edges_s
-        del edges[: min(bisect_left(edges, since_s), max(len(edges) - 2, 0)) // 2 * 2]
-        if len(edges) > 2 * most + 2:
-            holes = sorted(
-                zip(edges[1:-1:2], edges[2::2], strict=True), key=lambda hole: hole[0] - hole[1]
-            )
-            edges[1:-1] = [edge for hole in sorted(holes[:most]) for edge in hole]
+
+def between(pieces: list[Piece], start_s: float, end_s: float) -> list[Span]:
+    """Return the parts of an interval that the pieces leave open."""
+    return Spans([edge_s for piece in pieces for edge_s in piece[:2]]).holes(start_s, end_s)
+
+
+def totals(pieces: list[Piece]) -> tuple[float, float]:
+    """Return the seconds and the energy that the pieces hold."""
+    seconds = wh = 0.0
+    for start_s, end_s, piece_wh in pieces:
+        seconds += end_s - start_s
+        wh += piece_wh
+    return seconds, wh
 
 
 class Shape(Struct, array_like=True):
@@ -100,116 +99,103 @@ class Shape(Struct, array_like=True):
 
     def add(self, start_s: float, end_s: float, wh: float) -> None:
         pieces = self.pieces
-        if pieces:
-            last = pieces[-1]
-            if last[1] == start_s and (last[0] // SLOT_S == end_s // SLOT_S or not (wh or last[2])):
-                last[1] = end_s
-                last[2] += wh
+        if pieces and (last := pieces[-1])[1] == start_s:
+            is_same_slot = last[0] // SLOT_S == end_s // SLOT_S
+            if is_same_slot or not (wh or last[2]):
+                last[1:] = end_s, last[2] + wh
                 return
-            if len(pieces) >= _MOST_PIECES:
-                self._merge_two()
+        if len(pieces) >= _MOST_PIECES:
+            at = min(range(len(pieces) - 1), key=lambda n: pieces[n + 1][1] - pieces[n][0])
+            first, second = pieces[at : at + 2]
+            pieces[at : at + 2] = [[first[0], second[1], first[2] + second[2]]]
         pieces.append([start_s, end_s, wh])
-
-    def _merge_two(self) -> None:
-        pieces = self.pieces
-        at = min(range(len(pieces) - 1), key=lambda n: pieces[n + 1][1] - pieces[n][0])
-        first, second = pieces[at : at + 2]
-        pieces[at : at + 2] = [[first[0], second[1], first[2] + second[2]]]
 
     def take(self, until_s: float) -> list[Piece]:
         """Remove and return what lies before `until_s`."""
-        pieces = self.pieces
-        if not pieces or pieces[-1][1] <= until_s:
-            self.pieces = []
-            return pieces
-        taken = [piece for piece in pieces if piece[1] <= until_s]
-        self.pieces = pieces[len(taken) :]
-        start_s, end_s, wh = self.pieces[0]
-        if start_s < until_s:
-            before_wh = wh * (until_s - start_s) / (end_s - start_s)
-            taken.append([start_s, until_s, before_wh])
-            self.pieces[0] = [until_s, end_s, wh - before_wh]
-        return taken
+        pieces, self.pieces = self.pieces, []
+        while pieces and pieces[-1][1] > until_s:
+            start_s, end_s, wh = pieces.pop()
+            if start_s < until_s:
+                before_wh = wh * (until_s - start_s) / (end_s - start_s)
+                pieces.append([start_s, until_s, before_wh])
+                start_s, wh = until_s, wh - before_wh
+            self.pieces.insert(0, [start_s, end_s, wh])
+        return pieces
 
 
-def between(pieces: list[Piece], start_s: float, end_s: float) -> list[Span]:
-    """Return the parts of an interval that the pieces leave open."""
-    holes = []
-    for piece_start_s, piece_end_s, _ in pieces:
-        if piece_start_s > start_s:
-            holes.append((start_s, piece_start_s))
-        start_s = max(start_s, piece_end_s)
-    return [*holes, (start_s, end_s)] if start_s < end_s else holes
+class Book:
+    """The changes to the slots since they were last taken.
 
-
-class Bookings:
-    """One meter's slots since they were last taken, its known time, and its outages.
-
-    `known` and `bridges` are part of the ledger's saved state, and are changed in place.
+    `known` is all the time that is booked, and `outages` are its bridged parts, oldest first.
     """
 
-    def __init__(self, known: Spans, bridges: list[Piece]) -> None:
+    def __init__(self, known: Spans, outages: list[Piece]) -> None:
+        self.known, self.outages = known, outages
         self.days: SlotsByDay = {}
-        self.known, self.bridges = known, bridges
+        self.earliest_s = inf  # where the oldest of a counter's corrections begins
+
+    def measure(self, start_s: float, end_s: float, watts: float, step_s: float) -> list[Span]:
+        """Book power wherever nothing is booked yet, and return those parts of the interval."""
+        new = self.known.claim(start_s, end_s)
+        for a, b in new:
+            spread(self.days, a, b, watts * (b - a) / HOUR_S, step_s)
+        return new
 
     def correct(self, start_s: float, end_s: float, wh: float, step_s: float = 0.0) -> None:
         """Add energy to time that is already booked."""
         spread(self.days, start_s, end_s, wh, step_s, False, 0)
 
-    def withdraw(self, start_s: float, end_s: float, wh: float) -> None:
+    def withdraw(self, start_s: float, end_s: float, wh: float = 0.0) -> None:
         """Take back measured time, with the energy that it held."""
-        spread(self.days, start_s, end_s, -wh, 0, False, -1)
+        spread(self.days, start_s, end_s, -wh, 0, cover=-1)
 
-    def fill(self, holes: list[Span], wh: float, step_s: float = 0.0) -> None:
+    def fill(self, spans: list[Span], wh: float, step_s: float = 0.0) -> None:
         """Share energy out evenly over several spans that are already booked."""
-        total_s = sum(b - a for a, b in holes)
-        for start_s, end_s in holes if wh else ():
-            share = (end_s - start_s) / total_s if total_s else 1.0
-            self.correct(start_s, end_s, wh * share, step_s)
+        total_s = sum(b - a for a, b in spans)
+        for a, b in spans if wh else ():
+            self.correct(a, b, wh * (b - a) / total_s if total_s else wh, step_s)
 
-    def bridge(self, start_s: float, end_s: float, wh: float) -> None:
-        """Book an outage whose energy is known and whose shape is not."""
-        bridges = self.bridges
+    def bridge(self, start_s: float, end_s: float, wh: float = 0.0) -> None:
+        """Book an outage."""
         # Each reading of the burst that ends an outage lengthens it, and must not crowd it out.
-        if bridges and bridges[-1][1] == start_s and end_s - start_s <= BURST_S:
-            start_s, ended_s, earlier_wh = bridges.pop()
-            spread(self.days, start_s, ended_s, -earlier_wh, 0, True, -1)
+        if self.outages and self.outages[-1][1] == start_s and end_s - start_s <= BURST_S:
+            start_s, _, earlier_wh = self._unbridge(self.outages[-1])
             wh += earlier_wh
-        spread(self.days, start_s, end_s, wh, end_s - start_s, True)
-        insort(self.bridges, [start_s, end_s, wh])
+        spread(self.days, start_s, end_s, wh, end_s - start_s, bridged=True)
+        insort(self.outages, [start_s, end_s, wh])
 
-    def load_bridges(self, start_s: float, end_s: float, wh: float) -> bool:
+    def _unbridge(self, outage: Piece) -> Piece:
+        self.outages.remove(outage)
+        spread(self.days, outage[0], outage[1], -outage[2], 0, bridged=True, cover=-1)
+        return outage
+
+    def fill_outages(self, start_s: float, end_s: float, wh: float) -> bool:
         """Add energy to the outages within an interval, and say whether there are any."""
-        # Another counter of the meter may have been last heard a little earlier.
+        # Their middles count, since the meter's other counter was last heard a little earlier.
         first, stop = (
-            bisect_left(self.bridges, 2 * s, key=lambda one: one[0] + one[1])
-            for s in (start_s, end_s)
+            bisect_left(self.outages, time_s, key=lambda one: (one[0] + one[1]) / 2)
+            for time_s in (start_s, end_s)
         )
-        inside = self.bridges[first:stop]
-        total_s = sum(b - a for a, b, _ in inside)
-        for bridge in inside:
-            share_wh = wh * (bridge[1] - bridge[0]) / total_s
-            bridge[2] += share_wh
-            spread(self.days, bridge[0], bridge[1], share_wh, 0, True, 0)
-        return bool(inside)
+        total_s, _ = totals(self.outages[first:stop])
+        for outage in self.outages[first:stop]:
+            share_wh = wh * (outage[1] - outage[0]) / total_s
+            outage[2] += share_wh
+            spread(self.days, outage[0], outage[1], share_wh, 0, bridged=True, cover=0)
+        return first < stop
 
-    def turn_to_bridges(self, start_s: float, end_s: float) -> None:
+    def turn_to_outage(self, start_s: float, end_s: float) -> None:
         """Let time that was booked as measured count as an outage."""
-        inside = [one for one in self.bridges if one[1] > start_s and one[0] < end_s]
-        for a, b in between(inside, start_s, end_s):
-            for hole in self.known.claim(a, b):
-                spread(self.days, *hole, 0.0, 0)
-            self.withdraw(a, b, 0.0)
-            self.bridge(a, b, 0.0)
+        for a, b in between(self.outages, start_s, end_s):
+            self.measure(a, b, 0.0, 0)
+            self.withdraw(a, b)
+            self.bridge(a, b)
 
-    def reshape(self, outage: Piece, found: "Bookings") -> None:
+    def reshape(self, outage: Piece, found: "Book") -> None:
         """Give an outage the shape that late readings show. Its total stays the counter's."""
-        start_s, end_s, wh = outage
-        self.bridges.remove(outage)
-        spread(self.days, start_s, end_s, -wh, 0, True, -1)
+        start_s, end_s, wh = self._unbridge(outage)
         merge(self.days, found.days)
-        for bridge in found.bridges:
-            insort(self.bridges, bridge)
+        for smaller in found.outages:
+            insort(self.outages, smaller)
         wh -= sum(sum(day.measured_wh) + sum(day.bridged_wh) for day in found.days.values())
         holes = found.known.holes(start_s, end_s)
         if not holes or wh * outage[2] < 0:
@@ -221,3 +207,17 @@ class Bookings:
                 spread(self.days, a, b, wh * (b - a) / open_s, b - a)
             else:
                 self.bridge(a, b, wh * (b - a) / open_s)
+
+    def forget(self, before_s: float, most: int, moved_s: float) -> None:
+        """Keep only the `most` longest holes and latest outages, and none from `before_s`.
+
+        Outages stay while a counter that last moved at `moved_s` may yet leap over them.
+        """
+        edges, outages = self.known.edges_s, self.outages
+        del edges[: min(bisect_left(edges, before_s), max(len(edges) - 2, 0)) // 2 * 2]
+        if len(edges) > 2 * most + 2:
+            holes = sorted(self.known.holes(edges[0], edges[-1]), key=lambda h: h[0] - h[1])
+            edges[1:-1] = [edge_s for hole in sorted(holes[:most]) for edge_s in hole]
+        recent = [one for one in outages[-most:] if one[1] > before_s]
+        still = [one for one in outages[-_MOST_OUTAGES_IN_STANDSTILL:] if one[1] > moved_s]
+        outages[:] = still if len(still) > len(recent) else recent

@@ -1,14 +1,13 @@
-"""One source's messages to values in W, Wh, °C, % and m/s."""
+"""One source's payloads to values in W, Wh, °C, %, m/s and W/m², and to times."""
 
 import re
-from collections.abc import Callable, Iterable
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from math import isfinite
+from collections.abc import Callable
+from datetime import datetime, timedelta, timezone, tzinfo
+from math import inf, isfinite
 from typing import Any, Final
 
 import jmespath
 import msgspec
-from msgspec import Struct
 
 from dayshape.config.sources import (
     UNITS,
@@ -23,7 +22,7 @@ from dayshape.config.sources import (
 )
 from dayshape.records.readings import DAY_S
 
-# In °C, % and m/s. Past these, a value is a sensor's error code or is in another unit.
+# In °C, %, m/s and W/m². Past these, a value is a sensor's error code or is in another unit.
 WEATHER_RANGES: Final[dict[Quantity, tuple[float, float]]] = {
     "temperature": (-70.0, 60.0),
     "humidity": (0.0, 105.0),
@@ -31,39 +30,62 @@ WEATHER_RANGES: Final[dict[Quantity, tuple[float, float]]] = {
     "irradiance": (-20.0, 2000.0),
 }
 
+Getter = Callable[[Any], Any]
 # (the source's key, such as power; the part of its sum; the value, or None for "unavailable")
 Decoded = tuple[str, str, float | None]
-
-_LARGEST: Final = 1e15
-_NO_VALUE_WORDS: Final = frozenset(("unavailable", "unknown", "none"))
-
-
-# No epoch in seconds is this large, and none in milliseconds since 1973 is smaller.
-_MILLISECONDS_FROM: Final = 1e11
-Getter = Callable[[Any], Any]
 
 # What a plain path gives for an absent key. Unlike null, that is no news.
 ABSENT: Final = object()
 _STEP: Final = re.compile(r'(?:^|\.)(?:([A-Za-z_]\w*)|"([^"\\]+)")|\[(-?\d+)\]')
+_LARGEST: Final = 1e15
+_NO_VALUE_WORDS: Final = frozenset(("unavailable", "unknown", "none"))
+# No epoch in seconds is this large, and none in milliseconds since 1973 is smaller.
+_MILLISECONDS_FROM: Final = 1e11
 
 
 class BadMessageError(Exception):
     """A message or value that cannot be used. The text says why, for `health` and `check`."""
 
 
+def wildcard_levels(topic_filter: str, topic: str) -> str | None:
+    """Return what the filter's wildcards stand for in `topic`, or None if it does not match."""
+    if topic_filter == topic:
+        return ""
+    levels, wanted = topic.split("/"), topic_filter.split("/")
+    taken: list[str] = []
+    for at, level in enumerate(wanted):
+        if level == "#":
+            return "/".join(taken + levels[at:])
+        if at == len(levels) or level not in ("+", levels[at]) or levels[at] == "#":
+            return None
+        if level == "+":
+            taken.append(levels[at])
+    return "/".join(taken) if len(levels) == len(wanted) else None
+
+
+def parse(payload: bytes, most_bytes: float = inf) -> Any:
+    """Return a payload's JSON, or else its text, split if it holds commas."""
+    if len(payload) > most_bytes:
+        raise BadMessageError(f"{len(payload)} bytes is over the limit of {most_bytes // 1024} KiB")
+    try:
+        return msgspec.json.decode(payload)
+    except RecursionError:
+        raise BadMessageError("the JSON is nested too deeply") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        text = payload.decode(errors="replace").strip()
+        if text.startswith(("{", "[")):
+            raise BadMessageError(f"broken JSON: {str(error)[:80]}") from None
+        return tuple(text.split(",")) if "," in text else text
+
+
 def getter(field: str | None) -> Getter:
     """Compile a JMESPath. Plain paths skip the interpreter, which costs more than a message."""
-    if field is None:
-        return lambda document: document
-    expression = jmespath.compile(field)
-    path = _plain_path(field)
+    path = [key or quoted or int(index) for key, quoted, index in _STEP.findall(field or "")]
 
     def follow(document: Any) -> Any:
         try:
-            for step in path or ():
-                if type(document) is str:
-                    return ABSENT
-                document = document[step]
+            for step in path:
+                document = ABSENT if type(document) is str else document[step]
         except (LookupError, TypeError):
             return ABSENT
         return document
@@ -75,27 +97,10 @@ def getter(field: str | None) -> Getter:
             return ABSENT
         return ABSENT if found is None or found is False or found == [] else found
 
-    return follow if path else interpret
-
-
-def _plain_path(field: str) -> list[str | int] | None:
-    """Return the keys and indexes of a valid JMESPath that consists of nothing else."""
-    if _STEP.sub("", field):
-        return None
-    return [key or quoted or int(index) for key, quoted, index in _STEP.findall(field)]
-
-
-def parse(payload: bytes) -> Any:
-    """Return a payload's JSON, or else its text, split if it holds commas."""
-    try:
-        return msgspec.json.decode(payload)
-    except RecursionError:
-        raise BadMessageError("the JSON is nested too deeply") from None
-    except (msgspec.DecodeError, UnicodeError) as error:
-        text = payload.decode(errors="replace").strip()
-        if text.startswith(("{", "[")):
-            raise BadMessageError(f"broken JSON: {str(error)[:80]}") from None
-        return tuple(text.split(",")) if "," in text else text
+    if not field or not _STEP.sub("", field):
+        return follow
+    expression = jmespath.compile(field)
+    return interpret
 
 
 def number(found: Any) -> float:
@@ -115,17 +120,6 @@ def number(found: Any) -> float:
     return value
 
 
-def describe(found: Any) -> str:
-    """Say briefly what a payload holds. Only short text is quoted, since health is published."""
-    if type(found) is dict:
-        keys = ", ".join(repr(key[:24])[1:-1] for key in list(found)[:12])
-        return f"an object with {keys or 'no keys'}"
-    if type(found) is str:
-        return repr(found) if len(found) <= 24 else "a long text"
-    names = {list: "a list", tuple: "text with commas", bool: "true or false", type(None): "null"}
-    return names.get(type(found), "a bare number")
-
-
 def instants(found: Any, zone: tzinfo) -> tuple[float, float]:
     """Return the earliest and latest epoch second that a stamp can mean.
 
@@ -138,137 +132,88 @@ def instants(found: Any, zone: tzinfo) -> tuple[float, float]:
                 epoch /= 1000
             return epoch, epoch
         moment = datetime.fromisoformat(found)
-        if moment.tzinfo:
-            epoch = moment.timestamp()
-            return epoch, epoch
-        moment = datetime.combine(moment, moment.time(), zone)
-        first = moment.timestamp()
-        # Clocks go back at night.
-        if 4 < moment.hour < 22:
-            return first, first
-        return first, max(first, moment.replace(fold=1).timestamp())
+        is_plain = moment.tzinfo or 4 < moment.hour < 22  # clocks go back at night
+        epoch = datetime.combine(moment, moment.time(), moment.tzinfo or zone).timestamp()
+        later = epoch if is_plain else moment.replace(tzinfo=zone, fold=1).timestamp()
+        return epoch, later if later > epoch else epoch
     except (ValueError, OverflowError, BadMessageError):
-        raise BadMessageError(
-            f"expected an ISO 8601 or epoch time, found {describe(found)}"
-        ) from None
+        why = f"expected an ISO 8601 or epoch time, found {describe(found)}"
+        raise BadMessageError(why) from None
 
 
-def fixed_zone(offset_s: Any) -> tzinfo:
-    seconds = number(offset_s)
-    if abs(seconds) >= DAY_S:
-        raise BadMessageError("the offset from UTC is a day or more")
-    return timezone(timedelta(seconds=seconds)) if seconds else UTC
+def describe(found: Any) -> str:
+    """Say briefly what a payload holds. Only short text is quoted, since health is published."""
+    if type(found) is dict:
+        keys = ", ".join(repr(key[:24])[1:-1] for key in list(found)[:12])
+        return f"an object with {keys or 'no keys'}"
+    if type(found) is str:
+        return repr(found) if len(found) <= 24 else "a long text"
+    names = {list: "a list", tuple: "text with commas", bool: "true or false", type(None): "null"}
+    return names.get(type(found), "a bare number")
 
 
-def wildcard_levels(topic_filter: str, topic: str) -> str | None:
-    """Return what the filter's wildcards stand for in `topic`, or None if it does not match."""
-    if topic_filter == topic:
-        return ""
-    levels, wanted = topic.split("/"), topic_filter.split("/")
-    taken: list[str] = []
-    for at, level in enumerate(wanted):
-        if level == "#":
-            return "/".join(taken + levels[at:])
-        if at == len(levels) or level not in ("+", levels[at]) or levels[at] == "#":
-            return None
-        if level == "+":
-            taken.append(levels[at])
-    return "/".join(taken) if len(levels) == len(wanted) else None
+class Pick:
+    """One configured value, compiled for a topic whose wildcards stand for `levels`."""
+
+    def __init__(self, source: Source, key: str, value: Value, levels: str) -> None:
+        self.key, self.value, self.part = key, value, value.part + levels
+        self.quantity = source.QUANTITIES[key]
+        self.get = getter(value.field)
+        self.get_unit = getter(value.unit_field) if value.unit_field else None
+        self.is_negative = getter(value.negative_when) if value.negative_when else None
+        unit = value.unit if value.has_unit else USUAL_UNITS.get(self.quantity)
+        self.conversion = conversion(self.quantity, unit or "")
 
 
-def fewest_filters(filters: Iterable[str]) -> list[str]:
-    """Drop filters that another includes: a broker may send a message once for each."""
-    unique = list(dict.fromkeys(filters))
-    return [
-        one
-        for one in unique
-        if not any(other != one and wildcard_levels(other, one) is not None for other in unique)
-    ]
-
-
-class Pick(Struct):
-    """A value's settings, compiled for one topic."""
-
-    key: str
-    quantity: Quantity
-    part: str
-    value: Value
-    get: Getter
-    conversion: Conversion | None
-    get_unit: Getter | None
-    is_negative: Getter | None
+def nothing_found(picks: list[Pick], document: Any) -> str:
+    fields = ", ".join(list(dict.fromkeys(pick.value.field or "a number" for pick in picks))[:4])
+    return f"looked for {fields}, but the message is {describe(document)}"
 
 
 class Decoder:
     def __init__(self, source: Source, zone: tzinfo) -> None:
         self._source = source
         self._values = [(key, value) for key in source.QUANTITIES for value in source.values(key)]
-        self._match = [(getter(field), wanted) for field, wanted in source.match.items()]
         time = source.time if isinstance(source.time, Time) else None
         self.get_time = getter(time.field) if time else None
         self._get_offset = getter(time.offset_field) if time and time.offset_field else None
         self._zone = (time and time.timezone) or zone
-        # The latest text on each unit topic.
-        self.units: dict[str, str] = {}
-        self.unit_topics = [v.unit_topic for _, v in self._values if v.unit_topic and not v.unit]
         self.value_topics = [value.topic or source.topic for _, value in self._values]
+        self.unit_topics = [v.unit_topic for _, v in self._values if v.unit_topic and not v.unit]
+        self.units: dict[str, str] = {}  # the latest text on each unit topic
 
     def picks(self, topic: str) -> list[Pick]:
         """Return what to look for in the messages on `topic`."""
-        picks = []
-        for (key, value), topic_filter in zip(self._values, self.value_topics, strict=True):
-            levels = wildcard_levels(topic_filter, topic)
-            if levels is not None:
-                quantity = self._source.QUANTITIES[key]
-                is_stated = value.unit_topic or value.unit_field
-                unit = value.unit or ("" if is_stated else USUAL_UNITS.get(quantity, ""))
-                picks.append(
-                    Pick(
-                        key,
-                        quantity,
-                        value.part + levels,
-                        value,
-                        getter(value.field),
-                        conversion(quantity, unit),
-                        getter(value.unit_field) if value.unit_field else None,
-                        getter(value.negative_when) if value.negative_when else None,
-                    )
-                )
-        return picks
-
-    def is_ours(self, document: Any) -> bool:
-        """Say whether a message on a shared topic comes from this source."""
-        return all(str(get(document)).lower() == wanted.lower() for get, wanted in self._match)
+        return [
+            Pick(self._source, key, value, levels)
+            for key, value in self._values
+            if (levels := wildcard_levels(value.topic or self._source.topic, topic)) is not None
+        ]
 
     def decode(self, picks: list[Pick], document: Any, problems: list[str]) -> list[Decoded]:
         """Return a message's values. One bad value goes to `problems` and spares the others."""
         decoded: list[Decoded] = []
-        done_key = done_part = None
+        done = None
         for pick in picks:
-            if pick.key is done_key and pick.part == done_part:
-                continue
-            found = pick.get(document)
-            if found is ABSENT:
+            if done and pick.key is done.key and pick.part == done.part:
+                continue  # it is an alternative to the value just found
+            if (found := pick.get(document)) is ABSENT:
                 if document != "":
                     continue
                 found = None  # an empty message withdraws every value
-            if type(found) is not float and self._says_unavailable(found):
-                decoded.append((pick.key, pick.part, None))
-                continue
             try:
-                value = self.convert(pick, found, document)
+                if type(found) is not float and self._says_unavailable(found):
+                    decoded.append((pick.key, pick.part, None))
+                elif (value := self.convert(pick, found, document)) is not None:
+                    decoded.append((pick.key, pick.part, value))
+                    done = pick
             except BadMessageError as error:
                 problems.append(f"{pick.key}: {error}")
-                continue
-            if value is not None:
-                decoded.append((pick.key, pick.part, value))
-                done_key, done_part = pick.key, pick.part
         return decoded
 
     def _says_unavailable(self, found: Any) -> bool:
         if found is None or found == "":
-            # A source that repeats itself will soon be missed anyway.
-            return self._source.on_change
+            return self._source.on_change  # one that repeats itself will soon be missed anyway
         return type(found) is str and found.lower() in _NO_VALUE_WORDS
 
     def convert(self, pick: Pick, found: Any, document: Any) -> float | None:
@@ -278,8 +223,7 @@ class Decoder:
         if type(found) is list and pick.value.field is None:
             raise BadMessageError("expected a bare number, found a list")
         value = number(found) * pick.value.scale
-        factors = pick.conversion or self._stated_conversion(pick, document)
-        if factors is None:
+        if not (factors := pick.conversion or self._stated_conversion(pick, document)):
             return None
         if not -_LARGEST < value < _LARGEST:
             raise BadMessageError(f"{value:.3g} is too large to be a reading")
@@ -299,14 +243,8 @@ class Decoder:
 
     def zone(self, document: Any) -> tzinfo:
         """Return the zone of a message's times that carry no offset."""
-        offset_s = self._get_offset(document) if self._get_offset else ABSENT
-        return self._zone if offset_s is ABSENT else fixed_zone(offset_s)
-
-    def stamp(self, document: Any) -> tuple[float, float] | None:
-        found = self.get_time(document) if self.get_time else None
-        return None if found is None or found is ABSENT else instants(found, self.zone(document))
-
-
-def nothing_found(picks: list[Pick], document: Any) -> str:
-    fields = ", ".join(list(dict.fromkeys(pick.value.field or "a number" for pick in picks))[:4])
-    return f"looked for {fields}, but the message is {describe(document)}"
+        if not self._get_offset or (found := self._get_offset(document)) is ABSENT:
+            return self._zone
+        if abs(offset_s := number(found)) >= DAY_S:
+            raise BadMessageError("the offset from UTC is a day or more")
+        return timezone(timedelta(seconds=offset_s))

@@ -8,29 +8,30 @@ from functools import partial
 from math import inf
 from typing import Any, ClassVar, Final
 
+from dayshape.config.entities import is_external
 from dayshape.config.sources import Keepalive, Source
 from dayshape.metering.decoding import (
+    ABSENT,
     BadMessageError,
     Decoded,
     Decoder,
     Pick,
+    getter,
+    instants,
     nothing_found,
     parse,
     wildcard_levels,
 )
 from dayshape.metering.stamps import SourceClock
-from dayshape.records.readings import DAY_S, SourceHealth
+from dayshape.records.readings import DAY_S, HOUR_S, SourceHealth
 
 log = logging.getLogger(__name__)
-
-_LOG_EVERY_S: Final = 600.0
-MOST_PARTS: Final = 32
 
 # Takes a payload, its retain flag and the time.
 Handler = Callable[[bytes, bool, float], None]
 
-# A reading this old belongs to a slot that ended minutes ago.
-LATE_S: Final = 420.0
+MOST_PARTS: Final = 32
+_LOG_EVERY_S: Final = 600.0
 # Long enough to outlast a sensor's pause. After it, a new identity was only a new battery.
 _RIVAL_REMEMBERED_S: Final = 3600.0
 _DOWN_WORDS: Final = ("offline", "false", "down", "0", "lost", "disconnected", "not connected")
@@ -40,72 +41,51 @@ class Tally:
     """What one source has delivered and what was wrong, for `health`, `check` and the log."""
 
     def __init__(self, topic: str) -> None:
-        self.accepted = 0
-        self.rejected = 0
+        self._topic, self.accepted, self.rejected = topic, 0, 0
         self.accepted_s: float | None = None
         self.last_rejection: str | None = None
-        self._topic = topic
-        self._warnings: dict[str, tuple[float, str]] = {}
-        self._problem = (-inf, "")
+        self.warnings: dict[str, tuple[float, str]] = {}  # the latest on each subject
         self._logged_s: dict[str, float] = {}
 
-    def reject(self, why: str, now_s: float) -> None:
-        self.rejected += 1
-        self.last_rejection = why
-        if self._may_log("", now_s):
-            log.warning("%s: rejected (%d so far): %s", self._topic, self.rejected, why)
+    def reject(self, why: str, now_s: float, count: int = 1) -> None:
+        self.rejected, self.last_rejection = self.rejected + count, why
+        self._log("rejected", f"rejected ({self.rejected} so far): {why}", now_s)
 
     def warn(self, subject: str, text: str, now_s: float) -> None:
         """Show `text` for a day, in place of any earlier warning on the subject."""
-        is_new = subject not in self._warnings
-        self._warnings[subject] = (now_s, text)
-        if is_new and self._may_log(subject, now_s):
+        # A problem is logged for as long as it recurs, and anything else once.
+        if subject == "problem" or now_s - self.warnings.get(subject, (-inf,))[0] >= DAY_S:
+            self._log(subject, text, now_s)
+        self.warnings[subject] = now_s, text
+
+    def _log(self, subject: str, text: str, now_s: float) -> None:
+        if abs(now_s - self._logged_s.get(subject, -inf)) >= _LOG_EVERY_S:
+            self._logged_s[subject] = now_s
             log.warning("%s: %s", self._topic, text)
-
-    def complain(self, text: str, now_s: float) -> None:
-        """Show `text` as a problem for a day, in place of any earlier one."""
-        self._problem = (now_s, text)
-        if self._may_log("problem", now_s):
-            log.warning("%s", text)
-
-    def problems(self, now_s: float) -> list[str]:
-        return [self._problem[1]] if now_s - self._problem[0] < DAY_S else []
-
-    def clear(self, subject: str) -> None:
-        self._warnings.pop(subject, None)
-
-    def warnings(self, now_s: float) -> list[str]:
-        self._warnings = {k: v for k, v in self._warnings.items() if now_s - v[0] < DAY_S}
-        return [text for _, text in self._warnings.values()]
-
-    def _may_log(self, subject: str, now_s: float) -> bool:
-        if abs(now_s - self._logged_s.get(subject, -inf)) < _LOG_EVERY_S:
-            return False
-        self._logged_s[subject] = now_s
-        return True
 
 
 class Feed(ABC):
-    """One configured source. Subclasses book its values."""
+    """One configured source."""
 
     MOST_BYTES: ClassVar[int] = 64 * 1024
 
     def __init__(self, source: Source, zone: tzinfo, clock: SourceClock | None = None) -> None:
-        self.source = source
-        self.decoder = Decoder(source, zone)
-        self.tally = Tally(source.topic)
-        self.clock = clock or SourceClock()
+        self.source, self.clock = source, clock or SourceClock()
+        self.decoder, self.tally = Decoder(source, zone), Tally(source.topic)
+        self.topics = self.decoder.value_topics + self.decoder.unit_topics
+        self.topics += source.availability_topics()
         self.has_late_readings = False
         # The topic that said the source is down, until it or a new reading says otherwise.
         self.offline_by: str | None = None
         # For `check`: the latest values, retained ones too, and why a message held none.
         self._latest: dict[tuple[str, str], float] = {}
         self.last_miss: str | None = None
-        self.retained_s: float | None = None
+        self._retained_s = inf
         # On a shared topic: the device last heard, and the one before with the time of the change.
+        self._match = [(getter(field), wanted.lower()) for field, wanted in source.match.items()]
         self._device: str | None = None
-        self._rival = ("", -inf)
-        self._keepalive_s = -inf
+        self._rival = "", -inf
+        self.keepalive_s = -inf  # when one was last sent on this connection
         self._awaiting_unit: Callable[[float], None] | None = None
 
     @abstractmethod
@@ -113,15 +93,12 @@ class Feed(ABC):
         """Return the longest silence that is normal for this source."""
 
     @abstractmethod
-    def book(
-        self, values: list[Decoded], stamp_s: float | None, retained: bool, now_s: float
-    ) -> bool:
+    def read(self, picks: list[Pick], document: Any, retained: bool, now_s: float) -> bool:
         """Take a message's values, and say whether any was accepted."""
 
-    @property
-    def topics(self) -> list[str]:
-        decoder = self.decoder
-        return [*decoder.value_topics, *decoder.unit_topics, *self.source.availability_topics()]
+    @abstractmethod
+    def interrupt(self, now_s: float) -> None:
+        """The source or the broker went away."""
 
     def handler(self, topic: str) -> Handler | None:
         if topic in self.decoder.unit_topics:
@@ -130,13 +107,6 @@ class Feed(ABC):
             return partial(self._on_availability, topic)
         picks = self.decoder.picks(topic)
         return partial(self._on_values, picks) if picks else None
-
-    def _document(self, payload: bytes) -> Any:
-        if len(payload) > self.MOST_BYTES:
-            raise BadMessageError(
-                f"{len(payload)} bytes is over the limit of {self.MOST_BYTES // 1024} KiB"
-            )
-        return parse(payload)
 
     def _on_values(self, picks: list[Pick], payload: bytes, retained: bool, now_s: float) -> None:
         if self.decoder.unit_topics:
@@ -147,70 +117,14 @@ class Feed(ABC):
                 self.last_miss = "its unit has not been published; set `unit` in the config"
                 return
         try:
-            document = self._document(payload)
-            if self.source.match and not self.decoder.is_ours(document):
+            document = parse(payload, self.MOST_BYTES)
+            if self._match and any(str(get(document)).lower() != to for get, to in self._match):
                 self.last_miss = "messages arrive, but none fits `match`"
             elif self.read(picks, document, retained, now_s):
                 self.tally.accepted += 1
-                self.tally.accepted_s = now_s
-                self.offline_by = None
+                self.tally.accepted_s, self.offline_by = now_s, None
         except BadMessageError as error:
             self.tally.reject(str(error), now_s)
-
-    def read(self, picks: list[Pick], document: Any, retained: bool, now_s: float) -> bool:
-        problems: list[str] = []
-        values = self.decoder.decode(picks, document, problems)
-        if problems:
-            self.tally.reject(problems[0], now_s)
-        if values:
-            if self.source.told_apart_by and not self.source.match:
-                self._require_one_device(document, now_s)
-            if retained:
-                self.retained_s = now_s
-            return self.book(values, self._stamp_s(document, retained, now_s), retained, now_s)
-        if self.decoder.units:
-            self.last_miss = f"its unit, {' '.join(self.decoder.units.values())!r}, does not fit"
-        elif not problems:
-            self.last_miss = nothing_found(picks, document)
-            if not self.source.partial or type(document) is not dict:
-                raise BadMessageError(self.last_miss)
-        return False
-
-    def _require_one_device(self, document: Any, now_s: float) -> None:
-        """Refuse readings while several devices share the topic: one may be in a freezer."""
-        found = document if type(document) is dict else {}
-        keys = [key for key in self.source.told_apart_by if key in found]
-        device = ", ".join(f"{key}: {str(found[key])[:40]!r}" for key in keys)
-        if self._device not in (None, device):
-            self._rival = self._device, now_s
-        self._device = device
-        rival, heard_s = self._rival
-        if now_s - heard_s < _RIVAL_REMEMBERED_S:
-            raise BadMessageError(
-                f"several devices share this topic; add `match: {{{device}}}` "
-                f"or `match: {{{rival}}}`"
-            )
-
-    def _stamp_s(self, document: Any, retained: bool, now_s: float) -> float | None:
-        try:
-            stamp = self.decoder.stamp(document)
-        except BadMessageError as error:
-            self.tally.warn("clock", f"time: {error}; arrival time is used", now_s)
-            return None
-        if stamp is None:
-            if self.decoder.get_time and not self.source.device:
-                self.tally.warn("clock", "time: the field is absent; arrival time is used", now_s)
-            return None
-        # A retained message is old by nature, and says nothing about the source's clock.
-        stamp_s = (SourceClock() if retained else self.clock).time_of(*stamp, now_s)
-        if stamp_s is not None:
-            self.tally.clear("clock")
-        elif not retained:
-            lag_h = min(abs(now_s - stamp[0]) / 3600, 1e9)
-            way = "behind" if now_s > stamp[0] else "ahead"
-            text = f"its clock is {lag_h:.2f} h {way}, so arrival time is used; check its time zone"
-            self.tally.warn("clock", text, now_s)
-        return stamp_s
 
     def _on_unit(self, topic: str, payload: bytes, _retained: bool, now_s: float) -> None:
         unit = payload[:40].decode(errors="replace").strip().strip('"').replace("\\u00b0", "°")
@@ -221,7 +135,7 @@ class Feed(ABC):
 
     def _on_availability(self, topic: str, payload: bytes, _retained: bool, now_s: float) -> None:
         try:
-            said = self._document(payload)
+            said = parse(payload, self.MOST_BYTES)
         except BadMessageError as error:
             self.tally.reject(f"availability: {error}", now_s)
             return
@@ -232,7 +146,63 @@ class Feed(ABC):
         elif self.offline_by == topic:
             self.offline_by = None
 
-    def remember(self, values: list[Decoded]) -> None:
+    def _decode(
+        self, picks: list[Pick], document: Any, retained: bool, now_s: float
+    ) -> tuple[list[Decoded], float | None]:
+        """Return a message's values, and its own time if that is to be believed."""
+        problems: list[str] = []
+        values = self.decoder.decode(picks, document, problems)
+        if problems:
+            self.tally.reject(problems[0], now_s)
+        if values:
+            if self.source.told_apart_by and not self._match:
+                self._require_one_device(document, now_s)
+            if retained:
+                self._retained_s = now_s
+            return values, self._stamp_s(document, retained, now_s)
+        if self.decoder.units:
+            self.last_miss = f"its unit, {' '.join(self.decoder.units.values())!r}, does not fit"
+        elif not problems:
+            self.last_miss = nothing_found(picks, document)
+            if not self.source.partial or type(document) is not dict:
+                raise BadMessageError(self.last_miss)
+        return [], None
+
+    def _require_one_device(self, document: Any, now_s: float) -> None:
+        """Refuse readings while several devices share the topic: one may be in a freezer."""
+        keys = [k for k in self.source.told_apart_by if type(document) is dict and k in document]
+        device = ", ".join(f"{key}: {str(document[key])[:40]!r}" for key in keys)
+        if self._device not in (None, device):
+            self._rival = self._device, now_s
+        self._device, (rival, heard_s) = device, self._rival
+        if now_s - heard_s < _RIVAL_REMEMBERED_S:
+            remedy = f"add `match: {{{device}}}` or `match: {{{rival}}}`"
+            raise BadMessageError(f"several devices share this topic; {remedy}")
+
+    def _stamp_s(self, document: Any, retained: bool, now_s: float) -> float | None:
+        if not self.decoder.get_time:
+            return None
+        if (found := self.decoder.get_time(document)) is None or found is ABSENT:
+            if not self.source.device:
+                self.tally.warn("clock", "time: the field is absent; arrival time is used", now_s)
+            return None
+        try:
+            earliest_s, latest_s = instants(found, self.decoder.zone(document))
+        except BadMessageError as error:
+            self.tally.warn("clock", f"time: {error}; arrival time is used", now_s)
+            return None
+        # A retained message is old by nature, and says nothing about the source's clock.
+        stamp_s = (SourceClock() if retained else self.clock).time_of(earliest_s, latest_s, now_s)
+        if stamp_s is not None:
+            self.tally.warnings.pop("clock", None)
+        elif not retained:
+            lag_h = min(abs(now_s - earliest_s) / HOUR_S, 1e9)
+            way = "behind" if now_s > earliest_s else "ahead"
+            text = f"its clock is {lag_h:.2f} h {way}, so arrival time is used; check its time zone"
+            self.tally.warn("clock", text, now_s)
+        return stamp_s
+
+    def _remember(self, values: list[Decoded]) -> None:
         if len(self._latest) < MOST_PARTS * len(self.source.QUANTITIES):
             self._latest.update({(key, part): v for key, part, v in values if v is not None})
 
@@ -243,41 +213,36 @@ class Feed(ABC):
             sums[key] = sums.get(key, 0.0) + value
         return sums
 
-    @abstractmethod
-    def interrupt(self, now_s: float) -> None:
-        """The source or the broker went away, so its last values no longer hold."""
-
-    def connected(self) -> None:
-        self._keepalive_s = -inf
-
     def keepalive(self, now_s: float) -> tuple[str, bytes] | None:
-        wanted = self.source.keepalive
-        if not isinstance(wanted, Keepalive) or 0 <= now_s - self._keepalive_s < wanted.every_s:
+        """Return the message that is due, if the source publishes only while it is asked."""
+        wanted, since_s = self.source.keepalive, now_s - self.keepalive_s
+        if not isinstance(wanted, Keepalive) or 0 <= since_s < wanted.every_s:
             return None
+        self.keepalive_s = now_s
         # A device that restarted needs asking for everything again.
-        silent = now_s - (self.tally.accepted_s or -inf) > 2 * wanted.every_s
-        is_first, self._keepalive_s = silent or self._keepalive_s == -inf, now_s
+        is_first = since_s == inf or now_s - (self.tally.accepted_s or -inf) > 2 * wanted.every_s
         first = wanted.payload if wanted.first_payload is None else wanted.first_payload
         return wanted.topic, (first if is_first else wanted.payload).encode()
 
     def health(self, now_s: float) -> SourceHealth:
-        tally = self.tally
-        age_s = None if tally.accepted_s is None else max(now_s - tally.accepted_s, 0)
-        heard_s = self.retained_s if tally.accepted_s is None else tally.accepted_s
-        if self.offline_by:
+        tally, heard_s = self.tally, self.tally.accepted_s
+        if is_external(self.source.entity or ""):
+            state = "statistics"  # nothing live is awaited
+        elif self.offline_by:
             state = "offline"
-        elif heard_s is not None and now_s - heard_s > self.patience_s():
+        elif now_s - (self._retained_s if heard_s is None else heard_s) > self.patience_s():
             state = "stale"
         else:
-            state = "waiting" if age_s is None else "ok"
+            state = "waiting" if heard_s is None else "ok"
+        said = {key: text for key, (at_s, text) in tally.warnings.items() if now_s - at_s < DAY_S}
         return SourceHealth(
             topic=self.source.topic,
             kind=self.source.KIND,
             state=state,
-            age_s=None if age_s is None else round(age_s, 1),
+            age_s=None if heard_s is None else round(max(now_s - heard_s, 0), 1),
             accepted=tally.accepted,
             rejected=tally.rejected,
             last_rejection=tally.last_rejection,
-            warnings=tally.warnings(now_s),
-            problems=tally.problems(now_s),
+            problems=[said.pop("problem")] if "problem" in said else [],
+            warnings=list(said.values()),
         )

@@ -1,56 +1,80 @@
-"""Messages in, batches of slots and weather out. No I/O and no clock; one thread at a time."""
+"""Messages in, batches of slots and weather out. No I/O and no clock; one thread at a time.
+
+Each batch carries all that is needed to resume from it. That is every `array_like` struct here,
+by the position of its fields, so a new field goes last and has a default. What a struct's `start`
+sets comes from the config or lasts for one run, and is not saved.
+"""
 
 import logging
+from math import inf
 from typing import Final
 
 import msgspec
 
-from dayshape.config.entities import is_external
 from dayshape.config.schema import Config
 from dayshape.config.sources import live_channels
-from dayshape.metering.decoding import fewest_filters
+from dayshape.metering.decoding import wildcard_levels
 from dayshape.metering.feed import Feed, Handler, Tally
-from dayshape.metering.meter_feed import MeterFeed, MeterState
-from dayshape.metering.weather_feed import ForecastFeed, HourMeans, WeatherFeed, WeatherHours
+from dayshape.metering.meter_feed import MeterFeed, SavedMeter
+from dayshape.metering.weather_feed import ForecastFeed, HourSums, WeatherFeed, take_observed
 from dayshape.records.readings import Batch, SourceHealth
 
 log = logging.getLogger(__name__)
 
 # Under a flood of topics the routes are dropped and found again, so memory stays flat.
-MOST_ROUTES: Final = 1024
-MOST_TOPIC_CHARACTERS: Final = 1024
+_MOST_ROUTES: Final = 1024
+_MOST_TOPIC_CHARACTERS: Final = 1024
+_SAVED_HOURS: Final = 2
 
 
 class _Saved(msgspec.Struct, array_like=True):
-    meters: dict[str, MeterState] = {}
-    weather: HourMeans = {}
+    meters: dict[str, SavedMeter] = {}
+    weather: HourSums = {}
+    layout: int = 2
+
+
+def _restore(state: bytes) -> _Saved:
+    try:
+        saved = msgspec.msgpack.decode(state)
+        if len(saved) == 2:  # the first layout had no number, and fields that have since gone
+            for _, (ledger, *_), *_ in saved[0].values():
+                for register in filter(None, ledger[:2]):
+                    del register[7:], register[2][11:14]
+                if ledger[0] and ledger[11:]:
+                    ledger[0].append(ledger.pop())  # the import counter's leap
+        return msgspec.convert(saved, _Saved)
+    except (msgspec.DecodeError, ValueError, TypeError, LookupError, AttributeError):
+        log.warning("The meters' saved positions are unreadable, so counting starts afresh.")
+        return _Saved()
 
 
 class Intake:
     def __init__(self, config: Config, ledger_state: bytes | None) -> None:
-        saved, zone = _restore(ledger_state), config.home.timezone
-        self._config, self._hours = config, WeatherHours(saved.weather)
-        self._weather = [WeatherFeed(source, zone, self._hours) for source in config.weather]
+        saved = _restore(ledger_state) if ledger_state else _Saved()
+        self._config, self._hours, zone = config, saved.weather, config.home.timezone
+        self._stations = [WeatherFeed(source, zone, self._hours) for source in config.weather]
         self._forecasts = [ForecastFeed(source, zone) for source in config.weather_forecast]
-        self._start_meters(saved.meters)
-        self.subscriptions = fewest_filters(t for feed in self._by_broker for t in feed.topics)
         self._unknown = Tally("other topics")
+        self._start_meters(saved.meters)
+        topics = dict.fromkeys(
+            t for feed in self.feeds if not feed.source.entity for t in feed.topics
+        )
+        # A broker may send a message once for each filter that includes it.
+        self.subscriptions = [
+            one
+            for one in topics
+            if all(t == one or wildcard_levels(t, one) is None for t in topics)
+        ]
 
-    def _start_meters(self, states: dict[str, MeterState]) -> None:
-        config = self._config
-        channels = live_channels(config.meter)
+    def _start_meters(self, saved: dict[str, SavedMeter]) -> None:
+        channels, zone = live_channels(self._config.meter), self._config.home.timezone
         # A meter with a new role or name is still the same counter.
-        by_topic = {name.partition("/")[2]: states[name] for name in states.keys() - set(channels)}
-        self._meters = {
-            channel: MeterFeed(
-                source,
-                config.home.timezone,
-                states.get(channel) or by_topic.pop(channel.partition("/")[2], None),
-            )
-            for channel, source in zip(channels, config.meter, strict=True)
-        }
-        self.feeds: list[Feed] = [*self._meters.values(), *self._weather, *self._forecasts]
-        self._by_broker = [feed for feed in self.feeds if not feed.source.entity]
+        by_topic = {name.partition("/")[2]: saved[name] for name in saved if name not in channels}
+        self._meters: dict[str, MeterFeed] = {}
+        for channel, source in zip(channels, self._config.meter, strict=True):
+            meter = saved.get(channel) or by_topic.pop(channel.partition("/")[2], SavedMeter())
+            self._meters[channel] = MeterFeed(source, zone, meter)
+        self.feeds: list[Feed] = [*self._meters.values(), *self._stations, *self._forecasts]
         self._routes: dict[str, list[Handler]] = {}
 
     def restart_meters(self) -> None:
@@ -69,29 +93,23 @@ class Intake:
     def handle(self, topic: str, payload: bytes, retained: bool, now_s: float) -> None:
         """Take one message. Bad input is counted and costs nothing else."""
         handlers = self._routes.get(topic)
-        if handlers is None:
-            handlers = self._route(topic)
+        if handlers is None and len(topic) <= _MOST_TOPIC_CHARACTERS:
+            if len(self._routes) >= _MOST_ROUTES:
+                self._routes.clear()
+            handlers = self._routes[topic] = [h for f in self.feeds if (h := f.handler(topic))]
         if not handlers:
             self._unknown.reject(f"no source reads {topic[:80]!r}", now_s)
-        for handler in handlers:
+        for handler in handlers or ():
             handler(payload, retained, now_s)
 
-    def _route(self, topic: str) -> list[Handler]:
-        if len(topic) > MOST_TOPIC_CHARACTERS:
-            return []
-        if len(self._routes) >= MOST_ROUTES:
-            self._routes.clear()
-        self._routes[topic] = [handler for feed in self.feeds if (handler := feed.handler(topic))]
-        return self._routes[topic]
-
     def connected(self, now_s: float) -> None:
-        """A backlog may follow. The ledgers know one by its pace."""
         for feed in self.feeds:
-            feed.connected()
+            feed.keepalive_s = -inf
 
     def disconnected(self, now_s: float) -> None:
-        for feed in self._by_broker:
-            feed.interrupt(now_s)
+        for feed in self.feeds:
+            if not feed.source.entity:
+                feed.interrupt(now_s)
 
     def clock_stepped(self, by_s: float, now_s: float) -> None:
         """The wall clock jumped by `by_s` and now reads `now_s`."""
@@ -104,33 +122,16 @@ class Intake:
 
     def drain(self, now_s: float) -> Batch:
         """Return everything since the last drain, to be stored whole with its state."""
-        for feed in self.feeds:
-            feed.has_late_readings = False
         changes = {
             (day, channel): slots
             for channel, feed in self._meters.items()
             for day, slots in feed.take(now_s).items()
         }
-        for station in self._weather:
-            station.hold(now_s)
-        weather = self._hours.take(now_s)
+        weather = take_observed(self._stations, self._hours, now_s)
         forecast = [hour for feed in self._forecasts for hour in feed.take()]
-        saved = _Saved(
-            {name: feed.state for name, feed in self._meters.items()}, self._hours.saved()
-        )
+        meters = {channel: feed.saved for channel, feed in self._meters.items()}
+        saved = _Saved(meters, dict(sorted(self._hours.items())[-_SAVED_HOURS:]))
         return Batch(changes, weather, forecast, msgspec.msgpack.encode(saved))
 
     def health(self, now_s: float) -> list[SourceHealth]:
-        reports = [feed.health(now_s) for feed in self.feeds]
-        for feed, report in zip(self.feeds, reports, strict=True):
-            if is_external(feed.source.entity or ""):
-                report.state = "statistics"  # nothing live is awaited
-        return reports
-
-
-def _restore(state: bytes | None) -> _Saved:
-    try:
-        return msgspec.msgpack.decode(state, type=_Saved) if state else _Saved()
-    except (msgspec.DecodeError, UnicodeError):
-        log.warning("The meters' saved positions are unreadable, so counting starts afresh.")
-        return _Saved()
+        return [feed.health(now_s) for feed in self.feeds]

@@ -1,5 +1,6 @@
-"""A source's timing: reading its stamps, whether to believe them, and how often it reports."""
+"""A source's timing: whether to believe its stamps, and how often it reports."""
 
+from itertools import pairwise
 from math import gcd, inf
 from typing import Final
 
@@ -9,11 +10,14 @@ from dayshape.records.readings import DAY_S, HOUR_S
 
 TRUSTED_BACK_S: Final = 7 * DAY_S
 TRUSTED_AHEAD_S: Final = 300.0
-_ON_TIME_S: Final = 120.0
+LIVE_S: Final = 120.0  # a reading that is older than this on arrival is late
+LATE_S: Final = 420.0  # one this old belongs to a slot that ended minutes ago
 _STEADY_WITHIN_S: Final = 5.0
 _STEADY_FOR_S: Final = 3.5
 _STEADY_READINGS: Final = 3
 
+# Readings this soon after a silence are a broker's backlog, or the other phases of one report.
+BURST_S: Final = 10.0
 # An hour, and some jitter. A longer silence is never a source's normal pace.
 SLOWEST_S: Final = 3900.0
 REMEMBERED: Final = 12
@@ -48,7 +52,7 @@ class SourceClock(Struct, array_like=True):
             stamp_s = latest_s if is_live or earliest_s < self.last_stamp_s else earliest_s
         lag_s, step_s = now_s - stamp_s, stamp_s - self.last_stamp_s
         self.last_stamp_s, self.in_doubt = stamp_s, 0
-        if -_ON_TIME_S / 2 <= lag_s <= _ON_TIME_S:
+        if -LIVE_S / 2 <= lag_s <= LIVE_S:
             self.lag_readings, self.wrong_by_s = 0, 0.0
             return stamp_s
         if not -TRUSTED_AHEAD_S <= lag_s <= TRUSTED_BACK_S:
@@ -57,7 +61,7 @@ class SourceClock(Struct, array_like=True):
             self.lag_s, self.lag_since_s, self.lag_readings = lag_s, now_s, 0
         self.lag_readings += 1
         # A mean is stamped with its start, and so is rightly one step late.
-        is_mean = 0 < lag_s <= min(step_s, SLOWEST_S) + _ON_TIME_S
+        is_mean = 0 < lag_s <= min(step_s, SLOWEST_S) + LIVE_S
         # Stamps keep step with their arrival only at a live pace. A replay gains on the clock.
         watched_s = now_s - self.lag_since_s
         is_live = watched_s >= 3 * abs(lag_s - self.lag_s) and step_s > 0
@@ -69,7 +73,7 @@ class SourceClock(Struct, array_like=True):
             self.in_doubt = self.lag_readings if is_live and not (is_mean and step_s < inf) else 0
             return stamp_s
         # A backlog from a wrong clock still tells how far apart its readings were.
-        return stamp_s + self.wrong_by_s if lag_s > self.wrong_by_s + _ON_TIME_S else None
+        return stamp_s + self.wrong_by_s if lag_s > self.wrong_by_s + LIVE_S else None
 
 
 class Pace(Struct, array_like=True):
@@ -92,6 +96,15 @@ class Pace(Struct, array_like=True):
     def patience_s(self, at_least_s: float, unknown_s: float) -> float:
         """Return the longest silence that is no outage: one lost reading is forgiven."""
         return max(2.5 * self.usual_s(), at_least_s) if self.recent_s else unknown_s
+
+    def grid_of(self, times_s: list[float]) -> int:
+        """Return the step of the exact grid that some more readings lie on, or 0."""
+        intervals_s = [b - a for a, b in pairwise(times_s)]
+        if len(intervals_s) >= REMEMBERED:
+            return grid_s(intervals_s)
+        intervals_s += self.recent_s
+        # A few scattered stamps can share a divisor by chance.
+        return step_s if (step_s := grid_s(intervals_s)) in intervals_s else 0
 
 
 def grid_s(intervals_s: list[float]) -> int:
