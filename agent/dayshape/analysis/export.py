@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from dayshape.analysis.slots import house_slots, known_span_s
+from dayshape.analysis.weather import stored_weather
 from dayshape.arrays import Floats
 from dayshape.importing.wall_clock import clock_changes, offset_s
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
@@ -33,16 +34,21 @@ class ExportRow(msgspec.Struct, gc=False):
 
 def export_lines(history: History, zone: ZoneInfo, step_s: int, as_json: bool) -> Iterator[bytes]:
     """Yield every step from the first reading to the last, some weeks at a time."""
-    encode_lines = msgspec.json.Encoder().encode_lines  # which writes NaN as null
+    encoder = msgspec.json.Encoder()  # which writes NaN as null
     if not as_json:
         yield ",".join(ExportRow.__struct_fields__).encode() + b"\n"
     for times_s in _blocks(history, zone, step_s):
-        columns = _stamps(times_s, zone), *_load(history, times_s), *_weather(history, times_s)
+        columns = _stamps(times_s, zone), *_load(history, times_s)
+        first_s = times_s.start // HOUR_S * HOUR_S
+        hours = (np.arange(times_s.start, times_s.stop, step_s) - first_s) // HOUR_S
+        weather = _rounded(stored_weather(history, first_s, int(hours[-1]) + 1), 2)
         if as_json:
-            yield encode_lines(map(ExportRow, *columns))
+            yield encoder.encode_lines(map(ExportRow, *columns, *weather[hours].T.tolist()))
         else:
-            # No cell needs quoting or has a letter of "null", and this is far faster than `csv`.
-            yield encode_lines(zip(*columns, strict=True)).translate(None, b'[]"nul')
+            # A row of JSON is CSV without its brackets, quotes and nulls, and far faster to write.
+            cells = [msgspec.Raw(encoder.encode(hour)) for hour in weather.tolist()]
+            rows = zip(*columns, map(cells.__getitem__, hours.tolist()), strict=True)
+            yield encoder.encode_lines(rows).translate(None, b'[]"null')
 
 
 def _blocks(history: History, zone: ZoneInfo, step_s: int) -> Iterator[range]:
@@ -83,17 +89,6 @@ def _load(history: History, times_s: range) -> Iterable[list[float]]:
     power_w = measured_wh * HOUR_S / np.where(covered_s > 0.01, covered_s, np.nan)
     coverage = np.clip(covered_s / times_s.step, 0, 1)
     return [_rounded(*one).tolist() for one in ((energy_wh, 3), (power_w, 2), (coverage, 4))]
-
-
-def _weather(history: History, times_s: range) -> Iterable[list[float]]:
-    """Return the weather of the hour in which each time lies, as four columns."""
-    hours = np.arange(times_s.start, times_s.stop, times_s.step) // HOUR_S
-    by_hour = np.full((hours[-1] - hours[0] + 1, 4), np.nan)
-    if rows := history.weather(int(hours[0]) * HOUR_S, int(hours[-1]) * HOUR_S):
-        stored = np.array(rows, np.float64)
-        by_hour[stored[:, 0].astype(np.int64) // HOUR_S - hours[0]] = stored[:, [1, 2, 3, 5]]
-    # As objects, an hour's numbers are made once and shared by its rows.
-    return [column[hours - hours[0]].tolist() for column in _rounded(by_hour, 2).T.astype(object)]
 
 
 def _rounded(values: Floats, digits: int) -> Floats:

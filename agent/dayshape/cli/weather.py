@@ -1,16 +1,15 @@
-"""`dayshape weather fetch`"""
+"""`dayshape weather fetch`, and what other commands do for the weather service.
+
+The service's module is imported where it is used, as most commands need no HTTP.
+"""
 
 import time
-from typing import TYPE_CHECKING
 
 import click
 
 from dayshape.cli.options import config_option, json_option, print_json_lines, progress
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
-
-if TYPE_CHECKING:
-    from dayshape.importing.open_meteo import Fetched
 
 
 @click.group()
@@ -26,20 +25,16 @@ def fetch(config: Config, as_json: bool) -> None:
 
     What the home has measured or imported is kept. It also works while the daemon runs.
     """
-    fetched = _fetch(config, again=True)
-    if as_json:
-        print_json_lines([fetched])
-    click.echo(_in_words(fetched), err=as_json)
+    _fetch(config, by_hand=True, as_json=as_json)
 
 
 def fetch_after_import(config: Config) -> None:
     """Fill in the weather of new history, if a service is set. A failure is only a warning."""
-    if config.weather_service:
-        try:
-            if (fetched := _fetch(config, again=False)).past_days or fetched.forecast_hours:
-                click.echo(_in_words(fetched), err=True)
-        except UserError as error:
-            click.echo(f"{error} `dayshape weather fetch` tries the weather again.", err=True)
+    try:
+        if config.weather_service:
+            _fetch(config, by_hand=False)
+    except UserError as error:
+        click.echo(f"{error} `dayshape weather fetch` tries the weather again.", err=True)
 
 
 def credit_service(config: Config) -> None:
@@ -50,19 +45,17 @@ def credit_service(config: Config) -> None:
         click.echo(CREDIT, err=True)
 
 
-def _fetch(config: Config, *, again: bool) -> "Fetched":
-    from dayshape.importing.open_meteo import fetch_weather, weather_request
+def _fetch(config: Config, *, by_hand: bool, as_json: bool = False) -> None:
+    from dayshape.importing.open_meteo import CREDIT, fetch_weather, weather_request
 
     with progress("Fetching weather") as advance:
-        return fetch_weather(weather_request(config, time.time(), again=again), advance)
-
-
-def _in_words(fetched: "Fetched") -> str:
-    from dayshape.importing.open_meteo import CREDIT
-
+        fetched = fetch_weather(weather_request(config, time.time(), again=by_hand), advance)
     text = f"Fetched weather for {fetched.past_days} earlier days"
     if fetched.forecast_hours:
         text += f", the last week and the next {fetched.forecast_hours} hours"
     if fetched.days_left:
         text += f". To keep within the free limits, {fetched.days_left} days are left for next time"
-    return f"{text}.\n{CREDIT}"
+    if as_json:
+        print_json_lines([fetched])
+    if by_hand or fetched.past_days or fetched.forecast_hours:
+        click.echo(f"{text}.\n{CREDIT}", err=as_json or not by_hand)

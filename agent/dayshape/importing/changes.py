@@ -177,7 +177,7 @@ def _new_weather(history: History, hours: list[WeatherHour]) -> list[WeatherHour
         )
 
     stored = history.weather_at([hour.start_s for hour in hours])
-    return [h for h in hours if not (row := stored[h.start_s]) or is_new(h, WeatherHour(*row))]
+    return [h for h in hours if not (was := stored[h.start_s]) or is_new(h, was)]
 
 
 def _note_doubts(after: Derivation, day: int, imports: list[Import], notes: list[str]) -> None:

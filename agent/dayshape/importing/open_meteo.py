@@ -9,7 +9,7 @@ import sqlite3
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import date, timedelta
 from http import HTTPStatus
@@ -28,35 +28,35 @@ from dayshape.errors import UserError
 from dayshape.metering.decoding import WEATHER_RANGES
 from dayshape.metering.weather_feed import FORECAST_REACH_S, weather_hour
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, WeatherHour
-from dayshape.storage.history import History, HistoryWriter
+from dayshape.storage.history import WEATHER_FIELDS, History, HistoryWriter
 
 CREDIT: Final = "Weather data by Open-Meteo.com (https://open-meteo.com/), under CC BY 4.0."
 PROGRESS_STATE: Final = "open_meteo"
-TIMEOUT_S: Final = 20
 MAX_ANSWER_BYTES: Final = 2_000_000  # a year is about 350 kB
 # Two weeks count as one call, and 600 calls a minute are free: this is 520 at the most.
 MAX_REQUESTS: Final = 20
 _DAYS_PER_REQUEST: Final = 364
 # The archive can be five days late, so the forecast brings these days along.
 _RECENT_DAYS: Final = 7
-_FIRST_ARCHIVED_DAY: Final = (date(1940, 1, 1) - date(1970, 1, 1)).days
+_EPOCH: Final = date(1970, 1, 1)
+_FIRST_ARCHIVED_DAY: Final = (date(1940, 1, 1) - _EPOCH).days
 _VARIABLES: Final[dict[str, Quantity]] = {
     "temperature_2m": "temperature",
     "relative_humidity_2m": "humidity",
     "wind_speed_10m": "wind",
     "shortwave_radiation": "irradiance",
 }
-_FIELDS: Final = ("temperature_c", "humidity_pct", "wind_speed_ms", "irradiance_wm2")
+_QUERY: Final = {"hourly": ",".join(_VARIABLES), "wind_speed_unit": "ms", "timeformat": "unixtime"}
 
 
-class WeatherRequest(msgspec.Struct, kw_only=True):
+class WeatherRequest(msgspec.Struct):
     state_dir: str
     service: WeatherService
     place: tuple[float, float]
     now_s: float
     # False leaves alone a forecast under an hour old, and days that the service has answered for.
     again: bool = False
-    timeout_s: float = TIMEOUT_S
+    timeout_s: float = 20
 
 
 class FetchedSpans(msgspec.Struct):
@@ -66,6 +66,9 @@ class FetchedSpans(msgspec.Struct):
     forecast_s: float | None = None
     answered: list[tuple[int, int]] = []  # runs of UTC days, first and last
 
+    def answered_days(self) -> set[int]:
+        return {day for first, last in self.answered for day in range(first, last + 1)}
+
 
 class Fetched(msgspec.Struct):
     forecast_hours: int = 0
@@ -74,11 +77,8 @@ class Fetched(msgspec.Struct):
 
 
 class _Answer(msgspec.Struct):
-    hourly: dict[str, list[float | None]]
-
-
-class _Refusal(msgspec.Struct):
-    reason: str
+    hourly: dict[str, list[float | None]] = {}
+    reason: str = ""  # of a refusal
 
 
 def weather_request(config: Config, now_s: float, *, again: bool = False) -> WeatherRequest:
@@ -90,9 +90,7 @@ def weather_request(config: Config, now_s: float, *, again: bool = False) -> Wea
         )
     # About a kilometre: all that the weather models can use, and too coarse to find a house by.
     place = round(home.latitude, 2), round(home.longitude, 2)
-    return WeatherRequest(
-        state_dir=str(config.state_dir), service=service, place=place, now_s=now_s, again=again
-    )
+    return WeatherRequest(str(config.state_dir), service, place, now_s, again)
 
 
 def stored_progress(stored: bytes | None) -> FetchedSpans | None:
@@ -110,63 +108,57 @@ def fetch_weather(
     request: WeatherRequest, on_progress: Callable[[float], None] = lambda _share: None
 ) -> Fetched:
     """Fetch what is missing. What arrived before a UserError stays stored."""
-    fetched, now_s = Fetched(), request.now_s
-    today = int(now_s // DAY_S)
+    fetched, now_s, today = Fetched(), request.now_s, int(request.now_s // DAY_S)
     with HistoryWriter(Path(request.state_dir)) as history:
         progress = stored_progress(history.state(PROGRESS_STATE))
         if progress is None or progress.place != request.place:
             progress = FetchedSpans(request.place)
         if request.again or not 0 <= now_s - (progress.forecast_s or 0) < HOUR_S:
             span = {"past_days": _RECENT_DAYS, "forecast_days": FORECAST_REACH_S // DAY_S + 1}
-            hours = _download(request, request.service.forecast_url, span)
-            hours = _between(hours, (today - _RECENT_DAYS) * DAY_S, now_s + FORECAST_REACH_S)
+            kept_s = range((today - _RECENT_DAYS) * DAY_S, math.ceil(now_s + FORECAST_REACH_S))
+            hours = _download(request, request.service.forecast_url, span, kept_s)
             fetched.forecast_hours = sum(hour.start_s >= now_s for hour in hours)
             if not fetched.forecast_hours:
                 raise UserError("Open-Meteo's forecast has no hour to come. Check the clock.")
             progress.forecast_s = now_s
-            _store(history, hours, _whole_days(hours), progress, now_s)
+            _store(history, hours, (), progress, now_s)
         wanted = _wanted_days(history, progress, request)
         pieces = _runs(wanted, _DAYS_PER_REQUEST, bridging=14)[::-1]  # the latest matter most
         fetched.days_left = sum(last - first + 1 for first, last in pieces[MAX_REQUESTS:])
         for number, (first, last) in enumerate(pieces[:MAX_REQUESTS]):
             on_progress(number / len(pieces))
             # The day after holds the radiation of the last hour.
-            dates = {"start_date": _date(first), "end_date": _date(min(last + 1, today))}
-            hours = _download(request, request.service.archive_url, dates)
-            hours = _between(hours, first * DAY_S, (last + 1) * DAY_S)
+            start, end = (_EPOCH + timedelta(day) for day in (first, min(last + 1, today)))
+            dates, kept_s = (
+                {"start_date": start, "end_date": end},
+                range(first * DAY_S, (last + 1) * DAY_S),
+            )
+            hours = _download(request, request.service.archive_url, dates, kept_s)
             settled = range(first, min(last + 1, today - _RECENT_DAYS))
-            _store(history, hours, {*settled, *_whole_days(hours)}, progress, now_s)
+            _store(history, hours, settled, progress, now_s)
             fetched.past_days += len({hour.start_s // DAY_S for hour in hours})
     return fetched
 
 
 def _wanted_days(history: History, progress: FetchedSpans, request: WeatherRequest) -> set[int]:
     """Return the finished UTC days that have house load, or border on one, and lack weather."""
-    today = int(request.now_s // DAY_S)
     with_load = {day + step for day, _ in history.packed_days(HOUSE) for step in (-1, 0, 1)}
-    answered = _days(progress.answered)
+    answered = progress.answered_days()
     if request.again:
         answered &= _whole_days(WeatherHour(*row) for row in history.weather())
-    return {day for day in with_load - answered if _FIRST_ARCHIVED_DAY <= day < today}
+    return {d for d in with_load - answered if _FIRST_ARCHIVED_DAY <= d < request.now_s // DAY_S}
 
 
 def _download(
-    request: WeatherRequest, url: str, span: dict[str, int] | dict[str, str]
+    request: WeatherRequest, url: str, span: Mapping[str, object], kept_s: range
 ) -> list[WeatherHour]:
-    latitude, longitude = request.place
-    query = {
-        "latitude": f"{latitude:.2f}",
-        "longitude": f"{longitude:.2f}",
-        "hourly": ",".join(_VARIABLES),
-        "wind_speed_unit": "ms",
-        "timeformat": "unixtime",
-        **span,
-    }
+    latitude, longitude = (f"{degrees:.2f}" for degrees in request.place)
+    query = {"latitude": latitude, "longitude": longitude, **_QUERY, **span}
     # The address may hold a key, so messages name only its host.
     service = f"Open-Meteo at {urlsplit(url).hostname}"
     try:
         content = _get(f"{url}{'&' if '?' in url else '?'}{urlencode(query, safe=',')}", request)
-        return _hours(msgspec.json.decode(content, type=_Answer).hourly)
+        hours = _hours(msgspec.json.decode(content, type=_Answer).hourly)
     except HTTPError as error:
         raise UserError(f"{service} {_refusal(error)}.") from error
     except (OSError, HTTPException) as error:
@@ -174,6 +166,7 @@ def _download(
         raise UserError(f"{service} gave no answer ({cause}).") from error
     except (ValueError, RecursionError) as error:
         raise UserError(f"{service} gave an answer that cannot be used: {error}.") from error
+    return [hour for hour in hours if hour.start_s in kept_s]
 
 
 def _get(url: str, request: WeatherRequest) -> bytes:
@@ -192,8 +185,8 @@ def _get(url: str, request: WeatherRequest) -> bytes:
 def _refusal(error: HTTPError) -> str:
     reason = f"HTTP {error.code}"
     with error, suppress(OSError, HTTPException, ValueError, RecursionError):
-        said = msgspec.json.decode(error.read(4096), type=_Refusal).reason
-        reason += f": {' '.join(said.split())[:150]}"
+        if said := msgspec.json.decode(error.read(4096), type=_Answer).reason:
+            reason += f": {' '.join(said.split())[:150]}"
     if error.code == HTTPStatus.TOO_MANY_REQUESTS:
         return f"has had too many requests from this address, so try later ({reason})"
     return f"refused the request ({reason})"
@@ -220,23 +213,17 @@ def _hours(columns: dict[str, list[float | None]]) -> list[WeatherHour]:
 def _store(
     history: HistoryWriter,
     hours: list[WeatherHour],
-    answered: set[int],
+    settled_days: Iterable[int],
     progress: FetchedSpans,
     now_s: float,
 ) -> None:
-    finished = {day for day in answered if day < now_s // DAY_S}
-    progress.answered = _runs(_days(progress.answered) | finished)
+    """Note as answered the days that came whole, and those of which no more will come."""
+    past = [hour for hour in hours if hour.start_s + HOUR_S <= now_s]
+    progress.answered = _runs(progress.answered_days().union(settled_days, _whole_days(past)))
+    starts_s = [hour.start_s for hour in past]
     with history.transaction():
-        if past := [hour for hour in hours if hour.start_s + HOUR_S <= now_s]:
-            span_s = past[0].start_s, past[-1].start_s
-            observed, earlier = (
-                {row[0]: WeatherHour(*row) for row in history.weather(*span_s, forecast=kind)}
-                for kind in (False, True)
-            )
-            history.put_weather(
-                _unmeasured(hour, observed.get(hour.start_s), earlier.get(hour.start_s))
-                for hour in past
-            )
+        observed, earlier = (history.weather_at(starts_s, forecast=kind) for kind in (False, True))
+        history.put_weather(_unmeasured(h, observed[h.start_s], earlier[h.start_s]) for h in past)
         history.put_weather_forecast(hours)
         history.put_state(PROGRESS_STATE, msgspec.json.encode(progress))
 
@@ -247,21 +234,14 @@ def _unmeasured(
     """Blank what the home has measured. What equals our earlier account was only standing in."""
     if observed is None or observed.step_s > HOUR_S:
         return hour
-    measured = [
-        name
-        for name in _FIELDS
-        if getattr(observed, name) not in (None, getattr(earlier, name, None))
-    ]
+    measured = (
+        f for f in WEATHER_FIELDS if getattr(observed, f) not in (None, getattr(earlier, f, None))
+    )
     return msgspec.structs.replace(hour, **dict.fromkeys(measured))
 
 
-def _between(hours: list[WeatherHour], start_s: float, end_s: float) -> list[WeatherHour]:
-    return [hour for hour in hours if start_s <= hour.start_s < end_s]
-
-
 def _whole_days(hours: Iterable[WeatherHour]) -> set[int]:
-    whole = (hour for hour in hours if all(getattr(hour, name) is not None for name in _FIELDS))
-    counts = Counter(hour.start_s // DAY_S for hour in whole)
+    counts = Counter(h.start_s // DAY_S for h in hours if None not in msgspec.structs.astuple(h))
     return {day for day, count in counts.items() if count == 24}
 
 
@@ -272,14 +252,6 @@ def _runs(days: set[int], longest: float = math.inf, bridging: int = 0) -> list[
         is_joined = runs and day - runs[-1][1] <= 1 + bridging and day - runs[-1][0] < longest
         runs.append((runs.pop()[0] if is_joined else day, day))
     return runs
-
-
-def _days(runs: list[tuple[int, int]]) -> set[int]:
-    return {day for first, last in runs for day in range(first, last + 1)}
-
-
-def _date(day: int) -> str:
-    return (date(1970, 1, 1) + timedelta(days=day)).isoformat()
 
 
 def main() -> None:

@@ -4,10 +4,10 @@ Readings are never changed. A correction is a record in the catalogue, and the s
 again. Only the weather is overwritten, so each change keeps the hours that it replaced.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Final
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from dayshape.errors import UserError
 from dayshape.house.catalogue import MAIN_ROLES, Catalogue, Change, Correction, StoredSource
@@ -127,7 +127,7 @@ def import_weather(history: History, source: StoredSource, hours: Sequence[Weath
     """Store a file's weather, and keep what it replaces."""
     starts_s = [hour.start_s for hour in hours]
     source.weather_span_s = min(starts_s), max(starts_s) + HOUR_S
-    history.put_record(_BEFORE_SOURCE.format(source.id), history.weather_at(starts_s))
+    _keep_weather(history, _BEFORE_SOURCE.format(source.id), starts_s)
     history.put_weather(hours)
 
 
@@ -141,8 +141,7 @@ def _forget_weather(
             for start_s in _kept_weather(history, _BEFORE_SOURCE.format(later.id)):
                 replaced.pop(start_s, None)
     if replaced := {s: row for s, row in replaced.items() if within.since_s <= s < within.until_s}:
-        name = _BEFORE_CHANGE.format(len(catalogue.changes) + 1)
-        history.put_record(name, history.weather_at(replaced))
+        _keep_weather(history, _BEFORE_CHANGE.format(len(catalogue.changes) + 1), replaced)
         _overwrite_weather(history, replaced)
     return bool(replaced)
 
@@ -150,6 +149,11 @@ def _forget_weather(
 def _put_back_weather(history: History, name: str) -> None:
     _overwrite_weather(history, _kept_weather(history, name))
     history.drop_state(name)
+
+
+def _keep_weather(history: History, name: str, starts_s: Collection[int]) -> None:
+    hours = history.weather_at(starts_s).items()
+    history.put_record(name, {start_s: hour and astuple(hour) for start_s, hour in hours})
 
 
 def _kept_weather(history: History, name: str) -> dict[int, WeatherRow | None]:

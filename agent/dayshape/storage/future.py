@@ -1,10 +1,9 @@
 """Readings that are dated ahead of the clock: weigh them, set them aside, and bring them back.
 
 Either they or the clock are wrong. What the history showed for them is kept as a source that
-counts for nothing, so that the choice can be reversed.
+counts for nothing, so that the choice can be reversed. A slot's index counts from the epoch.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Final, NamedTuple
@@ -32,28 +31,27 @@ class Future(NamedTuple):
 def weigh(history: History, time_s: float) -> Future:
     catalogue, now_slot = history.catalogue(), int(time_s // SLOT_S)
     corrected, sources = Derivation(catalogue, history.channels).corrected, catalogue.by_channel()
-    seconds, is_in_gap = Counter[str](), True
+    most_s, is_in_gap = 0, True
     for channel, days in history.channel_days(now_slot // SLOTS_PER_DAY).items():
-        kind = sources[channel].kind
+        kind, seconds = sources[channel].kind, 0
+        is_file = kind == "import"
         # A file may run up to a day ahead of the clock that it was imported by.
-        first = now_slot + (SLOTS_PER_DAY if kind == "import" else 1)
+        first = now_slot + (SLOTS_PER_DAY if is_file else 1)
         for day in days if kind != "set aside" else ():
             slots = corrected(channel, day) or NOTHING
-            known = known_s(slots) if kind == "import" else slots.covered_s
-            for slot in range(max(first - day * SLOTS_PER_DAY, 0), SLOTS_PER_DAY):
-                is_spread = kind != "import" and slots.step_s[slot] > HOUR_S
-                if known[slot] and not is_spread:
-                    seconds[channel] += round(known[slot])
-                    is_in_gap &= day * SLOTS_PER_DAY + slot - now_slot not in _GAP_SLOTS
-            if seconds[channel] > DAY_S:
+            known = zip(known_s(slots) if is_file else slots.covered_s, slots.step_s, strict=True)
+            for index, (slot_s, step_s) in enumerate(known, day * SLOTS_PER_DAY):
+                if slot_s and index >= first and (is_file or step_s <= HOUR_S):
+                    seconds += round(slot_s)
+                    is_in_gap &= not is_file and index - now_slot not in _GAP_SLOTS
+            if seconds > DAY_S:
                 break
-        is_in_gap &= kind != "import" or not seconds[channel]
-    past = history.channel_days(last=now_slot // SLOTS_PER_DAY).items()
+        most_s = max(most_s, seconds)
     has_past = any(
         any(known_s(history.slots(channel, days[0]))[: now_slot + 1 - days[0] * SLOTS_PER_DAY])
-        for channel, days in past
+        for channel, days in history.channel_days(last=now_slot // SLOTS_PER_DAY).items()
     )
-    return Future(max(seconds.values(), default=0), has_past, is_in_gap)
+    return Future(most_s, has_past, is_in_gap)
 
 
 def set_aside(history: History, time_s: float) -> None:
@@ -65,32 +63,24 @@ def set_aside(history: History, time_s: float) -> None:
     meters = [source for source in catalogue.sources if source.kind == "live"]
     firsts = {m.channel: _first_wrong_slot(history, m.channel, now_s // SLOT_S) for m in meters}
     stored = history.channel_days(min(firsts.values(), default=0) // SLOTS_PER_DAY)
-
-    def days_of(some: list[StoredSource]) -> list[int]:
-        return sorted({day for meter in some for day in stored.get(meter.channel, ())})
-
     key = f"#aside{now_s}-{catalogue.last_id}"
     shown = Derivation(_unforgotten(history), history.channels).live
     for group in dict.fromkeys((meter.role, meter.part) for meter in meters):
         own = [meter for meter in meters if (meter.role, meter.part) == group]
         aside = source_of(channel_prefix(*group) + key)
         aside.name = ", ".join(meter.name for meter in own if meter.channel in stored)
-        first, is_kept = min(firsts[meter.channel] for meter in own), False
-        for day in days_of(own):
-            flow = shown(group, day)
-            if flow and any(known_s(wrong := _split(flow.slots, day, first)[1])):
-                history.put_slots(day, aside.channel, wrong)
-                is_kept = True
-        if is_kept:
+        first = min(firsts[meter.channel] for meter in own)
+        for day in sorted({day for meter in own for day in stored.get(meter.channel, ())}):
+            if flow := shown(group, day):
+                _put_if_known(history, day, aside.channel, _split(flow.slots, day, first)[1])
+        if history.span(aside.channel):
             catalogue.add(aside)
-    for meter in meters:
-        for day in stored.get(meter.channel, ()):
-            right, _ = _split(history.slots(meter.channel, day), day, firsts[meter.channel])
-            history.drop_slots(day, meter.channel)
-            if any(known_s(right)):
-                history.put_slots(day, meter.channel, right)
+    cut_days = [(meter.channel, day) for meter in meters for day in stored.get(meter.channel, ())]
+    for channel, day in cut_days:
+        right, _ = _split(history.slots(channel, day), day, firsts[channel])
+        _put_if_known(history, day, channel, right)
     _end_at(catalogue, meters, now_s)
-    derive(history, catalogue, days_of(meters))
+    derive(history, catalogue, (day for _, day in cut_days))
     history.drop_state(LEDGER_STATE)
     if weather := history.weather(now_s + 1):
         history.put_record(key, weather)
@@ -98,6 +88,12 @@ def set_aside(history: History, time_s: float) -> None:
     # Today's and tomorrow's forecasts may be right, wherever on earth the home is.
     last_date = datetime.fromtimestamp(now_s + 1.6 * DAY_S, UTC).date()
     history.db.execute("DELETE FROM issued WHERE date > ?", (str(last_date),))
+
+
+def _put_if_known(history: History, day: int, channel: str, slots: SlotDay) -> None:
+    history.drop_slots(day, channel)
+    if any(known_s(slots)):
+        history.put_slots(day, channel, slots)
 
 
 def restore(history: History, source_id: int | None, now_s: float) -> list[StoredSource]:
@@ -136,7 +132,7 @@ def _unforgotten(history: History) -> Catalogue:
 
 
 def _split(slots: SlotDay, day: int, first: int) -> tuple[SlotDay, SlotDay]:
-    """Return a day's slots before one, counted from the epoch, and from it on.
+    """Return a day's slots before an index, and from it on.
 
     Where a leap began within that slot, what was measured until then belongs before.
     """
@@ -165,6 +161,8 @@ def _end_at(catalogue: Catalogue, meters: list[StoredSource], now_s: int) -> Non
 
 
 def _first_wrong_slot(history: History, channel: str, now_slot: int) -> int:
+    """Return the index from which a meter's slots belong to the future, with any leap into it."""
+
     def steps_back(first: int) -> Iterator[tuple[int, float]]:
         """Yield each slot from this one back, with the length of the outage that it lies in."""
         for day in range(first // SLOTS_PER_DAY, 0, -1):

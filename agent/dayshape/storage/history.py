@@ -223,9 +223,9 @@ class History:
 
     def weather_at(
         self, starts_s: Collection[int], *, forecast: bool = False
-    ) -> dict[int, WeatherRow | None]:
+    ) -> dict[int, WeatherHour | None]:
         rows = self.weather(min(starts_s), max(starts_s), forecast=forecast) if starts_s else []
-        stored = {row[0]: row for row in rows}
+        stored = {row[0]: WeatherHour(*row) for row in rows}
         return {start_s: stored.get(start_s) for start_s in starts_s}
 
     def put_weather(self, hours: Iterable[WeatherHour]) -> None:

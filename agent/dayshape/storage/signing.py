@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Annotated, Final, Literal
 
 import msgspec
-from nacl.bindings import crypto_sign, crypto_sign_open, crypto_sign_seed_keypair
 from nacl.exceptions import BadSignatureError
+from nacl.signing import SigningKey, VerifyKey
 
 from dayshape.config.schema import HomeName
 from dayshape.errors import UserError
@@ -16,7 +16,6 @@ from dayshape.storage.models import MAX_SIGNED_BYTES, parsing
 
 KeyKind = Literal["private", "public"]
 _KEY_BYTES: Final = 32
-_SIGNATURE_BYTES: Final = 64
 _SEAL: Final = re.compile(rb',"key":"([0-9a-f]{64})","signature":"([0-9a-f]{128})"\}\Z')
 
 
@@ -34,17 +33,13 @@ def write_key_pair(private_path: Path) -> Path:
     """Write a new private key, owner-only, and return the path of the public one beside it."""
     public_path = private_path.with_suffix(".pub")
     if public_path == private_path:
-        raise UserError(
-            f"{private_path}: .pub is for the public key. Choose a name like fleet.key."
-        )
+        raise UserError(f"{private_path}: .pub is for the public key. Use a name like fleet.key.")
     for path in (private_path, public_path):
         if path.exists():
-            raise UserError(
-                f"{path} already exists, and gateways may depend on it. Choose another."
-            )
-    seed = os.urandom(_KEY_BYTES)
-    _write_key(private_path, "private", seed, 0o600)
-    _write_key(public_path, "public", crypto_sign_seed_keypair(seed)[0], 0o644)
+            raise UserError(f"{path} already exists, and gateways may need it. Choose another.")
+    key = SigningKey.generate()
+    _write_key(private_path, "private", bytes(key), 0o600)
+    _write_key(public_path, "public", bytes(key.verify_key), 0o644)
     return public_path
 
 
@@ -78,8 +73,7 @@ def sign(model: bytes, home: str, private_key: bytes) -> bytes:
             f"{home!r} is no home's name: use 1 to 64 characters, no / + or #."
         ) from None
     model = model.strip()
-    signed = crypto_sign(_covered(model, home), crypto_sign_seed_keypair(private_key)[1])
-    signature = signed[:_SIGNATURE_BYTES].hex()
+    signature = SigningKey(private_key).sign(_covered(model, home)).signature.hex()
     return msgspec.json.encode(SignedModel(home, signature, msgspec.Raw(model)))
 
 
@@ -102,8 +96,9 @@ def verified_model(content: bytes, public_key: bytes, home: str) -> bytes:
         raise UserError("it has no signature: sign it with `dayshape model sign`")
     model = bytes(signed.model)
     try:
-        covered = _covered(model, signed.signed_for)
-        crypto_sign_open(bytes.fromhex(signed.signature) + covered, public_key)
+        VerifyKey(public_key).verify(
+            _covered(model, signed.signed_for), bytes.fromhex(signed.signature)
+        )
     except BadSignatureError:
         raise UserError(
             "its signature does not verify: it was changed after signing, or signed with another "
@@ -123,8 +118,8 @@ def _covered(model: bytes, home: str) -> bytes:
 
 def sign_message(topic: str, document: bytes, private_key: bytes) -> bytes:
     """Add `key` and `signature` to a JSON object, where a reader that checks neither skips them."""
-    public, secret = crypto_sign_seed_keypair(private_key)
-    signature = crypto_sign(_on_topic(topic, document), secret)[:_SIGNATURE_BYTES]
+    key = SigningKey(private_key)
+    public, signature = bytes(key.verify_key), key.sign(_on_topic(topic, document)).signature
     return document[:-1] + f',"key":"{public.hex()}","signature":"{signature.hex()}"}}'.encode()
 
 
@@ -134,7 +129,7 @@ def message_signer(topic: str, payload: bytes) -> bytes | None:
         return None
     public, signature = (bytes.fromhex(part.decode()) for part in seal.groups())
     try:
-        crypto_sign_open(signature + _on_topic(topic, payload[: seal.start()] + b"}"), public)
+        VerifyKey(public).verify(_on_topic(topic, payload[: seal.start()] + b"}"), signature)
     except BadSignatureError:
         raise UserError("its signature does not verify") from None
     return public
