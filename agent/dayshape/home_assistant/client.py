@@ -5,26 +5,24 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 from typing import Any, Final
 
 import msgspec
-from websockets.exceptions import (
-    ConnectionClosed,
-    InvalidHandshake,
-    InvalidStatus,
-    WebSocketException,
-)
+from websockets import ConnectionClosed, InvalidHandshake, InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from dayshape.config.schema import HomeAssistant
 from dayshape.errors import UserError
+from dayshape.records.readings import DAY_S, HOUR_S
 
 # The states of ten thousand entities take about 6 MiB.
 MOST_MESSAGE_BYTES: Final = 32 * 1024 * 1024
 CONNECT_TIMEOUT_S: Final = 10
 ANSWER_TIMEOUT_S: Final = 120
+_PIECE_S: Final = 365 * DAY_S
+_STATISTICS: Final = "recorder/statistics_during_period"
 _MAKE_A_TOKEN: Final = "Make a long-lived access token under Profile, Security in Home Assistant."
 
 # The library's log would show each frame, and one of them holds the token.
@@ -70,18 +68,16 @@ class Client:
 
     def statistics(
         self, entity: str, kind: str, period: str, since_s: float, until_s: float, **fields: object
-    ) -> Any:
-        """Return a statistic's rows, with their `sum` or `mean`. Their times are milliseconds."""
-        answer = self.ask(
-            "recorder/statistics_during_period",
-            start_time=datetime.fromtimestamp(since_s, UTC).isoformat(),
-            end_time=datetime.fromtimestamp(until_s, UTC).isoformat(),
-            statistic_ids=[entity],
-            period=period,
-            types=[kind],
-            **fields,
-        )
-        return answer.get(entity, [])
+    ) -> list[tuple[float, float, float]]:
+        """Return each row's start, end, and `sum` or `mean`. There is no paging: ask in pieces."""
+        edges_s = [*range(int(since_s // HOUR_S * HOUR_S), int(until_s), _PIECE_S), until_s]
+        fields |= {"statistic_ids": [entity], "period": period, "types": [kind]}
+        found = []
+        for start, end in pairwise(datetime.fromtimestamp(s, UTC).isoformat() for s in edges_s):
+            answer = self.ask(_STATISTICS, start_time=start, end_time=end, **fields)
+            rows = (row for row in answer.get(entity, ()) if row.get(kind) is not None)
+            found += [(row["start"] / 1000, row["end"] / 1000, row[kind]) for row in rows]
+        return found
 
 
 @contextmanager
@@ -90,17 +86,7 @@ def connected(settings: HomeAssistant) -> Iterator[Client]:
     assert settings.url
     assert settings.token_file
     token = _read_token(settings.token_file)
-    with _failures_in_words(settings.url):
-        socket = connect(
-            _socket_url(settings.url),
-            proxy=None,
-            compression=None,
-            open_timeout=CONNECT_TIMEOUT_S,
-            close_timeout=1,
-            max_size=MOST_MESSAGE_BYTES,
-            logger=_NO_LOG,
-        )
-    with socket, _failures_in_words(settings.url):
+    with _failures_in_words(settings.url), _open(settings.url) as socket:
         client = Client(socket)
         if client.receive(CONNECT_TIMEOUT_S).get("type") != "auth_required":
             raise InvalidHandshake("it did not ask for a token")
@@ -134,9 +120,17 @@ def _failures_in_words(url: str) -> Iterator[None]:
         raise UserError(f"Home Assistant at {url} cannot be reached: {why}.") from None
 
 
-def _socket_url(url: str) -> str:
+def _open(url: str) -> ClientConnection:
     """A ws address is taken as it is, for proxies that serve the API under another path."""
-    return url if url.startswith("ws") else f"ws{url[4:].rstrip('/')}/api/websocket"
+    return connect(
+        url if url.startswith("ws") else f"ws{url[4:].rstrip('/')}/api/websocket",
+        proxy=None,
+        compression=None,
+        open_timeout=CONNECT_TIMEOUT_S,
+        close_timeout=1,
+        max_size=MOST_MESSAGE_BYTES,
+        logger=_NO_LOG,
+    )
 
 
 def _read_token(path: Path) -> str:
