@@ -95,7 +95,7 @@ def test_mixtures_and_distances_describe_the_days(home):
 
     distances = home.distances().to_numpy()
 
-    curves_w = home._fitted(None)[2].curves_w()
+    curves_w = home._fitted(None)[1].curves_w()
     assert np.allclose(distances, divergence(curves_w[:, None], curves_w), atol=1e-6)
     assert len(home.map()) == 36
     assert home.patterns().days.sum() <= len(distances)

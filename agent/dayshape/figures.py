@@ -11,13 +11,11 @@ from numpy.typing import NDArray
 from scipy.cluster import hierarchy
 
 from dayshape.arrays import SLOT_CENTRES_H, Floats
-from dayshape.forecast.classes import node_positions, ranks
+from dayshape.forecast.classes import node_positions
 from dayshape.forecast.model import UNITS, DemandMap, ForecastModel
-from dayshape.forecast.paper import demand_terms, term_width
-from dayshape.forecast.rules import memberships
 from dayshape.patterns.mixture import Mixtures
 from dayshape.patterns.model import QUARTERS_PER_DAY, PatternModel
-from dayshape.records.forecasts import DEMAND_CLASSES
+from dayshape.report.workings import term_curves
 
 COLUMNS: Final = 4
 
@@ -36,13 +34,11 @@ def mixture(day: date, power_w: Floats, fit: Mixtures) -> Figure:
     (axes,), mean_w = figure.axes, fit.energy_kwh[0] * 1000 / 24
     axes.fill_between(SLOT_CENTRES_H, power_w, step="mid", color="0.85", label="Measured")
     total_w = np.full(len(SLOT_CENTRES_H), mean_w * (1 - fit.weights[0].sum()))
-    for weight, mean_h, sigma_h in zip(
-        fit.weights[0], fit.means_h[0], fit.sigmas_h[0], strict=True
-    ):
-        if weight > 0:
-            bell = skfuzzy.gaussmf(SLOT_CENTRES_H, mean_h, sigma_h)
-            axes.plot(SLOT_CENTRES_H, part_w := weight * mean_w * bell / bell.mean(), "--", lw=1)
-            total_w += part_w
+    for n in np.flatnonzero(fit.weights[0]):
+        bell = skfuzzy.gaussmf(SLOT_CENTRES_H, fit.means_h[0, n], fit.sigmas_h[0, n])
+        part_w = fit.weights[0, n] * mean_w * bell / bell.mean()
+        axes.plot(SLOT_CENTRES_H, part_w, "--", lw=1)
+        total_w += part_w
     axes.plot(SLOT_CENTRES_H, total_w, "k", label="Mixture")
     axes.set(xlabel="Hour", ylabel="W", xlim=(0, 24), xticks=range(0, 25, 3))
     axes.legend()
@@ -107,17 +103,7 @@ def planes(demand_map: DemandMap) -> Figure:
 
 def terms(model: ForecastModel) -> Figure:
     """Draw the membership functions that the rules rest on."""
-    found: dict[str, tuple[Floats, Floats, list[str]]] = {}
-    for rules in () if model.mamdani else model.rules:
-        margin = (rules.centres[-1] - rules.centres[0]) / 5
-        values = np.array([rules.centres[0] - margin, *rules.centres, rules.centres[-1] + margin])
-        found[rules.variable] = values, memberships(rules.centres, values).T, rules.terms
-    for name, averages in model.map.cluster_averages.items() if model.mamdani else ():
-        width = term_width(model.map, name)
-        values = np.linspace(min(averages) - 2 * width, max(averages) + 2 * width, 200)
-        curves = skfuzzy.gaussmf(values, np.array(averages)[:, None], width)
-        values, curves = demand_terms(model.map) if name == "demand" else (values, curves)
-        found[name] = values, curves, [DEMAND_CLASSES[rank] for rank in ranks(averages)]
+    found = term_curves(model)
     figure = _panels(len(found), "Membership functions")
     for axes, (name, (values, curves, words)) in zip(figure.axes, found.items(), strict=True):
         axes.plot(values, curves.T, label=words)

@@ -91,3 +91,11 @@ def test_the_command_lists_labelled_homes_worst_first(tmp_path):
     assert 0 < homes[-1]["mae_kwh"] < 10
     assert "[red]Mühlweg 3" in table
     assert "4 homes: 3 with problems" in table
+
+
+@pytest.mark.parametrize("fault", ["a tenth", "times 10", "zero"])
+def test_a_fault_is_still_named_after_weeks(tmp_path, fault):
+    watts = simulated_watts(60, NOW)
+    watts[-20 * 288 :] = FAULTS[fault](watts[-20 * 288 :])
+
+    assert home_status(pack_home(collected_home(tmp_path, 1, watts, NOW)), NOW).problems

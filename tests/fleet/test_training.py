@@ -17,17 +17,12 @@ from dayshape.analysis.model import read_model
 from dayshape.config.loading import load_config
 from dayshape.fleet.status import fleet_status, worst_first
 from dayshape.fleet.total import gather_total, usual_place
-from dayshape.fleet.training import (
-    fingerprint,
-    finished_days,
-    keeps_patterns,
-    train_home,
-    with_new_forecast,
-)
+from dayshape.fleet.training import fingerprint, keeps_patterns, train_home, with_new_forecast
 from dayshape.fleet.workers import Batch, pack_home
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay
 from dayshape.storage.history import ANNOUNCEMENTS_STATE, HISTORY_FILE, HistoryWriter, read_history
 from dayshape.storage.models import ModelStore
+from dayshape.training.trainer import table_before
 from tests.support.daemon import COMMAND
 from tests.support.dask_cluster import dask_cluster
 from tests.support.fleet import (
@@ -92,7 +87,7 @@ def test_todays_readings_do_not_count_as_a_change_until_tomorrow(tmp_path):
 
     def fingerprint_at(now):
         with read_history(config.state_dir) as history:
-            return fingerprint(finished_days(history, config.home, now), config.home)
+            return fingerprint(table_before(history, config.home, now.date()), config.home)
 
     before = fingerprint_at(NOW)
     with HistoryWriter(tmp_path / "state") as history, history.transaction():
@@ -116,7 +111,7 @@ def test_a_settled_home_learns_its_patterns_once_a_week_and_after_its_past_is_cu
     model = trained(path, NOW - timedelta(1))
 
     with read_history(config.state_dir) as history:
-        table = finished_days(history, config.home, NOW)
+        table = table_before(history, config.home, NOW.date())
     kept = [keeps_patterns(table, config.home, model, NOW + timedelta(n)) for n in range(8)]
     renewed = with_new_forecast(table, config.home, model, NOW)
     cut = replace(model, first_date=model.first_date - timedelta(1))

@@ -124,7 +124,7 @@ def test_too_few_days_or_too_many_patterns_are_explained():
     with pytest.raises(UserError, match="10 usable days allow 1 to 10"):
         trained_patterns(table_of(power_w), None, 11)
     power_w[2:, :100] = np.nan
-    with pytest.raises(UserError, match="the history has 2"):
+    with pytest.raises(UserError, match="to train on has 2"):
         trained_patterns(table_of(power_w))
 
 

@@ -1,80 +1,43 @@
 """`dayshape backtest`: replay the history and score the forecasts."""
 
-from datetime import date, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from dayshape.cli.options import config_option, json_option, print_json_lines
+from dayshape.analysis.model import Method, read_model, starter_model
+from dayshape.cli import options
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
-from dayshape.records.forecasts import ISSUES, Issue
+from dayshape.records.forecasts import ISSUES
+from dayshape.storage.history import read_history
 
 if TYPE_CHECKING:
-    from dayshape.analysis.model import Method
     from dayshape.forecast.backtest import Scorecard
-
-DAY = click.DateTime(["%Y-%m-%d"])
 
 
 @click.command()
-@config_option
-@json_option
+@options.config_option
+@options.json_option
 @click.option(
     "--issued",
     type=click.Choice(ISSUES),
     default="midnight",
-    show_default=True,
     help="Forecast each day at its own midnight, or at noon the day before.",
 )
-@click.option(
-    "--method",
-    type=click.Choice(["default", "paper"]),
-    default="default",
-    show_default=True,
-    help="`paper` uses the hourly map and Mamdani rules as published.",
-)
-@click.option(
-    "--retrain-days",
-    type=click.IntRange(1, 3650),
-    default=7,
-    show_default=True,
-    help="Days between trainings.",
-)
-@click.option(
-    "--starter",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Start from this starter model instead of the built-in one.",
-)
-@click.option("--since", type=DAY, metavar="DATE", help="The first day to forecast (YYYY-MM-DD).")
-@click.option("--until", type=DAY, metavar="DATE", help="Stop before this day.")
-@click.option(
-    "--train-until",
-    type=DAY,
-    metavar="DATE",
-    help="Train once, on the days before DATE, and keep that model.",
-)
+@options.method_option
+@click.option("--retrain-days", type=click.IntRange(1, 3650), default=7, help="Between trainings.")
+@click.option("--starter", type=options.FILE, help="A starter model, instead of the built-in one.")
+@options.since_option
+@options.until_option
+@options.date_option("--train-until", help="Train once, on the days before DATE, and keep that.")
 def command(
-    config: Config,
-    as_json: bool,
-    issued: Issue,
-    method: "Method",
-    retrain_days: int,
-    starter: Path | None,
-    since: datetime | None,
-    until: datetime | None,
-    train_until: datetime | None,
+    config: Config, as_json: bool, method: Method, starter: Path | None, **timing: Any
 ) -> None:
     """Replay the history with no look-ahead, and score the forecasts beside simple baselines."""
-    from dayshape.analysis.model import read_model, starter_model
-    from dayshape.analysis.table import load_table, part_channels
-    from dayshape.cli.options import progress
     from dayshape.forecast.backtest import Protocol, score
     from dayshape.forecast.settings import SUN_ERROR_SHARE, WEATHER_ERROR_C
-    from dayshape.storage.history import read_history
-    from dayshape.training.backtest import backtest_home
-    from dayshape.training.trainer import table_before
+    from dayshape.training.backtest import backtest_history
 
     start = read_model(starter) if starter else starter_model()
     if not start.is_starter:
@@ -82,27 +45,10 @@ def command(
             f"{starter} is a home's own model, which may have seen the days to be replayed. "
             "Give one from `dayshape model starter`, or leave --starter out."
         )
-    protocol = Protocol(
-        issued=issued,
-        paper=method == "paper",
-        retrain_days=retrain_days,
-        since=since.date() if since else date.min,
-        until=until.date() if until else date.max,
-        train_until=train_until.date() if train_until else None,
-    )
-    with read_history(config.state_dir) as history:
-        table = table_before(history, config.home, date.max)
-        first, last = table.first_date, table.date_of(len(table) - 1)
-        parts = {
-            name: load_table(history, table.zone, first, last, channel)
-            for name, channel in (part_channels(history, first) if as_json else {}).items()
-        }
-    with progress("Replaying") as advance:
-        series, forecasts = backtest_home(table, config.home, start, protocol, parts, advance)
-    if not forecasts:
-        raise UserError(
-            f"No day to forecast lies between --since and --until: the history runs from {first} "
-            f"to {last}."
+    protocol = Protocol(paper=method == "paper", **timing)
+    with read_history(config.state_dir) as history, options.progress("Replaying") as advance:
+        series, forecasts = backtest_history(
+            history, config.home, start, protocol, with_parts=as_json, progress=advance
         )
     note = (
         "Observed weather stands in for its forecast, with a seeded error of "
@@ -111,23 +57,22 @@ def command(
         else "The history has no weather, so none was used."
     )
     if as_json:
-        print_json_lines(forecasts)
+        options.print_json_lines(forecasts)
     else:
-        when = "at midnight" if issued == "midnight" else "at noon the day before"
+        when = "at midnight" if protocol.issued == "midnight" else "at noon the day before"
         first, last = forecasts[0].date, forecasts[-1].date
-        trained = f"retrained every {retrain_days} days"
+        trained = f"retrained every {protocol.retrain_days} days"
         if protocol.train_until:
             trained = f"trained on the days before {protocol.train_until}"
         click.echo(f"{first} to {last}, issued {when}, {trained}.")
         if early := sum(made.model == start.id for made in forecasts):
             click.echo(f"The starter forecast {early} of these {len(forecasts)} days.")
         click.echo()
-        _print_scores(score(series, forecasts, issued))
+        _print_scores(score(series, forecasts, protocol.issued))
     click.echo(note, err=as_json)
 
 
 def _print_scores(card: "Scorecard | None") -> None:
-    from dayshape.cli.options import print_table
     from dayshape.forecast.backtest import WEEK
 
     if card is None:
@@ -138,7 +83,7 @@ def _print_scores(card: "Scorecard | None") -> None:
         return f"{error / baseline:.3f}" if baseline > 1e-6 else "-"
 
     week = card.by_method[WEEK]
-    print_table(
+    options.print_table(
         ["Forecast", ">Daily MAE", ">Ratio", ">Hourly RMSE", ">Ratio", ">Bias", ">Class"],
         [
             [

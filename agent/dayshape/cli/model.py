@@ -109,13 +109,16 @@ def schema() -> None:
 @click.option("--out", required=True, type=FILE)
 def starter(configs: tuple[Path, ...], out: Path) -> None:
     """Train a starter model on the histories of several homes, given their CONFIGS."""
-    from dayshape.training.trainer import table_before, train_starter
+    from dayshape.analysis.table import load_table, stored_within
+    from dayshape.training.trainer import train_starter
 
     now = datetime.now(UTC)
     tables = []
-    for config in map(load_config, configs):
-        with read_history(config.state_dir) as history:
-            tables.append(table_before(history, config.home, now.date()))
+    for path in configs:
+        config = load_config(path)
+        with blaming(path), read_history(config.state_dir) as history:
+            stored = stored_within(history, config.home.timezone, until=now.date())
+            tables.append(load_table(history, config.home.timezone, *stored))
     model = train_starter(tables, now)
     write_atomically(out, models.encode_model(model))
     click.echo(f"Model {model.id}, trained on {len(tables)} homes, is in {out}.")
@@ -218,8 +221,7 @@ def _usually(pattern: Pattern) -> str:
 
 
 def print_demand(model: ForecastModel) -> None:
-    from dayshape.forecast.paper import mamdani_texts
-    from dayshape.forecast.rules import rule_texts
+    from dayshape.report.workings import rules
 
     first, second, third = (f"{edge:.1f}" for edge in model.class_edges_kwh)
     spans = [f"up to {first}", f"{first} to {second}", f"{second} to {third}", f"over {third}"]
@@ -227,15 +229,11 @@ def print_demand(model: ForecastModel) -> None:
     if model.scales_to_home:
         click.echo(f"These are for {model.typical_kwh:g} kWh a day, and are scaled to the home.\n")
     if model.mamdani:
-        print_table(["Rule"], ([text] for text in mamdani_texts(model.map)), "Mamdani rules")
+        print_table(["Rule"], ([rule.text] for rule in rules(model)), "Mamdani rules")
         return
     print_table(
         ["Rule", f">kWh on a {model.typical_kwh:.1f} kWh day"],
-        [
-            [text, f"{effect * model.typical_kwh:+.2f}"]
-            for rules in model.rules
-            for text, effect in zip(rule_texts(rules), rules.effects, strict=True)
-        ],
+        ([rule.text, f"{rule.kwh:+.2f}"] for rule in rules(model)),
         "Weather rules",
     )
     click.echo("In a forecast, each rule is measured against the weather of recent days.\n")

@@ -161,14 +161,11 @@ def check_meter(history: History, zone: ZoneInfo, now: datetime) -> MeterCheck:
     catalogue, today = history.catalogue(), int(now.timestamp() // DAY_S)
     derivation = Derivation(catalogue, history.channels)
     channels = [each.channel for each in catalogue.sources if each.role in (*MAIN_ROLES, HOUSE)]
+    # An earlier collector stored house load just as it came.
     if is_unchecked := not channels:
-        # An earlier collector stored house load just as it came.
-        def as_shared(day: int) -> dict[str, SlotDay]:
-            return {SHARED_CHANNEL: history.slots(HOUSE, day)}
-
         catalogue, channels = Catalogue([shared_source()]), [HOUSE]
         catalogue.take_zone(zone.key)
-        derivation = Derivation(catalogue, as_shared)
+        derivation = Derivation(catalogue, lambda day: {SHARED_CHANNEL: history.slots(HOUSE, day)})
     ends_s = [
         span_s[1]
         for channel in channels
@@ -180,11 +177,6 @@ def check_meter(history: History, zone: ZoneInfo, now: datetime) -> MeterCheck:
         return MeterCheck(None, ["silent: it has sent no readings."])
     last_s = min(max(ends_s), int(now.timestamp()))
     last_day, watts, doubts = (last_s - 1) // DAY_S, set[float](), list[Doubt]()
-    # A long fault is plainest where it began, and the stored house load stops there.
-    if (believed := history.span()) and believed[1] < last_day - _STUCK_DAYS:
-        for day in (believed[1], believed[1] + 1):
-            derivation.series(day)
-            doubts += [doubt for _, doubt in derivation.doubts(day)]
     for day in range(last_day - _STUCK_DAYS, last_day + 1):
         house = derivation.series(day).get(HOUSE, SlotDay())
         watts |= {round(w, 1) for w in mean_watts(house) if w is not None} or {-1.0, 1.0}

@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, timedelta
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Final, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from dayshape.analysis.slots import house_slots
+from dayshape.analysis.slots import Slots, house_slots
 from dayshape.analysis.table import load_table
-from dayshape.arrays import Floats, Ints
+from dayshape.arrays import Floats
 from dayshape.config.countries import public_holidays
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
@@ -27,7 +27,8 @@ from dayshape.fleet.status import check_meter, scale_change
 from dayshape.fleet.workers import Batch, Broken, Parcel
 from dayshape.forecast.issue import DAYS_AHEAD
 from dayshape.forecast.series import HOURS, TINY_KWH, Series, known_mean
-from dayshape.records.readings import DAY_S, HOUR_S, SLOTS_PER_HOUR, midnight_s
+from dayshape.local_days import LocalDays
+from dayshape.records.readings import DAY_S, HOUR_S, SLOTS_PER_HOUR
 from dayshape.storage.history import read_history
 
 PAST_DAYS: Final = 380
@@ -103,9 +104,10 @@ def usual_place(folders: Sequence[Path]) -> Home:
 def gather_total(batch: Batch, place: Home, now: datetime) -> Total:
     """Return the total up to the last whole hour, with the weather and calendar of days to come."""
     zone, folders = place.timezone, [one for one in batch.folders if (one / HOME_CONFIG).exists()]
-    first, days = now.astimezone(zone).date() - timedelta(PAST_DAYS), PAST_DAYS + 1 + DAYS_AHEAD
-    sums, current, with_weather = Sums(days), 0, list[tuple[int, Path]]()
-    job = partial(home_load, zone=zone, first=first, days=days, now=now)
+    first = now.astimezone(zone).date() - timedelta(PAST_DAYS)
+    last, sums = first + timedelta(PAST_DAYS + DAYS_AHEAD), Sums(PAST_DAYS + 1 + DAYS_AHEAD)
+    current, with_weather = 0, list[tuple[int, Path]]()
+    job = partial(home_load, zone=zone, first=first, last=last, now=now)
     for folder, load in replace(batch, folders=folders).run(job):
         if not isinstance(load, Broken):
             sums.add(load.power_kw)
@@ -135,25 +137,20 @@ def _with_weather(series: Series, folders: Sequence[Path]) -> Series:
     return replace(series, observed_weather=observed, forecast_weather=forecast)
 
 
-def home_load(parcel: Parcel, zone: ZoneInfo, first: date, days: int, now: datetime) -> HomeLoad:
-    cells, start_s = _hour_cells(zone, first, days), midnight_s(first, zone)
-    now_s = int(now.timestamp())
-    cells = cells[: (now_s - start_s) // HOUR_S]
+def home_load(parcel: Parcel, zone: ZoneInfo, first: date, last: date, now: datetime) -> HomeLoad:
+    days, now_s = LocalDays(first, last, zone), int(now.timestamp())
+    hours = days.cells[: (now_s - days.start_s) // HOUR_S * SLOTS_PER_HOUR] // SLOTS_PER_HOUR
     with parcel.open_history() as history:
         check = check_meter(history, parcel.home.timezone, now)
-        slots = house_slots(history, start_s, len(cells) * SLOTS_PER_HOUR)[:4]
+        slots = Slots(*house_slots(history, days.start_s, len(hours)))
         observed = history.weather(now_s - 2 * DAY_S, now_s)
         forecast = history.weather(now_s, now_s + DAY_S, forecast=True)
-    measured_wh, covered_s, bridged_wh, bridged_s = (
-        np.bincount(
-            cells, column.reshape(-1, SLOTS_PER_HOUR) @ np.ones(SLOTS_PER_HOUR), days * HOURS
-        )
-        for column in slots
+    kwh, known_s = (
+        np.bincount(hours, values, len(days.dates) * HOURS).reshape(-1, HOURS)
+        for values in (slots.kwh, slots.known_s)
     )
-    known_h = (covered_s + bridged_s) / HOUR_S
-    is_known = (known_h >= 0.5) & (not check.is_stored_as_true)
-    power_kw = (measured_wh + bridged_wh) / 1000 / np.where(is_known, known_h, np.nan)
-    power_kw = power_kw.reshape(days, HOURS)
+    known_h = known_s / HOUR_S
+    power_kw = kwh / np.where((known_h >= 0.5) & (not check.is_stored_as_true), known_h, np.nan)
     if change := scale_change(power_kw):
         power_kw[change[1] :] = np.nan
     return HomeLoad(
@@ -161,11 +158,3 @@ def home_load(parcel: Parcel, zone: ZoneInfo, first: date, days: int, now: datet
         is_current=not (check.problems or change) and now_s - (check.last_s or 0) <= LATE_S,
         weather_rank=2 * bool(forecast) + bool(observed),
     )
-
-
-@lru_cache(1)
-def _hour_cells(zone: ZoneInfo, first: date, days: int) -> Ints:
-    """Return the flat (day, wall-clock hour) index of each real hour."""
-    hours_s = range(midnight_s(first, zone), midnight_s(first + timedelta(days), zone), HOUR_S)
-    clocks = (datetime.fromtimestamp(hour_s, zone) for hour_s in hours_s)
-    return np.array([(clock.date() - first).days * HOURS + clock.hour for clock in clocks])

@@ -7,6 +7,7 @@ That is all there is to skipping unchanged homes and to resuming after an interr
 import hashlib
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from dayshape.analysis.model import Model, current_model, encode_model, starter_model
-from dayshape.analysis.table import DayTable, load_table, stored_dates
+from dayshape.analysis.table import DayTable, load_table
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
 from dayshape.fleet.homes import HOME_FAULTS, TRAINED_ON_FILE, config_of, last_heard
@@ -25,11 +26,11 @@ from dayshape.fleet.status import check_meter
 from dayshape.fleet.workers import Batch, Broken, Parcel, release
 from dayshape.forecast.fitting import fit
 from dayshape.storage.files import write_atomically
-from dayshape.storage.history import History, read_history
+from dayshape.storage.history import read_history
 from dayshape.storage.models import ModelStore
 from dayshape.training.job import TooFewDaysError, retrain
 from dayshape.training.self_test import sealed
-from dayshape.training.trainer import train_starter
+from dayshape.training.trainer import table_before, train_starter
 
 # All are in memory at once. Ids are random, so the first by id are a fair sample.
 STARTER_HOMES: Final = 50
@@ -67,12 +68,10 @@ def train_fleet(
 
 
 def train_home(parcel: Parcel, now: datetime, least_days: int, everything: bool) -> Trained:
-    if not parcel.history:
-        return Trained("waiting", "it has sent no readings yet", has_problems=True)
     home, model = parcel.home, parcel.model()
     with parcel.open_history() as history:
         has_problems = bool(check_meter(history, home.timezone, now).problems)
-        table = finished_days(history, home, now)
+        table = table_before(history, home, now.astimezone(home.timezone).date())
         digest = fingerprint(table, home)
         # The id is part of the record, so that a home whose model was lost is trained again.
         is_new = everything or parcel.trained_on != f"{model.id} {digest}\n".encode()
@@ -94,19 +93,12 @@ def train_home(parcel: Parcel, now: datetime, least_days: int, everything: bool)
     )
 
 
-def finished_days(history: History, home: Home, now: datetime) -> DayTable:
-    """Return what training reads, which may be no day at all."""
-    today = now.astimezone(home.timezone).date()
-    first, last = stored_dates(history, home.timezone) or (today, today)
-    return load_table(history, home.timezone, min(first, today), min(last, today - timedelta(1)))
-
-
 def fingerprint(table: DayTable, home: Home) -> str:
     away = [day for day in table.announcements.away if table.row_of(day) < len(table)]
     settings = [release(), home.name, home.timezone.key, home.country, table.first_date, away]
     digest = hashlib.sha256(msgspec.json.encode(settings))
-    for values in vars(table).values():
-        if isinstance(values, np.ndarray):
+    for field in fields(table):
+        if isinstance(values := getattr(table, field.name), np.ndarray):
             digest.update(b"%d " % zlib.crc32(values.tobytes()))
     return digest.hexdigest()
 

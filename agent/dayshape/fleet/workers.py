@@ -76,21 +76,19 @@ def release() -> str:
 
 def pack_home(folder: Path) -> Parcel:
     config = config_of(folder)
-    history, trained_on = config.state_dir / HISTORY_FILE, config.state_dir / TRAINED_ON_FILE
+    state_dir, image = config.state_dir, b""
+    if (state_dir / HISTORY_FILE).exists():
+        with open_read_only(state_dir / HISTORY_FILE) as history:
+            image = history.image() if history.version else b""
+    trained_on = state_dir / TRAINED_ON_FILE
     return Parcel(
         release=release(),
         home=config.home,
-        state_dir=config.state_dir,
-        history=_snapshot(history) if history.exists() and history.stat().st_size else b"",
-        models=[read_limited(path) for path in ModelStore(config.state_dir).installed()],
+        state_dir=state_dir,
+        history=image,
+        models=[read_limited(path) for path in ModelStore(state_dir).installed()],
         trained_on=trained_on.read_bytes() if trained_on.exists() else b"",
     )
-
-
-def _snapshot(path: Path) -> bytes:
-    """Return a consistent copy of a history, which the collector may be writing."""
-    with open_read_only(path) as history:
-        return history.image()
 
 
 def _run_job(job: Job[Result], home: Parcel | Path) -> Result | Broken:

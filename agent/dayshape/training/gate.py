@@ -3,17 +3,16 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from dayshape.analysis.levels import scale_to_model
 from dayshape.analysis.model import Model, decode_model, find_model, kept_models, starter_model
-from dayshape.analysis.table import DayTable, by_hour, load_table, stored_dates
-from dayshape.arrays import Flags, Floats, Ints, coarsen
+from dayshape.analysis.table import DayTable, by_hour
+from dayshape.arrays import Floats, Ints, coarsen
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
 from dayshape.forecast.issue import hindcast
@@ -22,10 +21,11 @@ from dayshape.patterns.divergence import divergence
 from dayshape.patterns.mixture import FLOOR_W
 from dayshape.records.jobs import Attempt, ModelOrigin, Outcome
 from dayshape.storage.gateway_id import stored_gateway_id
-from dayshape.storage.history import HISTORY_FILE, read_history
+from dayshape.storage.history import History, has_history, in_memory, read_history
 from dayshape.storage.models import ModelStore
 from dayshape.storage.signing import without_signature
 from dayshape.training.self_test import run_self_test
+from dayshape.training.trainer import table_before
 
 # A copy of the history may be a weekend old by the time its model comes back.
 MAX_DATA_LAG: Final = timedelta(days=3)
@@ -51,7 +51,7 @@ class Gate:
     """Made by `open_gate`. Every verdict is returned as an `Attempt`, and kept for `health`."""
 
     def __init__(self, store: ModelStore, state_dir: Path, home: Home, now: datetime) -> None:
-        self._store, self.state_dir, self.home = store, state_dir, home
+        self._store, self._state_dir, self.home = store, state_dir, home
         self.now = now.astimezone(home.timezone)
         self.serving, self._damaged = find_model(state_dir)
 
@@ -64,13 +64,15 @@ class Gate:
         try:
             model = decode_model(content := without_signature(content))
             model_id = model.id
-            self._require_this_home(model)
+            if not model.is_starter:
+                self._require_this_home(model)
             if model.id == self.serving.id and not self._damaged:
                 return self.note(source, "unchanged", model.id, "it is already serving")
             run_self_test(model)
             reason = "it was asked for, and so not compared"
             if not forced:
-                self._require_not_withdrawn(model)
+                if model.id in self._store.journal().withdrawn:
+                    raise UserError("it was rolled back. Only --force installs it again")
                 # What was trained here just now has all the days that there are.
                 if source not in ("train", "nightly"):
                     self._require_not_older(model, source)
@@ -83,51 +85,40 @@ class Gate:
     def roll_back(self, model_id: str | None = None) -> Attempt:
         """Withdraw the serving model, or all that are newer than the kept one named."""
         kept = kept_models(self._store)
-        choices = [*((path, model.id) for path, model in kept.items()), (None, starter_model().id)]
-        earlier = [choice for choice in choices if choice[1] != self.serving.id]
-        if not earlier:
+        paths, ids = [*kept, None], [model.id for model in (*kept.values(), starter_model())]
+        if not (earlier := [each for each in ids if each != self.serving.id]):
             raise UserError("The starter model is serving, and there is none before it.")
-        named = [choice for choice in earlier if choice[1].startswith(model_id or "")]
-        if not named:
-            ids = ", ".join(each for _, each in earlier)
-            raise UserError(f"No earlier model is named {model_id!r}. Choose from {ids}.")
-        target_path, target_id = named[0]
-        withdrawn = [each for _, each in choices[: choices.index(named[0])]]
-        reason = f"model {target_id} serves again"
-        attempt = self._attempt("rollback", "rolled_back", self.serving.id, reason)
-        self._store.note(attempt, withdrawn)
-        self._store.withdraw_after(target_path)
+        if not (named := [each for each in earlier if each.startswith(model_id or "")]):
+            choices = ", ".join(earlier)
+            raise UserError(f"No earlier model is named {model_id!r}. Choose from {choices}.")
+        place, reason = ids.index(named[0]), f"model {named[0]} serves again"
+        attempt = self.note("rollback", "rolled_back", self.serving.id, reason, *ids[:place])
+        self._store.withdraw_after(paths[place])
         return attempt
 
     def note(
-        self, source: ModelOrigin, outcome: Outcome, model_id: str | None, reason: str
+        self, source: ModelOrigin, outcome: Outcome, model: str | None, reason: str, *withdrawn: str
     ) -> Attempt:
-        attempt = self._attempt(source, outcome, model_id, reason)
-        self._store.note(attempt)
+        attempt = Attempt(time=self.now, source=source, outcome=outcome, model=model, reason=reason)
+        self._store.note(attempt, list(withdrawn))
         return attempt
 
-    def _attempt(
-        self, source: ModelOrigin, outcome: Outcome, model_id: str | None, reason: str
-    ) -> Attempt:
-        return Attempt(time=self.now, source=source, outcome=outcome, model=model_id, reason=reason)
+    def history(self) -> History:
+        """Open the home's history. A new gateway may be given a model before it has one."""
+        return (read_history if has_history(self._state_dir) else in_memory)(self._state_dir)
 
     def _require_this_home(self, model: Model) -> None:
-        if model.is_starter:
-            return
-        if model.home != self.home.name and model.home != stored_gateway_id(self.state_dir):
+        name, zone = self.home.name, self.home.timezone.key
+        remedy = "Train with the same `home` section as this config's"
+        if model.home != name and model.home != stored_gateway_id(self._state_dir):
             raise UserError(
-                f"it was trained for another home: {model.home!r}, not {self.home.name!r}. Train "
-                "with the same `home` section as this config's"
+                f"it was trained for another home: {model.home!r}, not {name!r}. {remedy}"
             )
-        if model.timezone != self.home.timezone.key:
+        if model.timezone != zone:
             raise UserError(
                 f"it was trained for another home: its days are those of {model.timezone}, not "
-                f"{self.home.timezone.key}. Train with the same `home` section as this config's"
+                f"{zone}. {remedy}"
             )
-
-    def _require_not_withdrawn(self, model: Model) -> None:
-        if model.id in self._store.journal().withdrawn:
-            raise UserError("it was rolled back. Only --force installs it again")
 
     def _require_not_older(self, model: Model, source: ModelOrigin) -> None:
         serving = self.serving
@@ -172,9 +163,9 @@ class Gate:
 
     def _require_not_worse(self, model: Model) -> str:
         """Return how the two compare."""
-        table = self._recent_days()
-        scores = compare(table, self.home, model, self.serving) if table else []
-        if not scores:
+        with self.history() as history:
+            table = table_before(history, self.home, self.now.date())
+        if not (scores := compare(table, self.home, model, self.serving)):
             return "it is sound, and there are too few days to compare it on"
         for score in scores:
             if score.is_clearly_worse:
@@ -186,15 +177,6 @@ class Gate:
         days = len(scores[0].serving)
         return f"it holds its own against model {self.serving.id} over {days} recent days"
 
-    def _recent_days(self) -> DayTable | None:
-        if not (self.state_dir / HISTORY_FILE).exists():
-            return None
-        with read_history(self.state_dir) as history:
-            if (stored := stored_dates(history, self.home.timezone)) is None:
-                return None
-            last = min(stored[1], self.now.date() - timedelta(days=1))
-            return load_table(history, self.home.timezone, stored[0], last)
-
 
 @contextmanager
 def open_gate(state_dir: Path, home: Home, now: datetime) -> Iterator[Gate]:
@@ -204,8 +186,7 @@ def open_gate(state_dir: Path, home: Home, now: datetime) -> Iterator[Gate]:
         yield Gate(store, state_dir, home, now)
 
 
-@dataclass(frozen=True)
-class ErrorPair:
+class ErrorPair(NamedTuple):
     """One kind of error in kWh, day by day, with neither model's hindsight in it."""
 
     name: str
@@ -238,12 +219,18 @@ def compare(table: DayTable, home: Home, candidate: Model, serving: Model) -> li
     rows = rows[np.abs(rows - rows[-LEAST_DAYS]) <= MAX_SPAN_DAYS]
     start = max(int(rows[0]) - LEAD_IN_DAYS, 0)
     table, rows = table.rows(start, int(rows[-1]) + 1), rows - start
-    dates = [table.date_of(row) for row in rows]
-    new_knows, old_knows = _learned_from(candidate, dates), _learned_from(serving, dates)
+    new_knows, old_knows = (
+        (rows >= table.row_of(model.first_date))
+        & (rows <= table.row_of(model.last_date))
+        & (not model.is_starter)
+        for model in (candidate, serving)
+    )
     day_kwh = float(np.abs(table.energy_wh[rows]).sum(axis=1).mean()) / 1000
     scores = []
     new_errors, old_errors = (_errors(table, rows, home, model) for model in (candidate, serving))
-    old_errors[-1] *= _pattern_allowance(candidate, serving)
+    # More patterns always fit better, even twins that a later training rightly merges.
+    patterns_ratio = len(serving.patterns.patterns) / len(candidate.patterns.patterns)
+    old_errors[-1] *= math.sqrt(max(patterns_ratio, 1))
     for name, new, old in zip(CLEARLY_WORSE, new_errors, old_errors, strict=True):
         usable = np.isfinite(old)
         old = np.where(old_knows & ~new_knows, HEAD_START * old, old)
@@ -253,17 +240,6 @@ def compare(table: DayTable, home: Home, candidate: Model, serving: Model) -> li
         if usable.sum() >= LEAST_DAYS:
             scores.append(ErrorPair(name, new[usable], old[usable], day_kwh))
     return scores
-
-
-def _learned_from(model: Model, dates: list[date]) -> Flags:
-    return np.array(
-        [not model.is_starter and model.first_date <= day <= model.last_date for day in dates]
-    )
-
-
-def _pattern_allowance(candidate: Model, serving: Model) -> float:
-    """More patterns always fit better, even twins that a later training rightly merges."""
-    return math.sqrt(max(len(serving.patterns.patterns) / len(candidate.patterns.patterns), 1))
 
 
 def _errors(table: DayTable, rows: Ints, home: Home, model: Model) -> list[Floats]:
