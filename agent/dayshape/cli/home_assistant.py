@@ -1,6 +1,5 @@
 """`dayshape add-on`, and `dayshape home-assistant remove`, which undoes the discovery."""
 
-import logging
 import threading
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import click
 
 from dayshape.broker import connect
 from dayshape.cli.options import config_option
+from dayshape.cli.run import prepare_process
 from dayshape.config.schema import Config, Web
 from dayshape.errors import UserError
 from dayshape.publishing.discovery import discovery_topic
@@ -32,10 +32,9 @@ from dayshape.publishing.topics import Message
 @click.option("--user", help="Give the data to this user, and carry on as that user.")
 def add_on_command(ingress_peer: str, listen: str, port: int, **settings: Any) -> None:
     """Run as a Home Assistant add-on. The Supervisor starts this; nobody else needs to."""
+    prepare_process(needs_tls=True)
     from dayshape.setup.add_on import AddOn
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", force=True)
-    logging.getLogger("dayshape").setLevel(logging.INFO)
     AddOn(**settings).run(Web(host=listen, port=port, trusted_proxy=ingress_peer))
 
 

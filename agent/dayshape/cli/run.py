@@ -21,13 +21,10 @@ from dayshape.config.schema import Config
 @config_option
 def command(config: Config) -> None:
     """Run the daemon. SIGTERM or Ctrl-C stops it with everything saved."""
-    _import_lightly(needs_tls=bool((config.mqtt and config.mqtt.tls) or config.home_assistant.url))
+    prepare_process(needs_tls=bool((config.mqtt and config.mqtt.tls) or config.home_assistant.url))
     from dayshape.daemon.clock import Clock
     from dayshape.daemon.service import Daemon
 
-    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "  # the journal adds its own
-    logging.basicConfig(format=f"{stamp}%(levelname)s %(message)s", force=True)
-    logging.getLogger("dayshape").setLevel(logging.INFO)
     daemon = Daemon(config, Clock())
     for stop_signal in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop_signal, lambda *_: daemon.stop())
@@ -35,6 +32,14 @@ def command(config: Config) -> None:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: daemon.stop())
     daemon.run()
+
+
+def prepare_process(*, needs_tls: bool) -> None:
+    """Call this before the daemon is imported."""
+    _import_lightly(needs_tls=needs_tls)
+    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "  # the journal adds its own
+    logging.basicConfig(format=f"{stamp}%(levelname)s %(message)s", force=True)
+    logging.getLogger("dayshape").setLevel(logging.INFO)
 
 
 def _import_lightly(*, needs_tls: bool) -> None:
