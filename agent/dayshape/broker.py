@@ -7,7 +7,6 @@ import logging
 import select
 import socket
 import threading
-import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from queue import Empty, SimpleQueue
@@ -334,26 +333,6 @@ def connect(mqtt: Mqtt, topics: Sequence[str], on_message: OnMessage) -> Connect
     connection.stop()
     problem = connection.problem or "it did not confirm the subscription"
     raise UserError(f"Broker {connection.endpoint}: {problem}.")
-
-
-def listen(
-    mqtt: Mqtt,
-    topics: Sequence[str],
-    seconds: float,
-    on_message: OnMessage,
-    each_tick: Callable[[Connection], bool] = lambda _connection: False,
-) -> None:
-    """Hand over messages, on another thread, for `seconds` or until `each_tick` returns True.
-
-    `each_tick` runs ten times a second and may publish, for sources that need a keepalive.
-    """
-    connection = connect(mqtt, topics, on_message)
-    try:
-        deadline_s = time.monotonic() + seconds
-        while not each_tick(connection) and time.monotonic() < deadline_s:
-            time.sleep(0.1)
-    finally:
-        connection.stop()
 
 
 def _read_password(mqtt: Mqtt) -> str | None:

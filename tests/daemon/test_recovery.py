@@ -75,7 +75,7 @@ def test_an_import_that_was_under_way_at_the_start_is_analysed(rig, tmp_path):
     source = write_config(tmp_path / "source", 1)
     import_simulated(source, TODAY, 3)
     with HistoryWriter(source.parent / "state") as imported:
-        days = list(imported.packed_house_days())
+        days = list(imported.packed_days(HOUSE))
     with HistoryWriter(rig.state_dir) as slow_import:
         under_way = slow_import.transaction()
         under_way.__enter__()

@@ -1,11 +1,12 @@
 from datetime import datetime, timedelta
 from types import SimpleNamespace
+from typing import get_args
 
 import pytest
 
 from dayshape.publishing import sensors
 from dayshape.publishing.curve import load_curve
-from dayshape.records.forecasts import PartForecast
+from dayshape.records.forecasts import DEMAND_CLASSES, AgainstRecent, PartForecast
 from tests.support.daemon import BERLIN
 from tests.support.results import health, result
 
@@ -73,3 +74,10 @@ def test_each_part_and_each_cost_has_a_sensor_only_where_the_home_has_one():
     assert (values["part_heat_pump_tomorrow"], values["part_car_tomorrow"]) == (7, None)
     assert (values["yesterday_cost"], values["tomorrow_against_recent"]) == (2.5, "usual")
     assert not [key for key in summarise(found, NOON) if "cost" in key or "part" in key]
+
+
+def test_an_enum_sensor_offers_every_value_of_its_field():
+    options = {sensor.key: sensor.options for sensor in sensors.SENSORS}
+
+    assert options["tomorrow_class"] == DEMAND_CLASSES
+    assert options["tomorrow_against_recent"] == get_args(AgainstRecent)

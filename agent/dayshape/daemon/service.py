@@ -12,9 +12,9 @@ from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.clock import Clock, Scheduler, Timer
 from dayshape.daemon.exclusion import RollCall, sole_daemon
 from dayshape.daemon.extensions import Context, Extension, Extensions
-from dayshape.daemon.extensions.discovery import HomeAssistant, Homie
+from dayshape.daemon.extensions.homie import Homie
 from dayshape.daemon.extensions.models import Nightly, Updates
-from dayshape.daemon.extensions.publishers import Announcer, Chart, Readings, Results
+from dayshape.daemon.extensions.publishers import Announcer, Chart, HomeAssistant, Readings, Results
 from dayshape.daemon.health import HealthReporter, Notifier
 from dayshape.daemon.jobs import ANALYSIS, Job, Task
 from dayshape.daemon.recording.inbox import Inbox
@@ -41,7 +41,7 @@ def configured(config: Config) -> list[type[Extension]]:
         kinds.append(Homie)
     # Most daemons can do without the memory that these cost to import.
     if config.weather_service:
-        from dayshape.daemon.extensions.weather import WeatherFetcher
+        from dayshape.daemon.extensions.sources import WeatherFetcher
 
         kinds.append(WeatherFetcher)
     if config.fleet.share:
@@ -49,7 +49,7 @@ def configured(config: Config) -> list[type[Extension]]:
 
         kinds.append(Sharing)
     if config.entity_sources():
-        from dayshape.daemon.extensions.entities import Entities
+        from dayshape.daemon.extensions.sources import Entities
 
         kinds.append(Entities)
     if config.web:

@@ -1,6 +1,6 @@
 """A home as a device with sensors, in the terms that Home Assistant and Homie share.
 
-To add a sensor, add a row to `SENSORS`. A sensor shows only what is still true.
+To add a sensor, add an entry to `sensors.yaml`. A sensor shows only what is still true.
 """
 
 import hashlib
@@ -8,14 +8,15 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import Any, Final, NamedTuple, get_args
+from pathlib import Path
+from typing import Any, Final, Literal, NamedTuple, cast
 from zoneinfo import ZoneInfo
 
 import msgspec
 
 from dayshape.publishing.curve import LoadCurve
 from dayshape.records.days import DayReport
-from dayshape.records.forecasts import DEMAND_CLASSES, Accuracy, AgainstRecent, Forecast
+from dayshape.records.forecasts import Forecast
 from dayshape.records.health import Health
 from dayshape.records.jobs import AnalysisResult
 from dayshape.records.readings import HOUR_S, local_date, midnight_s
@@ -23,7 +24,6 @@ from dayshape.records.readings import HOUR_S, local_date, midnight_s
 FORECAST_LIFE_S: Final = 3 * HOUR_S
 # At midnight "tomorrow" and "yesterday" move on, and the analysis needs a moment to follow.
 MIDNIGHT_GRACE_S: Final = 900
-MONEY: Final = "¤"  # the unit of a sensor that exists only given a tariff, in its currency
 _LONGEST_STATE: Final = 255  # Home Assistant's limit, in characters
 
 SensorState = float | str | None
@@ -40,13 +40,8 @@ class Current(NamedTuple):
     yesterday: DayReport | None = None
 
     @property
-    def curve_ready(self) -> bool:
-        """Predbat plans for no load at all if it is told to rely on a curve that is not there."""
+    def has_curve(self) -> bool:
         return self.curve is not None
-
-    @property
-    def curve_json(self) -> str | None:
-        return msgspec.json.encode(self.curve).decode() if self.curve else None
 
     @property
     def is_unusual(self) -> bool | None:
@@ -60,82 +55,49 @@ class Current(NamedTuple):
             return self.yesterday.reason and self.yesterday.reason[:_LONGEST_STATE]
         return None if self.is_unusual is None else "Nothing unusual"
 
-    @property
-    def midnight_error(self) -> Accuracy | None:
-        return self.health.forecast_error.get("midnight")
 
+class Sensor(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The head of `sensors.yaml` explains the fields."""
 
-class Sensor(NamedTuple):
     key: str
     name: str
-    path: str  # to its value in `Current`
-    kind: str | tuple[str, ...]  # a number's unit, "boolean", "string", or an enum's options
-    group: str = "home"
-    part: str | None = None  # the value is then that part's, and not the whole forecast's
-
-    @property
-    def datatype(self) -> str:
-        if isinstance(self.kind, tuple):
-            return "enum"
-        return self.kind if self.kind in ("boolean", "string") else "float"
+    group: Literal["forecast", "parts", "yesterday", "home"]
+    value: str = ""
+    unit: str | None = None
+    datatype: Literal["float", "boolean", "string", "enum"] = "float"
+    options: tuple[str, ...] = ()
+    attributes: str | None = None
+    home_assistant: dict[str, Any] = {}
+    part: str | None = None  # its name stands for `*` in `value`
 
     def read(self, now: Current) -> SensorState:
-        record, _, field = self.path.partition(".")
-        found: Any = getattr(now, record)
-        if found and self.part:
-            found = found.parts.get(self.part)
-        state: SensorState = getattr(found, field) if found and field else found
-        return state
+        found: Any = now
+        for step in self.value.split("."):
+            if isinstance(found, dict):
+                found = found.get(self.part if step == "*" else step)
+            elif found is not None:
+                found = getattr(found, step)
+        return cast(SensorState, found)
 
 
-SENSORS: Final = {
-    "forecast": [
-        Sensor("tomorrow_class", "Tomorrow's class", "tomorrow.demand_class", DEMAND_CLASSES),
-        Sensor(
-            "tomorrow_against_recent",
-            "Tomorrow against recent days",
-            "tomorrow.against_recent",
-            get_args(AgainstRecent),
-        ),
-        Sensor("tomorrow_energy", "Tomorrow's energy", "tomorrow.energy_kwh", "kWh"),
-        Sensor("tomorrow_low", "Tomorrow's low estimate", "tomorrow.low_kwh", "kWh"),
-        Sensor("tomorrow_high", "Tomorrow's high estimate", "tomorrow.high_kwh", "kWh"),
-        Sensor("tomorrow_cost", "Tomorrow's cost", "tomorrow.cost", MONEY),
-        Sensor("today_energy", "Today's expected total", "today.energy_kwh", "kWh"),
-        Sensor("today_remaining", "Today's remainder", "today.remaining_kwh", "kWh"),
-        Sensor("today_cost", "Today's expected cost", "today.cost", MONEY),
-        Sensor("curve", "Next 48 hours", "curve.next_48h_kwh", "kWh"),
-        Sensor("curve_ready", "Curve ready", "curve_ready", "boolean"),
-    ],
-    "yesterday": [
-        Sensor("yesterday_energy", "Yesterday's energy", "yesterday.energy_kwh", "kWh"),
-        Sensor("yesterday_cost", "Yesterday's cost", "yesterday.cost", MONEY),
-        Sensor("yesterday_pattern", "Yesterday's pattern", "yesterday.pattern_name", "string"),
-        Sensor("unusual_day", "Unusual day", "is_unusual", "boolean"),
-        Sensor("unusual_reason", "Unusual day's reason", "unusual_reason", "string"),
-        Sensor("base_load", "Base load", "yesterday.base_load_w", "W"),
-    ],
-    "home": [
-        Sensor("forecast_error", "Forecast error", "midnight_error.mae_kwh", "kWh"),
-        Sensor("health", "Health", "health.state", ("ok", "degraded")),
-    ],
-}
+_TABLE: Final = Path(__file__).with_suffix(".yaml")
+SENSORS: Final = msgspec.yaml.decode(_TABLE.read_bytes(), type=list[Sensor])
 
 
 def home_sensors(parts: Iterable[str], currency: str | None) -> list[Sensor]:
     """Return the sensors of one home. The currency is None without a tariff, or empty if unsaid."""
-    sensors = [
-        row._replace(group=group, kind=(currency or "").upper() if row.kind == MONEY else row.kind)
-        for group, rows in SENSORS.items()
-        for row in rows
-        if row.kind != MONEY or currency is not None
-    ]
+    sensors = [sensor for sensor in SENSORS if sensor.unit != "money"]
+    if currency is not None:
+        costs = (sensor for sensor in SENSORS if sensor.unit == "money")
+        sensors += [msgspec.structs.replace(cost, unit=currency.upper()) for cost in costs]
     for part in parts:
         if (stem := _words(part, "_")) != part:
             stem = f"{stem}_{_hash(part)[:6]}".lstrip("_")
         for day in ("today", "tomorrow"):
             key, name = f"part_{stem}_{day}", f"{part.replace('_', ' ')} {day}"
-            sensors.append(Sensor(key, name, f"{day}.energy_kwh", "kWh", "parts", part))
+            sensors.append(
+                Sensor(key, name, "parts", f"{day}.parts.*.energy_kwh", "kWh", part=part)
+            )
     return sensors
 
 

@@ -1,8 +1,9 @@
-"""A home's own topics: readings, announcements, results and the chart."""
+"""A home's own topics: readings, announcements, results, and Home Assistant's device and chart."""
 
 import logging
-from datetime import date
+from datetime import date, datetime
 from functools import cache
+from importlib.metadata import version
 from typing import Final
 
 from dayshape.config.requests import request_for
@@ -11,6 +12,8 @@ from dayshape.daemon.extensions import Context, Extension, Worker
 from dayshape.daemon.jobs import CHART
 from dayshape.errors import UserError
 from dayshape.publishing.announcements import set_away, set_extra, upcoming
+from dayshape.publishing.discovery import discovery
+from dayshape.publishing.sensors import SensorState, summary
 from dayshape.publishing.topics import Message, ReadingFeed
 from dayshape.records.forecasts import Announcements
 from dayshape.records.health import Health
@@ -23,6 +26,10 @@ from dayshape.storage.unsaved import Unsaved
 log = logging.getLogger(__name__)
 
 _LOG_EVERY_S: Final = 60
+_ANNOUNCED_PATTERNS: Final = "announced_patterns"
+_ANNOUNCED_SENSORS: Final = "announced_sensors"
+# Home Assistant applies a state at once, but a new list of options a moment later.
+_SETTLE_S: Final = 2
 
 
 class Readings(Extension):
@@ -135,6 +142,72 @@ class Results(Extension):
         if self._has_curve and self._must_clear:
             self._has_curve = False
             self.outbox.publish(Message(self.topics["forecast/curve"], b""))
+
+
+class HomeAssistant(Extension):
+    """Announces the device, and keeps `summary`, which its sensors read, current."""
+
+    max_waiting_messages = 2
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        # The birth topic is a setting of its own there, which may or may not follow the prefix.
+        prefixes = {"homeassistant", self.config.home_assistant.prefix}
+        self.subscriptions = [f"{prefix}/status" for prefix in sorted(prefixes)]
+        self._version, self._has_chart = version("dayshape"), can_draw_chart()
+        self._summary: dict[str, SensorState | datetime] = {}
+        self._patterns = self.recorder.recall(_ANNOUNCED_PATTERNS, list[str]())
+        self._accepted = set(self._patterns)  # what the pattern sensor is sure to take
+        self._settling: Timer | None = None
+        self._known_keys = set(self.recorder.recall(_ANNOUNCED_SENSORS, list[str]()))
+        self._removed_keys: list[str] = []
+        self.outbox.publish(self._discovery())  # it is sent again on every connect
+
+    def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
+        if payload == b"online":
+            self.outbox.publish(self._discovery())
+            self._publish_summary()
+
+    def on_health(self, health: Health) -> None:
+        result, sensors = self.analyst.result, self.analyst.sensors
+        patterns = result.model.pattern_names if result else self._patterns
+        # A state outside its sensor's options is an error, so a dropped name leaves first.
+        self._accepted.intersection_update(patterns)
+        if now := self.analyst.current(health):
+            self._summary = summary(sensors, now)
+            self._publish_summary()
+        if patterns != self._patterns:
+            self._patterns, self._settling = patterns, Timer(self.clock, _SETTLE_S)
+            self.recorder.remember(_ANNOUNCED_PATTERNS, patterns)
+        # Only a forecast says which imported parts there are, so none is removed without one.
+        if now and now.today:
+            keys = [sensor.key for sensor in sensors]
+            self._known_keys.update(keys)
+            self._removed_keys = sorted(self._known_keys.difference(keys))
+            self.recorder.remember(_ANNOUNCED_SENSORS, keys)
+        self.outbox.publish_if_changed(self._discovery())
+
+    def tick(self, now_s: float) -> None:
+        if self._settling and self._settling.is_over:
+            self._accepted, self._settling = set(self._patterns), None
+            self._publish_summary()
+
+    def _discovery(self) -> Message:
+        return discovery(
+            self.config.home_assistant.prefix,
+            self.config.home.name,
+            self.analyst.sensors,
+            self._patterns,
+            self._version,
+            has_chart=self._has_chart,
+            removed=self._removed_keys,
+        )
+
+    def _publish_summary(self) -> None:
+        if values := self._summary:
+            if values["yesterday_pattern"] not in self._accepted:
+                values = values | {"yesterday_pattern": None}
+            self.outbox.publish(self.topics.message("summary", values))
 
 
 class Chart(Worker):

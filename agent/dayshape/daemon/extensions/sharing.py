@@ -1,10 +1,11 @@
 """Offer house load and weather to a fleet's collector, and send the weeks that it asks for."""
 
+import math
 import zlib
-from typing import Final
 
 import msgspec
 
+from dayshape.config.schema import Config
 from dayshape.daemon.extensions import Context, Extension
 from dayshape.house.catalogue import MAIN_ROLES, source_of
 from dayshape.publishing.topics import Message
@@ -31,9 +32,6 @@ from dayshape.storage.corrections import days_taken_back
 from dayshape.storage.gateway_id import gateway_id, gateway_key
 from dayshape.storage.history import PROBLEMS_STATE, History, Problem
 from dayshape.storage.signing import sign_message
-
-# Years of history are digested a little at a time, so that no tick is held up.
-_WEEKS_PER_TICK: Final = 64
 
 
 def read_week(history: History, week: int, now_s: float) -> SharedWeek:
@@ -81,40 +79,17 @@ class Sharing(Extension):
         self._id = gateway_id(self.config.state_dir)
         self._key = gateway_key(self.config.state_dir)
         self.subscriptions = [fleet_topic(self._id, REQUEST)]
-        self._is_stale = True
-        self._to_digest: list[int] = []
-        self._digests: dict[int, int] = {}
-        self._ignored = 0
+        self._is_stale, self._ignored = True, 0
 
     def on_results(self, result: AnalysisResult) -> None:
         """An analysis follows every hour, import and late reading, and so does a summary."""
         self._is_stale = True
 
     def tick(self, now_s: float) -> None:
-        if not self._is_stale and not self._to_digest:
-            return
-        with self.recorder.reading() as history:
-            if not self._to_digest:
-                self._to_digest, self._digests = _stored_weeks(history, now_s), {}
-                self._is_stale = False
-            for week in self._to_digest[:_WEEKS_PER_TICK]:
-                if not (shared := read_week(history, week, now_s)).is_empty:
-                    self._digests[week] = shared.digest
-            del self._to_digest[:_WEEKS_PER_TICK]
-            if not self._to_digest:
-                self._send(SUMMARY, self._summary(history, now_s))
-
-    def _summary(self, history: History, now_s: float) -> Summary:
-        config, problems = self.config, history.record(PROBLEMS_STATE, list[Problem])
-        return Summary(
-            config.home.timezone.key,
-            config.home.country,
-            self._digests,
-            sent_s=int(now_s),
-            faults=sorted({problem.kind for problem in problems or () if problem.is_current}),
-            max_power_w=max((meter.max_power_w for meter in config.meter), default=None),
-            away=history.announcements().away if config.fleet.share_absences else None,
-        )
+        if self._is_stale:
+            with self.recorder.reading() as history:
+                self._send(SUMMARY, _summary(history, self.config, now_s))
+            self._is_stale = False
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         try:
@@ -137,9 +112,16 @@ class Sharing(Extension):
         self.outbox.publish(Message(topic, payload, retain=name == SUMMARY))
 
 
-def _stored_weeks(history: History, now_s: float) -> list[int]:
-    if (span := history.span()) is None:
-        return []
-    first, last = (day // WEEK_DAYS for day in span)
-    present = now_s // WEEK_S
-    return [week for week in shared_weeks(now_s) if first <= week <= last or week >= present]
+def _summary(history: History, config: Config, now_s: float) -> Summary:
+    span, problems = history.span(), history.record(PROBLEMS_STATE, list[Problem]) or []
+    first = min(span[0] // WEEK_DAYS, now_s // WEEK_S) if span else math.inf
+    weeks = ((n, read_week(history, n, now_s)) for n in shared_weeks(now_s) if n >= first)
+    return Summary(
+        config.home.timezone.key,
+        config.home.country,
+        {number: week.digest for number, week in weeks if not week.is_empty},
+        sent_s=int(now_s),
+        faults=sorted({problem.kind for problem in problems if problem.is_current}),
+        max_power_w=max((meter.max_power_w for meter in config.meter), default=None),
+        away=history.announcements().away if config.fleet.share_absences else None,
+    )

@@ -1,6 +1,7 @@
 """Where messages wait for the intake: one thread at a time, and a time that can be trusted."""
 
 import logging
+import math
 import threading
 from collections.abc import Callable
 from datetime import datetime, tzinfo
@@ -35,12 +36,14 @@ class Inbox:
         self._intake, self._clock, self._recorder = intake, clock, recorder
         self._passed_s = recorder.passed_s()  # the latest time that the history has seen
         self._lock = threading.Lock()
+        # By the steady clock: the start, when holding began, and the history's last judging.
         self._started_s = self._doubted_s = clock.steady_s()
-        self._judged_s = float("-inf")
+        self._judged_s = -math.inf
+        # The wall clock's lead on the steady one: now, and when holding began.
         self._offset_s = self._booked_offset_s = clock.now_s() - self._started_s
         self._held: list[tuple[float, Callable[[float], None]]] = []
         self._held_bytes = 0
-        self._has_begun = False
+        self._has_begun = False  # whether anything was booked before holding began
         self.stepped: tuple[float, str] | None = None  # when, and what happened
         self.is_holding = self._clock_is_doubtful()
         if self.is_holding:
@@ -101,7 +104,7 @@ class Inbox:
         with self._lock:
             now_s = self._now_s()
             if self.is_holding and self._passed_s - now_s > SLOT_S:
-                self._judged_s = float("-inf")
+                self._judged_s = -math.inf
                 self._judge_history(now_s, is_stopping=True)
 
     def health(self, zone: tzinfo) -> Health:
@@ -146,6 +149,7 @@ class Inbox:
         return self.clock_is_behind() or (not was_set and self._clock.is_about_to_be_set())
 
     def _now_s(self) -> float:
+        """Read the clock, and notice a step of it."""
         before_s, now_s = self._clock.steady_s(), self._clock.now_s()
         offset_s = now_s - before_s
         step_s = offset_s - self._offset_s
@@ -157,11 +161,12 @@ class Inbox:
         return now_s
 
     def _follow_step(self, step_s: float, now_s: float) -> None:
+        """The meters move with the clock, unless it falls far behind what they have booked."""
         self.stepped = now_s, f"The clock was stepped by {step_s:+.0f} s."
         log.warning(self.stepped[1])
         if not self.is_holding and step_s < -2 * SLOT_S:
             self._passed_s = max(self._passed_s, now_s - step_s - SLOT_S)
-            self._doubted_s, self._judged_s = self._clock.steady_s(), float("-inf")
+            self._doubted_s, self._judged_s = self._clock.steady_s(), -math.inf
             self._booked_offset_s, self._has_begun, self.is_holding = self._offset_s, True, True
         elif not self.is_holding:
             self._intake.clock_stepped(step_s, now_s)

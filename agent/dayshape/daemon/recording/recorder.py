@@ -56,7 +56,7 @@ class Recorder:
         with self._guard():
             self._open(now_s)
             self.close()  # a connection's cache would hide damage to the file
-            self._open(now_s).verify()
+            backup.verify(self._open(now_s))
         with self._guard():
             self._open(now_s)
 
@@ -101,7 +101,7 @@ class Recorder:
 
     def future_of(self, time_s: float) -> future.Future | None:
         """Save, and then weigh the readings that lie after a time."""
-        return self.save(time_s) and self.read(lambda history: future.weigh(history, time_s))
+        return self.read(lambda found: future.weigh(found, time_s)) if self.save(time_s) else None
 
     def set_aside_future(self, time_s: float) -> bool:
         """Set aside the live readings after a time, and return whether that worked."""
