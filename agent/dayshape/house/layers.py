@@ -166,7 +166,7 @@ class _Layers:
 
         def read(at: int) -> tuple[float, float]:
             day, index = divmod(at, SLOTS_PER_DAY)
-            slots = self._accounts[side](day) or NOTHING
+            slots = self._contest(day).accounts[side]
             if is_outage:
                 return bool(slots.bridged_s[index]), 0.0
             return slots.step_s[index], _amounts(slots, index)[0]

@@ -36,13 +36,14 @@ UNKNOWN, BY_TOTAL, MEASURED = range(3)
 
 Week = Annotated[int, Meta(ge=0, lt=10_000)]  # counts seven UTC days from 1970-01-01
 Digest = Annotated[int, Meta(ge=0, lt=2**32)]
-_Value = Annotated[float, Meta(ge=-1000, le=1000)] | None
-_Seconds = Annotated[int, Meta(ge=0, lt=2**34)]
-_Hours = Annotated[
-    list[tuple[_Seconds, _Value, _Value, _Value, _Seconds]], Meta(max_length=WEEK_HOURS)
+_WeatherValue = Annotated[float, Meta(ge=-1000, le=1000)] | None
+_EpochSeconds = Annotated[int, Meta(ge=0, lt=2**34)]
+_SharedHours = Annotated[
+    list[tuple[_EpochSeconds, _WeatherValue, _WeatherValue, _WeatherValue, _EpochSeconds]],
+    Meta(max_length=WEEK_HOURS),
 ]
 _Sunshine = Annotated[
-    dict[_Seconds, Annotated[float, Meta(ge=-1000, le=3000)]], Meta(max_length=WEEK_HOURS)
+    dict[_EpochSeconds, Annotated[float, Meta(ge=-1000, le=3000)]], Meta(max_length=WEEK_HOURS)
 ]
 _Grades = Annotated[bytes, Meta(min_length=SLOTS_PER_DAY, max_length=SLOTS_PER_DAY)]
 _Word = Annotated[str, Meta(pattern=r"^[a-z0-9 ]{0,32}\Z")]
@@ -52,7 +53,7 @@ class Summary(Struct):
     timezone: Annotated[str, Meta(max_length=64)]
     country: Annotated[str, Meta(max_length=16)] | None
     weeks: Annotated[dict[Week, Digest], Meta(max_length=MAX_WEEKS + 2)]
-    sent_s: _Seconds = 0
+    sent_s: _EpochSeconds = 0
     # The kinds of fault that its own checks find now. Their texts would name its devices.
     faults: Annotated[list[_Word], Meta(max_length=16)] = []
     max_power_w: Annotated[float, Meta(gt=0)] | None = None
@@ -68,8 +69,8 @@ class SharedWeek(Struct):
     digest: Digest
     # House load by UTC day, packed as the history stores it.
     days: Annotated[dict[int, bytes], Meta(max_length=WEEK_DAYS)]
-    weather: _Hours
-    weather_forecast: _Hours
+    weather: _SharedHours
+    weather_forecast: _SharedHours
     irradiance_wm2: _Sunshine = {}
     irradiance_forecast_wm2: _Sunshine = {}
     # The grades of days on which it has forgotten or set aside readings, as if it had not.
