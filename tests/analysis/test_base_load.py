@@ -32,12 +32,19 @@ def test_a_heat_pump_is_not_always_on_and_raises_no_notice(temperature_c):
     assert not changes
 
 
-def test_a_heated_home_first_seen_in_winter_has_no_base_load_until_a_mild_day():
-    power_w, _ = judged(HEAT_PUMP_W, TEMPERATURE_C, days=slice(200, 500))
+@pytest.mark.parametrize("temperature_c", [TEMPERATURE_C, np.nan], ids=["weather", "no weather"])
+def test_a_heated_home_first_seen_in_winter_has_no_base_load_until_spring(temperature_c):
+    power_w, _ = judged(HEAT_PUMP_W, temperature_c, days=slice(200, 500))
 
     assert np.isnan(power_w[10:60]).all()
     assert np.nanmax(power_w[10:]) < 230
     assert np.isfinite(power_w[-100:]).all()
+
+
+def test_nights_that_are_never_steady_have_a_base_load_once_no_season_explains_them():
+    power_w, _ = judged(np.random.default_rng(1).uniform(0, 600, 730))
+
+    assert np.isfinite(power_w[240:]).all()
 
 
 @pytest.mark.parametrize(("step_w", "wait_days"), [(80, 9), (-60, 20)])
@@ -72,14 +79,14 @@ def test_a_step_is_dated_across_missing_days_and_its_notice_ends_with_it():
     ids=["steady", "a slope", "a fortnight", "a long holiday", "a bad week", "unknown"],
 )
 def test_anything_else_is_no_lasting_change(added_w, evening_w):
-    assert not judged(added_w, evening_w=evening_w).changes
+    assert not judged(added_w, evening_w=evening_w)[1]
 
 
 def test_a_day_is_judged_on_the_days_up_to_it():
     added_w = HEAT_PUMP_W + 90 * (DAY >= 60)
-    whole = judged(added_w, TEMPERATURE_C)
+    all_w, all_changes = judged(added_w, TEMPERATURE_C)
 
-    for days in (5, 65, 75, 200):
-        part = judged(added_w, TEMPERATURE_C, days=slice(days))
-        assert part.power_w == pytest.approx(whole.power_w[:days], nan_ok=True)
-        assert part.changes == {row: each for row, each in whole.changes.items() if row < days}
+    for days in (5, 10, 11, 65, 75, 200):
+        power_w, changes = judged(added_w, TEMPERATURE_C, days=slice(days))
+        assert power_w == pytest.approx(all_w[:days], nan_ok=True)
+        assert changes == {row: each for row, each in all_changes.items() if row < days}
