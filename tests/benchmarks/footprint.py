@@ -1,24 +1,31 @@
 """What the daemon costs a gateway, on a simulated home with a year of history.
 
-    python -m tests.benchmarks.footprint [memory] [messages] [writes]
+    python -m tests.benchmarks.footprint [memory] [messages] [http] [day_of_writes] [writes]
 
-`writes` takes a quarter of an hour of real time, because the kernel's write-back runs on real time.
+`day_of_writes` counts all that a whole day writes, on a driven clock. `writes` checks it on the real
+one, which takes a quarter of an hour: it sees no night, and one hour's jobs count fourfold or not.
 """
 
 import json
+import os
+import random
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import product
 from pathlib import Path
 
-from dayshape.storage.backup import BACKUP_BYTES_PER_DAY
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, midnight_s
+from dayshape.storage.backup import BACKUP_BYTES_PER_DAY, BACKUP_FILE
 from tests.benchmarks.processes import cost, cpu_s, job_cost, print_rows, proc_number, resident_mib
+from tests.support import driven_daemon
 from tests.support.daemon import BERLIN, daemon_process, dayshape, import_simulated, write_config
-from tests.support.mosquitto import Mosquitto, Observer, wait_for
+from tests.support.mosquitto import Mosquitto, Observer, free_port, wait_for
+from tests.support.web import fetch
 
 METER = {
     "topic": "home/meter",
@@ -37,17 +44,33 @@ client.connect("127.0.0.1", int(sys.argv[1]))
 while True:
     client.loop(0.2)
 """
+HTTP_ALONE = """
+import sys
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(bytes(int(self.path[1:])))
+    def log_message(self, *_):
+        pass
+server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler)
+print(flush=True)
+server.serve_forever()
+"""
+HTTP_PATHS = "/ /health /metrics /day /forecast/tomorrow /forecast/curve /forecast/curve?step=15"
+REQUESTS = 400
 WRITE_MINUTES = 15
 
 
-def home_with_history(folder, port, days=365, **mqtt):
+def home_with_history(folder, port, days=365, **sections):
     config = write_config(
         folder,
         port,
         [METER],
         home={"name": "home", "timezone": BERLIN.key, "country": "DE"},
-        mqtt={"host": "127.0.0.1", "port": port, **mqtt},
         weather=[WEATHER],
+        **sections,
     )
     import_simulated(config, datetime.now(BERLIN).date(), days, seed=41)
     dayshape("train", "-c", config)
@@ -125,6 +148,95 @@ def messages(folder, port):
     print_rows(["MQTT", "QoS", "CPU µs a message", "paho alone", "Ratio"], *rows)
 
 
+def request_cpu_us(process, port, path):
+    clock = (~process.pid << 3) | 2  # Linux's id for a process's CPU time, ended threads included
+    started_s = time.clock_gettime(clock)
+    for _ in range(REQUESTS):
+        fetch(port, path, Accept_Encoding="gzip")
+    return (time.clock_gettime(clock) - started_s) / REQUESTS * 1e6
+
+
+def http(folder, port):
+    """The floor is Python's own server, answering with as many ready bytes."""
+    ours, bare, rows = free_port(), free_port(), []
+    config = home_with_history(folder, port, web={"port": ours})
+    floor = subprocess.Popen([sys.executable, "-c", HTTP_ALONE, str(bare)], stdout=subprocess.PIPE)
+    try:
+        floor.stdout.readline()
+        with settled_daemon(config, port) as (daemon, _):
+            wait_for(lambda: fetch(ours).status == 200, "the page")
+            for path in HTTP_PATHS.split():
+                size = len(fetch(ours, path, Accept_Encoding="gzip").body)
+                ours_us = request_cpu_us(daemon, ours, path)
+                floor_us = request_cpu_us(floor, bare, f"/{size}")
+                figures = f"{ours_us:.0f}", f"{floor_us:.0f}", f"{ours_us / floor_us:.1f}"
+                rows.append([f"`{path}`", size, *figures])
+    finally:
+        floor.kill()
+    print_rows(["Path", "Bytes", "CPU µs a request", "`http.server` alone", "Ratio"], *rows)
+
+
+def wait_for_jobs(daemon, clock):
+    """Return once no child has run for some ticks, since one job may start the next."""
+    idle_ticks = 0
+    while idle_ticks < 3:
+        clock.wait_for_a_whole_tick()
+        children = Path(f"/proc/{daemon.pid}/task/{daemon.pid}/children").read_text()
+        idle_ticks = 0 if children else idle_ticks + 1
+
+
+def play_slot(observer, clock, chance, total_kwh):
+    """A slot's row is as large from a reading every 20 s as from one a second."""
+    for second in range(0, SLOT_S, 20):
+        power_w = round(150 + chance.expovariate(1 / 300), 1)
+        total_kwh += power_w * 20 / HOUR_S / 1000
+        messages = [("home/meter", {"power": power_w, "energy": round(total_kwh, 3)})]
+        if second % 60 == 0:
+            messages.append(("home/weather", {"c": round(chance.gauss(10, 1), 1)}))
+        handled = clock.cells[driven_daemon.MESSAGES]
+        clock.advance(20)
+        observer.publish_all(messages)
+        clock.wait_until(driven_daemon.MESSAGES, handled + len(messages))
+        if second % 60 == 0:
+            clock.wait_for_a_whole_tick()
+    return total_kwh
+
+
+def day_of_writes(folder, port):
+    """After each slot the kernel is made to write back, as it would have in that time."""
+    config = home_with_history(folder, port, updates={"train_nightly": True})
+    start_s = midnight_s(datetime.now(BERLIN).date(), BERLIN) + DAY_S - 2 * HOUR_S + 25
+    clock, backup = driven_daemon.SharedClock(config, start_s), folder / "state" / BACKUP_FILE
+    chance, total_kwh, written = random.Random(5), 98_765.0, Counter()
+
+    def counts():
+        own = proc_number(daemon.pid, f"task/{daemon.pid}/io", "write_bytes")
+        return own, proc_number(daemon.pid, "io", "write_bytes") - own, backup.stat().st_mtime
+
+    with (
+        Observer(port, "dayshape/home/status") as observer,
+        daemon_process(config, driven_daemon.COMMAND) as daemon,
+    ):
+        observer.latest("status")
+        wait_for(backup.exists)
+        # The first two hours hold what only a start writes, and are left out.
+        for slot in range(-2 * HOUR_S // SLOT_S, DAY_S // SLOT_S):
+            os.sync()
+            before = counts()
+            total_kwh = play_slot(observer, clock, chance, total_kwh)
+            wait_for_jobs(daemon, clock)
+            own, children, backed_up = (
+                new - old for new, old in zip(counts(), before, strict=True)
+            )
+            if slot >= 0:
+                backup_bytes = backup.stat().st_size if backed_up else 0
+                written["Commits"] += own - backup_bytes
+                written["Backup"] += backup_bytes
+                written["Training" if children > 100_000 else "Hourly jobs"] += children
+    written["MB a day"] = written.total()
+    print_rows(list(written), [f"{count / 1e6:.2f}" for count in written.values()])
+
+
 def writes(folder, port):
     with settled_daemon(home_with_history(folder, port), port) as (daemon, observer):
         # The count takes in ended jobs. Those of a start, such as matplotlib's listing of fonts,
@@ -156,4 +268,4 @@ def main(parts):
 
 
 if __name__ == "__main__":
-    main([globals()[name] for name in sys.argv[1:]] or [memory, messages, writes])
+    main([globals()[name] for name in sys.argv[1:]] or [memory, messages, http, day_of_writes])

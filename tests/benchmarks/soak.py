@@ -1,9 +1,10 @@
 """Three simulated years of one meter with weather, through the real daemon and Mosquitto.
 
-    python -m tests.benchmarks.soak [MONTHS]
+    python -m tests.benchmarks.soak [MONTHS] [HOURS]
 
-The clock moves on as soon as an hour is stored, so analysis jobs and nightly training run back to
-back instead of once for every hour and night.
+Every five-minute reading is sent, twelve hours of them at a time, and the clock moves on as soon as
+they are stored. So commits are fewer than in real years, and analysis and training run back to back
+instead of once for every hour and night. With HOURS at 1 it takes several times as long.
 """
 
 import sys
@@ -32,31 +33,34 @@ WEATHER = {
     "temperature": {"field": "c", "unit": "C"},
     "humidity": {"field": "pct"},
     "wind": {"field": "ms", "unit": "m/s"},
+    "time": {"field": "t"},
 }
 
 
-def play_day(home, day, clock, observer, total_wh):
+def play_day(home, day, clock, observer, total_wh, step_h):
     times_s, powers_w = home.day(day)
-    for first in range(0, len(times_s), 12):
-        messages = []
-        for time_s, watts in zip(
-            times_s[first:][:12].tolist(), powers_w[first:].tolist(), strict=False
-        ):
+    rows = list(
+        zip(times_s.tolist(), powers_w.tolist(), home.weather(times_s).tolist(), strict=True)
+    )
+    step_slots = step_h * HOUR_S // SLOT_S
+    for first in range(0, len(rows), step_slots):
+        messages, batch = [], rows[first : first + step_slots]
+        for time_s, watts, (c, pct, ms) in batch:
             messages.append(("home/meter", {"t": time_s, "w": watts, "wh": round(total_wh, 1)}))
             total_wh += watts * SLOT_S / HOUR_S
-        weather = home.weather(times_s[first : first + 1])[0].tolist()
-        messages.append(("home/weather", dict(zip(("c", "pct", "ms"), weather, strict=True))))
+            if time_s % HOUR_S == 0:
+                messages.append(("home/weather", {"t": time_s, "c": c, "pct": pct, "ms": ms}))
         if first == 0:
             messages.append(("home/forecast", home.open_meteo_forecast(int(times_s[0]))))
         handled = clock.cells[driven_daemon.MESSAGES]
-        clock.advance(HOUR_S)
+        clock.advance(len(batch) * SLOT_S)
         observer.publish_all(messages)
         clock.wait_until(driven_daemon.MESSAGES, handled + len(messages))
         clock.wait_until(driven_daemon.TICKS, clock.cells[driven_daemon.TICKS] + 1)
     return total_wh
 
 
-def main(folder, port, months):
+def main(folder, port, months=36, step_h=12):
     config = write_config(
         folder,
         port,
@@ -75,7 +79,7 @@ def main(folder, port, months):
         day = FIRST
         for month in range(1, months + 1):
             while (day.year - FIRST.year) * 12 + day.month == month:
-                total_wh = play_day(home, day, clock, observer, total_wh)
+                total_wh = play_day(home, day, clock, observer, total_wh, step_h)
                 day += timedelta(days=1)
             if month in (2, 6) or month % 12 == 0:
                 health = observer.latest(
@@ -91,4 +95,4 @@ def main(folder, port, months):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name, Mosquitto(Path(name)) as broker:
-        main(Path(name), broker.port, int(sys.argv[1]) if sys.argv[1:] else 36)
+        main(Path(name), broker.port, *map(int, sys.argv[1:]))
