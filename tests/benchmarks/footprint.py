@@ -2,8 +2,8 @@
 
     python -m tests.benchmarks.footprint [memory] [messages] [http] [day_of_writes] [writes]
 
-`day_of_writes` counts all that a whole day writes, on a driven clock. `writes` checks it on the real
-one, which takes a quarter of an hour: it sees no night, and one hour's jobs count fourfold or not.
+`day_of_writes` counts all that a whole day writes, on a driven clock. `writes` checks it for a
+quarter of an hour on the real one: it sees no night, and an hour's jobs count fourfold or never.
 """
 
 import json

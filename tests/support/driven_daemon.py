@@ -1,12 +1,16 @@
 """The real daemon as a process, on a clock that another process drives through a file."""
 
-import logging
 import mmap
 import signal
 import struct
 import sys
 import time
 from pathlib import Path
+
+from dayshape.cli.run import prepare_process
+
+if __name__ == "__main__":
+    prepare_process(needs_tls=False)  # as `run` does, before the daemon is imported
 
 from dayshape.config.loading import load_config
 from dayshape.daemon.clock import Clock
@@ -70,7 +74,6 @@ class CountingDaemon(Daemon):
 
 
 if __name__ == "__main__":
-    logging.basicConfig(format="%(levelname)s %(message)s")
     config_path = Path(sys.argv[1])
     daemon = CountingDaemon(load_config(config_path), SharedClock(config_path))
     signal.signal(signal.SIGTERM, lambda *_: daemon.stop())

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
+from functools import cache, partial
 from http import HTTPStatus
 from typing import Final
 
@@ -95,6 +96,7 @@ class Web(Extension):
         self._health: Health | None = None
         self._outlook: Outlook | None = None
         self._day: DayReport | None = None
+        self._curve_in: Callable[[int], object] = lambda _step_minutes: None
         routes: dict[str, Callable[[Query], Reply]] = {
             "/": lambda _: self._page.reply(),
             "/forecast/today": lambda _: self._result(lambda now: now.today),
@@ -110,6 +112,7 @@ class Web(Extension):
 
     def on_results(self, result: AnalysisResult) -> None:
         self._outlook, self._day = result.outlook, result.days[-1] if result.days else None
+        self._curve_in = cache(partial(load_curve, result.outlook, self.zone))
         self._page.outdate()
 
     def describe(self, health: Health) -> None:
@@ -145,12 +148,10 @@ class Web(Extension):
         return plain(HTTPStatus.SERVICE_UNAVAILABLE, f"There is no current forecast. {reason}")
 
     def _curve(self, query: Query) -> Reply:
-        usual = str(self.config.curve.step_minutes)
-        if (step := query.get("step", usual)) == usual:
-            return self._result(lambda now: now.curve)
-        if step in map(str, STEPS_MINUTES):
-            return self._result(lambda _: load_curve(self._outlook, self.zone, int(step)))
-        return plain(HTTPStatus.BAD_REQUEST, "step must be 15, 30 or 60, in minutes.")
+        step = query.get("step", str(self.config.curve.step_minutes))
+        if step not in map(str, STEPS_MINUTES):
+            return plain(HTTPStatus.BAD_REQUEST, "step must be 15, 30 or 60, in minutes.")
+        return self._result(lambda _: self._curve_in(int(step)))
 
     def _metrics(self) -> Reply:
         name = self.config.home.name
