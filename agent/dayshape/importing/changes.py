@@ -1,8 +1,7 @@
 """Lay the readings of files into a history, and tell what that changed."""
 
-import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -11,6 +10,7 @@ from msgspec import Struct
 
 from dayshape.house.catalogue import Catalogue, Change, Correction, StoredSource
 from dayshape.house.derivation import Derivation, Group
+from dayshape.house.trace import INVERT
 from dayshape.importing.slots import (
     STEP_S,
     ColumnsByDay,
@@ -51,26 +51,6 @@ class Import:
     source: StoredSource
     days: ColumnsByDay
     weather: list[WeatherHour] = field(default_factory=list)
-
-
-def stored_readings(
-    history: History, role: str, part: str | None
-) -> Callable[[int], DayColumns | None]:
-    """Return a reader of a role's believed readings by UTC day, to compare a file with."""
-    catalogue, every = history.catalogue(), history.channel_days()
-    derivation = Derivation(catalogue, history.channels)
-    own = [source for source in catalogue.sources if _group(source) == (role, part)]
-    days = {day for source in own for day in every.get(source.channel, ())}
-
-    def stored(day: int) -> DayColumns | None:
-        flow = derivation.flow((role, part), day) if day in days else None
-        if flow and derivation.live((role, part), day):
-            derivation.series(day)
-            if derivation.live_doubts(day):
-                return None  # a file that differs from these is their remedy
-        return to_columns(flow.slots) if flow else None
-
-    return stored
 
 
 def store(history: History, imports: Sequence[Import], zone: str) -> Changes:
@@ -183,8 +163,8 @@ def _new_weather(history: History, hours: list[WeatherHour]) -> list[WeatherHour
 def _note_doubts(after: Derivation, day: int, imports: list[Import], notes: list[str]) -> None:
     for source, doubt in after.doubts(day):
         # A doubt about house load may be a live meter's fault as well as the file's.
-        remedy = "import it again with --invert" + ("" if source else r", or \g<0> if it is live")
-        text = re.sub(r"set `invert: true`(?:, and [^.]*| on it)", remedy, doubt.text)
+        remedy = "import it again with --invert" + ("" if source else f". If it is live, {INVERT}")
+        text = doubt.text.replace(INVERT, remedy)
         is_news = len(notes) < _MOST_NOTES and text not in notes
         if is_news and source in (None, *(one.source for one in imports)):
             notes.append(text)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from math import inf
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, Self
 
 import numpy as np
 
@@ -170,33 +170,28 @@ class CounterRun(NamedTuple):
     first: CounterPoint
     last: CounterPoint
 
+    @classmethod
+    def of(cls, series: RawSeries) -> Self:
+        rows = np.flatnonzero(~np.isnan(series.values))[[0, -1]]
+        ends = map(CounterPoint, series.time_s[rows].tolist(), series.values[rows].tolist())
+        return cls(words(series.name), *ends)
+
 
 class CounterJoins:
     """The runs of a role's counters in this import, and in the sources imported earlier."""
 
-    def __init__(self, earlier: Iterable[StoredSource] = ()) -> None:
+    def __init__(self, earlier: Iterable[StoredSource]) -> None:
         self._runs = {
             CounterRun(register, CounterPoint(*first), CounterPoint(*last))
             for source in earlier
             for register, first, last in source.counter_runs
         }
         self._closed: set[frozenset[CounterPoint]] = set()
-        self._new: list[CounterRun] = []
-
-    def take_new_runs(self) -> list[CounterRun]:
-        runs, self._new = self._new, []
-        return runs
 
     def join(self, series: RawSeries, max_w: float, account: RowTally) -> RawSeries:
         """Return an ordered counter with the readings of other files that adjoin it."""
-        read = ~np.isnan(series.values)
-        first, last = (
-            CounterPoint(float(series.time_s[row]), float(series.values[row]))
-            for row in (read.argmax(), -1 - read[::-1].argmax())
-        )
-        own = CounterRun(words(series.name), first, last)
+        _, first, last = own = CounterRun.of(series)
         self._runs.add(own)
-        self._new.append(own)
         runs = [run for run in self._runs if run.register == own.register]
         earlier = [run.last for run in runs if run.first.time_s < first.time_s]
         later = [run.first for run in runs if run.last.time_s > last.time_s]

@@ -48,6 +48,11 @@ def energy_wh(columns: DayColumns) -> NDArray[np.float32]:
     return np.asarray(columns[..., MEASURED_WH, :] + columns[..., BRIDGED_WH, :])
 
 
+def negate(days: ColumnsByDay) -> None:
+    for columns in days.values():
+        columns[[MEASURED_WH, BRIDGED_WH]] = 0 - columns[[MEASURED_WH, BRIDGED_WH]]
+
+
 def spread_all(intervals: Intervals) -> Iterator[tuple[int, DayColumns]]:
     """Yield each UTC day that the intervals touch, with their energy shared out by time."""
     start_s, length_s = intervals.start_s, intervals.length_s
@@ -158,14 +163,13 @@ def run_together(registers: list[ColumnsByDay]) -> bool:
     return both > either / 2
 
 
-def overlay_days(days: ColumnsByDay, more: ColumnsByDay) -> None:
-    """Lay a later file over an earlier one, as the history would."""
-    if not days:
-        days.update(more)
-        return
-    lower, upper = ({day: to_slot_day(one[day]) for day in one} for one in (days, more))
+def overlaid(earlier: ColumnsByDay, later: ColumnsByDay) -> ColumnsByDay:
+    """Return one file laid over another, as the history would."""
+    if not earlier:
+        return later
+    lower, upper = ({day: to_slot_day(one[day]) for day in one} for one in (earlier, later))
     merged = layered(lower.get, upper.get)
-    days.update({day: to_columns(slots) for day in lower | upper if (slots := merged(day))})
+    return {day: to_columns(slots) for day in lower | upper if (slots := merged(day))}
 
 
 def disagree(days: ColumnsByDay, more: ColumnsByDay) -> bool:
