@@ -8,7 +8,7 @@ import pytest
 
 from dayshape.config.loading import load_config
 from tests.support.metering import MAINS, publishing
-from tests.support.mosquitto import Observer
+from tests.support.mosquitto import Mosquitto, Observer, require_mosquitto
 
 ROOF = ("roof/sensor/pv_power/state", "1.5")
 GARDEN = ('zigbee2mqtt/garden: "north" {1}', {"temperature": 6.5, "humidity": 70})
@@ -19,7 +19,12 @@ def dayshape(tmp_path):
     def run(*arguments, typed=None):
         command = [sys.executable, "-m", "dayshape", *map(str, arguments)]
         return subprocess.run(
-            command, cwd=tmp_path, input=typed or "", capture_output=True, text=True
+            command,
+            cwd=tmp_path,
+            input=typed or "",
+            capture_output=True,
+            text=True,
+            start_new_session=True,  # or a password would be asked for on the tests' terminal
         )
 
     return run
@@ -60,6 +65,18 @@ def test_init_asks_for_roles_and_units(mosquitto, dayshape, tmp_path):
     (meter,) = load_config(tmp_path / "dayshape.yaml").meter
     assert (meter.topic, meter.role, meter.values("power")[0].unit) == (ROOF[0], "load", "kW")
     assert f"# - {{device: tasmota, topic: {MAINS[0]}" in (tmp_path / "dayshape.yaml").read_text()
+
+
+def test_init_asks_for_a_login_that_the_broker_wants(dayshape, tmp_path):
+    require_mosquitto()
+    subprocess.run(["mosquitto_passwd", "-b", "-c", tmp_path / "users", "me", "sesame"], check=True)
+    with Mosquitto(tmp_path, f"password_file {tmp_path / 'users'}") as broker:
+        flags = [*init_flags(broker), "--host", "127.0.0.1", "--device", "victron=N/c0ffee"]
+        assert "mqtt.password_file" in dayshape(*flags).stderr
+        dayshape(*flags, "--ask", typed="me\nwrong\nme\nsesame\n")
+
+    mqtt = load_config(tmp_path / "dayshape.yaml").mqtt
+    assert (mqtt.username, mqtt.password_file.read_text()) == ("me", "sesame")
 
 
 def test_a_quiet_broker_gives_a_config_only_for_a_named_device(mosquitto, dayshape):

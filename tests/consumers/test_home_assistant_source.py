@@ -7,11 +7,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from homeassistant.components import weather
 
+from dayshape.config.loading import load_config
+from dayshape.home_assistant.statistics import catch_up
 from dayshape.records.readings import HOUR_S
 from dayshape.storage.history import read_history
 from tests.consumers.running_hass import ServingHass
 from tests.support.daemon import COMMAND, daemon_process, json_lines, stored_wh, write_config
-from tests.support.home_assistant import SimulatedCounters, last_midnight_s
+from tests.support.home_assistant import PREFERENCES, SimulatedCounters, last_midnight_s
 from tests.support.mosquitto import Observer, wait_for
 
 
@@ -47,6 +49,26 @@ def test_one_command_turns_a_simulated_year_into_a_forecast_among_the_entities(
     usual_kwh = counters.true_wh(span[1] - 14 * 24 * HOUR_S, span[1]) / 14_000
     assert kwh == pytest.approx(usual_kwh, rel=0.25)
     assert "heat_pump" in json_lines("forecast", "-c", path)[1]["parts"]
+
+
+def test_a_changed_dashboard_leaves_the_past_and_a_stated_unit_is_obeyed(ha, mosquitto, tmp_path):
+    counters = SimulatedCounters(last_midnight_s(), 4)
+    path, span = tmp_path / "dayshape.yaml", counters.span_s
+    with ha:
+        ha.live_in(counters)
+        flags = [f"--home-assistant={ha.url}", f"--token-file={link(ha, tmp_path)['token_file']}"]
+        init = [*COMMAND, "init", "-c", path, "--offline", "--force", "--exclude=car", *flags]
+        subprocess.run(init, check=True)
+        ha.save_preferences({"energy_sources": PREFERENCES["energy_sources"][:1]})
+        subprocess.run(init, check=True)
+        meter = {"entity": "sensor.pump", "energy": {"unit": "Wh", "scale": 1000}}
+        other = write_config(tmp_path / "other", 1, [meter], home_assistant=link(ha, tmp_path))
+        catch_up(load_config(other), time.time())
+
+    assert "sensor.solar" not in path.read_text()
+    assert stored_wh(path, *span) == pytest.approx(counters.true_wh(*span), rel=1e-3)
+    pump_kwh = counters.kwh["sensor.pump"]
+    assert stored_wh(other) == pytest.approx(1000 * (pump_kwh[-2] - pump_kwh[11]), rel=1e-3)
 
 
 def test_a_restart_loses_and_invents_nothing(ha, mosquitto, tmp_path):

@@ -159,6 +159,8 @@ def test_the_add_on_says_what_is_missing_then_sets_itself_up_and_follows_the_das
             hass.preferences = {**preferences, "device_consumption": []}
             observer.latest("health", lambda h: "no device 'Car'" in str(h["problems"]), 120)
             assert fetch(port).status == 403
+            hass.preferences = preferences
+            observer.latest("health", lambda h: "no device" not in str(h["problems"]), 120)
             heartbeat.unlink()
             wait_for(heartbeat.exists)
 

@@ -248,6 +248,14 @@ def test_power_and_weather_are_read_from_their_means(hass, read, stored, span, t
         assert [row[-1] for row in history.weather(*span)] == [250] * 24
 
 
+def test_a_unit_in_the_config_overrules_the_entitys(read, stored, counters, span):
+    read([{"entity": "sensor.pump", "energy": {"unit": "Wh", "scale": 1000}}])
+
+    totals = dict(counters.rows("sensor.pump", SLOT_S))
+    first, last = (totals[edge_s - SLOT_S] for edge_s in span)
+    assert stored(*span)[0] == pytest.approx(1000 * (last - first), rel=1e-4)
+
+
 def test_an_entity_without_statistics_is_named(read):
     assert (
         "sensor.template: Home Assistant has no statistics"

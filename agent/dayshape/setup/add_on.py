@@ -16,8 +16,9 @@ import time
 from contextlib import suppress
 from http import HTTPStatus
 from http.client import HTTPException
+from math import inf
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -65,12 +66,6 @@ class _Broker(msgspec.Struct):
     ssl: bool = False
 
 
-class _Failure(NamedTuple):
-    digest: str  # of the input that `init` failed on
-    retry_s: float
-    reason: str
-
-
 class _StatusPage(Server):
     """Until the daemon runs, the sidebar says what is being done or is missing."""
 
@@ -104,7 +99,11 @@ class AddOn:
         self._config_path, self._digest_path = data / "dayshape.yaml", data / "set-up-from"
         url = f"ws{self._supervisor.removeprefix('http')}/core/websocket"
         self._link = HomeAssistant(url=url, token_file=_secret_file("token", self._token))
-        self._failure: _Failure | None = None
+        # What `init` last ran on and, if it failed, why, and when it is to be tried again.
+        self._digest, self._failure, self._retry_s = "", "", inf
+        with suppress(UserError, OSError):  # a config that is missing or damaged is made again
+            load_config(self._config_path)
+            self._digest = self._digest_path.read_text()
         self._daemon: Daemon | None = None
         self._is_stopping = False
 
@@ -138,8 +137,7 @@ class AddOn:
 
     def _problems(self) -> list[str]:
         """An option that was not taken up must show on the page, since nobody reads the log."""
-        failure = self._failure
-        return [f"The add-on keeps its earlier set-up. {failure.reason}"] if failure else []
+        return [f"The add-on keeps its earlier set-up. {self._failure}"] if self._failure else []
 
     def _set_up(self, page: _StatusPage) -> Config | None:
         """An earlier config serves on while a new one cannot be made, unless it cannot start."""
@@ -164,10 +162,8 @@ class AddOn:
             known, preferences = client.ask("get_config"), read_preferences(client)
         read = [flags, broker, [known.get(key) for key in _HOME_KEYS], preferences]
         digest = hashlib.sha256(msgspec.json.encode(read, order="sorted")).hexdigest()
-        if (failure := self._failure) and failure.digest == digest:
-            return (flags, digest) if time.monotonic() > failure.retry_s else None
-        has_run = self._config_path.exists() and self._digest_path.exists()
-        return None if has_run and self._digest_path.read_text() == digest else (flags, digest)
+        is_due = digest != self._digest or time.monotonic() > self._retry_s
+        return (flags, digest) if is_due else None
 
     def _flags(self, broker: _Broker) -> list[str]:
         options, password = self._options, broker.password
@@ -186,14 +182,14 @@ class AddOn:
         self._digest_path.unlink(missing_ok=True)  # even a run that fails may replace the config
         init = ["-P", "-m", "dayshape", "init", f"--config={self._config_path}", "--force", "--yes"]
         done = subprocess.run([sys.executable, *init, *flags], stderr=subprocess.PIPE, text=True)
+        self._digest, self._failure, self._retry_s = digest, "", inf
         if done.returncode:
             # A retry stops a running daemon, so one that has a config is left in peace for longer.
             pause_s = HOUR_S if self._config_path.exists() else self._look_s
+            self._retry_s = time.monotonic() + pause_s
             said = done.stderr.strip().rpartition("Error: ")[2][-1000:]
-            reason = said or f"The set-up ended with {done.returncode}."
-            self._failure = _Failure(digest, time.monotonic() + pause_s, reason)
-            raise UserError(reason)
-        self._failure = None
+            self._failure = said or f"The set-up ended with {done.returncode}."
+            raise UserError(self._failure)
         self._digest_path.write_text(digest)
 
     def _broker(self) -> _Broker:
