@@ -80,7 +80,7 @@ def _in_known_unit(value: Any, unit: Any) -> tuple[Any, Any]:
     return None, unit
 
 
-class _Entity:
+class _State:
     def __init__(self) -> None:
         self.state: str | None = None  # None while Home Assistant has not sent one
         self.attributes: Json = {}
@@ -119,7 +119,7 @@ class States:
 
     def __init__(self, sources: Sequence[Source], deliver: Deliver) -> None:
         live = [source for source in sources if not is_external(source.entity or "")]
-        self.entities = {e: _Entity() for s in live for e in entities_of(s) if not is_external(e)}
+        self.entities = {e: _State() for s in live for e in entities_of(s) if not is_external(e)}
         self._read = {e for s in live if s.KIND != "weather_forecast" for e in entities_of(s)}
         self._deliver = deliver
         self.returns = 0  # how often readings have resumed after a gap
@@ -152,7 +152,7 @@ class States:
         if known.change(state, attributes, now_s):
             self._send(entity, known, now_s)
 
-    def _send(self, entity: str, known: _Entity, now_s: float) -> None:
+    def _send(self, entity: str, known: _State, now_s: float) -> None:
         known.due_s = inf if known.state in _NO_VALUE else now_s + known.repeat_s()
         if entity in self._read and known.state is not None:
             found = document(entity, known.state, known.attributes)
