@@ -136,6 +136,13 @@ def test_like_tables_side_by_side_are_chosen_by_a_column(home):
     assert home.hourly_wh() == WH
 
 
+def test_unquoted_decimal_commas_in_the_last_table_are_not_cut_off(home):
+    right = [row.replace(".", ",") for row in rows("{a:%F %R},{kwh}")]
+
+    with pytest.raises(UserError, match="line 2 has more cells"):
+        home.load(["Time,Export Wh,Time,Import kWh", *beside(rows("{a:%F %R},{out}"), right)])
+
+
 SUNNY = [f"{a:%F %R},{wh}" for (a, _, _), wh in zip(HOURS, SUN_WH, strict=True)]
 NOT_IMPORT = {
     "column": ("only export", ["time,AT001 - Einspeiser [Wh]", *PLAIN]),

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from dayshape.errors import UserError
-from dayshape.importing.readers.flows import choose_flows
+from dayshape.importing.readers.columns import choose_flows
 from dayshape.importing.vocabulary import unit_in
 from tests.support.history_files import JUNE, times, uneven_wh
 

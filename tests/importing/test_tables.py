@@ -59,7 +59,7 @@ def test_the_same_history_saved_another_way_gives_the_same_hours(home, saved):
 NEEDS = {
     "--unit": (table("time,value", str), {"unit": ("wh",)}),
     "--unit with": (table("", str)[1:], {"unit": ("Wh",)}),
-    "--decimal": (table("time;Wh", lambda wh: f"{wh:,}", ";"), {"decimal": "."}),
+    "--decimal": (table("time;Wh", lambda wh: f"{wh:,}", ";"), {"decimal": "point"}),
     "--column": (table("time,Flat Wh,Shop Wh", lambda wh: f"{wh},5"), {"column": ("flat wh",)}),
     "--export-column": (
         table("time,Usage Wh,Given Wh", lambda wh: f"{wh + 5},5"),

@@ -1,6 +1,7 @@
 """Dates, zones and steps: every reading must land in its own hour."""
 
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -8,7 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dayshape.config.tariff import PriceFile
 from dayshape.errors import UserError
+from dayshape.importing.readers.table import read_prices
+from dayshape.importing.series import spans
 from dayshape.importing.wall_clock import wall_to_utc
 from tests.support.history_files import AUTUMN, BERLIN, JUNE, SPRING, power_lines, times, uneven_wh
 
@@ -182,3 +186,15 @@ def test_rows_from_the_future_are_rejected(home):
 
     assert (summary.rejected, summary.rejections[0].reason) == (6, "in the future")
     assert home.hourly_wh() == WH[:66]
+
+
+@pytest.mark.parametrize(("first", "hours"), [(SPRING, 71), (AUTUMN, 73)])
+def test_prices_by_numbered_hours_keep_their_hours_through_a_clock_change(home, first, hours):
+    stamps = times(first, hours)
+    days = groupby(enumerate(stamps), lambda row: row[1].date())
+    lines = [f"{day},{n},0.{k:02}" for day, rows in days for n, (k, _) in enumerate(rows, 1)]
+
+    prices = read_prices(PriceFile(file=home.write(["Date,Hour,Price", *lines])), BERLIN)
+
+    assert spans(prices)[0].tolist() == [stamp.timestamp() for stamp in stamps]
+    assert prices.values == pytest.approx(np.arange(hours) / 100)

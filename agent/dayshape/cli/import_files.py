@@ -13,12 +13,13 @@ import click
 from dayshape.cli.options import config_option, json_option, print_json_lines, progress
 from dayshape.config.schema import Config
 from dayshape.config.sources import Role
-from dayshape.importing.options import DECIMAL_MARKS, DateOrder, ImportOptions, Kind, Stamps
+from dayshape.importing.options import DateOrder, DecimalMark, ImportOptions, Kind, Stamps
 
 if TYPE_CHECKING:
     from dayshape.importing.summary import FileSummary, ImportSummary, MeterSummary, WeatherSummary
 
 FILE: Final = click.Path(exists=True, dir_okay=False, path_type=Path)
+FACTOR: Final = click.FloatRange(1e-9, 1e9)
 CLOCK: Final = "%Y-%m-%d %H:%M"
 
 
@@ -26,9 +27,7 @@ def _zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (ValueError, LookupError, OSError) as error:
-        raise ValueError(
-            f"{name!r} is no zone such as Europe/Berlin, UTC or Etc/GMT-10."
-        ) from error
+        raise ValueError(f"{name!r} is no zone such as Europe/Berlin or UTC.") from error
 
 
 def _condition(text: str) -> tuple[str, str]:
@@ -58,9 +57,7 @@ def _choice(literal: object) -> "click.Choice[str]":
 @click.option("--name", metavar="NAME", help="Of a part or an excluded load, such as heat_pump.")
 @click.option("--replace", is_flag=True, help="Put the files in place of stored readings.")
 @click.option("--unit", multiple=True, metavar="UNIT", help="Such as kWh, W, F or mph. Repeatable.")
-@click.option(
-    "--column", multiple=True, metavar="NAME", help="A column or series to add. Repeatable."
-)
+@click.option("--column", multiple=True, metavar="NAME", help="A column to add. Repeatable.")
 @click.option("--export-column", multiple=True, metavar="NAME", help="One to subtract. Repeatable.")
 @click.option("--export-file", multiple=True, type=FILE, help="A file to subtract. Repeatable.")
 @click.option("--add", is_flag=True, help="Add the files up, as tariffs or phases of one meter.")
@@ -74,28 +71,14 @@ def _choice(literal: object) -> "click.Choice[str]":
 )
 @click.option("--kind", type=_choice(Kind), help="Is energy each row's own, or a running total?")
 @click.option("--stamps", type=_choice(Stamps), help="Which end of its interval a time marks.")
-@click.option(
-    "--timezone",
-    type=_zone,
-    metavar="ZONE",
-    help="Of times without an offset.  [default: the home's]",
-)
+@click.option("--timezone", type=_zone, metavar="ZONE", help="If the times are not the home's.")
 @click.option("--date-order", type=_choice(DateOrder), help="How to read 01/02/2025.")
-@click.option("--decimal", type=click.Choice(list(DECIMAL_MARKS)), help="The decimal mark.")
-@click.option(
-    "--scale",
-    type=click.FloatRange(1e-9, 1e9),
-    metavar="FACTOR",
-    help="Multiply power and energy by this.",
-)
+@click.option("--decimal", type=_choice(DecimalMark), help="The decimal mark.")
+@click.option("--scale", type=FACTOR, metavar="FACTOR", help="Multiply power and energy by this.")
 @click.option("--invert", is_flag=True, help="Flip the sign, where export or charging is positive.")
 @click.option("--sheet", metavar="NAME", help="The sheet of a workbook, or the file in a zip.")
 @click.option(
-    "--encoding",
-    type=_encoding,
-    default="utf-8-sig",
-    metavar="NAME",
-    help="Such as utf-16.  [default: UTF-8]",
+    "--encoding", type=_encoding, default="utf-8-sig", metavar="NAME", help="Such as utf-16-le."
 )
 @json_option
 def command(
@@ -104,7 +87,6 @@ def command(
     dry_run: bool,
     as_json: bool,
     role: Role | None,
-    decimal: str | None,
     **given: Any,
 ) -> None:
     """Load meter or weather history from FILES.
@@ -118,12 +100,7 @@ def command(
     from dayshape.importing.load import import_files
 
     gc.freeze()
-    options = ImportOptions(
-        role=role or "grid",
-        role_assumed=not role,
-        decimal=DECIMAL_MARKS.get(decimal or ""),
-        **given,
-    )
+    options = ImportOptions(role=role or "grid", role_assumed=not role, **given)
     with progress("Reading") as advance:
         summary = import_files(
             config, files, options, dry_run=dry_run, now_s=time.time(), progress=advance
@@ -180,10 +157,8 @@ def _weather_lines(weather: "WeatherSummary") -> Iterator[tuple[str, str]]:
         "m/s wind": weather.mean_wind_speed_ms,
         "W/m² sun": weather.mean_irradiance_wm2,
     }
-    yield (
-        "mean",
-        ", ".join(f"{mean:.2f} {unit}" for unit, mean in means.items() if mean is not None),
-    )
+    known = (f"{mean:.2f} {unit}" for unit, mean in means.items() if mean is not None)
+    yield "mean", ", ".join(known)
 
 
 def _outcome(summary: "ImportSummary") -> str:

@@ -1,6 +1,7 @@
-"""What a file's values show that its names leave unsaid, and the questions to ask where they don't.
+"""What a file's values show that its names leave unsaid, and what to ask where they do not.
 
-The evidence is the file's own shape, and the readings already stored for the same days.
+Three things are judged: which end of its interval a time marks, whether the shape of the day suits
+the role and the unit, and whether the file agrees with readings stored for the same days.
 """
 
 from collections.abc import Callable, Iterable
@@ -28,7 +29,7 @@ StoredDay = Callable[[int], DayColumns | None]
 LEAST_ASKED_STEP_S: Final = 600
 COMPARED_DAYS: Final = 45
 LEAST_COMPARED_STEPS: Final = 12
-MAX_SHIFT_SLOTS: Final = 14 * SLOTS_PER_HOUR
+SHIFTS_S: Final = range(-14 * HOUR_S, 14 * HOUR_S + 1, 900)
 # Two meters of one flow differ by less than this share, and two flows by more.
 CLOSE_MISFIT: Final = 0.25
 # A clamp may read a third off. More is another unit, or another number of phases.
@@ -98,7 +99,8 @@ def _stored_stamps(registers: list[RawSeries], step_s: float, stored: StoredDay)
     slots = round(step_s / SLOT_S)
     days = range(int(series.time_s[0] // DAY_S), int(series.time_s[-1] // DAY_S) + 1)
     rows = []
-    for day, wh in _overlap(days, stored) if slots else ():
+    for day in _newest_stored(days, stored) if slots else ():
+        wh = _three_days(day, stored)
         own = slice(*np.searchsorted(series.time_s, [day * DAY_S, (day + 1) * DAY_S]))
         at = ((series.time_s[own] - (day - 1) * DAY_S) // SLOT_S).astype(int)
         # An import register knows nothing of export.
@@ -272,6 +274,39 @@ class _Fit(NamedTuple):
     zone_offset_s: int | None  # if the shifts are those of reading its times at this offset
 
 
+class _Comparison:
+    """The newest days that both the files and the history have, at the coarser of their steps."""
+
+    def __init__(self, shared: list[int], days: ColumnsByDay, stored: StoredDay) -> None:
+        self.own_step_s = _step_s(map(days.get, shared))
+        step_s = min(max(self.own_step_s, _step_s(map(stored, shared)), 900) - 60, DAY_S)
+        self.slots = next(n for n in (3, 6, 12, 24, 72, SLOTS_PER_DAY) if n * SLOT_S >= step_s)
+        self._own_wh = np.array([_three_days(day, days.get) for day in shared])
+        self._stored_wh = self._moved(np.array([_three_days(day, stored) for day in shared]), 0)
+
+    def _moved(self, wh: Floats, shifts_s: Floats | int) -> Floats:
+        """Return the energy of each step in the middle of three days, once they are shifted."""
+        shifts = np.reshape(shifts_s // SLOT_S, (-1, 1)).astype(int)
+        slots = SLOTS_PER_DAY - shifts.clip(-SLOTS_PER_DAY, SLOTS_PER_DAY) + range(SLOTS_PER_DAY)
+        return np.asarray(np.take_along_axis(wh, slots, axis=1).reshape(-1, self.slots).sum(axis=1))
+
+    def fit(self, shifts_s: Floats | int, at_s: int | None = None, *, scaled: bool = True) -> _Fit:
+        pairs = np.array([self._moved(self._own_wh, shifts_s), self._stored_wh])
+        ours, theirs = pairs[:, ~np.isnan(pairs).any(axis=0)]
+        own_wh, stored_wh, factor = np.abs(ours).sum(), np.abs(theirs).sum(), 1.0
+        enough = 2 if self.slots == SLOTS_PER_DAY else LEAST_COMPARED_STEPS
+        if len(ours) < enough or not (own_wh and stored_wh):
+            return _Fit(np.inf, 1, 0, None)
+        # Any flat line is a multiple of any other, so there only a slip of units counts.
+        least_scale = 50 if theirs.std() < 0.05 * stored_wh / len(theirs) else LEAST_SCALE
+        if scaled and max(stored_wh / own_wh, own_wh / stored_wh) >= least_scale:
+            factor = stored_wh / own_wh
+        if scaled and ours @ theirs < 0:
+            factor = -factor
+        misfit = np.abs(factor * ours - theirs).sum() / stored_wh
+        return _Fit(misfit, factor, int(np.ravel(shifts_s)[0]), at_s)
+
+
 def check_against_stored(
     days: ColumnsByDay,
     stored: StoredDay,
@@ -281,67 +316,26 @@ def check_against_stored(
     zone_assumed: bool,
 ) -> None:
     """Stop where the files fit the stored readings clearly better shifted, negated or scaled."""
-    if not (overlap := _overlap(days, stored)):
+    if not (shared := _newest_stored(days, stored)):
         return
-    numbers = [day for day, _ in overlap]
-    ours = np.array([_three_days(day, days.get) for day in numbers])
-    theirs = np.array([wh for _, wh in overlap])[:, SLOTS_PER_DAY : 2 * SLOTS_PER_DAY]
-    own_step_s, stored_step_s = (
-        typical(
-            np.concatenate([one[STEP_S][one[STEP_S] > 0] for one in columns if one is not None])
-        )
-        for columns in (map(days.get, numbers), map(stored, numbers))
-    )
-    step_s = max(own_step_s, stored_step_s, 900)
-    width = next(
-        n for n in (3, 6, 12, 24, 72, SLOTS_PER_DAY) if n * SLOT_S >= min(step_s - 60, DAY_S)
-    )
-    theirs = theirs.reshape(len(numbers), -1, width).sum(axis=2)
-    offsets_s = np.array([offset_s((day + 0.5) * DAY_S, zone) for day in numbers])
-
-    def fit(shifts_s: Floats, zone_offset_s: int | None, *, scaled: bool) -> _Fit:
-        firsts = SLOTS_PER_DAY - (shifts_s // SLOT_S).astype(int).clip(
-            -SLOTS_PER_DAY, SLOTS_PER_DAY
-        )
-        moved = np.take_along_axis(ours, firsts[:, None] + np.arange(SLOTS_PER_DAY), axis=1)
-        pairs = np.array([moved.reshape(len(numbers), -1, width).sum(axis=2), theirs])
-        ours_wh, theirs_wh = pairs[:, ~np.isnan(pairs).any(axis=0)]
-        misfit, factor = _misfit(ours_wh, theirs_wh, width, scaled=scaled)
-        return _Fit(misfit, factor, int(shifts_s[0]), zone_offset_s)
-
-    unmoved = np.zeros(len(numbers))
-    as_it_is, best = (fit(unmoved, None, scaled=scaled) for scaled in (False, True))
+    comparison = _Comparison(shared, days, stored)
+    as_it_is, best = comparison.fit(0, scaled=False), comparison.fit(0)
     if not _clearly_less(0, as_it_is.misfit) or np.isinf(as_it_is.misfit):
         return
-    if width <= SLOTS_PER_HOUR:
-        reach_s = MAX_SHIFT_SLOTS * SLOT_S
+    if comparison.slots <= SLOTS_PER_HOUR:
         # Another zone moves each day by its own amount, where the clocks change between them.
-        fits = [
-            fit(offsets_s - at_s, at_s, scaled=True)
-            for at_s in range(-reach_s, reach_s + 1, HOUR_S)
-        ]
-        fits += [
-            fit(unmoved + by_s, None, scaled=True) for by_s in range(-reach_s, reach_s + 1, 900)
-        ]
+        offsets_s = np.array([offset_s((day + 0.5) * DAY_S, zone) for day in shared])
+        fits = [comparison.fit(offsets_s - at_s, at_s) for at_s in SHIFTS_S if at_s % HOUR_S == 0]
+        fits += map(comparison.fit, SHIFTS_S)
         shifted = min(fits, key=lambda one: (round(one.misfit, 3), abs(one.shift_s)))
         best = shifted if _clearly_less(shifted.misfit, best.misfit) else best
     if best.misfit < CLOSE_MISFIT and _clearly_less(best.misfit, as_it_is.misfit):
-        raise UserError(_question(best, own_step_s, options, zone_assumed=zone_assumed))
+        raise UserError(_question(best, comparison.own_step_s, options, zone_assumed=zone_assumed))
 
 
-def _misfit(ours: Floats, theirs: Floats, width: int, *, scaled: bool) -> tuple[float, float]:
-    """Return the share by which energies differ, after the factor that is returned with it."""
-    total_wh, own_wh = np.abs(theirs).sum(), np.abs(ours).sum()
-    enough = 2 if width == SLOTS_PER_DAY else LEAST_COMPARED_STEPS
-    if len(ours) < enough or not (total_wh and own_wh):
-        return np.inf, 1
-    factor = 1.0
-    if scaled:
-        # Any flat line is a multiple of any other, so there only a slip of units counts.
-        flat = theirs.std() < 0.05 * total_wh / len(theirs)
-        apart = max(total_wh / own_wh, own_wh / total_wh) >= (50 if flat else LEAST_SCALE)
-        factor = (total_wh / own_wh if apart else 1) * (-1 if ours @ theirs < 0 else 1)
-    return float(np.abs(factor * ours - theirs).sum() / total_wh), float(factor)
+def _step_s(days: Iterable[DayColumns | None]) -> float:
+    steps_s = np.concatenate([columns[STEP_S] for columns in days if columns is not None])
+    return typical(steps_s[steps_s > 0])
 
 
 def _clearly_less(misfit: float, other: float) -> bool:
@@ -376,10 +370,9 @@ def _question(fit: _Fit, step_s: float, options: ImportOptions, *, zone_assumed:
     )
 
 
-def _overlap(days: Iterable[int], stored: StoredDay) -> list[tuple[int, Floats]]:
-    """Return the newest days that are stored too, each with its neighbours' energy around it."""
+def _newest_stored(days: Iterable[int], stored: StoredDay) -> list[int]:
     shared = (day for day in sorted(days, reverse=True) if stored(day) is not None)
-    return [(day, _three_days(day, stored)) for day in islice(shared, COMPARED_DAYS)]
+    return list(islice(shared, COMPARED_DAYS))
 
 
 def _three_days(day: int, read: StoredDay) -> Floats:

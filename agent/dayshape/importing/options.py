@@ -1,7 +1,7 @@
 """What a user can say of a file that does not say it itself."""
 
 from pathlib import Path
-from typing import Final, Literal
+from typing import Literal
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
@@ -11,7 +11,7 @@ from dayshape.config.sources import Role
 Stamps = Literal["start", "end"]
 Kind = Literal["interval", "counter"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
-DECIMAL_MARKS: Final = {"point": ".", "comma": ","}
+DecimalMark = Literal["point", "comma"]
 
 
 class ImportOptions(Struct, frozen=True, kw_only=True):
@@ -36,7 +36,7 @@ class ImportOptions(Struct, frozen=True, kw_only=True):
     stamps: Stamps | None = None
     timezone: ZoneInfo | None = None
     date_order: DateOrder | None = None
-    decimal: str | None = None
+    decimal: DecimalMark | None = None
     scale: float | None = None
     invert: bool = False
     sheet: str | None = None

@@ -1,5 +1,7 @@
-"""What a reader makes of a file: series of values in time, how long each row lasts, and an
-account of what was left out. A missing row is a gap, not a longer row before it.
+"""What a reader makes of a file: series of values in time, and a tally of the rows left out.
+
+A series is put in order, with one value for each time, and then shows how long each row lasts.
+A missing row is a gap, not a longer row before it.
 """
 
 from dataclasses import dataclass, field, replace
@@ -19,6 +21,13 @@ from dayshape.records.readings import DAY_S
 
 Durations = NDArray[np.float32]
 TOTALS_NOTE: Final = "Rows that only add up other rows were passed over."
+# This many like gaps in a row are the meter's step, which may change within a file.
+RUN_ROWS: Final = 8
+JITTER: Final = 0.1
+# A row that keeps to no step lasts until the next, for this long or three usual gaps.
+IRREGULAR_HELD_S: Final = 900
+# A few corrected rows are usual where downloads overlap. More are a second meter.
+MAX_CONFLICT_SHARE: Final = 0.02
 _ARRAYS: Final = ("time_s", "values", "length_s", "power_w", "coverage")
 
 
@@ -96,13 +105,6 @@ class RowTally:
             self.note(note)
 
 
-# This many like gaps in a row are the meter's step, which may change within a file.
-RUN_ROWS: Final = 8
-JITTER: Final = 0.1
-IRREGULAR_HELD_S: Final = 900
-SLICE_ROWS: Final = 2**18
-
-
 def gaps_s(time_s: Floats) -> Durations:
     return np.subtract(time_s[1:], time_s[:-1], out=np.empty(max(len(time_s) - 1, 0), np.float32))
 
@@ -162,11 +164,8 @@ def _until_next(gap_s: Durations, *, held: bool) -> Durations:
     if held:
         return np.minimum(np.append(gap_s, np.float32(min(typical(gap_s), 60))), np.float32(DAY_S))
     step_s, on_grid = _local_steps(gap_s)
-    for start in range(0, len(gap_s), SLICE_ROWS):
-        gaps = gap_s[start : start + SLICE_ROWS]
-        steps = step_s[start : start + len(gaps)]
-        reach_s = 1.5 * steps if on_grid else np.maximum(3 * steps, IRREGULAR_HELD_S)
-        np.copyto(steps, gaps, where=gaps <= reach_s)
+    reach_s = 1.5 * step_s[:-1] if on_grid else max(3 * step_s[0], IRREGULAR_HELD_S)
+    np.copyto(step_s[:-1], gap_s, where=gap_s <= reach_s)
     return step_s
 
 
@@ -186,10 +185,6 @@ def _local_steps(gap_s: Durations) -> tuple[Durations, bool]:
     if shortest_s >= 30 and np.mean(np.abs(multiples - multiples.round()) < JITTER) > 0.9:
         return np.full(len(gap_s) + 1, shortest_s, np.float32), True
     return np.full(len(gap_s) + 1, typical(gap_s), np.float32), False
-
-
-# A few corrected rows are usual where downloads overlap. More are a second meter.
-MAX_CONFLICT_SHARE: Final = 0.02
 
 
 def clock(time_s: float, zone: ZoneInfo) -> str:

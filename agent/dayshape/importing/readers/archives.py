@@ -61,7 +61,7 @@ def _is_workbook(path: Path) -> bool:
     """Tell a workbook from other files. Any zip, as most workbooks are, must keep the limits."""
     with path.open("rb") as file:
         start = file.read(4)
-    if start != b"PK\x03\x04":
+    if start not in (b"PK\x03\x04", b"PK\x05\x06"):
         return start == b"\xd0\xcf\x11\xe0"
     with zipfile.ZipFile(path) as archive:
         # zipfile never reads past the size that a member declares.

@@ -16,7 +16,7 @@ import numpy as np
 from dayshape.errors import UserError
 from dayshape.importing.options import ImportOptions
 from dayshape.importing.readers.archives import cell_text
-from dayshape.importing.readers.flows import choose_flows, wanted_by
+from dayshape.importing.readers.columns import choose_flows, wanted_by
 from dayshape.importing.readers.numbers import LARGEST
 from dayshape.importing.readers.rows import (
     MAX_COLUMNS,

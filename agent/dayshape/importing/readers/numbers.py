@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from dayshape.arrays import Floats
 from dayshape.config.sources import UNITS
 from dayshape.errors import UserError
+from dayshape.importing.options import DecimalMark
 from dayshape.importing.series import typical
 from dayshape.importing.vocabulary import quantity_of, says, unit_named, words
 
@@ -66,9 +67,9 @@ class _Doubt(NamedTuple):
 class NumberReader:
     """Reads the columns of one sheet, and learns its decimal mark from the cells that show it."""
 
-    def __init__(self, decimal: str | None = None) -> None:
+    def __init__(self, decimal: DecimalMark | None = None) -> None:
         self._given = decimal
-        self._marks = set(decimal or "")
+        self._marks = {"." if decimal == "point" else ","} if decimal else set()
         self._doubts: list[_Doubt] = []
         self._columns: defaultdict[int, bytearray] = defaultdict(bytearray)
 

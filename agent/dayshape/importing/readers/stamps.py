@@ -133,9 +133,8 @@ def _match(shape: str) -> re.Match[str] | None:
             month, weekday = map(found.groupdict().get, ("name", "weekday"))
             if weekday and says(weekday, "total"):
                 return None
-            if (found["zone"] or "Z").upper() in VOCABULARY.zones and (
-                not month or month_of(month)
-            ):
+            is_known_zone = (found["zone"] or "Z").upper() in VOCABULARY.zones
+            if is_known_zone and (not month or month_of(month)):
                 return found
     return None
 
@@ -221,10 +220,11 @@ def _day(code: int, order: DateOrder) -> int | None:
     """Return a date as days since 1970."""
     if not (spelling := code // 10**8):
         return code
-    fields = dict(zip("dmy" if spelling == DAY_FIRST else order, _fields(code), strict=True))
-    year = fields["y"] if fields["y"] >= 100 else FIRST_YEAR + (fields["y"] - FIRST_YEAR) % 100
+    fields, order = _fields(code), "dmy" if spelling == DAY_FIRST else order
+    year, month, day = (fields[order.index(part)] for part in "ymd")
+    year = year if year >= 100 else FIRST_YEAR + (year - FIRST_YEAR) % 100
     try:
-        days = (date(year, fields["m"], fields["d"]) - date(1970, 1, 1)).days
+        days = (date(year, month, day) - date(1970, 1, 1)).days
     except ValueError:
         return None
     return days if FIRST_YEAR <= year <= LAST_YEAR else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from dayshape.errors import UserError
 from dayshape.importing.options import ImportOptions
-from dayshape.importing.readers.flows import Wanted, choose_flows, find_wanted, wanted_by
+from dayshape.importing.readers.columns import Wanted, choose_flows, find_wanted, wanted_by
 from dayshape.importing.readers.numbers import LARGEST
 from dayshape.importing.readers.rows import MAX_ROWS, too_large
 from dayshape.importing.readers.stamps import FIRST_S, LAST_S

@@ -1,23 +1,39 @@
 """The one table reader: blocks of rows in, series out, whatever wrote the file."""
 
+from array import array
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress, islice
 from typing import Final, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
 from msgspec import structs
 
-from dayshape.arrays import Floats
+from dayshape.arrays import Flags, Floats
+from dayshape.config.sources import Quantity
 from dayshape.config.tariff import PriceFile
 from dayshape.errors import UserError
-from dayshape.importing.options import DECIMAL_MARKS, ImportOptions
-from dayshape.importing.readers.columns import Columns
-from dayshape.importing.readers.flows import Wanted, wanted_by
+from dayshape.importing.options import ImportOptions
+from dayshape.importing.readers.columns import (
+    Column,
+    Columns,
+    Wanted,
+    choose_flows,
+    find_wanted,
+    wanted_by,
+)
 from dayshape.importing.readers.layout import Header, find_table, side_by_side
 from dayshape.importing.readers.numbers import NumberReader, is_number
-from dayshape.importing.readers.registers import RegisterReader
-from dayshape.importing.readers.rows import Block, Row, cell_at, csv_blocks
+from dayshape.importing.readers.rows import (
+    Block,
+    NoReadingsError,
+    Row,
+    cell_at,
+    csv_blocks,
+    too_large,
+)
 from dayshape.importing.readers.times import NO_TIME, TimeReader
 from dayshape.importing.series import (
     TOTALS_NOTE,
@@ -29,16 +45,21 @@ from dayshape.importing.series import (
     typical,
 )
 from dayshape.importing.vocabulary import (
+    METERED,
     flow_of,
     flows_in_title,
+    known_unit,
+    quantity_of,
     says,
     settle_factor,
+    settle_unit,
     stem,
     unit_in,
     unit_named,
     words,
 )
 
+MAX_SERIES: Final = 1000
 MAX_UNDATED_ROWS: Final = 20_000
 
 
@@ -84,7 +105,7 @@ class _TableReader:
         self._account = account = RowTally(header.format.name)
         self._times = TimeReader(header, options, zone)
         self._columns = columns = Columns(header, self._times.columns, wanted, options, account)
-        self._registers = RegisterReader(header, columns, options)
+        self._registers = _RegisterReader(header, columns, options)
         self._where = [(header.require(name, "--where"), text) for name, text in options.where]
         # A column's unit helps to tell 1,234 kWh from 1,234 Wh, wherever that unit stands.
         written = "" if columns.unit is None else header.cells[columns.unit][0]
@@ -150,11 +171,8 @@ class _TableReader:
             return True
         header, (value, *others) = self._header, self._columns.values
         names = {column: " ".join(cell_at(row, column).split()) for column in header.names}
-        time, old, new = (
-            names[header.time_column],
-            self._block_names[value.number],
-            names[value.number],
-        )
+        time = names[header.time_column]
+        old, new = self._block_names[value.number], names[value.number]
         is_same_time = words(time) and words(time) == words(header.names[header.time_column])
         if not (is_same_time or (says(time, "time") and unit_in(new) and not is_number(new))):
             return False
@@ -201,15 +219,13 @@ class _TableReader:
     def _finish_numbers(self) -> dict[int, Floats]:
         read = {column: self._numbers.finish(column) for column in self._units}
         for column, first in self._first_unreadable.items():
-            unreadable, numbers = np.isinf(read[column]), np.flatnonzero(np.isfinite(read[column]))
+            unreadable, rows = np.isinf(read[column]), np.flatnonzero(np.isfinite(read[column]))
             count = int(unreadable.sum())
+            at_ends = count - int(unreadable[rows[0] : rows[-1]].sum()) if len(rows) else 0
             # A run of words at either end stands for days before the meter, or days to come.
-            if (
-                len(numbers)
-                and (ends := count - int(unreadable[numbers[0] : numbers[-1]].sum())) > 2
-            ):
-                self._account.note(f"{ends:,} rows at its start or end hold no number.")
-                count -= ends
+            if at_ends > 2:
+                self._account.note(f"{at_ends:,} rows at its start or end hold no number.")
+                count -= at_ends
             if count:
                 self._account.reject("not a number", count, first)
         # A damaged row's other tariffs or phases would pass for the whole of it.
@@ -220,6 +236,128 @@ class _TableReader:
         return read
 
 
+class _Register(NamedTuple):
+    label: str
+    quantity: Quantity
+    sign: int
+    units: dict[int, tuple[str, float]]  # with their factors, by the number of each kind of row
+
+
+class _RegisterReader:
+    """Tells a column's registers apart, where its rows differ in flow, tariff, sensor or unit.
+
+    A row's kind is the title of its block, its unit and its labels. A plain column has one kind.
+    """
+
+    def __init__(self, header: Header, columns: Columns, options: ImportOptions) -> None:
+        self._header, self._columns, self._options = header, columns, options
+        self._kinds: defaultdict[tuple[str, ...], int] = defaultdict(self._next_number)
+        self._numbers = array("H")
+
+    def _next_number(self) -> int:
+        if len(self._kinds) >= MAX_SERIES:
+            raise too_large(f"{MAX_SERIES} series")
+        return len(self._kinds)
+
+    def add(self, block: Block, titles: list[str]) -> None:
+        unit = self._columns.unit
+        units = [""] * len(titles) if unit is None else block.column(unit)
+        described = [titles, units, *map(block.column, self._columns.labels)]
+        # Most tables have one register, and only their first row needs a look.
+        alike = all(cells.count(cells[0]) == len(cells) for cells in described)
+        kinds = islice(zip(*described, strict=True), 1 if alike else None)
+        numbers = array("H", map(self._kinds.__getitem__, kinds))
+        self._numbers += numbers * len(titles) if alike else numbers
+
+    def split(
+        self, column: Column, values: Floats, account: RowTally
+    ) -> Iterator[tuple[str, Quantity, int, Flags]]:
+        """Yield the name, quantity, sign and rows of each register that counts, in base units."""
+        numbers = np.frombuffer(self._numbers, np.uint16)
+        # A kind of row that leaves this column empty is none of its registers.
+        has_value = np.full(len(self._kinds), list(self._kinds) == [("", "")])
+        has_value[numbers[np.isfinite(values)]] = True
+        has_blocks = any(title for title, *_ in self._kinds)
+        is_labelled = has_blocks or (self._columns.labels and len(self._columns.values) == 1)
+        subject = _subject(self._header, column.name) if "energy" in column.quantities else ""
+        described = {}
+        for (title, unit, *cells), number in compress(self._kinds.items(), has_value):
+            label = " ".join(" ".join(cells).split())
+            label = f"{label} {subject}" if flow_of(label) == "plain" else label
+            if has_blocks:
+                label = f"{title or subject or column.name} {label if cells else ''}"
+            described[number] = label.strip(), unit.strip()
+        found = self._registers(column, described)
+        for label, quantity, sign, units in self._choose(found, column, account):
+            rows = np.zeros(len(values), bool)
+            for number, (unit, factor) in units.items():
+                rows |= (own := numbers == number)
+                values[own] = to_base(values[own], unit, factor)
+            name = label if label and is_labelled else column.name
+            yield name, quantity, sign if has_blocks else min(sign, column.sign), rows
+
+    def _registers(self, column: Column, described: dict[int, tuple[str, str]]) -> list[_Register]:
+        """Settle the unit of each kind of row, and gather those of one label and quantity."""
+        kinds, options = set(described.values()), self._options
+        wanted = find_wanted(self._columns.wanted_labels, (kind[0] for kind in described.values()))
+        gas = {label for label, unit in kinds if says(unit, "gas_unit")}
+        if gas and all(label in gas for label, _ in kinds):
+            raise NoReadingsError("its units are those of gas. Download the file for electricity.")
+        registers: dict[tuple[str, Quantity], _Register] = {}
+        for number, (label, written) in described.items():
+            is_other = label in gas or (len(kinds) > 1 and says(written, "ignored"))
+            if is_other or (wanted and label not in wanted):
+                continue
+            _, sign, quantities = wanted.get(label, Wanted(label, 1, column.quantities))
+            is_meter = "energy" in quantities
+            stated = column.unit or unit_in(label, METERED if is_meter else quantities)
+            if written and is_meter:
+                stated = known_unit(written) or unit_in(written, METERED)
+                if not stated and not options.unit:
+                    raise UserError(
+                        f"the unit {written[:40]!r} is not one of electric energy or power. "
+                        "If it is misspelt, give --unit."
+                    )
+            name, is_named = label or column.name, column.is_named or label in wanted
+            unit = settle_unit(name, stated, options.unit, quantities, override=is_named)
+            texts = dict.fromkeys([column.name, label, written, *self._header.facts("unit")])
+            factor = settle_factor(" ".join(filter(None, texts)), unit, options.scale)
+            new = _Register(label, quantity_of(unit), sign, {})
+            registers.setdefault((words(label), new.quantity), new).units[number] = unit, factor
+        return list(registers.values())
+
+    def _choose(self, found: list[_Register], column: Column, account: RowTally) -> list[_Register]:
+        if self._columns.wanted_labels:
+            return found
+        if any(one.quantity == "energy" for one in found):
+            found = [one for one in found if one.quantity != "power"]
+        labels = [one.label for one in found]
+        is_meter = any(one.quantity in METERED for one in found)
+        if len(found) < 2 and (column.is_named or not is_meter or not any(labels)):
+            return found
+        signs = choose_flows(labels, self._options.role, account, strict=True)
+        return [found[position]._replace(sign=sign) for position, sign in signs.items()]
+
+
+def _subject(header: Header, name: str) -> str:
+    """Return the words above the header that give the flow of a column whose name does not."""
+    if flow_of(name) not in ("plain", "use"):
+        return ""
+    stated = [fact for fact in header.facts("label") if flow_of(fact) not in ("plain", "ignored")]
+    if stated := stated or [fact for fact in header.facts("unit") if says(fact, "gas_unit")]:
+        return stated[0]
+    cells = [cell for row in header.above for cell in row]
+    titles = list(map(flows_in_title, cells))
+    flows = {flow: phrase for title in titles for flow, phrase in title.items()}
+    if "gas" in flows and not any(says(c, "electric") for c in (*cells, *header.names.values())):
+        return flows["gas"]
+    if "import" in flows:
+        return "" if "export" in flows else flows["import"]
+    if any("export" in title and "use" not in title for title in titles):
+        return flows["export"]
+    return "" if "use" in flows or flow_of(name) == "use" else flows.get("solar", "")
+
+
 def read_prices(source: PriceFile, home_zone: ZoneInfo) -> RawSeries:
     """Return one column of plain numbers, by the time at which each starts to apply."""
     if source.file.exists() and not source.file.is_file():
@@ -227,7 +365,7 @@ def read_prices(source: PriceFile, home_zone: ZoneInfo) -> RawSeries:
     header, blocks = find_table(csv_blocks(source.file, "utf-8-sig"), "", ())
     options = ImportOptions(timezone=source.timezone, date_order=source.date_order)
     times = TimeReader(header, options, home_zone)
-    numbers = NumberReader(DECIMAL_MARKS.get(source.decimal or ""))
+    numbers = NumberReader(source.decimal)
     column = _price_column(header, times.columns, source.column)
     for block in blocks:
         cells = list(map(_bare_price, block.only(times.add(block).tolist()).column(column)))
