@@ -39,7 +39,7 @@ from dayshape.training.trainer import table_before, train_model, training_days
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Day = date | str
+DayLike = date | str
 Choice = TypeVar("Choice", bound=str)
 
 # Readings that end longer ago than this are forecast from where they end.
@@ -82,7 +82,11 @@ class Home:
         return f"<Home {self._home.name!r}, {first} to {last}, {self._home.timezone}>"
 
     def train(
-        self, *, method: Method | None = None, patterns: int | None = None, until: Day | None = None
+        self,
+        *,
+        method: Method | None = None,
+        patterns: int | None = None,
+        until: DayLike | None = None,
     ) -> Self:
         """Learn a model as `dayshape train` does, from the days before `until`, and use it."""
         if patterns is not None and not 1 <= patterns <= MAX_PATTERNS:
@@ -97,7 +101,11 @@ class Home:
         write_atomically(Path(path), encode_model(self._own_model(method)))
 
     def days(
-        self, since: Day | None = None, until: Day | None = None, *, method: Method | None = None
+        self,
+        since: DayLike | None = None,
+        until: DayLike | None = None,
+        *,
+        method: Method | None = None,
     ) -> pd.DataFrame:
         """Return a row for each day before `until`, with the keys of `dayshape days --json`."""
         window = self._day(since) or date.min, self._day(until) or date.max
@@ -125,13 +133,13 @@ class Home:
 
     def backtest(
         self,
-        since: Day | None = None,
-        until: Day | None = None,
+        since: DayLike | None = None,
+        until: DayLike | None = None,
         *,
         method: Method | None = None,
         issued: Issue = "midnight",
         retrain_days: int = 7,
-        train_until: Day | None = None,
+        train_until: DayLike | None = None,
     ) -> pd.DataFrame:
         """Replay the readings with no look-ahead, as `dayshape backtest --json` does."""
         if retrain_days < 1:
@@ -150,8 +158,8 @@ class Home:
     def mixtures(self, *, method: Method | None = None) -> pd.DataFrame:
         """Return a row for each Gaussian of each day that is complete enough.
 
-        `weight` is its share of the day's energy. What a day's weights leave of 1 is its flat base
-        load, which the paper's method does without.
+        `weight` is its share of the day's energy. What a day's weights leave of 1 is its flat
+        component, which the paper's method does without.
         """
         days, fits = self._fitted(method)
         rows, used = np.nonzero(fits.weights > 0)
@@ -199,7 +207,7 @@ class Home:
         return pd.DataFrame(rules(self._own_model(method).forecaster()))
 
     def figures(
-        self, day: Day | None = None, *, method: Method | None = None
+        self, day: DayLike | None = None, *, method: Method | None = None
     ) -> dict[str, "Figure"]:
         """Draw both papers' figures with Matplotlib, the first of them for `day` or the latest.
 
@@ -227,13 +235,11 @@ class Home:
         with in_memory(Path("power_w"), self._image) as history:
             try:
                 yield history
-            except InputError:
-                raise
             except UserError as error:
                 cause = str(error).partition(". ")[0].removeprefix("--").removesuffix(".")
                 raise InputError(f"{cause}.") from None
 
-    def _day(self, day: Day | None) -> date | None:
+    def _day(self, day: DayLike | None) -> date | None:
         if isinstance(day, datetime):
             return (day.astimezone(self._home.timezone) if day.tzinfo else day).date()
         try:

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from dayshape.analysis.model import current_model, encode_model, with_id
 from dayshape.fleet.homes import FleetHomes
 from dayshape.fleet.training import train_fleet
-from dayshape.fleet.workers import Batch
+from dayshape.fleet.workers import HomeBatch
 from dayshape.storage.history import HISTORY_FILE
 from dayshape.storage.models import ModelStore
 from tests.support.daemon import BERLIN, COMMAND
@@ -50,7 +50,7 @@ def first_homes(folder, is_trained):
         homes.describe(gateway := f"{seed:032x}", BERLIN.key, None)
         (folder / "state" / HISTORY_FILE).rename(homes.folder_of(gateway) / HISTORY_FILE)
     if is_trained:
-        list(train_fleet(Batch(homes.folders(), 1), now - timedelta(1), 14, True))
+        list(train_fleet(HomeBatch(homes.folders(), 1), now - timedelta(1), 14, True))
     return homes.folders()
 
 

@@ -19,7 +19,7 @@ from dayshape.analysis.table import stored_dates
 from dayshape.config.loading import load_config
 from dayshape.fleet.forecast import error_range, replay
 from dayshape.fleet.total import gather_total, usual_place
-from dayshape.fleet.workers import Batch
+from dayshape.fleet.workers import HomeBatch
 from dayshape.forecast.model import SUN
 from dayshape.forecast.series import trailing_mean
 from dayshape.storage.history import read_history
@@ -40,7 +40,7 @@ def fleet_series(folder, use, prefix, every):
     with read_history(config.state_dir) as history:
         _, last = stored_dates(history, config.home.timezone)
     now = datetime.combine(last + timedelta(1), time(), config.home.timezone)
-    total = gather_total(Batch(folders, 1), usual_place(folders), now)
+    total = gather_total(HomeBatch(folders, 1), usual_place(folders), now)
     return total.homes, total.series[: total.series.row_of(now.date())]
 
 

@@ -18,7 +18,7 @@ from dayshape.config.loading import load_config
 from dayshape.fleet.status import fleet_status, worst_first
 from dayshape.fleet.total import gather_total, usual_place
 from dayshape.fleet.training import fingerprint, keeps_patterns, train_home, with_new_forecast
-from dayshape.fleet.workers import Batch, pack_home
+from dayshape.fleet.workers import HomeBatch, pack_home
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay
 from dayshape.storage.history import ANNOUNCEMENTS_STATE, HISTORY_FILE, HistoryWriter, read_history
 from dayshape.storage.models import ModelStore
@@ -151,11 +151,11 @@ def test_dask_gives_the_same_results_as_local_workers_though_one_is_killed(tmp_p
     ):
         processes[-1].kill()
         summary, _ = job.communicate()
-        now, cluster = NOW, Batch(folders, scheduler=address)
+        now, cluster = NOW, HomeBatch(folders, scheduler=address)
         statuses = sorted(fleet_status(cluster, now), key=worst_first)
         total = gather_total(cluster, usual_place(folders), now)
 
-    here = Batch(folders, 1)
+    here = HomeBatch(folders, 1)
     assert statuses == sorted(fleet_status(here, now), key=worst_first)
     assert all(status.mae_kwh for status in statuses)
     local_kwh = gather_total(here, usual_place(folders), now).series.kwh

@@ -111,10 +111,10 @@ def test_no_gaussian_is_narrower_than_the_readings():
 
 
 def test_a_day_is_fitted_alike_alone_and_among_others():
-    power_w = simulated_days(np.arange(300) % 24)
+    power_w = simulated_days(np.arange(520) % 24)
     together = fit(power_w)
 
-    for row in (0, 77, 255, 299):
+    for row in (0, 77, 511, 519):
         alone = fit(power_w[row])
         for name, values in vars(alone).items():
             assert np.array_equal(values[0], getattr(together, name)[row]), name

@@ -32,7 +32,7 @@ from dayshape.storage.gateway_id import gateway_id
 
 if TYPE_CHECKING:
     from dayshape.fleet.forecast import FleetForecast
-    from dayshape.fleet.workers import Batch
+    from dayshape.fleet.workers import HomeBatch
 
 SIGNED_FILE = "model.signed.json"
 
@@ -45,12 +45,12 @@ workers_option = click.option(
 )
 
 
-def _batch(config: ServerConfig, scheduler: str | None, workers: int | None) -> "Batch":
-    from dayshape.fleet.workers import Batch
+def _batch(config: ServerConfig, scheduler: str | None, workers: int | None) -> "HomeBatch":
+    from dayshape.fleet.workers import HomeBatch
 
     if scheduler and workers:
         raise UserError("--workers is for local processes. A Dask cluster has its own.")
-    return Batch(FleetHomes(config.state_dir).required_folders(), workers, scheduler)
+    return HomeBatch(FleetHomes(config.state_dir).required_folders(), workers, scheduler)
 
 
 @click.group()

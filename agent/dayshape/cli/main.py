@@ -19,7 +19,7 @@ COMMANDS: Final = {
     "weather": ("weather", "Fetch weather by location."),
     "export": ("history:export_command", "Write the stored house load as CSV."),
     "history": ("history", "List, forget, scale or take back stored readings."),
-    "train": ("train", "Train a model on the history."),
+    "train": ("model:train", "Train a model on the history."),
     "days": ("results:days", "Show every stored day with its pattern."),
     "forecast": ("results:forecast", "Show the forecast for today and tomorrow."),
     "backtest": ("backtest", "Replay the history and score the forecasts."),

@@ -1,18 +1,21 @@
-"""`dayshape model`"""
+"""`dayshape train` and `model`: making, showing, installing and shipping models."""
 
-from datetime import UTC, datetime
+from contextlib import nullcontext
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import click
 
 from dayshape.analysis import model as models
+from dayshape.cli import options
 from dayshape.cli.options import BARS, FILE, config_option, json_option, print_records, print_table
 from dayshape.config.loading import load_config
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
 from dayshape.forecast.model import WEEKDAYS, ForecastModel
-from dayshape.patterns.model import Pattern, PatternModel
+from dayshape.patterns.model import MAX_PATTERNS, Pattern, PatternModel
 from dayshape.records.forecasts import DEMAND_CLASSES
+from dayshape.records.jobs import Attempt
 from dayshape.storage.files import write_atomically
 from dayshape.storage.gateway_id import is_gateway_id, stored_gateway_id
 from dayshape.storage.history import read_history
@@ -24,6 +27,59 @@ DEFAULT_KEY = Path("fleet.key")
 home_option = click.option(
     "--home", metavar="NAME_OR_ID", help="Sign for this home or gateway, not the model's own."
 )
+
+
+@click.command()
+@config_option
+@options.date_option("--until", help="Train on the days before DATE (YYYY-MM-DD).")
+@click.option("--patterns", type=click.IntRange(1, MAX_PATTERNS), help="How many to find.")
+@options.method_option
+@click.option("--out", type=FILE, help="Write the model to this file instead of installing it.")
+@click.option("--force", is_flag=True, help="Install it even if it is worse or was rolled back.")
+@click.option("--nightly", is_flag=True, help="Train just as the daemon does at night.")
+def train(
+    config: Config,
+    until: date | None,
+    patterns: int | None,
+    method: models.Method,
+    out: Path | None,
+    force: bool,
+    nightly: bool,
+) -> None:
+    """Train a model on the history and install it. A running daemon picks it up."""
+    from dayshape.training.gate import open_gate
+    from dayshape.training.job import train_nightly
+    from dayshape.training.trainer import train_model
+
+    now, is_explicit = datetime.now(UTC), bool(force or until or patterns or method == "paper")
+    if nightly:
+        if is_explicit or out:
+            raise UserError("--nightly takes no other option than -c.")
+        with open_gate(config.state_dir, config.home, now) as gate:
+            click.echo(_unless_refused(train_nightly(gate)))
+        return
+    with (
+        read_history(config.state_dir) as history,
+        nullcontext() if out else open_gate(config.state_dir, config.home, now) as opened,
+        options.progress("Training") as advance,
+    ):
+        previous = opened.serving if opened else models.current_model(config.state_dir)
+        model = train_model(history, config.home, previous, now, until, patterns, method, advance)
+        if opened:
+            _unless_refused(opened.admit(models.encode_model(model), "train", forced=is_explicit))
+    if out:
+        write_atomically(out, models.encode_model(model))
+    count = len(model.patterns.patterns)
+    click.echo(
+        f"Model {model.id}, trained on {model.first_date} to {model.last_date} with "
+        f"{count} pattern{'s' * (count != 1)}, is {f'in {out}' if out else 'installed'}."
+    )
+
+
+def _unless_refused(attempt: Attempt) -> Attempt:
+    if attempt.outcome == "refused":
+        raise UserError(f"{attempt} The serving model stays, unless you train with --force.")
+    return attempt
 
 
 @click.group()
@@ -46,8 +102,8 @@ def show(config: Config, as_json: bool) -> None:
         else f"trained on {model.first_date} to {model.last_date} by the {model.method} method"
     )
     click.echo(f"Model {model.id}: {source}. Created {model.created_at:%Y-%m-%d %H:%M %Z}.\n")
-    print_patterns(model.patterns)
-    print_demand(model.forecaster())
+    _print_patterns(model.patterns)
+    _print_demand(model.forecaster())
 
 
 @command.command("list")
@@ -191,7 +247,7 @@ def _signed(file: Path, key: Path, home: str | None, config: Config | None) -> t
     return home, sign(content, home, read_key(key, "private"))
 
 
-def print_patterns(model: PatternModel) -> None:
+def _print_patterns(model: PatternModel) -> None:
     top_w = max(max(_steps_w(pattern)) for pattern in model.patterns) or 1
     title = "Patterns"
     if model.reference_w is not None:
@@ -220,7 +276,7 @@ def _usually(pattern: Pattern) -> str:
     return ", ".join(filter(None, (weekdays, pattern.season))) or "any day"
 
 
-def print_demand(model: ForecastModel) -> None:
+def _print_demand(model: ForecastModel) -> None:
     from dayshape.report.workings import rules
 
     first, second, third = (f"{edge:.1f}" for edge in model.class_edges_kwh)

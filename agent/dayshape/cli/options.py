@@ -16,11 +16,10 @@ import msgspec
 from dayshape.config.loading import load_config
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-Record = TypeVar("Record")
+Shown = TypeVar("Shown")
 
 DEFAULT_CONFIG: Final = Path("dayshape.yaml")
 FILE: Final = click.Path(dir_okay=False, path_type=Path)
-DATE = click.DateTime(["%Y-%m-%d"])
 BARS: Final = "▁▂▃▄▅▆▇█"
 
 
@@ -72,8 +71,8 @@ def print_json_lines(records: Iterable[object]) -> None:
 
 
 def print_records(
-    records: Iterable[Record],
-    columns: Mapping[str, Callable[[Record], object]],
+    records: Iterable[Shown],
+    columns: Mapping[str, Callable[[Shown], object]],
     title: str = "",
     as_json: bool = False,
 ) -> None:

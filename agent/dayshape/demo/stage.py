@@ -31,7 +31,7 @@ from dayshape.storage.history import read_history
 from dayshape.storage.models import ModelStore
 from dayshape.training.trainer import train_model
 
-Result = TypeVar("Result", DayReport, Forecast)
+Published = TypeVar("Published", DayReport, Forecast)
 
 HISTORY_DAYS: Final = 150
 LIVE_DAYS: Final = 7
@@ -181,7 +181,7 @@ class Stage:
     def _hear(self, topic: str, payload: bytes, _retained: bool) -> None:
         self._heard[topic] = payload
 
-    def _result(self, topic: str, kind: type[Result], day: date) -> Result:
+    def _result(self, topic: str, kind: type[Published], day: date) -> Published:
         decode = msgspec.json.Decoder(kind).decode
         return decode(self._wait_for(topic, lambda payload: decode(payload).date == day))
 

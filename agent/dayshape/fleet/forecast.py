@@ -20,7 +20,7 @@ from dayshape.forecast.issue import issue
 from dayshape.forecast.model import RANGE_SHARES, SUN, TEMPERATURE, ForecastModel
 from dayshape.forecast.series import HOURS, TINY_KWH, Series, filled
 from dayshape.forecast.settings import MIN_DAYS
-from dayshape.records.forecasts import Issue, WeatherBasis
+from dayshape.records.forecasts import Forecast, Issue, WeatherBasis
 
 # Chosen on fleets made of the corpus's training homes; `tests/benchmarks/fleet_forecast.py`.
 USUAL_HALF_LIFE_DAYS: Final = 7
@@ -62,53 +62,50 @@ class Replay(NamedTuple):
 def forecast_total(total: Total, starter: ForecastModel, now: datetime) -> list[FleetForecast]:
     """Return today and tomorrow. The hours that are known stand as they were."""
     series, now = total.series, now.astimezone(total.series.zone).replace(microsecond=0)
-    today, known = series.row_of(now.date()), np.isfinite(series.kwh)
+    today = series.row_of(now.date())
     is_trainable = np.isfinite(series.totals_kwh[:today]).sum() > 2 * MIN_DAYS
-    own = issue(fit(series[:today], starter) if is_trainable else starter, series, now)
-    known_hours = int(np.flatnonzero(known)[-1]) + 1
+    as_a_home = issue(fit(series[:today], starter) if is_trainable else starter, series, now)
+    return [_with_regression(made, total, starter) for made in as_a_home[:2]]
+
+
+def _with_regression(made: Forecast, total: Total, starter: ForecastModel) -> FleetForecast:
+    series, row = total.series, total.series.row_of(made.date)
+    known_hours = int(np.flatnonzero(np.isfinite(series.kwh))[-1]) + 1
     until = datetime.combine(series.date_of(0), time(), series.zone) + timedelta(hours=known_hours)
-    forecasts, since = [], until.date() - timedelta(days=RANGE_DAYS)
-    for row, made in enumerate(own[:2], today):
-        length_h, ahead_h = series.length_h[row], row * HOURS - known_hours
-        past = replay(series[: row + 1], starter, ahead_h, made.weather == "forecast", since)
-        own_kw, *own_range_kw = (
-            by_wall_clock(kwh, length_h) / np.maximum(length_h, 0.5)
-            for kwh in (
-                made.hourly_kwh,
-                made.hourly_quantiles_kwh[0],
-                made.hourly_quantiles_kwh[-1],
-            )
-        )
-        power_kw = np.where(known[row], series.kwh[row], (own_kw + past.regression_kw[row]) / 2)
-        days, range_kwh, range_kw = error_range(series, past, row, ahead_h)
-        if days < LEAST_RANGE_DAYS:
-            range_kwh = np.array([made.low_kwh, made.high_kwh]) - made.energy_kwh
-            range_kw = np.array(own_range_kw) - own_kw
-        curves_kw = np.sort([power_kw, *(power_kw + range_kw * ~known[row])], axis=0)
-        curves_kw[1] = power_kw
-        if not series.net[row]:
-            curves_kw = curves_kw.clip(min=0)
-        repeats = np.ceil(length_h - 0.01).astype(np.int64)
-        hourly_kwh = (curves_kw * length_h / repeats.clip(min=1)).repeat(repeats, axis=1).round(3)
-        energy_kwh = round(float(hourly_kwh[1].sum()), 3)
-        forecasts.append(
-            FleetForecast(
-                date=made.date,
-                issued_at=now,
-                energy_kwh=energy_kwh,
-                low_kwh=round(energy_kwh + min(float(range_kwh[0]), 0), 3),
-                high_kwh=round(energy_kwh + max(float(range_kwh[1]), 0), 3),
-                hourly_kwh=hourly_kwh[1].tolist(),
-                hourly_low_kwh=hourly_kwh[0].tolist(),
-                hourly_high_kwh=hourly_kwh[2].tolist(),
-                homes=total.homes,
-                estimated_homes=total.estimated_homes,
-                readings_until=until,
-                weather=made.weather,
-                calibration_days=days * (days >= LEAST_RANGE_DAYS),
-            )
-        )
-    return forecasts
+    ahead_h, since = row * HOURS - known_hours, until.date() - timedelta(days=RANGE_DAYS)
+    past = replay(series[: row + 1], starter, ahead_h, made.weather == "forecast", since)
+
+    length_h, is_open = series.length_h[row], np.isnan(series.kwh[row])
+    own_kw, *own_range_kw = (
+        by_wall_clock(kwh, length_h) / np.maximum(length_h, 0.5)
+        for kwh in (made.hourly_kwh, made.hourly_quantiles_kwh[0], made.hourly_quantiles_kwh[-1])
+    )
+    power_kw = np.where(is_open, (own_kw + past.regression_kw[row]) / 2, series.kwh[row])
+    days, range_kwh, range_kw = error_range(series, past, row, ahead_h)
+    if days < LEAST_RANGE_DAYS:
+        days, range_kw = 0, np.array(own_range_kw) - own_kw
+        range_kwh = np.array([made.low_kwh, made.high_kwh]) - made.energy_kwh
+    margins_kw = np.array([range_kw[0].clip(max=0), 0 * power_kw, range_kw[1].clip(min=0)])
+    curves_kw = (power_kw + is_open * margins_kw).clip(min=-np.inf if series.net[row] else 0)
+
+    repeats = np.ceil(length_h - 0.01).astype(np.int64)
+    hourly_kwh = (curves_kw * length_h / repeats.clip(min=1)).repeat(repeats, axis=1).round(3)
+    energy_kwh = round(float(hourly_kwh[1].sum()), 3)
+    return FleetForecast(
+        date=made.date,
+        issued_at=made.issued_at,
+        energy_kwh=energy_kwh,
+        low_kwh=round(energy_kwh + min(float(range_kwh[0]), 0), 3),
+        high_kwh=round(energy_kwh + max(float(range_kwh[1]), 0), 3),
+        hourly_kwh=hourly_kwh[1].tolist(),
+        hourly_low_kwh=hourly_kwh[0].tolist(),
+        hourly_high_kwh=hourly_kwh[2].tolist(),
+        homes=total.homes,
+        estimated_homes=total.estimated_homes,
+        readings_until=until,
+        weather=made.weather,
+        calibration_days=days,
+    )
 
 
 def replay(
@@ -145,7 +142,11 @@ def error_range(series: Series, past: Replay, row: int, ahead_h: int) -> tuple[i
 
 
 def _regression(series: Series, weather: Floats | None, ahead_h: int) -> tuple[Floats, Floats]:
-    """Fit each hour's departure from its usual value, afresh for each day on those before it."""
+    """Fit each hour's departure from its usual value, afresh for each day on those before it.
+
+    Return the forecast (days, 24) and the load's size (days,). All features share one ridge, so
+    the factor on each says how freely it may be used.
+    """
     # How many days back each hour of the day was last read.
     lag = (ahead_h + _HOUR) // HOURS + 1
     load_kw = filled(series.kwh)
@@ -177,6 +178,8 @@ def _regression(series: Series, weather: Floats | None, ahead_h: int) -> tuple[F
 def _load_features(
     series: Series, load_kw: Floats, usual_kw: Floats, lag: Ints, ahead_h: int
 ) -> Iterator[Floats]:
+    """Yield departures from the usual: of recent days, of the last hours, of this kind of day."""
+
     def of_day(kw: Floats) -> Floats:
         return np.repeat(kw.mean(axis=1, keepdims=True), HOURS, axis=1)
 

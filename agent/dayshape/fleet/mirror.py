@@ -18,13 +18,8 @@ from dayshape.metering.slots import NOTHING, chosen
 from dayshape.records.forecasts import Announcements
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOTS_PER_DAY, SlotDay, WeatherHour
 from dayshape.records.sharing import BY_TOTAL, WEEK_S, SharedWeek, Summary, grades, week_days
-from dayshape.storage.history import (
-    ANNOUNCEMENTS_STATE,
-    DamagedHistoryError,
-    History,
-    HistoryWriter,
-)
-from dayshape.storage.packing import unpack
+from dayshape.storage.history import ANNOUNCEMENTS_STATE, History
+from dayshape.storage.packing import DamagedHistoryError, unpack
 from dayshape.storage.sources import derive
 
 # Far above any day's watt-hours or seconds, and far below where training would overflow.
@@ -39,7 +34,7 @@ def held_weeks(history: History) -> dict[int, int]:
     return msgspec.json.decode(history.state(DIGESTS_STATE) or b"{}", type=dict[int, int])
 
 
-def store_absences(history: HistoryWriter, summary: Summary) -> None:
+def store_absences(history: History, summary: Summary) -> None:
     away = []
     if summary.away is not None:
         # A gateway that has lost its history has lost the absences of that time too.
@@ -49,7 +44,7 @@ def store_absences(history: HistoryWriter, summary: Summary) -> None:
     history.put_state(ANNOUNCEMENTS_STATE, msgspec.json.encode(Announcements(away)))
 
 
-def store_weeks(history: HistoryWriter, weeks: dict[int, SharedWeek], summary: Summary) -> None:
+def store_weeks(history: History, weeks: dict[int, SharedWeek], summary: Summary) -> None:
     """Take each week in, and derive its house load by the rules that a gateway applies."""
     catalogue, digests = history.catalogue(), held_weeks(history)
     source = catalogue.by_channel().get(SHARED_CHANNEL) or catalogue.add(shared_source())
@@ -70,7 +65,7 @@ def store_weeks(history: HistoryWriter, weeks: dict[int, SharedWeek], summary: S
     history.put_state(DIGESTS_STATE, msgspec.json.encode(digests))
 
 
-def _store_day(history: HistoryWriter, day: int, shared: SharedWeek) -> None:
+def _store_day(history: History, day: int, shared: SharedWeek) -> None:
     """Replace a day's slots and clear its weather, but for what the gateway has merely lost."""
     theirs = _checked_day(shared.days[day]) if day in shared.days else NOTHING
     # An earlier collector stored house load just as it came.

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from dayshape.analysis.table import load_table
 from dayshape.arrays import Flags, Floats
 from dayshape.fleet.homes import KEY_FILE, SHARED_CHANNEL, label_of, last_heard, shared_source
-from dayshape.fleet.workers import Batch, Broken, Parcel
+from dayshape.fleet.workers import Broken, HomeBatch, Parcel
 from dayshape.forecast.issue import hindcast
 from dayshape.house.catalogue import MAIN_ROLES, Catalogue
 from dayshape.house.derivation import Derivation
@@ -58,7 +58,7 @@ class MeterCheck(NamedTuple):
     is_stored_as_true: bool = False  # a fault that the stored house load still holds
 
 
-def fleet_status(batch: Batch, now: datetime) -> Iterator[HomeStatus]:
+def fleet_status(batch: HomeBatch, now: datetime) -> Iterator[HomeStatus]:
     for folder, status in batch.run(partial(home_status, now=now)):
         if isinstance(status, Broken):
             status = HomeStatus(problems=[f"broken: {status.reason}"])

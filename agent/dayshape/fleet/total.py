@@ -24,7 +24,7 @@ from dayshape.config.schema import Home
 from dayshape.errors import UserError
 from dayshape.fleet.homes import HOME_CONFIG, HOME_FAULTS, config_of, last_heard
 from dayshape.fleet.status import check_meter, scale_change
-from dayshape.fleet.workers import Batch, Broken, Parcel
+from dayshape.fleet.workers import Broken, HomeBatch, Parcel
 from dayshape.forecast.issue import DAYS_AHEAD
 from dayshape.forecast.series import HOURS, TINY_KWH, Series, known_mean
 from dayshape.local_days import LocalDays
@@ -101,7 +101,7 @@ def usual_place(folders: Sequence[Path]) -> Home:
     return Home(timezone=zone, country=country)
 
 
-def gather_total(batch: Batch, place: Home, now: datetime) -> Total:
+def gather_total(batch: HomeBatch, place: Home, now: datetime) -> Total:
     """Return the total up to the last whole hour, with the weather and calendar of days to come."""
     zone, folders = place.timezone, [one for one in batch.folders if (one / HOME_CONFIG).exists()]
     first = now.astimezone(zone).date() - timedelta(PAST_DAYS)

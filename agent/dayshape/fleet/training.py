@@ -23,7 +23,7 @@ from dayshape.config.schema import Home
 from dayshape.errors import UserError
 from dayshape.fleet.homes import HOME_FAULTS, TRAINED_ON_FILE, config_of, last_heard
 from dayshape.fleet.status import check_meter
-from dayshape.fleet.workers import Batch, Broken, Parcel, release
+from dayshape.fleet.workers import Broken, HomeBatch, Parcel, release
 from dayshape.forecast.fitting import fit
 from dayshape.storage.files import write_atomically
 from dayshape.storage.history import read_history
@@ -51,7 +51,7 @@ class Trained(NamedTuple):
 
 
 def train_fleet(
-    batch: Batch, now: datetime, least_days: int, everything: bool
+    batch: HomeBatch, now: datetime, least_days: int, everything: bool
 ) -> Iterator[tuple[Path, Trained]]:
     """Yield each home as it is done, and its new model stored."""
     job = partial(train_home, now=now, least_days=least_days, everything=everything)

@@ -62,10 +62,10 @@ class Broken(NamedTuple):
     reason: str
 
 
-Result = TypeVar("Result")
-Job = Callable[[Parcel], Result]
+Found = TypeVar("Found")
+HomeJob = Callable[[Parcel], Found]
 # How to hand a home to the workers, and how many of them there are just now.
-_Pool = tuple[Callable[[Job[Any], Path], futures.Future[Any]], Callable[[], int]]
+_Pool = tuple[Callable[[HomeJob[Any], Path], futures.Future[Any]], Callable[[], int]]
 
 
 @cache
@@ -91,7 +91,7 @@ def pack_home(folder: Path) -> Parcel:
     )
 
 
-def _run_job(job: Job[Result], home: Parcel | Path) -> Result | Broken:
+def _run_job(job: HomeJob[Found], home: Parcel | Path) -> Found | Broken:
     """This is what runs on a worker. No fault of one home's escapes it."""
     try:
         parcel = pack_home(home) if isinstance(home, Path) else home
@@ -106,14 +106,14 @@ def _run_job(job: Job[Result], home: Parcel | Path) -> Result | Broken:
 
 
 @dataclass(frozen=True)
-class Batch:
+class HomeBatch:
     """Homes, and who works on them: a Dask scheduler, or local processes, one a core by default."""
 
     folders: Sequence[Path]
     processes: int | None = None
     scheduler: str | None = None
 
-    def run(self, job: Job[Result]) -> Iterator[tuple[Path, Result | Broken]]:
+    def run(self, job: HomeJob[Found]) -> Iterator[tuple[Path, Found | Broken]]:
         """Yield each home's result as it is done."""
         to_do, lost = deque(self.folders), list[Path]()
         while to_do:
@@ -124,8 +124,8 @@ class Batch:
                 yield folder, Broken(f"its worker failed twice: {causes[folder]}")
 
     def _until_a_worker_fails(
-        self, job: Job[Result], to_do: deque[Path]
-    ) -> Generator[tuple[Path, Result | Broken], None, dict[Path, str]]:
+        self, job: HomeJob[Found], to_do: deque[Path]
+    ) -> Generator[tuple[Path, Found | Broken], None, dict[Path, str]]:
         """Return the homes that were lost with it, each with the cause."""
         running, lost = dict[futures.Future[Any], Path](), dict[Path, str]()
         pool = _dask_pool(self.scheduler) if self.scheduler else _local_pool(self.processes)
@@ -188,7 +188,7 @@ def _dask_pool(scheduler: str) -> Iterator[_Pool]:
             "address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
         ) from error
 
-    def submit(job: Job[Any], folder: Path) -> futures.Future[Any]:
+    def submit(job: HomeJob[Any], folder: Path) -> futures.Future[Any]:
         try:
             parcel = pack_home(folder)
         except HOME_FAULTS as error:

@@ -1,6 +1,6 @@
 """A day as a Gaussian mixture over the time of day, with energy as its mass.
 
-The default method adds a flat component for the base load, which leaves the Gaussians to the
+The default method adds a flat component for what is always on, which leaves the Gaussians to the
 peaks. The paper's method has Gaussians alone.
 
 Expectation-maximisation fits a block of days at once, each as `shares`: its energy by slot, in
@@ -20,7 +20,8 @@ from dayshape.records.days import Peak
 from dayshape.records.readings import SLOTS_PER_DAY, SLOTS_PER_HOUR
 
 MAX_COMPONENTS: Final = 9
-BLOCK_DAYS: Final = 256
+# Fewer would spend their time in calls to numpy, and more would only take memory.
+BLOCK_DAYS: Final = 512
 # BIC's price of a Gaussian's three parameters, on the mean log-likelihood. n is fixed at 288,
 # so that neither units nor the meter's resolution change the order.
 COMPONENT_COST_NATS: Final = 1.5 * float(np.log(SLOTS_PER_DAY)) / SLOTS_PER_DAY

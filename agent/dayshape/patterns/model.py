@@ -20,7 +20,7 @@ MAX_POWER_W: Final = 1e10
 
 _Id = Annotated[int, Meta(ge=0, le=10**6)]
 _Words = Annotated[str, Meta(min_length=1, max_length=80)]
-_Watts = Annotated[float, Meta(ge=0, le=MAX_POWER_W)]
+_PowerW = Annotated[float, Meta(ge=0, le=MAX_POWER_W)]
 _BY_QUARTER: Final = Meta(min_length=QUARTERS_PER_DAY, max_length=QUARTERS_PER_DAY)
 _BY_SLOT: Final = Meta(min_length=SLOTS_PER_DAY, max_length=SLOTS_PER_DAY)
 
@@ -29,8 +29,8 @@ class Pattern(Struct, kw_only=True, forbid_unknown_fields=True):
     id: _Id
     name: _Words
     days: Annotated[int, Meta(ge=1, le=10**6)]  # training days that match it
-    mean_w: Annotated[list[_Watts], _BY_QUARTER]  # as measured, from local midnight
-    spread_w: Annotated[list[_Watts], _BY_QUARTER]  # its standard deviation between days
+    mean_w: Annotated[list[_PowerW], _BY_QUARTER]  # as measured, from local midnight
+    spread_w: Annotated[list[_PowerW], _BY_QUARTER]  # its standard deviation between days
     # Those on which it is markedly more common, and likewise a run of months: "May to July".
     weekdays: Annotated[list[Weekday], Meta(max_length=7)]
     season: _Words | None
@@ -66,7 +66,7 @@ class PatternModel(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaul
     reference_w: Annotated[float, Meta(ge=1, le=MAX_POWER_W)] | None
     # How days are compared: what is added to power before its logarithm is taken, and the
     # measured hours' share in a day's curve, beside its mixture's.
-    lift_w: _Watts = 0
+    lift_w: _PowerW = 0
     measured_share: Annotated[float, Meta(ge=0, le=0.9)] = 0
 
     def __post_init__(self) -> None:
