@@ -13,8 +13,7 @@ import msgspec
 from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.errors import UserError
 from dayshape.fleet.homes import SHARED_CHANNEL, shared_source
-from dayshape.house.plausibility import mean_watts
-from dayshape.metering.slots import NOTHING, chosen
+from dayshape.metering.slots import NOTHING, chosen, mean_watts
 from dayshape.records.forecasts import Announcements
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOTS_PER_DAY, SlotDay, WeatherHour
 from dayshape.records.sharing import BY_TOTAL, WEEK_S, SharedWeek, Summary, grades, week_days

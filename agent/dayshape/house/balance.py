@@ -20,7 +20,8 @@ _SUN_HOURS: Final = range(5, 21)
 _SIGNS: Final = {"exclude": -1, "battery": 1, "solar": 1, "grid": 1}
 # A house that is said to use most of this much sun, from dawn to dusk, does not.
 _MUCH_SUN_W: Final = 5000.0
-_KILOWATTS_MOST: Final = 25.0
+# In kW, no inverter, battery or charger reads more.
+_KILOWATTS_PEAK: Final = 25.0
 
 _OUTSIDE: Final = (
     "The excluded load is likely not behind the main meter, or runs on unmetered sun: remove it, "
@@ -134,7 +135,7 @@ class _Balance:
 def _misscaled(house: SlotDay, role: str, flow: SlotDay) -> tuple[list[int], str] | None:
     """Find the slots of a meter that the others answer at a steady but quite different scale."""
     peak_w = max(map(abs, flow.measured_wh)) * SLOTS_PER_HOUR
-    is_slight = 0 < peak_w < _KILOWATTS_MOST
+    is_slight = 0 < peak_w < _KILOWATTS_PEAK
     if not (is_slight or (role == "solar" and peak_w > _MUCH_SUN_W)):
         return None
     own_w = [_SIGNS[role] * (w or 0.0) for w in mean_watts(flow)]

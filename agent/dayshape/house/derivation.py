@@ -28,8 +28,6 @@ from dayshape.records.readings import (
     SlotDay,
 )
 
-__all__ = ["Channels", "Derivation", "Group"]
-
 _SAME_TOTAL_SHARE: Final = 0.005
 _SERIES: Final = {GRID: GRID, SOLAR: SOLAR, BATTERY: BATTERY, "part": PART, "exclude": EXCLUDED}
 

@@ -8,8 +8,8 @@ from typing import Final
 import numpy as np
 from msgspec import Struct
 
-from dayshape.house.catalogue import Catalogue, Change, Correction, StoredSource
-from dayshape.house.derivation import Derivation, Group
+from dayshape.house.catalogue import Catalogue, Change, Correction, Group, StoredSource
+from dayshape.house.derivation import Derivation
 from dayshape.house.trace import INVERT
 from dayshape.importing.slots import (
     STEP_S,

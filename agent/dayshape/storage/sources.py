@@ -15,7 +15,7 @@ from dayshape.house.catalogue import (
 )
 from dayshape.house.derivation import Derivation
 from dayshape.house.layers import layered
-from dayshape.house.plausibility import REACH_DAYS, Doubt
+from dayshape.house.trace import REACH_DAYS, Doubt
 from dayshape.metering.slots import known_s
 from dayshape.records.readings import DAY_S, SLOT_S, SlotDay
 from dayshape.storage.history import CATALOGUE_STATE, PROBLEMS_STATE, History, Problem
