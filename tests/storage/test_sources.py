@@ -9,6 +9,7 @@ from pytest import approx
 from dayshape.config.loading import load_config
 from dayshape.metering.bookings import spread
 from dayshape.records.readings import DAY_S, GRID, HOUR_S, HOUSE, SOLAR, SlotDay
+from dayshape.storage import backup
 from dayshape.storage.history import BACKUP_FILE, HISTORY_FILE, HistoryWriter, read_history
 from dayshape.storage.packing import pack
 from dayshape.storage.sources import fill_meters
@@ -407,6 +408,19 @@ def test_a_synchronised_clock_that_is_briefly_behind_costs_no_readings(home):
     home.run(24 - 5 / 60)
 
     assert home.daily_kwh(3) == [24] * 3
+
+
+@pytest.mark.parametrize("words", ["undo", "forget --source 2"])
+def test_a_correction_made_since_the_backup_outlives_damage(home, words):
+    home.load("right.csv", both, range(2))
+    home.load("wrong.csv", L1, range(2, 4))
+    with HistoryWriter(home.state_dir) as writer:
+        backup.back_up(writer, now_s=0)
+    home.command("history", *words.split(), "--yes")
+
+    backup.restore(home.state_dir, now_s=DAY_S)
+
+    assert home.daily_kwh(4) == [24, 24, 0, 0]
 
 
 def as_first_format(path, erased=()):

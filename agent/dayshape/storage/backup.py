@@ -132,9 +132,11 @@ def restore(state_dir: Path, now_s: float, *, salvaging: bool = True) -> str:
         with History(sqlite3.connect(partial), partial) as fresh:
             fresh.upgrade()
             if salvaging and _salvage(history, fresh):
+                outcome += ", with the days that could still be read"
+            # Even with no newer day, a correction since the backup may have come along.
+            if salvaging:
                 with fresh.db:
                     rebuild_catalogue(fresh)
-                outcome += ", with the days that could still be read"
         aside.mkdir(parents=True, exist_ok=True)
         for old in set(sorted(aside.parent.iterdir())[:-KEPT_DAMAGED_FILES]) - {aside}:
             shutil.rmtree(old)
