@@ -16,7 +16,8 @@ from dayshape.records.readings import (
     SLOTS_PER_DAY,
     SOLAR,
 )
-from dayshape.storage.history import History, inflate
+from dayshape.storage.history import History
+from dayshape.storage.packing import inflate
 
 
 class Slots(NamedTuple):

@@ -23,7 +23,6 @@ from dayshape.errors import UserError
 from dayshape.house.catalogue import NEVER, Catalogue
 from dayshape.records.forecasts import Announcements, IssuedForecast
 from dayshape.records.readings import EXCLUDED, HOUSE, PART, SOLAR, SlotDay, WeatherHour
-from dayshape.storage import packing
 from dayshape.storage.packing import DamagedHistoryError, Record, decode, deflate, pack, unpack
 
 HISTORY_FILE: Final = "history.sqlite"
@@ -138,14 +137,6 @@ class History:
     def draft(self) -> "History":
         """Return a copy in memory, on which a change can be tried."""
         return in_memory(self.path, self.image())
-
-    def verify(self) -> None:  # TEMPORARY
-        from dayshape.storage.backup import verify
-
-        verify(self)
-
-    def packed_house_days(self) -> Iterator[tuple[int, bytes]]:  # TEMPORARY
-        return self.packed_days(HOUSE)
 
     # Slots
 
@@ -344,9 +335,10 @@ class HistoryWriter(History):
 
         A commit that lengthens the log writes half as much again, in the file system's own tables.
         """
-        with suppress(sqlite3.Error):
-            self.db.executescript("BEGIN; INSERT INTO state VALUES ('', zeroblob(550000))")
-        self.db.rollback()
+        with suppress(sqlite3.Error), self.db:  # which rolls back after an error
+            self.db.execute("BEGIN")
+            self.put_state("", bytes(550_000))  # twice the cache
+            self.db.rollback()
 
     def is_detached(self) -> bool:
         """Say whether the file was deleted or replaced. SQLite would go on writing to nowhere."""
@@ -427,7 +419,3 @@ def _history_path(state_dir: Path) -> Path:
     if (state_dir / BACKUP_FILE).exists() and not (path.exists() and path.stat().st_size):
         raise DamagedHistoryError("the file is missing or empty")
     return path
-
-
-EditableHistory = History  # TEMPORARY
-inflate = packing.inflate  # TEMPORARY
