@@ -28,6 +28,8 @@ _MAKE_A_TOKEN: Final = "Make a long-lived access token under Profile, Security i
 # The library's log would show each frame, and one of them holds the token.
 _NO_LOG: Final = logging.Logger("websockets", logging.CRITICAL + 1)
 
+Json = dict[str, Any]
+
 
 class TokenError(UserError):
     """Trying again soon is no use, and may get this address banned."""
@@ -36,7 +38,7 @@ class TokenError(UserError):
 class RefusedError(UserError):
     """Home Assistant understood a command, and would not or could not carry it out."""
 
-    def __init__(self, kind: str, error: dict[str, Any]) -> None:
+    def __init__(self, kind: str, error: Json) -> None:
         super().__init__(f"Home Assistant refused {kind}: {str(error.get('message'))[:200]}")
         self.code = error.get("code")
 
@@ -52,10 +54,10 @@ class Client:
         self._socket.send(msgspec.json.encode({"id": number, "type": kind, **fields}), text=True)
         return number
 
-    def receive(self, timeout_s: float) -> dict[str, Any]:
+    def receive(self, timeout_s: float) -> Json:
         """Return the next message, or raise TimeoutError."""
         message = self._socket.recv(timeout_s, decode=False)
-        return msgspec.json.decode(message, type=dict[str, Any])
+        return msgspec.json.decode(message, type=Json)
 
     def ask(self, kind: str, **fields: object) -> Any:
         """Return a command's result. Not for use beside subscriptions, whose events it drops."""

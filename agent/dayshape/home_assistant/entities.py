@@ -16,12 +16,11 @@ from dayshape.config.entities import FORECAST_SUFFIX, LINK_TOPIC, is_external
 from dayshape.config.schema import HomeAssistant
 from dayshape.config.sources import UNITS, MeterSource, Source, WeatherSource, conversion
 from dayshape.errors import UserError
-from dayshape.home_assistant.client import Client, RefusedError, TokenError, connected
+from dayshape.home_assistant.client import Client, Json, RefusedError, TokenError, connected
 
 log = logging.getLogger(__name__)
 
 Deliver = Callable[[str, bytes], None]
-Json = dict[str, Any]
 
 # Home Assistant sends only changes. While it is there, an unchanged state is said again.
 _REPEAT_S: Final = 60.0

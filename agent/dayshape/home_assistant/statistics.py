@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 import msgspec
 import numpy as np
@@ -22,7 +22,7 @@ from dayshape.config.entities import is_external
 from dayshape.config.schema import Config
 from dayshape.config.sources import MeterSource, Quantity, Source, Value, conversion, live_channels
 from dayshape.errors import UserError
-from dayshape.home_assistant.client import Client, connected
+from dayshape.home_assistant.client import Client, Json, connected
 from dayshape.home_assistant.entities import entities_of
 from dayshape.house.derivation import Derivation
 from dayshape.importing.counters import counter_days
@@ -62,15 +62,18 @@ _UNITS: Final = {"energy": "Wh", "power": "W", "temperature": "°C", "speed": "m
 Outages = set[tuple[float, float]]  # each from one row's end to the next's
 
 
-class _Mark(msgspec.Struct):
+class _ReadSpan(msgspec.Struct):
     """The span of a source's statistics that is its to lay, as far as it has been read."""
 
     entities: list[str]
     first_s: float = _EARLIEST_S
     until_s: float = _EARLIEST_S
 
+    def resume_s(self, source: Source) -> float:
+        return self.until_s - (_REVISED_FOR_S if is_external(source.topic) else DAY_S)
 
-class _Rows(NamedTuple):
+
+class _Statistic(NamedTuple):
     """One statistic, oldest first: the total at each row's end, or the mean over it."""
 
     entity: str
@@ -80,8 +83,8 @@ class _Rows(NamedTuple):
     length_s: Floats
     values: Floats
 
-    def take(self, rows: Flags | slice) -> "_Rows":
-        return _Rows(*self[:3], self.end_s[rows], self.length_s[rows], self.values[rows])
+    def take(self, rows: Flags | slice) -> "_Statistic":
+        return _Statistic(*self[:3], self.end_s[rows], self.length_s[rows], self.values[rows])
 
     def means(self) -> RawSeries:
         start_s, length_s = self.end_s - self.length_s, self.length_s.astype(np.float32)
@@ -97,17 +100,13 @@ def catch_up(
     sources = {name: one for name, one in (*meters.items(), *stations.items()) if one.entity}
     supplies = [name for name, meter in meters.items() if meter.role in _SUPPLIES]
     marks = _marks(config, sources)
-    since_s = {
-        name: marks[name].until_s - (_REVISED_FOR_S if is_external(source.topic) else DAY_S)
-        for name, source in sources.items()
-    }
-    # Supplies are judged together, so they are read from the same time.
-    earliest_s = min((since_s[name] for name in supplies if name in sources), default=now_s)
-    since_s |= dict.fromkeys(supplies, earliest_s)
-    found: dict[str, list[_Rows]] = {}
+    found: dict[str, list[_Statistic]] = {}
     with connected(config.home_assistant) as client:
         for name, source in sources.items():
-            found[name] = _download(client, source, since_s[name], now_s)
+            # Supplies are judged together, so they are read from the same time.
+            peers = sources.keys() & supplies if name in supplies else [name]
+            since_s = min(marks[one].resume_s(sources[one]) for one in peers)
+            found[name] = _download(client, source, since_s, now_s)
             progress(len(found) / (len(sources) + 1))
     if all(name in sources and not is_external(sources[name].topic) for name in supplies):
         still_s = _standstills_s([rows for name in supplies for rows in found[name]])
@@ -138,15 +137,15 @@ def catch_up(
     return notes
 
 
-def _marks(config: Config, sources: dict[str, Source]) -> dict[str, _Mark]:
+def _marks(config: Config, sources: dict[str, Source]) -> dict[str, _ReadSpan]:
     """Return the stored marks, brought into line with the config."""
-    marks: dict[str, _Mark] = {}
+    marks: dict[str, _ReadSpan] = {}
     if has_history(config.state_dir):
         with read_history(config.state_dir) as history:
-            marks = history.record(_MARKS_STATE, dict[str, _Mark]) or {}
+            marks = history.record(_MARKS_STATE, dict[str, _ReadSpan]) or {}
     for name, source in sources.items():
         entities = entities_of(source)
-        mark = marks.setdefault(name, _Mark(entities))
+        mark = marks.setdefault(name, _ReadSpan(entities))
         if set(mark.entities) - set(entities):
             mark.first_s = mark.until_s  # the past would lose that counter if it were read again
         elif set(entities) - set(mark.entities):
@@ -156,7 +155,7 @@ def _marks(config: Config, sources: dict[str, Source]) -> dict[str, _Mark]:
 
 
 def _gaps(
-    channel: str, days: ColumnsByDay, mark: _Mark, live: Derivation
+    channel: str, days: ColumnsByDay, mark: _ReadSpan, live: Derivation
 ) -> Iterator[tuple[int, SlotDay]]:
     """Yield the slots that are a meter's to lay, less those that it has measured live."""
     for day, columns in days.items():
@@ -169,7 +168,7 @@ def _gaps(
             yield day, to_slot_day(columns)
 
 
-def _download(client: Client, source: Source, since_s: float, now_s: float) -> list[_Rows]:
+def _download(client: Client, source: Source, since_s: float, now_s: float) -> list[_Statistic]:
     """Return the statistics of a source's values. A meter's power serves only without a counter."""
     described = client.ask("recorder/get_statistics_metadata", statistic_ids=entities_of(source))
     readable = [
@@ -184,9 +183,9 @@ def _download(client: Client, source: Source, since_s: float, now_s: float) -> l
     counters = [one for one in readable if one[1] == "energy"]
     found = []
     for key, quantity, value, about in counters or readable:
-        unit, kind = _asked_unit(about, value), "sum" if counters else "mean"
+        entity, unit = about["statistic_id"], _asked_unit(about, value)
         units = {about["unit_class"]: unit} if about.get("unit_class") in _UNITS else {}
-        ask = partial(client.statistics, about["statistic_id"], kind, units=units)
+        ask = partial(client.statistics, entity, "sum" if counters else "mean", units=units)
         table = np.array(ask("hour", since_s, now_s)).reshape(-1, 3)
         if source.KIND == "meter":
             fine = ask("5minute", max(since_s, now_s - _AWAITED_S), now_s)
@@ -195,11 +194,11 @@ def _download(client: Client, source: Source, since_s: float, now_s: float) -> l
         start_s, end_s, values = table.T
         sign = -1 if (key == "energy_export") != getattr(source, "invert", False) else 1
         values = (values * factor + offset) * value.scale
-        found.append(_Rows(about["statistic_id"], quantity, sign, end_s, end_s - start_s, values))
+        found.append(_Statistic(entity, quantity, sign, end_s, end_s - start_s, values))
     return found
 
 
-def _asked_unit(about: dict[str, Any], value: Value) -> str:
+def _asked_unit(about: Json, value: Value) -> str:
     """A unit in the config overrules the entity's, so the numbers must then come unconverted."""
     own: str = about.get("statistics_unit_of_measurement") or ""
     return own if value.unit else _UNITS.get(about.get("unit_class") or "", own)
@@ -211,7 +210,7 @@ def _refined(hours: Floats, fine: Floats) -> Floats:
     return np.concatenate((hours, fine[fine[:, 0] >= hours[:, 1].max(initial=0)]))
 
 
-def _standstills_s(supplies: list[_Rows]) -> Floats:
+def _standstills_s(supplies: list[_Statistic]) -> Floats:
     """Return the ends of the rows in which no supply moved, since no house uses exactly nothing."""
     ends_s = np.unique(np.concatenate([[], *(rows.end_s[1:] for rows in supplies)]))
     moved_s = [rows.end_s[1:][np.diff(rows.values) != 0] for rows in supplies]
@@ -222,7 +221,7 @@ def _standstills_s(supplies: list[_Rows]) -> Floats:
     return ends_s[:0] if is_coarse else ends_s[is_still]
 
 
-def _leaps(rows: _Rows) -> Flags:
+def _leaps(rows: _Statistic) -> Flags:
     """Mark each interval with missing rows over which the counter went on counting.
 
     A meter's own counter then leaps by all that was used. One that Home Assistant adds up, or a
@@ -235,13 +234,13 @@ def _leaps(rows: _Rows) -> Flags:
     return np.asarray((periods > 1) & ~(rises <= ordinary) & (rises != 0))
 
 
-def _leap_spans(rows: _Rows) -> Outages:
+def _leap_spans(rows: _Statistic) -> Outages:
     leaps = np.flatnonzero(_leaps(rows)) if rows.quantity == "energy" else ()
     return {(rows.end_s[index], rows.end_s[index + 1]) for index in leaps}
 
 
 def _meter_days(
-    meter: MeterSource, found: list[_Rows], counted: Outages, config: Config, tally: RowTally
+    meter: MeterSource, found: list[_Statistic], counted: Outages, config: Config, tally: RowTally
 ) -> ColumnsByDay:
     max_w, zone = meter.max_power_w, config.home.timezone
     if found and found[0].quantity == "power":
@@ -258,7 +257,7 @@ def _meter_days(
     return add_registers(registers) if registers else {}
 
 
-def _counter_runs(rows: _Rows, counted: Outages) -> Iterator[RawSeries]:
+def _counter_runs(rows: _Statistic, counted: Outages) -> Iterator[RawSeries]:
     """Yield each stretch of one pace that a counter accounts for, outages included."""
     if rows.length_s[-1] == SLOT_S:
         # Only the next row will tell whether an outage cut this one short.
@@ -284,7 +283,7 @@ def _counter_runs(rows: _Rows, counted: Outages) -> Iterator[RawSeries]:
         yield RawSeries(rows.entity, "energy", 1, time_s, totals - min(totals.min(), 0))
 
 
-def _bridge_leaps(days: ColumnsByDay, rows: _Rows) -> None:
+def _bridge_leaps(days: ColumnsByDay, rows: _Statistic) -> None:
     """The ledger would take a short outage for a slow meter's pace, and call it measured."""
     for index in np.flatnonzero(_leaps(rows)):
         # From the row before, which the outage cut short, to the one that shows the leap.

@@ -18,7 +18,7 @@ from http import HTTPStatus
 from http.client import HTTPException
 from math import inf
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -31,7 +31,7 @@ from dayshape.daemon.health import Notifier
 from dayshape.daemon.service import Daemon
 from dayshape.daemon.web_server import Server, plain
 from dayshape.errors import UserError
-from dayshape.home_assistant.client import connected
+from dayshape.home_assistant.client import Json, connected
 from dayshape.records.readings import HOUR_S
 from dayshape.setup.dashboard import read_preferences
 
@@ -201,7 +201,7 @@ class AddOn:
         request.add_unredirected_header("Authorization", f"Bearer {self._token}")
         try:
             with build_opener(ProxyHandler({})).open(request, timeout=_RETRY_S) as answer:
-                said = msgspec.json.decode(answer.read(_MOST_ANSWER_BYTES), type=dict[str, Any])
+                said = msgspec.json.decode(answer.read(_MOST_ANSWER_BYTES), type=Json)
             return msgspec.convert(said.get("data"), _Broker)
         except (HTTPError, msgspec.DecodeError):
             raise UserError(_NO_BROKER) from None

@@ -12,7 +12,7 @@ from msgspec import Struct
 from dayshape.config.countries import public_holidays
 from dayshape.config.entities import is_external
 from dayshape.errors import UserError
-from dayshape.home_assistant.client import Client, RefusedError, connected
+from dayshape.home_assistant.client import Client, Json, RefusedError, connected
 from dayshape.records.readings import DAY_S
 from dayshape.setup.new_config import Entry, NewConfig, as_yaml
 
@@ -34,8 +34,6 @@ _BATTERY_DIRECTIONS: Final = (
 _HOURLY_FORECAST: Final = 2  # a bit of a weather entity's supported_features
 # People leave a replaced meter on the dashboard, to keep its history.
 _RETIRED_AFTER_S: Final = 14 * DAY_S
-
-Json = dict[str, Any]
 
 
 class Meter(Struct):
