@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.lib.stride_tricks import sliding_window_view
 
+from dayshape.analysis.forecasts import accuracy
 from dayshape.analysis.table import load_table
 from dayshape.arrays import Flags, Floats
 from dayshape.fleet.homes import KEY_FILE, SHARED_CHANNEL, label_of, last_heard, shared_source
@@ -17,7 +18,7 @@ from dayshape.fleet.workers import Broken, HomeBatch, Parcel
 from dayshape.forecast.issue import hindcast
 from dayshape.house.catalogue import MAIN_ROLES, Catalogue
 from dayshape.house.derivation import Derivation
-from dayshape.house.plausibility import Doubt, mean_watts
+from dayshape.house.plausibility import mean_watts
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay
 from dayshape.storage.history import History
 from dayshape.storage.sources import known_span_s
@@ -27,7 +28,7 @@ SILENT_S: Final = DAY_S + 2 * 3600
 SCORED_DAYS: Final = 28
 # What the first scored forecast looks back on.
 LEAD_IN_DAYS: Final = 90
-_STUCK_DAYS: Final = 3
+STUCK_DAYS: Final = 3
 # An empty house loses its busy hours and keeps its quiet ones. A wrong scale moves them all.
 _SCALE_SHARES: Final = (0.1, 0.5, 0.9)
 _LATEST_DAYS: Final = 2
@@ -91,8 +92,8 @@ def home_status(parcel: Parcel, now: datetime) -> HomeStatus:
         model=model.id,
         model_until=None if model.is_starter else model.last_date,
     )
-    scored = slice(max(int(table.known.any(axis=1).argmax()), LEAD_IN_DAYS), None)
-    status.coverage = round(float(table.known[scored].sum() / table.length[scored].sum()), 3)
+    start = max(int(table.known.any(axis=1).argmax()), LEAD_IN_DAYS)
+    status.coverage = round(float(table.known[start:].sum() / table.length[start:].sum()), 3)
     if status.coverage:
         series = table.series(parcel.home.country)
         if not status.problems and (change := scale_change(series.kwh)):
@@ -100,12 +101,10 @@ def home_status(parcel: Parcel, now: datetime) -> HomeStatus:
                 f"rescaled: it reads {change[0]:.2g} times what it used to, day and night. Check "
                 "the meter's `unit` and `scale`, unless the home has changed that much."
             )
-        expected = hindcast(model.forecaster(), series)
-        said_kwh = np.stack([expected.hourly_kwh.sum(axis=1), expected.baseline_kwh])
-        errors_kwh = np.abs(said_kwh - series.totals_kwh)[:, scored]
-        if (known := np.isfinite(errors_kwh).all(axis=0)).any():
-            means_kwh = errors_kwh[:, known].mean(axis=1).round(3).tolist()
-            status.mae_kwh, status.baseline_mae_kwh = means_kwh
+        expected = hindcast(model.forecaster(), series, start)
+        said_kwh = np.column_stack([expected.hourly_kwh.sum(axis=1), expected.baseline_kwh])
+        if scored := accuracy(said_kwh, series.totals_kwh[start:]):
+            status.mae_kwh, status.baseline_mae_kwh = scored.mae_kwh, scored.baseline_mae_kwh
     return status
 
 
@@ -176,16 +175,15 @@ def check_meter(history: History, zone: ZoneInfo, now: datetime) -> MeterCheck:
     if not ends_s:
         return MeterCheck(None, ["silent: it has sent no readings."])
     last_s = min(max(ends_s), int(now.timestamp()))
-    last_day, watts, doubts = (last_s - 1) // DAY_S, set[float](), list[Doubt]()
-    for day in range(last_day - _STUCK_DAYS, last_day + 1):
-        house = derivation.series(day).get(HOUSE, SlotDay())
-        watts |= {round(w, 1) for w in mean_watts(house) if w is not None} or {-1.0, 1.0}
-        doubts += [doubt for _, doubt in derivation.doubts(day)]
-    current = {one.kind: f"{one.kind}: {one.text}" for one in doubts if one.end_s > last_s - DAY_S}
-    problems = list(current.values())
+    days = range((last_s - 1) // DAY_S - STUCK_DAYS, (last_s - 1) // DAY_S + 1)
+    doubts = (doubt for day in days for _, doubt in derivation.doubts(day))
+    current = {one.kind: one.text for one in doubts if one.end_s > last_s - DAY_S}
+    problems = [f"{kind}: {text}" for kind, text in current.items()]
     # The rules keep a steady value unless the meter has been livelier, which this one may never be.
-    if is_steady := len(watts) == 1 and not problems:
-        problems.append(f"stuck: it has read {watts.pop():g} W for days. Check the meter.")
+    houses = (derivation.series(day).get(HOUSE, SlotDay()) for day in days)
+    values_w = [{round(w, 1) for w in mean_watts(house) if w is not None} for house in houses]
+    if is_steady := not problems and all(values_w) and len(set.union(*values_w)) == 1:
+        problems.append(f"stuck: it has read {values_w[0].pop():g} W for days. Check the meter.")
     is_stored_as_true = is_steady or (is_unchecked and bool(problems))
     if now.timestamp() - last_s > SILENT_S:
         since = datetime.fromtimestamp(last_s, zone)

@@ -212,7 +212,7 @@ def compare(table: DayTable, home: Home, candidate: Model, serving: Model) -> li
     Both forecast each day from the same earlier readings, and both match it to a pattern. A model
     flatters itself on days that it learned from, so where only one of the two did, that is undone.
     """
-    rows = np.flatnonzero(table.covered.sum(axis=1) >= 0.9 * table.length.sum(axis=1))
+    rows = np.flatnonzero(table.share(table.covered) >= 0.9)
     rows = rows[1:][-COMPARED_DAYS:]  # the first day has nothing to be forecast from
     if len(rows) < LEAST_DAYS:
         return []
@@ -245,8 +245,8 @@ def compare(table: DayTable, home: Home, candidate: Model, serving: Model) -> li
 def _errors(table: DayTable, rows: Ints, home: Home, model: Model) -> list[Floats]:
     """Return each day's errors in the order of `CLEARLY_WORSE`; NaN where there is none."""
     known = by_hour(table.known[rows]) / np.maximum(by_hour(table.length[rows]), 1)
-    expected_kwh = hindcast(model.forecaster(), table.series(home.country)).hourly_kwh[rows] * known
-    missed_kwh = expected_kwh - by_hour(table.energy_wh[rows]) / 1000
+    expected = hindcast(model.forecaster(), table.series(home.country), int(rows[0]))
+    missed_kwh = expected.hourly_kwh[rows - rows[0]] * known - by_hour(table.energy_wh[rows]) / 1000
     return [
         np.abs(missed_kwh.sum(axis=1)),
         np.abs(missed_kwh).sum(axis=1),

@@ -69,13 +69,15 @@ def _invented_days(typical_kwh: float) -> list[InventedDay]:
 def _results_kwh(
     model: Model, forecaster: ForecastModel, days: list[InventedDay]
 ) -> dict[str, Floats]:
-    power_w = np.array([day.hourly_w for day in days]).repeat(SLOTS_PER_HOUR, axis=1)
+    hourly_w = np.array([day.hourly_w for day in days])
+    # Format 1 has no sunshine.
     weather = np.array([[[*day.weather, np.nan][: len(WEATHER)]] * HOURS for day in days])
-    series = Series.of(FIRST_DATE, ZoneInfo("UTC"), power_w[:, ::SLOTS_PER_HOUR] / 1000, weather)
+    series = Series.of(FIRST_DATE, ZoneInfo("UTC"), hourly_w / 1000, weather)
     expected = hindcast(forecaster, series)
+    last_w = np.abs(hourly_w[-1]).repeat(SLOTS_PER_HOUR) + FLOOR_W
     patterns_w = np.array([pattern.fitted_w for pattern in model.patterns.patterns])
     return {
         "hourly_forecast": expected.hourly_kwh[-FORECAST_DAYS:].ravel(),
         "class_edges": expected.class_edges_kwh[-1],
-        "divergences": divergence(np.abs(power_w[-1]) + FLOOR_W, patterns_w).astype(np.float64),
+        "divergences": divergence(last_w, patterns_w),
     }
