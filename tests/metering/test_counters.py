@@ -13,6 +13,9 @@ from dayshape.metering.register import Traits
 from tests.support.metering import BOTH, COUNTER, STAMPED, T0, Gateway, column, energy_wh
 
 HOUR = 3600
+TWO_WAY = (
+    "{topic: m, energy: {field: in, unit: Wh}, energy_export: {field: out, unit: Wh}, partial: true"
+)
 
 
 @pytest.mark.parametrize(
@@ -298,3 +301,44 @@ def test_a_save_just_after_an_outage_does_not_book_it_twice():
 
     assert gateway.wh() == approx(1329 / 2)
     assert (gateway.covered_s(300, 1200), gateway.bridged_s(300, 1200)) == approx((0, 900), abs=0.1)
+
+
+@pytest.mark.parametrize("evening_wh", [10, 200])
+def test_export_is_measured_while_an_import_counter_that_reports_changes_is_silent(evening_wh):
+    gateway = Gateway(TWO_WAY + ", on_change: true}")
+    gateway.send(0, {"in": 5001, "out": 7001})
+    gateway.send_every(300, [{"out": 7001 + 100 * n} for n in range(1, 97)], start_s=300)
+    assert gateway.covered_s() == approx(8 * HOUR)
+
+    gateway.send_every(300, [{"in": 5001 + evening_wh}], start_s=8 * HOUR + 300)
+
+    assert gateway.wh() == approx(evening_wh - 9600)
+    assert gateway.slots("covered_s", 0, 8 * HOUR) == approx([300] * 96)
+    assert gateway.slots("step_s", 0, 8 * HOUR) == [300] * 96
+
+
+def test_a_charger_on_several_topics_that_wakes_takes_back_its_idle_time_only_once():
+    gateway = Gateway("{topic: m/+, role: exclude, energy: {unit: Wh}}")
+    for n, at_s in enumerate([*range(0, HOUR, 300), 5 * HOUR]):
+        for phase in "abc":
+            gateway.send(at_s, 9001 + 300 * n, f"m/{phase}")
+    gateway.drain(5 * HOUR)
+
+    assert gateway.wh() == approx(12 * 900)
+    assert (min(gateway.slots("covered_s")), gateway.bridged_s()) == approx((0, 600))
+
+
+# Saved before the layout had a number: a net counter that has reached 20 kW of export.
+UNNUMBERED_STATE = (
+    "eNqb1LgsvSgzRT936rlnhV6/p86Zznj6/wcGMJh/2jFRq0MByDqXmWEQASZO20Ml4YzDYPFJIFIGiXn6QMnV0NDQBoYD"
+    "BxgWLDjtcLgDqFaDYeKEibNs4OA0AxTAGQcmgrTrQWycMHHCAbhrEAy4JpjIrOXJ+aV5JalFCzANxGRMmIDFWrB9CMsm"
+    "TG5clpqXWpRe2bgAHgoNDdOwOIIBkzXtEMMBPA5oAAAqZWe3"
+)
+
+
+def test_a_state_saved_before_the_layout_had_a_number_still_knows_how_fast_its_counter_falls():
+    gateway = Gateway(COUNTER)
+    gateway.state = zlib.decompress(base64.b64decode(UNNUMBERED_STATE))
+    gateway.restart()
+
+    assert gateway.send_every(600, [8997.401], start_s=1200).wh() == approx(-2600)

@@ -74,7 +74,7 @@ class Agreement(Struct, array_like=True):
     def note_booked(self, start_s: float, end_s: float, powered_wh: float, wh: float) -> None:
         last = self.booked[-1] if self.booked else None
         if last and last[1] == start_s and last[0] // SLOT_S == end_s // SLOT_S:
-            last[1:] = end_s, last[2] + powered_wh, last[3] + wh
+            last[1], last[2], last[3] = end_s, last[2] + powered_wh, last[3] + wh
         else:
             self.booked.append([start_s, end_s, powered_wh, wh])
             del self.booked[:-_MOST_BOOKED]

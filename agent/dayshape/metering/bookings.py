@@ -69,8 +69,10 @@ class Spans(Struct, array_like=True):
     def claim(self, start_s: float, end_s: float) -> list[Span]:
         """Add an interval, and return the parts of it that are new."""
         edges = self.edges_s
-        if edges and edges[-1] == start_s:
-            edges[-1] = end_s
+        if edges and edges[-2] <= start_s <= edges[-1]:  # nearly always, and quickly settled
+            if end_s <= edges[-1]:
+                return []
+            start_s, edges[-1] = edges[-1], end_s
             return [(start_s, end_s)]
         if new := self.holes(start_s, end_s):
             first, last = bisect_left(edges, start_s), bisect_right(edges, end_s)
@@ -80,6 +82,8 @@ class Spans(Struct, array_like=True):
 
 def between(pieces: list[Piece], start_s: float, end_s: float) -> list[Span]:
     """Return the parts of an interval that the pieces leave open."""
+    if not pieces and start_s < end_s:
+        return [(start_s, end_s)]
     return Spans([edge_s for piece in pieces for edge_s in piece[:2]]).holes(start_s, end_s)
 
 
@@ -102,7 +106,7 @@ class Shape(Struct, array_like=True):
         if pieces and (last := pieces[-1])[1] == start_s:
             is_same_slot = last[0] // SLOT_S == end_s // SLOT_S
             if is_same_slot or not (wh or last[2]):
-                last[1:] = end_s, last[2] + wh
+                last[1], last[2] = end_s, last[2] + wh
                 return
         if len(pieces) >= _MOST_PIECES:
             at = min(range(len(pieces) - 1), key=lambda n: pieces[n + 1][1] - pieces[n][0])
@@ -145,13 +149,9 @@ class Book:
         """Add energy to time that is already booked."""
         spread(self.days, start_s, end_s, wh, step_s, False, 0)
 
-    def withdraw(self, start_s: float, end_s: float, wh: float = 0.0) -> None:
-        """Take back measured time, with the energy that it held."""
-        spread(self.days, start_s, end_s, -wh, 0, cover=-1)
-
     def fill(self, spans: list[Span], wh: float, step_s: float = 0.0) -> None:
         """Share energy out evenly over several spans that are already booked."""
-        total_s = sum(b - a for a, b in spans)
+        total_s = sum(b - a for a, b in spans) if len(spans) > 1 else 0
         for a, b in spans if wh else ():
             self.correct(a, b, wh * (b - a) / total_s if total_s else wh, step_s)
 
@@ -187,7 +187,7 @@ class Book:
         """Let time that was booked as measured count as an outage."""
         for a, b in between(self.outages, start_s, end_s):
             self.measure(a, b, 0.0, 0)
-            self.withdraw(a, b)
+            spread(self.days, a, b, 0.0, 0, cover=-1)
             self.bridge(a, b)
 
     def reshape(self, outage: Piece, found: "Book") -> None:

@@ -129,8 +129,7 @@ class Counter(Struct, array_like=True, dict=True):
             return [rise]
         falls = self._falls_to(wh, time_s - since_s) if rise.wh < 0 and may_be_net else 0
         if self._is_use(rise, wh, vouched_w) if rise.wh > 0 else self._is_export(rise, wh, falls):
-            self._move_to(wh)
-            self.last_rise = start_s, rise.wh
+            self._move_to(wh, (start_s, rise.wh))
             return [rise]
         rises = self._undo_swap(rise, wh) or self._change_unit(wh) or self._stray(since_s, wh)
         if self.strays:
@@ -145,10 +144,10 @@ class Counter(Struct, array_like=True, dict=True):
         self.silence, self.last_rise = (0.0, 0.0), (self.seen_s, 0.0)
         self.strays = self.old = None
 
-    def _move_to(self, wh: float) -> None:
+    def _move_to(self, wh: float, last_rise: tuple[float, float] | None = None) -> None:
         while self.tick_wh > 1 and (wh + _ROUNDING_WH) % self.tick_wh > 2 * _ROUNDING_WH:
             self.tick_wh /= 10
-        self.position_wh, self.strays, self.last_rise = wh, None, (self.heard_s, 0.0)
+        self.position_wh, self.strays, self.last_rise = wh, None, last_rise or (self.heard_s, 0.0)
         self.seen_s = self.moved_s = self.heard_s
 
     def _refuse(self, note: str) -> list[Rise]:

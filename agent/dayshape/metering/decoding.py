@@ -85,7 +85,12 @@ def getter(field: str | None) -> Getter:
     def follow(document: Any) -> Any:
         try:
             for step in path:
-                document = ABSENT if type(document) is str else document[step]
+                if type(document) is dict:
+                    document = document.get(step, ABSENT)  # raising would cost more
+                elif type(document) in (list, tuple):
+                    document = document[step]
+                else:
+                    return ABSENT
         except (LookupError, TypeError):
             return ABSENT
         return document
@@ -132,10 +137,11 @@ def instants(found: Any, zone: tzinfo) -> tuple[float, float]:
                 epoch /= 1000
             return epoch, epoch
         moment = datetime.fromisoformat(found)
-        is_plain = moment.tzinfo or 4 < moment.hour < 22  # clocks go back at night
-        epoch = datetime.combine(moment, moment.time(), moment.tzinfo or zone).timestamp()
-        later = epoch if is_plain else moment.replace(tzinfo=zone, fold=1).timestamp()
-        return epoch, later if later > epoch else epoch
+        local = None if moment.tzinfo else datetime.combine(moment, moment.time(), zone)
+        epoch = (local or moment).timestamp()
+        if local and not 4 < moment.hour < 22:  # clocks go back at night
+            return epoch, max(epoch, local.replace(fold=1).timestamp())
+        return epoch, epoch
     except (ValueError, OverflowError, BadMessageError):
         why = f"expected an ISO 8601 or epoch time, found {describe(found)}"
         raise BadMessageError(why) from None
@@ -202,7 +208,7 @@ class Decoder:
                     continue
                 found = None  # an empty message withdraws every value
             try:
-                if type(found) is not float and self._says_unavailable(found):
+                if type(found) not in (float, int) and self._says_unavailable(found):
                     decoded.append((pick.key, pick.part, None))
                 elif (value := self.convert(pick, found, document)) is not None:
                     decoded.append((pick.key, pick.part, value))
@@ -222,7 +228,7 @@ class Decoder:
             return None
         if type(found) is list and pick.value.field is None:
             raise BadMessageError("expected a bare number, found a list")
-        value = number(found) * pick.value.scale
+        value = (found if type(found) is float else number(found)) * pick.value.scale
         if not (factors := pick.conversion or self._stated_conversion(pick, document)):
             return None
         if not -_LARGEST < value < _LARGEST:

@@ -30,7 +30,6 @@ log = logging.getLogger(__name__)
 # Takes a payload, its retain flag and the time.
 Handler = Callable[[bytes, bool, float], None]
 
-MOST_PARTS: Final = 32
 _LOG_EVERY_S: Final = 600.0
 # Long enough to outlast a sensor's pause. After it, a new identity was only a new battery.
 _RIVAL_REMEMBERED_S: Final = 3600.0
@@ -78,7 +77,7 @@ class Feed(ABC):
         # The topic that said the source is down, until it or a new reading says otherwise.
         self.offline_by: str | None = None
         # For `check`: the latest values, retained ones too, and why a message held none.
-        self._latest: dict[tuple[str, str], float] = {}
+        self._latest: dict[str, float] = {}
         self.last_miss: str | None = None
         self._retained_s = inf
         # On a shared topic: the device last heard, and the one before with the time of the change.
@@ -202,16 +201,9 @@ class Feed(ABC):
             self.tally.warn("clock", text, now_s)
         return stamp_s
 
-    def _remember(self, values: list[Decoded]) -> None:
-        if len(self._latest) < MOST_PARTS * len(self.source.QUANTITIES):
-            self._latest.update({(key, part): v for key, part, v in values if v is not None})
-
     def shown(self) -> dict[str, float]:
         """Return the latest value for each key, as `check` and `init` show it."""
-        sums: dict[str, float] = {}
-        for (key, _), value in self._latest.items():
-            sums[key] = sums.get(key, 0.0) + value
-        return sums
+        return dict(self._latest)
 
     def keepalive(self, now_s: float) -> tuple[str, bytes] | None:
         """Return the message that is due, if the source publishes only while it is asked."""

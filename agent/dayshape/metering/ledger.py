@@ -258,11 +258,11 @@ class Ledger(Struct, array_like=True, dict=True):
         if self.agreement.believed == "neither" or abs(watts) > traits.max_power_w:
             step_s = -step_s
         for start_s, end_s in self._book.measure(self.held_booked_s, until_s, watts, step_s):
+            wh = watts * (end_s - start_s) / HOUR_S
             for register in self._registers:
-                wh = register.sign * watts * (end_s - start_s) / HOUR_S
-                register.shape.add(start_s, end_s, wh if wh > 0 else 0.0)
-                if wh < 0:
-                    register.opposed_wh -= wh
+                register.shape.add(start_s, end_s, abs(wh) if wh * register.sign > 0 else 0.0)
+            if wh < 0 and self.imports:
+                self.imports.opposed_wh -= wh
         self.held_booked_s = until_s
 
     # Counters
@@ -281,7 +281,8 @@ class Ledger(Struct, array_like=True, dict=True):
         interval_s = time_s - counter.heard_s
         if time_s < register.since_s or interval_s < 0:
             return
-        self._hold_towards(time_s)
+        if self.held_booked_s < time_s and self.held_w is not None:
+            self._hold_towards(time_s)
         is_large = wh * counter.scale - counter.position_wh > SMALL_RISE_WH
         vouched_w = self._vouched_w(register.shape.pieces) if is_large else inf
         for rise in counter.read(time_s, wh, not self.exports, vouched_w):

@@ -13,7 +13,7 @@ from dayshape.config.sources import DEFAULT_MAX_POWER_W, MeterSource
 from dayshape.metering.backlog import Backlog
 from dayshape.metering.counter import Faults
 from dayshape.metering.decoding import ABSENT, BadMessageError, Decoded, Pick, getter
-from dayshape.metering.feed import MOST_PARTS, Feed
+from dayshape.metering.feed import Feed
 from dayshape.metering.ledger import Sums
 from dayshape.metering.register import Traits
 from dayshape.metering.slots import SlotsByDay
@@ -24,6 +24,7 @@ from dayshape.records.readings import DAY_S, HOUR_S, SourceHealth
 _ROUNDING_WH: Final = 6.0
 # A single fall is what a device does when it restarts from an older total.
 _FALLS_TO_PROVE_NET: Final = 2
+_MOST_PARTS: Final = 32
 _PART_EXPIRY_S: Final = 960.0
 # A negative number read as unsigned lies just under one of these, and near the power before it.
 _WRAPS_W: Final = (2.0**16, 2.0**32, 2.0**32 / 10, 2.0**32 / 100, 2.0**32 / 1000)
@@ -46,16 +47,16 @@ class Parts(Struct, array_like=True):
     def update(self, values: list[Decoded], time_s: float, expiry_s: float) -> Sums:
         """Return the new sum for each key in `values`, or None while a part of it is unknown."""
         sums: Sums = {}
-        begun = list(self.values)
+        begun = [*self.values]
         for key, part, value in values:
-            if part not in self.values.get(key, ()):
+            if not (parts := self.values.get(key)) or part not in parts:
                 if value is None:
                     continue  # a phase that the installation does not have
-                if len(self.values.setdefault(key, {})) >= MOST_PARTS:
-                    raise BadMessageError(f"{key}: more than {MOST_PARTS} topics match")
+                if len(parts := self.values.setdefault(key, {})) >= _MOST_PARTS:
+                    raise BadMessageError(f"{key}: more than {_MOST_PARTS} topics match")
                 if key != "power" and key in begun:
                     self.origins[key] = self.origins.get(key, 0.0) + value
-            self.values[key][part] = sums[key] = value
+            parts[part] = sums[key] = value
             if key == "power":
                 self.power_heard_s[part] = time_s
         for key in sums:
@@ -144,7 +145,7 @@ class MeterFeed(Feed):
             sign_lags=any(value.negative_when for value in source.values("power")),
             sleeps=source.role in ("exclude", "part"),
         )
-        self._faults = Faults()
+        self._faults, self._retained = Faults(), Parts()
         self._backlog.start(traits, self._faults, is_same, bool(source.values("power")))
         self._last_w, self._excesses, self._excess_since_s = 0.0, 0.0, inf
         self._part_expiry_s = inf if source.on_change else source.timeout_s or _PART_EXPIRY_S
@@ -159,7 +160,7 @@ class MeterFeed(Feed):
         values, stamp_s = self._decode(picks, document, retained, now_s)
         if retained:
             # Its age is unknown, and a dead meter's last word stays on the broker for ever.
-            self._remember(values)
+            self._retained.update([one for one in values if one[2] is not None], now_s, inf)
             return False
         time_s = now_s if stamp_s is None else stamp_s
         sums = self._parts.update(values, time_s, self._part_expiry_s)
@@ -168,26 +169,27 @@ class MeterFeed(Feed):
             sums["energy"] = self.saved.imports.read(wh, sums.get("energy_export"), counts_both)
             if sums["energy"] is None:
                 del sums["energy"]
-        watts = sums.get("power")
-        is_sound = watts is not None and self._vet_power(sums, watts, time_s, now_s)
+        is_disputed = self._vet_power(sums, time_s, now_s)
         if not sums:
             return False
-        if all_unavailable := not is_sound and {None}.issuperset(sums.values()):
-            self.offline_by = self.source.topic
-            self.tally.reject("the source, or one part of its sum, is unavailable", now_s)
-        is_disputed = not is_sound and sums.get("power") is not None
         sums = _inverted(sums) if self.source.invert else sums
         self.has_late_readings |= self._backlog.add(sums, stamp_s, now_s, self.clock)
-        return not (all_unavailable or is_disputed)
+        for value in sums.values():
+            if value is not None:
+                return not is_disputed
+        self.offline_by = self.source.topic
+        raise BadMessageError("the source, or one part of its sum, is unavailable")
 
-    def _vet_power(self, sums: Sums, watts: float, time_s: float, now_s: float) -> bool:
-        """Mend or drop implausible power, and say whether it is sound."""
-        max_w = self.source.max_power_w
+    def _vet_power(self, sums: Sums, time_s: float, now_s: float) -> bool:
+        """Mend or drop implausible power, and say whether it is rather kept as disputed."""
+        watts, max_w = sums.get("power"), self.source.max_power_w
+        if watts is None:
+            return False
         if abs(watts - self._last_w) > 2 * _WRAP_STEP_W and max_w <= DEFAULT_MAX_POWER_W:
             watts = sums["power"] = self._unwrapped(watts, now_s)
         if abs(watts) <= max_w:
             self._last_w, self._excesses, self._excess_since_s = watts, 0.98 * self._excesses, inf
-            return True
+            return False
         why = f"power: {watts:.6g} W is beyond max_power_w; an error code, or a wrong unit?"
         self.tally.reject(why, now_s)
         self._excesses, self._excess_since_s = self._excesses + 1, min(self._excess_since_s, time_s)
@@ -197,8 +199,9 @@ class MeterFeed(Feed):
             self.tally.warn("problem", text, now_s)
         is_lasting = time_s - self._excess_since_s >= _LASTING_EXCESS_S
         # With no counter to go by, dropping it would make a running device look silent.
-        if not (is_lasting and abs(watts) < 1000 * max_w and len(self._parts.values) == 1):
-            del sums["power"]
+        if is_lasting and abs(watts) < 1000 * max_w and len(self._parts.values) == 1:
+            return True
+        del sums["power"]
         return False
 
     def _unwrapped(self, watts: float, now_s: float) -> float:
@@ -251,8 +254,8 @@ class MeterFeed(Feed):
         return health
 
     def shown(self) -> dict[str, float]:
-        live = {key: sum(filter(None, parts.values())) for key, parts in self._parts.values.items()}
-        sums: Sums = {**super().shown(), **live}
+        latest = self._retained.values | self._parts.values
+        sums: Sums = {key: sum(filter(None, parts.values())) for key, parts in latest.items()}
         if abs(sums.get("power") or 0) > self.source.max_power_w:
             del sums["power"]
         return {k: v or 0.0 for k, v in (_inverted(sums) if self.source.invert else sums).items()}

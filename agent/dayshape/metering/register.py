@@ -90,9 +90,9 @@ class Register(Struct, array_like=True, dict=True):
         if is_outage:
             for hole in book.known.claim(start_s, end_s):
                 book.bridge(*hole)
-        elif self.sign > 0 or not self._other:  # one counter speaks for the time that has passed
+        elif self.sign > 0 or not self._other or self._speaks_for_import(rise):
             new = book.known.claim(start_s, end_s)
-            if rise.moved_s == start_s and not self.shape.pieces and new == [(start_s, end_s)]:
+            if not self.shape.pieces and new == [(rise.moved_s, end_s)]:
                 spread(book.days, start_s, end_s, self.sign * rise.wh, step_s)
                 self.opposed_wh = 0.0
                 return
@@ -129,6 +129,12 @@ class Register(Struct, array_like=True, dict=True):
             return False
         return step_s > self.pace.patience_s(self._traits.timeout_s or 0.0, SLOWEST_S)
 
+    def _speaks_for_import(self, rise: Rise) -> bool:
+        """Say whether regular export shows that a silent import counter is merely standing."""
+        if not (self._traits.on_change and rise.wh):
+            return False
+        return rise.end_s - rise.start_s <= self.pace.patience_s(SLOT_S, _NEVER_AN_OUTAGE_S)
+
     def _other_stood_still(self, since_s: float) -> bool:
         return not self._other or self._other.moved_s <= since_s
 
@@ -147,7 +153,7 @@ class Register(Struct, array_like=True, dict=True):
         if is_leap and self._bridge_standstill(rise, pieces):
             return
         is_heard = rise.end_s - rise.moved_s - powered_s < 1
-        if rise.wh >= 0 and pieces and (is_heard or missing_wh < 0):
+        if pieces and rise.wh >= 0 and (is_heard or missing_wh < 0):
             if missing_wh <= -SMALL_RISE_WH and self._has_stalled(rise, pieces, powered_wh):
                 self._faults.problem = _STALLED
             else:
@@ -252,9 +258,10 @@ class Register(Struct, array_like=True, dict=True):
         book.measure(start_s, end_s, 0.0, edge_s)
         for a, b, powered_wh in self.shape.take(end_s):
             book.correct(a, b, -powered_wh, edge_s)
-        for edge in ((start_s, start_s + edge_s), (end_s - edge_s, end_s)) if wh > 0 else ():
-            book.withdraw(*edge)
-            spread(book.days, *edge, wh / 2, 0, bridged=True)
+        if wh > 0:
+            book.turn_to_outage(start_s, start_s + edge_s)
+            book.turn_to_outage(end_s - edge_s, end_s)
+            self._add(rise, [], wh, is_outage=True)
         return True
 
 

@@ -67,11 +67,10 @@ class WeatherFeed(Feed):
                 self._held.pop(key, None)
                 continue
             try:
-                value = _plausible(key, value)
+                self._latest[key] = value = _plausible(key, value)
             except BadMessageError as error:
                 self.tally.reject(f"{key}: {error}", now_s)
                 continue
-            self._remember([(key, "", value)])
             if stamp_s or not retained:
                 is_accepted = True
                 self._add(key, value, time_s)
@@ -151,8 +150,7 @@ class ForecastFeed(Feed):
             self.tally.warn("old", "the latest forecast ends in the past", now_s)
         else:
             self.tally.warnings.pop("old", None)
-        nearest = hours[min(sorted(hours), key=lambda start_s: abs(start_s - now_s))]
-        self._remember([(key, "", value) for key, value in nearest.items()])
+        self._latest |= hours[min(sorted(hours), key=lambda start_s: abs(start_s - now_s))]
         return True
 
     def _series(self, picks: list[Pick], document: Any, now_s: float) -> dict[str, list[Point]]:
