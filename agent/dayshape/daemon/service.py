@@ -11,10 +11,7 @@ from dayshape.config.schema import Config, Mqtt
 from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.clock import Clock, Scheduler, Timer
 from dayshape.daemon.exclusion import RollCall, sole_daemon
-from dayshape.daemon.extensions import Context, Extension, Extensions
-from dayshape.daemon.extensions.homie import Homie
-from dayshape.daemon.extensions.models import Nightly, Updates
-from dayshape.daemon.extensions.publishers import Announcer, Chart, HomeAssistant, Readings, Results
+from dayshape.daemon.extensions import Context, Extension, Extensions, homie, models, publishers
 from dayshape.daemon.health import HealthReporter, Notifier
 from dayshape.daemon.jobs import ANALYSIS, Job, Task
 from dayshape.daemon.recording.inbox import Inbox
@@ -32,13 +29,13 @@ _FAULT_LOG_EVERY_S: Final = 600
 
 
 def configured(config: Config) -> list[type[Extension]]:
-    kinds: list[type[Extension]] = [Readings, Announcer, Results, Updates]
+    kinds = [publishers.Readings, publishers.Announcer, publishers.Results, models.SignedUpdates]
     if config.updates.trains_here:
-        kinds.append(Nightly)
+        kinds.append(models.NightlyTraining)
     if config.home_assistant.discovery:
-        kinds += [HomeAssistant, Chart]
+        kinds += [publishers.HomeAssistantDevice, publishers.Chart]
     if config.homie.enabled:
-        kinds.append(Homie)
+        kinds.append(homie.HomieDevice)
     # Most daemons can do without the memory that these cost to import.
     if config.weather_service:
         from dayshape.daemon.extensions.sources import WeatherFetcher
@@ -53,9 +50,9 @@ def configured(config: Config) -> list[type[Extension]]:
 
         kinds.append(Entities)
     if config.web:
-        from dayshape.daemon.extensions.web import Web
+        from dayshape.daemon.extensions.web import WebRoutes
 
-        kinds.append(Web)
+        kinds.append(WebRoutes)
     return kinds
 
 
@@ -109,14 +106,14 @@ class Daemon:
         self._source_topics = intake.subscriptions
         self._inbox = Inbox(intake, clock, recorder)
         analyst = self._analyst = Analyst(config, clock, recorder, self._analysis)
-        saver = self._saver = Saver(self._inbox, recorder, analyst, clock)
+        self._saver = Saver(self._inbox, recorder, analyst, clock)
         scheduler = self._scheduler = Scheduler(config.home.timezone)
         scheduler.add_cron(self._analysis.want, minute=0)
         scheduler.add_cron(lambda: recorder.keep_backup(clock.now_s()), minute=0)
-        parts = Context(
-            config, clock, scheduler, self._outbox, recorder, saver, analyst, self._feed
+        context = Context(
+            config, clock, scheduler, self._outbox, recorder, self._saver, analyst, self._feed
         )
-        self._extensions = Extensions([kind(parts) for kind in configured(config)])
+        self._extensions = Extensions([kind(context) for kind in configured(config)])
 
     def _connect(self, mqtt: Mqtt) -> None:
         topics = list(dict.fromkeys([*self._source_topics, *self._extensions.by_topic]))

@@ -34,7 +34,6 @@ READ_TIMEOUT_S: Final = 5
 WRITE_TIMEOUT_S: Final = 30
 LEAST_TOKEN_CHARACTERS: Final = 16
 _MAKE_ONE: Final = "Make one with: python3 -c 'import secrets; print(secrets.token_urlsafe())'"
-_PART_BYTES: Final = 16 * 1024
 _ALWAYS: Final = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -73,7 +72,7 @@ class Server(ThreadingTCPServer):
         self._places = threading.BoundedSemaphore(MAX_CONNECTIONS)
         self.address_family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
         try:
-            super().__init__((settings.host, settings.port), _Handler)
+            super().__init__((settings.host, settings.port), _RequestHandler)
         except OSError as error:
             raise UserError(
                 f"web: cannot listen on {settings.host} port {settings.port}: {error.strerror}. "
@@ -101,7 +100,7 @@ class Server(ThreadingTCPServer):
             log.exception("A web request failed.")
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _RequestHandler(BaseHTTPRequestHandler):
     server: Server
     error_content_type = "text/plain; charset=utf-8"
     error_message_format = "%(code)d: %(explain)s\n"
@@ -110,7 +109,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.rfile.close()
         head = self._read_head()
         self.rfile, self._is_too_large = io.BytesIO(head), len(head) > MAX_REQUEST_BYTES
-        self.connection.settimeout(self.server.read_timeout_s)
+        self.connection.settimeout(WRITE_TIMEOUT_S)
         self.handle_one_request()
         # Closing on unread bytes would reset the connection before the reply is read.
         self.connection.shutdown(socket.SHUT_WR)
@@ -134,17 +133,12 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         """Log no request: it may hold a token, and a scrape a minute would wear an SD card."""
 
-    def _allow_until(self, deadline: Timer) -> None:
-        """A timeout for each read or write would let a client dawdle for ever."""
-        if (left_s := deadline.left_s) <= 0:
-            raise TimeoutError
-        self.connection.settimeout(left_s)
-
     def _read_head(self) -> bytes:
+        """A timeout for each read would let a client dawdle for ever, so they share one."""
         head, deadline = b"", Timer(Clock(), self.server.read_timeout_s)
         while len(head) <= MAX_REQUEST_BYTES and b"\n\r\n" not in head and b"\n\n" not in head:
-            self._allow_until(deadline)
-            if not (part := self.connection.recv(_PART_BYTES)):
+            self.connection.settimeout(max(deadline.left_s, 0))
+            if not (part := self.connection.recv(MAX_REQUEST_BYTES)):
                 break
             head += part
         return head
@@ -176,22 +170,17 @@ class _Handler(BaseHTTPRequestHandler):
         return plain(HTTPStatus.NOT_FOUND, f"Not found. There is {', '.join(routes)}.")
 
     def _send(self, reply: Reply) -> None:
-        headers = {**_ALWAYS, **reply.headers, "Content-Type": reply.content_type}
-        body: io.BufferedIOBase = io.BytesIO(reply.body)
-        length = len(reply.body)
+        body, headers = reply.body, {**_ALWAYS, **reply.headers, "Content-Type": reply.content_type}
         if reply.is_gzipped and "gzip" in self.headers.get("Accept-Encoding", ""):
             headers["Content-Encoding"] = "gzip"
         elif reply.is_gzipped:
-            # Unpacked bit by bit, to keep the daemon small. gzip ends with the full length.
-            body, length = gzip.GzipFile(fileobj=body), int.from_bytes(reply.body[-4:], "little")
+            body = gzip.decompress(body)
         self.send_response(reply.status)
-        for name, value in {**headers, "Content-Length": str(length)}.items():
+        for name, value in {**headers, "Content-Length": str(len(body))}.items():
             self.send_header(name, value)
         self.end_headers()
-        deadline = Timer(Clock(), WRITE_TIMEOUT_S)
-        while self.command != "HEAD" and (part := body.read(_PART_BYTES)):
-            self._allow_until(deadline)
-            self.wfile.write(part)
+        if self.command != "HEAD":
+            self.wfile.write(body)
 
 
 def required_token(settings: Web) -> bytes | None:

@@ -16,7 +16,7 @@ _CURVE: Final = Sensor("curve_json", "Curve for optimisers", "forecast", datatyp
 _AWAY_COMMANDS: Final = {b"true": b"ON", b"false": b"OFF"}
 
 
-class Homie(Extension):
+class HomieDevice(Extension):
     """Its last will must be `lost`, so it has a connection of its own."""
 
     def __init__(self, context: Context) -> None:

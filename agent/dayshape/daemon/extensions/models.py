@@ -60,7 +60,7 @@ class _Update(NamedTuple):
     model: bytes
 
 
-class Updates(_Gatekeeper):
+class SignedUpdates(_Gatekeeper):
     """Takes signed models, and shows every attempt on the model in `health`."""
 
     task, source = INSTALLING, "mqtt"
@@ -80,6 +80,7 @@ class Updates(_Gatekeeper):
         self._circumstances = f"{version('dayshape')} {self.zone.key}".encode()
         self._store = ModelStore(config.state_dir)
         self._waiting: deque[_Update] = deque(maxlen=KEPT_ATTEMPTS)
+        self._update = _Update("", b"", b"")  # the latest to be given to a child
         self._last_heard: dict[str, bytes] = {}
         # In memory only, so that a stranger's flood writes nothing to the card.
         self._refusals: deque[Attempt] = deque(maxlen=KEPT_ATTEMPTS)
@@ -114,7 +115,6 @@ class Updates(_Gatekeeper):
         super().on_output(output)
         self.recorder.put_state(self._update.judged_state, self._update.digest)
         self.job.is_wanted = bool(self._waiting)
-        del self._update
 
     def describe(self, health: Health) -> None:
         health.add_attempts([*self._refusals, *self._store.journal().attempts])
@@ -150,7 +150,7 @@ def _refuse_all(_payload: bytes) -> bytes:
     raise UserError("this gateway takes none over MQTT until updates.public_key_file is set")
 
 
-class Nightly(_Gatekeeper):
+class NightlyTraining(_Gatekeeper):
     """Trains once a night, and makes up for a night that was missed, or for a corrected history."""
 
     task, source = TRAINING, "nightly"

@@ -144,7 +144,7 @@ class Results(Extension):
             self.outbox.publish(Message(self.topics["forecast/curve"], b""))
 
 
-class HomeAssistant(Extension):
+class HomeAssistantDevice(Extension):
     """Announces the device, and keeps `summary`, which its sensors read, current."""
 
     max_waiting_messages = 2
@@ -216,11 +216,12 @@ class Chart(Worker):
     task = CHART
 
     def on_results(self, result: AnalysisResult) -> None:
-        if result.outlook and can_draw_chart():
-            self._days, self.job.is_wanted = result.outlook.days, True
+        self.job.is_wanted = can_draw_chart()
 
-    def request(self, now_s: float) -> ChartRequest:
-        today, tomorrow, *_ = self._days
+    def request(self, now_s: float) -> ChartRequest | None:
+        if not (self.analyst.result and (outlook := self.analyst.result.outlook)):
+            return None
+        today, tomorrow, *_ = outlook.days
         issued_s = today.issued_at.timestamp()
         return request_for(ChartRequest, self.config, issued_s, today=today, tomorrow=tomorrow)
 

@@ -86,7 +86,7 @@ class Page:
         return plain(HTTPStatus.SERVICE_UNAVAILABLE, "The page is being drawn. One moment.", _SOON)
 
 
-class Web(Extension):
+class WebRoutes(Extension):
     """The server's threads read only whole records that the daemon's thread has finished."""
 
     def __init__(self, context: Context) -> None:

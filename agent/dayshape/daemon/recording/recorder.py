@@ -27,7 +27,7 @@ _COMMIT: Final = "commit"
 _STORAGE_ERRORS: Final = (OSError, sqlite3.Error, UnicodeDecodeError)
 _RESTORE_SHOWN_S: Final = 7 * DAY_S
 
-Value = TypeVar("Value")
+Stored = TypeVar("Stored")
 
 
 class Recorder:
@@ -69,7 +69,7 @@ class Recorder:
             with read_history(self._config.state_dir) as history:
                 yield history
 
-    def read(self, query: Callable[[History], Value]) -> Value | None:
+    def read(self, query: Callable[[History], Stored]) -> Stored | None:
         """Return None if the history cannot be read just now."""
         with suppress(UserError, *_STORAGE_ERRORS), self.reading() as history:
             return query(history)
@@ -81,7 +81,7 @@ class Recorder:
     def put_state(self, name: str, value: bytes) -> None:
         self._unsaved.state[name] = value
 
-    def recall(self, name: str, default: Value) -> Value:
+    def recall(self, name: str, default: Stored) -> Stored:
         """Return what `remember` was given, which has the type of `default`."""
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
             return msgspec.json.decode(self.state(name) or b"", type=type(default))
@@ -126,12 +126,10 @@ class Recorder:
 
     def save(self, now_s: float) -> Unsaved | None:
         """Store all that is waiting in one transaction and return it, or None if that failed."""
-        config, unsaved, commit = self._config, self._unsaved, os.urandom(8)
+        unsaved, commit, zone = self._unsaved, os.urandom(8), self._config.home.timezone.key
         with self._guard():
             with (writer := self._open(now_s)).transaction():
-                sources.record(
-                    writer, config.meter, config.home.timezone.key, unsaved.changes, now_s
-                )
+                sources.record(writer, self._config.meter, zone, unsaved.changes, now_s)
                 writer.put_weather(unsaved.weather.values())
                 writer.put_weather_forecast(unsaved.weather_forecast.values())
                 writer.put_issued_forecasts(unsaved.issued.values())

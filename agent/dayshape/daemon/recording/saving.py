@@ -23,7 +23,7 @@ _EARLY_BURST: Final = 100
 _KEPT_FOR_HURRY: Final = 10
 _EARLY_EVERY_S: Final = 600
 _EARLY_DELAY_S: Final = 1
-_LAST_SAVE_PATIENCE_S: Final = 10
+_LAST_SAVE_TRIES: Final = 50
 
 
 class Saver:
@@ -84,9 +84,8 @@ class Saver:
                 self._recorder.keep_crash_copy()
             return
         self._inbox.set_connected(False)  # which books a burst that is still being sorted
-        patience = Timer(self._clock, _LAST_SAVE_PATIENCE_S)
-        while not (saved := self._commit(now_s)) and not self._recorder.problem:
-            if patience.is_over:
+        for _ in range(_LAST_SAVE_TRIES):
+            if (saved := self._commit(now_s)) or self._recorder.problem:
                 break
             time.sleep(0.2)
         if not (saved or self._recorder.keep_crash_copy()):
