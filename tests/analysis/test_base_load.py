@@ -41,6 +41,12 @@ def test_a_heated_home_first_seen_in_winter_has_no_base_load_until_spring(temper
     assert np.isfinite(power_w[-100:]).all()
 
 
+def test_gentle_heating_is_known_by_the_weather_that_it_follows():
+    power_w, _ = judged(HEAT_PUMP_W / 8, TEMPERATURE_C, days=slice(200, 260))
+
+    assert np.isnan(power_w[20:]).all()
+
+
 def test_nights_that_are_never_steady_have_a_base_load_once_no_season_explains_them():
     power_w, _ = judged(np.random.default_rng(1).uniform(0, 600, 730))
 

@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 from datetime import date, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from dayshape.analysis.comparison import DailyUse, compare
+from dayshape.analysis.comparison import compare
 from dayshape.errors import UserError
+from dayshape.forecast.series import Series
 from tests.money.test_costs import PayingHome
 from tests.support.history_files import JUNE, times
 
@@ -35,7 +37,10 @@ def simulated(seed):
     unchanged = usual * habits + heating * random.normal(1, 0.08, days)
     saved = after * heating * random.uniform(0, 0.4)
     truth = -saved.sum() / (usual + heating)[after].sum()
-    return DailyUse(FIRST, unchanged - saved, temperature, row * np.nan, row % 7 >= 5), truth
+    weather = np.full((days, 24, 4), np.nan)
+    weather[..., 0] = temperature[:, None]
+    power_kw = np.outer(unchanged - saved, np.full(24, 1 / 24))
+    return Series.of(FIRST, ZoneInfo("UTC"), power_kw, weather), truth
 
 
 def test_a_known_change_is_found_through_a_colder_winter_and_the_range_holds_it():
@@ -52,7 +57,7 @@ def test_a_known_change_is_found_through_a_colder_winter_and_the_range_holds_it(
 
 def test_scaling_the_later_load_moves_the_answer_by_as_much():
     use, _ = simulated(0)
-    scaled = replace(use, energy_kwh=use.energy_kwh * np.where(np.arange(730) < 365, 1, 0.85))
+    scaled = replace(use, energy_kwh=use.energy_kwh * np.repeat([1, 0.85], 365)[:, None])
 
     plain, moved = (compare(one, CHANGED).change_share + 1 for one in (use, scaled))
 
@@ -69,7 +74,7 @@ def test_summer_says_nothing_of_winter():
 def test_a_net_flow_near_zero_has_no_share():
     use, _ = simulated(0)
 
-    found = compare(replace(use, energy_kwh=use.energy_kwh - 30), CHANGED)
+    found = compare(replace(use, energy_kwh=use.energy_kwh - 30 / 24), CHANGED)
 
     assert found.change_share is None
     assert found.change_kwh_per_day == compare(use, CHANGED).change_kwh_per_day

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from dayshape.analysis.comparison import compare, daily_use
+from dayshape.analysis.comparison import compare, days_around
 from dayshape.analysis.savings import Period
 from dayshape.analysis.table import stored_dates
 from dayshape.config.loading import load_config
@@ -100,8 +100,8 @@ def drift(folder):
             first, last = stored_dates(history, config.home.timezone)
             if last - first < YEAR + timedelta(days=120):
                 continue
-            use = daily_use(history, config.home, first + YEAR, None, first + 2 * YEAR)
-        scaled = use.energy_kwh * np.where(np.arange(len(use.energy_kwh)) < YEAR.days, 1, 0.85)
+            use = days_around(history, config.home, first + YEAR, None, first + 2 * YEAR)
+        scaled = use.energy_kwh * np.where(np.arange(len(use)) < YEAR.days, 1, 0.85)[:, None]
         try:
             plain, moved = (
                 compare(u, first + YEAR) for u in (use, replace(use, energy_kwh=scaled))

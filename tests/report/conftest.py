@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from dayshape.analysis.model import current_model
-from dayshape.report.facts import gather
+from dayshape.report.facts import Facts
 from dayshape.report.page import render_facts
 from dayshape.storage.history import read_history
 from tests.support.mosquitto import require
@@ -63,7 +63,7 @@ def facts_of(config_of):
     def gathered(name):
         config = config_of(name)
         with read_history(config.state_dir) as history:
-            return gather(history, config.home, current_model(config.state_dir), NOW)
+            return Facts(history, config.home, current_model(config.state_dir), NOW)
 
     return lambda name: copy.deepcopy(gathered(name))
 

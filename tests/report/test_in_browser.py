@@ -1,10 +1,9 @@
 import re
-from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace as replace_fields
+from msgspec.structs import replace
 
 from dayshape.records.forecasts import FiredRule, IssuedForecast, Term
 from dayshape.report.page import render_facts
@@ -161,8 +160,9 @@ def test_markup_in_names_and_reasons_stays_text(facts_of, show):
     tomorrow.terms.append(Term(name=MARKUP, kwh=1))
     tomorrow.rules, tomorrow.weather = [FiredRule(text=MARKUP, strength=1, kwh=0)], "forecast"
     name = f"</title></script>{MARKUP}"
+    facts.home = replace(facts.home, name=name)
 
-    page = show(render_facts(replace(facts, home=replace_fields(facts.home, name=name))))
+    page = show(render_facts(facts))
 
     assert page.locator("img").count() == 0
     assert (page.inner_text("h1"), page.title()) == (name, f"{name} · dayshape")

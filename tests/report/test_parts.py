@@ -15,7 +15,7 @@ from dayshape.records.forecasts import Term
 from dayshape.records.jobs import ChartRequest
 from dayshape.report.calendar import sheets
 from dayshape.report.chart import draw_chart
-from dayshape.report.facts import MAX_YEARS, gather
+from dayshape.report.facts import MAX_YEARS, Facts
 from dayshape.report.forecasts import ForecastView, reasons
 from dayshape.report.gaps import Gaps
 from dayshape.report.patterns import view_patterns
@@ -28,7 +28,7 @@ from tests.support.report_homes import NOW, build_home, without
 
 def starter_facts(config):
     with read_history(config.state_dir) as history:
-        return gather(history, config.home, starter_model(), NOW)
+        return Facts(history, config.home, starter_model(), NOW)
 
 
 @pytest.fixture(scope="module")

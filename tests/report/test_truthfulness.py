@@ -1,7 +1,6 @@
 """The page says what is missing, estimated or wrong, and works by keyboard and on a small phone."""
 
 import re
-from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -12,7 +11,7 @@ from dayshape.config.loading import load_config
 from dayshape.config.tariff import Tariff
 from dayshape.importing.load import import_files
 from dayshape.records.forecasts import PartForecast, Term
-from dayshape.report.facts import gather
+from dayshape.report.facts import Facts
 from dayshape.report.page import render_facts, render_page
 from dayshape.storage.history import read_history
 from tests.report.test_in_browser import LAYOUT_FAULTS, MARKUP
@@ -32,6 +31,11 @@ def view(request, show):
         return page
 
     return open_page
+
+
+def replace(facts, **changed):
+    vars(facts).update(changed)
+    return facts
 
 
 def text_of(page, selector):
@@ -254,7 +258,7 @@ def test_each_part_is_drawn_and_placed_within_or_on_top_of_the_total(facts_of, v
 def test_a_tariff_gives_costs_and_savings_with_what_they_rest_on(config_of, show):
     config, tariff = config_of("net export"), msgspec.convert(TARIFF, Tariff)
     with read_history(config.state_dir) as history:
-        facts = gather(history, config.home, current_model(config.state_dir), NOW, tariff)
+        facts = Facts(history, config.home, current_model(config.state_dir), NOW, tariff)
     yesterday, (*_, self_use, planned) = facts.past.reports[-1], facts.battery_cases
 
     page = show(render_facts(facts))

@@ -24,10 +24,12 @@ QUIET_DAYS: Final = 21
 MEMORY_DAYS: Final = 365
 # Daily means at which little is heated or cooled.
 MILD_C: Final = (15, 21)
-# Quiet hours whose median deviation between days is past both of these are heated or cooled,
-# unless that has gone on for longer than any season.
-WANDERING_W: Final = 40
-WANDERING_SHARE: Final = 0.04
+# Quiet hours that follow the weather this closely are heating or cooling.
+WEATHER_CORRELATION: Final = 0.7
+# With no weather, so are those whose median deviation between days has always been past both of
+# these, until that has gone on for longer than any season.
+WANDERING_W: Final = 20
+WANDERING_SHARE: Final = 0.03
 SEASON_DAYS: Final = 210
 
 DAYS_BEFORE: Final = 28
@@ -99,11 +101,26 @@ def _ceilings_w(quiet_w: Floats, harshness_c: Floats) -> Floats:
     ceilings_w: Floats = np.fmin.reduce(past_w, axis=1, initial=np.inf)
 
     is_steady = deviations_w <= np.maximum(WANDERING_W, WANDERING_SHARE * medians_w)
-    wanders = np.isfinite(medians_w) & ~np.logical_or.accumulate(is_steady) & (day < SEASON_DAYS)
+    is_heated = np.isfinite(medians_w) & (np.cumsum(is_steady) == 0) & (day < SEASON_DAYS)
+    has_weather = np.isfinite(harshness_c)
+    is_heated[has_weather] = _follows(quiet_w[has_weather], harshness_c[has_weather].astype(float))
     mild_w, mild_days = quiet_w[harshness_c == 0], np.cumsum(harshness_c == 0)
     lately_w = [np.median(mild_w[max(n + 1 - QUIET_DAYS, 0) : n + 1]) for n in range(len(mild_w))]
-    by_mild_days = wanders | (mild_days >= QUIET_DAYS)
+    by_mild_days = is_heated | (mild_days >= QUIET_DAYS)
     return np.where(by_mild_days, np.array([np.nan, *lately_w])[mild_days], ceilings_w)
+
+
+def _follows(quiet_w: Floats, harshness_c: Floats) -> Flags:
+    """Say whether, up to each day, the weather drove a good part of the quiet hours' power."""
+    count = np.arange(1, len(quiet_w) + 1)
+    terms = [quiet_w, harshness_c, quiet_w**2, harshness_c**2, quiet_w * harshness_c]
+    mean_w, mean_c, square_w, square_c, product = np.cumsum(terms, axis=1) / count
+    covariance = product - mean_w * mean_c
+    # The floor keeps a constant from following anything.
+    variance_w, variance_c = np.maximum([square_w - mean_w**2, square_c - mean_c**2], 1e-3)
+    is_close = covariance > WEATHER_CORRELATION * np.sqrt(variance_w * variance_c)
+    is_large = covariance / variance_c * mean_c > LEAST_STEP_SHARE * mean_w
+    return np.asarray(is_close & is_large & (count >= DAYS_FOR_RISE))
 
 
 def _latest(values: Floats, days: int, mirrored: int) -> Floats:

@@ -4,7 +4,6 @@ The rules have the forecast's terms, but are fitted to whole days' energy and no
 from a recent level, which would soon follow the change and hide it.
 """
 
-from dataclasses import dataclass
 from datetime import date
 from typing import Final
 
@@ -17,6 +16,7 @@ from dayshape.config.schema import Home
 from dayshape.errors import UserError
 from dayshape.forecast.model import SUN, TEMPERATURE
 from dayshape.forecast.rules import VARIABLES, ramps
+from dayshape.forecast.series import Series
 from dayshape.storage.history import History
 
 LEAST_DAYS: Final = 28
@@ -49,21 +49,9 @@ class Comparison(msgspec.Struct, kw_only=True):
     temperature_after_c: float
 
 
-@dataclass(frozen=True)
-class DailyUse:
-    """Consecutive days. NaN marks what is unknown, or a day to leave out."""
-
-    first_date: date
-    energy_kwh: Floats
-    temperature_c: Floats
-    irradiance_wm2: Floats
-    day_off: Flags
-
-
-def daily_use(
+def days_around(
     history: History, home: Home, changed: date, since: date | None, until: date
-) -> DailyUse:
-    """Return the days around a change. Announced absences and extras are left out."""
+) -> Series:
     first, last = stored_within(history, home.timezone)
     if not first < changed <= last:
         raise UserError(f"--date must lie within the history, {first} to {last}.")
@@ -71,28 +59,24 @@ def daily_use(
     if not since < changed < until:
         raise UserError("--date must lie after --since and before --until.")
     table = load_table(history, home.timezone, max(since, first), min(until - DAY, last))
-    series = table.series(home.country)
-    return DailyUse(
-        first_date=series.date_of(0),
-        energy_kwh=np.where(series.away | (series.extra_kwh != 0), np.nan, series.totals_kwh),
-        temperature_c=series.daily_weather[:, TEMPERATURE],
-        irradiance_wm2=series.daily_weather[:, SUN],
-        day_off=series.holiday | (series.weekday >= 5),
-    )
+    return table.series(home.country)
 
 
-def compare(use: DailyUse, changed: date) -> Comparison:
-    kwh, temperature_c = use.energy_kwh, use.temperature_c
-    is_after, usable = np.arange(len(kwh)) >= (changed - use.first_date).days, np.isfinite(kwh)
+def compare(days: Series, changed: date) -> Comparison:
+    """Announced absences and extras are left out."""
+    kwh, is_after = days.totals_kwh, days.ordinal >= changed.toordinal()
+    temperature_c, irradiance_wm2 = days.daily_weather.T[[TEMPERATURE, SUN]]
+    usable = np.isfinite(kwh) & ~days.away & (days.extra_kwh == 0)
     _require_days(usable, is_after, changed, "complete readings", "Choose another --date.")
     usable &= np.isfinite(temperature_c)
     remedy = "Add the weather with `dayshape weather fetch` or `dayshape import`."
     _require_days(usable, is_after, changed, "both readings and a temperature", remedy)
-    others, is_lit = [np.ones(len(kwh)), use.day_off], np.isfinite(use.irradiance_wm2)
+    is_lit = np.isfinite(irradiance_wm2)
+    others = [np.ones(len(days)), days.holiday | (days.weekday >= 5)]
     # Sunshine counts only where it is known nearly throughout, on both sides.
     if min(is_lit[usable & side].mean() for side in (is_after, ~is_after)) > 0.9:
         usable &= is_lit
-        others.append(use.irradiance_wm2 / 100)
+        others.append(irradiance_wm2 / 100)
     before, after = usable & ~is_after, usable & is_after
     _require_cover(temperature_c[before], temperature_c[after])
 
@@ -112,7 +96,6 @@ def compare(use: DailyUse, changed: date) -> Comparison:
     if expected > margin_kwh and all((means[:, 1] > 0).all() for means in left_out):
         margin = _margin([means[:, 0] / means[:, 1] for means in left_out])
         shares = [round(actual / expected - 1 + way * margin, 4) for way in (0, -1, 1)]
-    first, last = np.flatnonzero(usable)[[0, -1]].tolist()
     return Comparison(
         changed_on=changed,
         change_share=shares[0],
@@ -123,8 +106,8 @@ def compare(use: DailyUse, changed: date) -> Comparison:
         high_kwh_per_day=round(actual - expected + margin_kwh, 3),
         actual_kwh_per_day=round(actual, 3),
         expected_kwh_per_day=round(expected, 3),
-        first_date=use.first_date + first * DAY,
-        last_date=use.first_date + last * DAY,
+        first_date=days.date_of(np.flatnonzero(usable)[0]),
+        last_date=days.date_of(np.flatnonzero(usable)[-1]),
         days_before=int(before.sum()),
         days_after=int(after.sum()),
         temperature_before_c=round(float(temperature_c[before].mean()), 1),

@@ -25,15 +25,13 @@ Method = Literal["default", "paper"]
 
 _Text = Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=64)]
 _Input = Annotated[float, Meta(ge=-1e9, le=1e9)]
-_Hours = Annotated[list[_Input], Meta(min_length=24, max_length=24)]
-_Weather = Annotated[list[_Input], Meta(min_length=3, max_length=4)]
 
 
 class InventedDay(msgspec.Struct, forbid_unknown_fields=True):
     """An invented day: watts by hour, and its °C, % humidity, m/s of wind and W/m² of sun."""
 
-    hourly_w: _Hours
-    weather: _Weather
+    hourly_w: Annotated[list[_Input], Meta(min_length=24, max_length=24)]
+    weather: Annotated[list[_Input], Meta(min_length=3, max_length=4)]
 
 
 class SelfTest(msgspec.Struct, forbid_unknown_fields=True):

@@ -6,7 +6,7 @@ stand in. Nothing stored changes, and a UTC day is judged only by itself and the
 """
 
 import math
-from typing import Final, NamedTuple
+from typing import Final
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -15,19 +15,13 @@ from dayshape.arrays import Flags, Floats
 from dayshape.records.readings import DAY_S, HOUR_S, WeatherHour
 from dayshape.storage.history import History
 
-
-class _Quantity(NamedTuple):
-    name: str
-    unit: str
-    tolerance: float  # of a week's mean difference, at any time of day
-    remedy: str
-
-
+# Each one's name and unit, the tolerance of a week's mean difference at any time of day, and what
+# to ask when it is past that.
 _QUANTITIES: Final = {
-    "temperature_c": _Quantity("temperature", "°C", 3, "Is it indoors, in the sun or by a wall?"),
-    "humidity_pct": _Quantity("humidity", "%", 20, "Is it indoors?"),
-    "wind_speed_ms": _Quantity("wind", "m/s", 3, "Is it sheltered, or in another unit?"),
-    "irradiance_wm2": _Quantity("irradiance", "W/m²", 200, "Is it shaded, or in another unit?"),
+    "temperature_c": ("temperature", "°C", 3, "Is it indoors, in the sun or by a wall?"),
+    "humidity_pct": ("humidity", "%", 20, "Is it indoors?"),
+    "wind_speed_ms": ("wind", "m/s", 3, "Is it sheltered, or in another unit?"),
+    "irradiance_wm2": ("irradiance", "W/m²", 200, "Is it shaded, or in another unit?"),
 }
 _COLUMNS: Final = [WeatherHour.__struct_fields__.index(name) for name in _QUANTITIES]
 _TEMPERATURE, _HUMIDITY = 0, 1
@@ -121,12 +115,14 @@ def _disagreement(difference: Floats) -> tuple[Floats, Floats]:
     so a gross fault shows in a day and a mild one in a week.
     """
     parts = difference.reshape(len(difference), -1, _PART_HOURS, len(_COLUMNS))
-    totals, counts = np.nansum(parts, axis=2), np.isfinite(parts).sum(axis=2, dtype=np.float64)
-    tolerances = np.array([quantity.tolerance for quantity in _QUANTITIES.values()])
+    daily = np.array([np.nansum(parts, axis=2), np.isfinite(parts).sum(axis=2)])
+    padded = np.pad(daily, [(0, 0), (_WEEK_DAYS - 1, 0), (0, 0), (0, 0)])
+    weeks = sliding_window_view(padded, _WEEK_DAYS, axis=1)
+    tolerances = np.array([tolerance for _, _, tolerance, _ in _QUANTITIES.values()])
 
     def worst(days: int) -> tuple[Floats, Floats]:
-        hours = _trailing(counts, days)
-        means = _trailing(totals, days) / np.maximum(hours, 1)
+        totals, hours = weeks[..., -days:].sum(axis=-1)
+        means = totals / np.maximum(hours, 1)
         excess = np.abs(means) / tolerances * np.sqrt(hours / (_WEEK_DAYS * _PART_HOURS))
         part = excess.argmax(axis=1)[:, None]
         return np.take_along_axis(means, part, axis=1)[:, 0], excess.max(axis=1)
@@ -140,15 +136,5 @@ def _disagreement(difference: Floats) -> tuple[Floats, Floats]:
 
 def _is_fahrenheit(suspect: Floats, celsius: Floats) -> Flags:
     """Say for each day whether converting would take away most of the difference."""
-    converted, unconverted = (
-        np.nansum(np.abs(values - celsius), axis=1) for values in ((suspect - 32) / 1.8, suspect)
-    )
-    is_closer: Flags = converted < unconverted / 5
-    return is_closer
-
-
-def _trailing(daily: Floats, days: int) -> Floats:
-    """Sum each day with those before it."""
-    padded = np.concatenate([np.zeros((days - 1, *daily.shape[1:])), daily])
-    sums: Floats = sliding_window_view(padded, days, axis=0).sum(axis=-1)
-    return sums
+    converted = np.nansum(np.abs((suspect - 32) / 1.8 - celsius), axis=1)
+    return np.asarray(converted < np.nansum(np.abs(suspect - celsius), axis=1) / 5)

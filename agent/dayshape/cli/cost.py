@@ -145,10 +145,10 @@ def compare_command(
     config: Config, changed: date, since: date | None, until: date, as_json: bool
 ) -> None:
     """Show whether a change, such as insulation or a heat pump, moved the home's use."""
-    from dayshape.analysis.comparison import compare, daily_use
+    from dayshape.analysis.comparison import compare, days_around
 
     with read_history(config.state_dir) as history:
-        found = compare(daily_use(history, config.home, changed, since, until), changed)
+        found = compare(days_around(history, config.home, changed, since, until), changed)
     if as_json:
         options.print_json_lines([found])
         return

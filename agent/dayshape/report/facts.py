@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Final
 
@@ -13,7 +12,7 @@ from dayshape.analysis.days import report_blocks
 from dayshape.analysis.forecasts import SCORED_DAYS, outlook
 from dayshape.analysis.model import Model
 from dayshape.analysis.savings import Case, Period
-from dayshape.analysis.table import DAY, YEAR, stored_within
+from dayshape.analysis.table import DAY, YEAR, stored_dates, stored_within
 from dayshape.config.schema import Home
 from dayshape.config.tariff import Tariff
 from dayshape.errors import UserError
@@ -29,7 +28,7 @@ from dayshape.storage.history import History
 MAX_YEARS: Final = 12
 # The forecast takes its shape from about this many days.
 SHAPE_DAYS: Final = 28
-BATTERIES_KWH: Final = (2.5, 5.0, 7.5, 10.0, 15.0)
+SIZES_KWH: Final = (2.5, 5.0, 7.5, 10.0, 15.0)  # of batteries
 
 
 class Past:
@@ -64,59 +63,48 @@ class Past:
         return [name for column, name in enumerate(WEATHER) if known[..., column].any()]
 
 
-@dataclass
 class Facts:
-    home: Home
-    now: datetime
-    model: Model
-    problems: list[str]
-    excluded: set[str]  # the loads that are outside house load; "" for those without a name
-    credits_open_meteo: bool
-    has_solar: bool  # metered apart, so that the cost of the house's load overstates the bill
-    currency: str | None
-    outlook: Outlook | None = None  # until there are enough readings
-    past: Past | None = None  # without any
-    # Given a tariff: what batteries would have saved, or else why that is not known.
-    battery_cases: Sequence[Case] = ()
-    no_savings_reason: str | None = None
+    """`problems` are the daemon's, where there is one to ask."""
 
-
-def gather(
-    history: History,
-    home: Home,
-    model: Model,
-    now: datetime,
-    tariff: Tariff | None = None,
-    problems: Sequence[str] = (),
-) -> Facts:
-    """Read the facts. `problems` are the daemon's, where there is one to ask."""
-    zone, loads = home.timezone, history.parts() | {"": EXCLUDED}
-    facts = Facts(
-        home=home,
-        now=now.astimezone(zone),
-        model=model,
-        problems=[*problems, *history.problems()],
-        excluded={name for name, s in loads.items() if s.startswith(EXCLUDED) and history.span(s)},
-        credits_open_meteo=is_credited(history),
-        has_solar=history.span(SOLAR) is not None,
-        currency=tariff.currency if tariff else None,
-    )
-    try:
-        stored_within(history, zone, until=facts.now.date() + DAY)
-    except UserError:
-        return facts
-    facts.past = Past(history, home, model, facts.now)
-    with suppress(UserError):
-        facts.outlook = outlook(history, home, model, now)
-    if tariff:
-        forecasts = facts.outlook.days if facts.outlook else []
-        facts.problems += add_costs(history, tariff, zone, facts.past.reports, forecasts)
+    def __init__(
+        self,
+        history: History,
+        home: Home,
+        model: Model,
+        now: datetime,
+        tariff: Tariff | None = None,
+        problems: Sequence[str] = (),
+    ) -> None:
+        self.home, self.model, self.now = home, model, now.astimezone(home.timezone)
+        self.problems = [*problems, *history.problems()]
+        self.currency = tariff and tariff.currency
+        self.credits_open_meteo = is_credited(history)
+        # A forecast's cost leaves out solar that is metered apart, and the loads outside the house.
+        self.has_solar = history.span(SOLAR) is not None
+        loads = (history.parts() | {"": EXCLUDED}).items()
+        self.excluded = {name for name, s in loads if s.startswith(EXCLUDED) and history.span(s)}
+        self.past: Past | None = None  # without any readings
+        self.outlook: Outlook | None = None  # until there are enough
+        # Given a tariff: what batteries would have saved, or else why that is not known.
+        self.battery_cases: list[Case] = []
+        self.no_savings_reason = ""
+        stored = stored_dates(history, home.timezone)
+        if stored is None or stored[0] > self.now.date():
+            return
+        self.past = past = Past(history, home, model, self.now)
+        with suppress(UserError):
+            self.outlook = outlook(history, home, model, now)
+        forecasts = self.outlook.days if self.outlook else []
+        self.problems += add_costs(history, tariff, home.timezone, past.reports, forecasts)
         try:
-            prices = Prices(tariff, zone)
-            until = min(facts.past.reports[-1].date, prices.last_date) + DAY
-            since, name = max(until - YEAR, prices.first_date), tariff.name or "config"
-            period = Period(history, home, {name: prices}, since, until)
-            facts.battery_cases = period.cases(BATTERIES_KWH)
+            self.battery_cases = _last_year(history, home, tariff, past) if tariff else []
         except UserError as error:
-            facts.no_savings_reason = str(error)
-    return facts
+            self.no_savings_reason = str(error)
+
+
+def _last_year(history: History, home: Home, tariff: Tariff, past: Past) -> list[Case]:
+    """Replay the usual batteries over the last year, or the year to the end of the prices."""
+    prices = Prices(tariff, home.timezone)
+    until = min(past.reports[-1].date, prices.last_date) + DAY
+    since = max(until - YEAR, prices.first_date)
+    return Period(history, home, {tariff.name or "config": prices}, since, until).cases(SIZES_KWH)

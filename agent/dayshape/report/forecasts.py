@@ -131,12 +131,8 @@ def reasons(forecast: Forecast, digits: int) -> list[Reason]:
 
 def _rounded_to_total(parts: Sequence[float], total: float, digits: int) -> list[float]:
     """Round each part up or down so that they add up as printed. None changes its sign."""
-    scale = 10**digits
-    units = [round(part * scale) for part in parts]
-    missing = round(round(total, digits) * scale) - sum(units)
-    step = 1 if missing > 0 else -1
-    for _ in range(abs(missing)):
-        # The part that was rounded furthest the other way.
-        n = max(range(len(parts)), key=lambda n: step * (parts[n] * scale - units[n]))
-        units[n] += step
-    return [unit / scale for unit in units]
+    scaled = np.array(parts) * 10**digits
+    units = np.floor(scaled)
+    missing = round(round(total, digits) * 10**digits - units.sum())
+    units[np.argsort(units - scaled, kind="stable")[:missing]] += 1  # the largest remainders
+    return [unit / 10**digits for unit in units.tolist()]

@@ -27,7 +27,7 @@ from dayshape.forecast.model import UNITS
 from dayshape.records.jobs import PageRequest
 from dayshape.report import words, workings
 from dayshape.report.calendar import sheets
-from dayshape.report.facts import MAX_YEARS, Facts, Past, gather
+from dayshape.report.facts import MAX_YEARS, Facts, Past
 from dayshape.report.forecasts import ForecastView
 from dayshape.report.gaps import Gaps
 from dayshape.report.latest import LatestDay
@@ -45,7 +45,7 @@ def render_page(
     problems: Sequence[str] = (),
 ) -> str:
     with read_history(state_dir) as history:
-        return render_facts(gather(history, home, current_model(state_dir), now, tariff, problems))
+        return render_facts(Facts(history, home, current_model(state_dir), now, tariff, problems))
 
 
 def render_facts(facts: Facts) -> str:
