@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from dayshape.analysis.table import load_table
+from dayshape.local_days import LocalDays
 from dayshape.records.readings import HOUSE, SlotDay
 from dayshape.storage.history import HistoryWriter
 
@@ -31,3 +32,5 @@ def test_a_local_day_keeps_all_its_energy_across_a_clock_change(tmp_path, zone, 
 
     assert table.energy_wh.sum(axis=1) / 1000 == pytest.approx([24, hours, 24], rel=1e-5)
     assert (table.covered == table.length).all()
+    days = LocalDays(day, day, ZoneInfo(zone))
+    assert days.spread(days.length_h) == pytest.approx([1 / 12] * round(12 * hours))

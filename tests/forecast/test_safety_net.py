@@ -1,11 +1,16 @@
 """Stored forecasts: when they are made, how they score, and leaning on the baseline."""
 
+from dataclasses import replace
+from zoneinfo import ZoneInfo
+
 import msgspec
 import numpy as np
 import pytest
 
 from dayshape.analysis.model import starter_model
+from dayshape.forecast.backtest import Protocol, backtest
 from dayshape.forecast.issue import LEANING
+from dayshape.forecast.series import Series
 from tests.support.day_tables import date_of
 from tests.support.demand_homes import USUAL_KWH, StoredHome, assert_sound, at, lived_in, terms_of
 
@@ -51,11 +56,25 @@ def test_only_finished_complete_days_are_scored(tmp_path):
     )
 
 
-def test_a_losing_model_gives_way_to_the_seven_day_mean_until_it_is_replaced(tmp_path):
+def poor_model():
     document = msgspec.to_builtins(starter_model())
     for horizon in document["demand"]["horizons"]:
         horizon["weights"] |= {"monday": 3, "wednesday": 3, "friday": 3}
-    poor = msgspec.convert(document, type(starter_model()))
+    return msgspec.convert(document, type(starter_model()))
+
+
+@pytest.mark.parametrize("is_part", [False, True])
+def test_a_replay_leans_only_for_the_house_since_no_part_has_stored_forecasts(is_part):
+    series = Series.of(date_of(0), ZoneInfo("UTC"), lived_in(30))
+    series = replace(series, is_part=np.full(30, is_part))
+
+    made = backtest(series, poor_model().forecaster(), Protocol(train_until=date_of(0)))
+
+    assert any(LEANING in terms_of(day) for day in made) != is_part
+
+
+def test_a_losing_model_gives_way_to_the_seven_day_mean_until_it_is_replaced(tmp_path):
+    poor = poor_model()
     stored = StoredHome(tmp_path, lived_in(36))
     assert stored.outlook(at(21), poor).days[0].energy_kwh > 1.3 * USUAL_KWH
 

@@ -10,6 +10,7 @@ from dayshape.analysis import model
 from dayshape.storage import history
 from tests.formats.make_sample import contents
 from tests.support.daemon import COUNTER, json_lines, write_config
+from tests.support.models import succeeds
 from tests.support.mosquitto import Observer
 from tests.support.rig import WH_PER_READING, Rig
 
@@ -36,6 +37,16 @@ def test_a_sample_keeps_its_contents_and_still_forecasts(sample, tmp_path):
     assert {key: found for key, found in contents(config).items() if key in expected} == expected
     assert json_lines("forecast", "-c", config)[1]["model"] == expected["model"]
     assert json_lines("days", "-c", config)[0]["pattern"] in dict(expected["patterns"])
+
+
+@each_sample
+def test_a_shown_model_is_a_file_that_can_be_installed(sample, tmp_path):
+    config, shown = write_config(tmp_path, 1), tmp_path / "shown.json"
+    lay_out(sample, tmp_path / "state")
+    shown.write_text(succeeds("model", "show", "--json", "-c", config))
+
+    assert json.loads(shown.read_text()) == json.loads((sample / "model.json").read_text())
+    assert "changes nothing" in succeeds("model", "install", shown, "-c", config)
 
 
 @each_sample
