@@ -38,17 +38,18 @@ def export_lines(history: History, zone: ZoneInfo, step_s: int, as_json: bool) -
     if not as_json:
         yield ",".join(ExportRow.__struct_fields__).encode() + b"\n"
     for times_s in _blocks(history, zone, step_s):
-        columns = _stamps(times_s, zone), *_load(history, times_s)
+        columns: list[Iterable[object]] = [_stamps(times_s, zone), *_load(history, times_s)]
         first_s = times_s.start // HOUR_S * HOUR_S
         hours = (np.arange(times_s.start, times_s.stop, step_s) - first_s) // HOUR_S
         weather = _rounded(stored_weather(history, first_s, int(hours[-1]) + 1), 2)
         if as_json:
-            yield encoder.encode_lines(map(ExportRow, *columns, *weather[hours].T.tolist()))
+            columns += weather[hours].T.tolist()
+            yield encoder.encode_lines(map(ExportRow, *columns))
         else:
             # A row of JSON is CSV without its brackets, quotes and nulls, and far faster to write.
             cells = [msgspec.Raw(encoder.encode(hour)) for hour in weather.tolist()]
-            rows = zip(*columns, map(cells.__getitem__, hours.tolist()), strict=True)
-            yield encoder.encode_lines(rows).translate(None, b'[]"null')
+            columns.append([cells[hour] for hour in hours.tolist()])
+            yield encoder.encode_lines(zip(*columns, strict=True)).translate(None, b'[]"null')
 
 
 def _blocks(history: History, zone: ZoneInfo, step_s: int) -> Iterator[range]:

@@ -1,7 +1,6 @@
 """Add sources' readings to a history, and keep the derived series in step with them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
 from typing import Final
 
 from dayshape.config.sources import MeterSource, live_channels
@@ -128,16 +127,25 @@ def derive(
     """
     derivation, changed = Derivation(catalogue, history.channels), set(changed)
     problems = history.record(PROBLEMS_STATE, list[Problem]) or []
-    done, doubts = set[int](), list[Doubt]()
-    for day in chain(within_reach(derivation, changed), _newly_doubted(problems, derivation, done)):
-        if (channels := derivation.channels(day)) or day in changed:
-            series = derivation.series(day).items()
-            history.put_series(day, {name: _stored(slots, channels) for name, slots in series})
-            doubts += [doubt for _, doubt in derivation.live_doubts(day)]
-            done.add(day)
-            each_day(derivation, day)
+    done, doubts, live_doubts = set[int](), set[Doubt](), list[Doubt]()
+
+    def store(days: Iterable[int]) -> None:
+        for day in days:
+            if (channels := derivation.channels(day)) or day in changed:
+                series = derivation.series(day).items()
+                history.put_series(day, {name: _stored(slots, channels) for name, slots in series})
+                doubts.update(doubt for _, doubt in derivation.doubts(day))
+                live_doubts.extend(doubt for _, doubt in derivation.live_doubts(day))
+                done.add(day)
+                each_day(derivation, day)
+
+    store(within_reach(derivation, changed))
+    # A new fault may have taken longer than the reach to show.
+    known_starts_s = {problem.start_s for problem in problems}
+    new = [doubt for doubt in doubts if doubt.start_s not in known_starts_s]
+    store(sorted({day for d in new for day in range(d.start_s // DAY_S, d.end_s // DAY_S)} - done))
     history.put_record(CATALOGUE_STATE, catalogue)
-    if (updated := _updated(problems, done, doubts, now_s)) or problems:
+    if (updated := _updated(problems, done, live_doubts, now_s)) or problems:
         history.put_record(PROBLEMS_STATE, updated)
 
 
@@ -149,14 +157,6 @@ def within_reach(derivation: Derivation, changed: Iterable[int]) -> Iterator[int
         near = [other for other in range(day - reach, day + reach + 1) if other not in done]
         done.update(near)
         yield from near
-
-
-def _newly_doubted(known: list[Problem], derivation: Derivation, done: set[int]) -> Iterator[int]:
-    """Yield the earlier days of each fault that has taken longer than the reach to show."""
-    starts_s = {problem.start_s for problem in known}
-    new = {one for day in done for _, one in derivation.doubts(day) if one.start_s not in starts_s}
-    days = {day for one in new for day in range(one.start_s // DAY_S, one.end_s // DAY_S)}
-    yield from sorted(days - done)
 
 
 def _stored(series: SlotDay, channels: Mapping[str, SlotDay]) -> bytes | str:
