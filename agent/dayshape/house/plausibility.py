@@ -14,7 +14,6 @@ from datetime import tzinfo
 from functools import lru_cache, partial
 from itertools import chain, groupby, pairwise
 from math import inf, remainder
-from operator import sub
 from typing import Final
 
 from dayshape.config.sources import DEFAULT_MAX_POWER_W
@@ -115,13 +114,11 @@ def _disputed(slots: SlotDay) -> list[int]:
 
 
 def _dies(trace: Trace, day: int) -> Iterator[Doubt | None]:
-    today = trace.day(day)
-    if today.least_w < _ZERO_W:
-        suspects = [n for n, w in enumerate(today.watts) if w is not None and abs(w) < _ZERO_W]
-        yield from trace.judge(_dead, day, suspects, lambda _: (-_ZERO_W, _ZERO_W))
+    if trace.day(day).least_w < _ZERO_W:
+        yield from trace.judge(_dead, day, -_ZERO_W, _ZERO_W)
 
 
-def _dead(trace: Trace, slots: range, _watts: float) -> Doubt | None:
+def _dead(trace: Trace, slots: range) -> Doubt | None:
     if len(trace.watts(slots)) < SLOTS_PER_DAY:  # few power cuts last a day
         return None
     remedy = "The meter or its logger is likely out: check it, or import a file for that time"
@@ -130,36 +127,28 @@ def _dead(trace: Trace, slots: range, _watts: float) -> Doubt | None:
 
 def _repeats(trace: Trace, day: int) -> Iterator[Doubt | None]:
     """A value that repeats is stuck, or else is a counter's rise spread over an outage."""
-    today, idle_w = trace.day(day), _ZERO_W if trace.role in MAIN_ROLES else _STANDBY_W
-    hours, watts = list(today.hourly_w), list(today.hourly_w.values())
+    today = trace.day(day)
     # A run that is long enough has three whole hours on one side of midnight.
-    suspects = [
-        hours[n + 1] * SLOTS_PER_HOUR + slot
-        for n, step_w in enumerate(map(sub, watts[2:], watts))
-        if -_SAME_W < step_w < _SAME_W and abs(watts[n]) >= idle_w
-        for slot in range(SLOTS_PER_HOUR)
-    ]
+    hourly_w = list(today.hourly_w.values())
+    pairs = zip(hourly_w, hourly_w[2:], strict=False)
+    suspects_w = {watts for watts, later_w in pairs if -_SAME_W < watts - later_w < _SAME_W}
     if today.is_bridged:
-        suspects += [n for n, seconds in enumerate(today.slots.bridged_s) if seconds > SLOT_S / 2]
-    if suspects:
-        yield from trace.judge(_stuck_or_jumped, day, sorted(suspects), _same_as)
+        slots = zip(today.watts, today.slots.bridged_s, strict=True)
+        suspects_w |= {watts for watts, bridged_s in slots if watts and bridged_s > SLOT_S / 2}
+    for watts in sorted(suspects_w):
+        if abs(watts) >= (_ZERO_W if trace.role in MAIN_ROLES else _STANDBY_W):
+            margin_w = 0.002 + 5e-6 * abs(watts)  # it was summed and stored in single precision
+            yield from trace.judge(_stuck_or_jumped, day, watts - margin_w, watts + margin_w)
 
 
-def _same_as(watts: float) -> tuple[float, float]:
-    """Return the bounds of a value that has been summed and stored in single precision."""
-    margin_w = 0.002 + 5e-6 * abs(watts)
-    return watts - margin_w, watts + margin_w
-
-
-def _stuck_or_jumped(trace: Trace, slots: range, watts: float) -> Doubt | None:
+def _stuck_or_jumped(trace: Trace, slots: range) -> Doubt | None:
     day, slot = divmod(slots[len(slots) // 2], SLOTS_PER_DAY)
-    middle = trace.day(day).slots
+    middle, watts = trace.day(day).slots, trace.at(slots.start) or 0.0
     if middle.bridged_s[slot] > middle.covered_s[slot]:
         return _jumped(trace, slots, watts)
     is_main, step_h = trace.role in MAIN_ROLES, middle.step_s[slot] / HOUR_S
-    least_h = max(_STUCK_H.get(trace.role, _STUCK_OTHERWISE_H), 12 * step_h)
     hours = len(trace.watts(slots)) / SLOTS_PER_HOUR
-    if hours < least_h or abs(watts) < (_ZERO_W if is_main else _STANDBY_W):
+    if hours < max(_STUCK_H.get(trace.role, _STUCK_OTHERWISE_H), 12 * step_h):
         return None
     # A coarse meter repeats itself by nature, so a run must be long for this source too.
     starts = range(slots.start - 3 * SLOTS_PER_DAY, slots.start, SLOTS_PER_DAY)
@@ -214,8 +203,7 @@ def _runs_backwards(trace: Trace, day: int, has_battery: bool) -> Iterator[Doubt
     hourly_w = today.hourly_w.values()
     if trace.role == "load":
         if min(energy_wh(today.slots)) < 0:
-            suspects = [n for n, w in enumerate(today.watts) if w and w < 0]
-            yield from trace.judge(_negative_load, day, suspects, lambda _: (-inf, 0))
+            yield from trace.judge(_negative_load, day, -inf, 0)
     elif trace.role == "grid":
         # Export that belongs to a night lasts an hour, or else runs over midnight.
         edges_w = (today.slots.measured_wh[slot] * SLOTS_PER_HOUR for slot in (0, -1))
@@ -226,7 +214,7 @@ def _runs_backwards(trace: Trace, day: int, has_battery: bool) -> Iterator[Doubt
         yield trace.doubt("reversed", slots_of(day, day), "runs backwards", _CLAMP)
 
 
-def _negative_load(trace: Trace, slots: range, _watts: float) -> Doubt | None:
+def _negative_load(trace: Trace, slots: range) -> Doubt | None:
     if len(slots) < SLOTS_PER_HOUR or mean(trace.watts(slots)) > _BACKWARDS_W:
         return None
     return trace.doubt("reversed", slots, "is a load that runs backwards", _CLAMP)

@@ -32,13 +32,12 @@ _LEAST_DAYS: Final = 3
 
 
 def too_large(trace: Trace, day: int) -> Iterator[Doubt | None]:
-    today, heavy_w = trace.day(day), _HEAVY_SHARE * trace.max_power_w
-    if today.high_w >= heavy_w:
-        suspects = [n for n, w in enumerate(today.watts) if w and w >= heavy_w]
-        yield from trace.judge(_watts_as_kilowatts, day, suspects, lambda _: (heavy_w, inf))
+    heavy_w = _HEAVY_SHARE * trace.max_power_w
+    if trace.day(day).high_w >= heavy_w:
+        yield from trace.judge(_watts_as_kilowatts, day, heavy_w, inf)
 
 
-def _watts_as_kilowatts(trace: Trace, slots: range, _watts: float) -> Doubt | None:
+def _watts_as_kilowatts(trace: Trace, slots: range) -> Doubt | None:
     watts, surge_w = trace.watts(slots), _SURGE_SHARE * trace.max_power_w
     # Of watts taken for kilowatts, only the quiet hours stay under `max_power_w`.
     around = trace.watts(widened(slots, SLOTS_PER_HOUR))
@@ -71,14 +70,12 @@ def _is_false_surge(trace: Trace, watts: list[float]) -> bool:
 
 
 def too_small(trace: Trace, day: int) -> Iterator[Doubt | None]:
-    today, bounds = trace.day(day), (-_KILOWATTS_MOST, _KILOWATTS_MOST)
-    if today.least_w <= _KILOWATTS_MOST:
-        suspects = [n for n, w in enumerate(today.watts) if w and abs(w) < _KILOWATTS_MOST]
-        yield from trace.judge(_kilowatts_as_watts, day, suspects, lambda _: bounds)
+    if trace.day(day).least_w <= _KILOWATTS_MOST:
+        yield from trace.judge(_kilowatts_as_watts, day, -_KILOWATTS_MOST, _KILOWATTS_MOST)
 
 
-def _kilowatts_as_watts(trace: Trace, slots: range, _watts: float) -> Doubt | None:
-    watts = trace.watts(slots)
+def _kilowatts_as_watts(trace: Trace, slots: range) -> Doubt | None:
+    watts = trace.watts(slots) if len(slots) >= 2 * SLOTS_PER_HOUR else []
     # An idle meter flickers around zero, or reports seldom. A house in kW does neither.
     flickers = sum(a * b <= 0 for a, b in pairwise(watts))
     if len(watts) < 2 * SLOTS_PER_HOUR or flickers > len(watts) / 20:

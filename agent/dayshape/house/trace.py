@@ -73,8 +73,8 @@ class TraceDay:
         return mean_watts(self.slots)
 
 
-# Judges a stretch, given the power of the slot from which it was found.
-StretchRule = Callable[["Trace", range, float], Doubt | None]
+# Judges a stretch of slots.
+Rule = Callable[["Trace", range], Doubt | None]
 
 
 class Trace:
@@ -87,7 +87,7 @@ class Trace:
         self.day = lru_cache(2 * PAST_DAYS)(lambda day: TraceDay(read(day) or NOTHING))
         self.night = lru_cache(8)(self._night)
         # A fault may last for years, and is not judged afresh from each of its slots.
-        self._judged: dict[StretchRule, tuple[range, Doubt | None]] = {}
+        self._judged: dict[Rule, tuple[range, Doubt | None]] = {}
 
     def doubt(self, kind: Fault, slots: range, what: str, remedy: str) -> Doubt:
         return doubt(kind, self.name, slots, self.zone, what, remedy)
@@ -127,20 +127,14 @@ class Trace:
 
         return range(end(-1), end(1) + 1)
 
-    def judge(
-        self,
-        rule: StretchRule,
-        day: int,
-        suspects: Iterable[int],
-        bounds: Callable[[float], tuple[float, float]],
-    ) -> Iterator[Doubt | None]:
-        """Apply a rule to the stretch around each of a day's suspect slots."""
+    def judge(self, rule: Rule, day: int, low_w: float, high_w: float) -> Iterator[Doubt | None]:
+        """Apply a rule to each stretch within bounds that reaches into a day."""
         seen = range(0)
-        for slot in (day * SLOTS_PER_DAY + suspect for suspect in suspects):
-            if slot not in seen and (watts := self.at(slot)) is not None:
+        for slot, watts in zip(slots_of(day, day), self.day(day).watts, strict=True):
+            if watts is not None and low_w <= watts <= high_w and slot not in seen:
                 if rule not in self._judged or slot not in self._judged[rule][0]:
-                    slots = self.stretch(slot, *bounds(watts))
-                    self._judged[rule] = slots, rule(self, slots, watts)
+                    slots = self.stretch(slot, low_w, high_w)
+                    self._judged[rule] = slots, rule(self, slots)
                 seen, verdict = self._judged[rule]
                 yield verdict
 
