@@ -265,7 +265,7 @@ def _day_shape(days: ColumnsByDay, zone: ZoneInfo) -> DayShape:
     return DayShape(night_w, noon_w, evening_w, night_s < 0.1 * noon_s, drawn_wh / moved_wh)
 
 
-class _Fit(NamedTuple):
+class _Adjustment(NamedTuple):
     """A way to move and scale a file, and by what share it then differs from stored readings."""
 
     misfit: float
@@ -274,7 +274,7 @@ class _Fit(NamedTuple):
     zone_offset_s: int | None  # if the shifts are those of reading its times at this offset
 
 
-class _Comparison:
+class _SharedDays:
     """The newest days that both the files and the history have, at the coarser of their steps."""
 
     def __init__(self, shared: list[int], days: ColumnsByDay, stored: StoredDay) -> None:
@@ -290,13 +290,15 @@ class _Comparison:
         slots = SLOTS_PER_DAY - shifts.clip(-SLOTS_PER_DAY, SLOTS_PER_DAY) + range(SLOTS_PER_DAY)
         return np.asarray(np.take_along_axis(wh, slots, axis=1).reshape(-1, self.slots).sum(axis=1))
 
-    def fit(self, shifts_s: Floats | int, at_s: int | None = None, *, scaled: bool = True) -> _Fit:
+    def fit(
+        self, shifts_s: Floats | int, at_s: int | None = None, *, scaled: bool = True
+    ) -> _Adjustment:
         pairs = np.array([self._moved(self._own_wh, shifts_s), self._stored_wh])
         ours, theirs = pairs[:, ~np.isnan(pairs).any(axis=0)]
         own_wh, stored_wh, factor = np.abs(ours).sum(), np.abs(theirs).sum(), 1.0
         enough = 2 if self.slots == SLOTS_PER_DAY else LEAST_COMPARED_STEPS
         if len(ours) < enough or not (own_wh and stored_wh):
-            return _Fit(np.inf, 1, 0, None)
+            return _Adjustment(np.inf, 1, 0, None)
         # Any flat line is a multiple of any other, so there only a slip of units counts.
         least_scale = 50 if theirs.std() < 0.05 * stored_wh / len(theirs) else LEAST_SCALE
         if scaled and max(stored_wh / own_wh, own_wh / stored_wh) >= least_scale:
@@ -304,7 +306,7 @@ class _Comparison:
         if scaled and ours @ theirs < 0:
             factor = -factor
         misfit = np.abs(factor * ours - theirs).sum() / stored_wh
-        return _Fit(misfit, factor, int(np.ravel(shifts_s)[0]), at_s)
+        return _Adjustment(misfit, factor, int(np.ravel(shifts_s)[0]), at_s)
 
 
 def check_against_stored(
@@ -318,19 +320,19 @@ def check_against_stored(
     """Stop where the files fit the stored readings clearly better shifted, negated or scaled."""
     if not (shared := _newest_stored(days, stored)):
         return
-    comparison = _Comparison(shared, days, stored)
-    as_it_is, best = comparison.fit(0, scaled=False), comparison.fit(0)
+    both = _SharedDays(shared, days, stored)
+    as_it_is, best = both.fit(0, scaled=False), both.fit(0)
     if not _clearly_less(0, as_it_is.misfit) or np.isinf(as_it_is.misfit):
         return
-    if comparison.slots <= SLOTS_PER_HOUR:
+    if both.slots <= SLOTS_PER_HOUR:
         # Another zone moves each day by its own amount, where the clocks change between them.
         offsets_s = np.array([offset_s((day + 0.5) * DAY_S, zone) for day in shared])
-        fits = [comparison.fit(offsets_s - at_s, at_s) for at_s in SHIFTS_S if at_s % HOUR_S == 0]
-        fits += map(comparison.fit, SHIFTS_S)
+        fits = [both.fit(offsets_s - at_s, at_s) for at_s in SHIFTS_S if at_s % HOUR_S == 0]
+        fits += map(both.fit, SHIFTS_S)
         shifted = min(fits, key=lambda one: (round(one.misfit, 3), abs(one.shift_s)))
         best = shifted if _clearly_less(shifted.misfit, best.misfit) else best
     if best.misfit < CLOSE_MISFIT and _clearly_less(best.misfit, as_it_is.misfit):
-        raise UserError(_question(best, comparison.own_step_s, options, zone_assumed=zone_assumed))
+        raise UserError(_question(best, both.own_step_s, options, zone_assumed=zone_assumed))
 
 
 def _step_s(days: Iterable[DayColumns | None]) -> float:
@@ -342,7 +344,9 @@ def _clearly_less(misfit: float, other: float) -> bool:
     return other > 2.5 * misfit + 0.05
 
 
-def _question(fit: _Fit, step_s: float, options: ImportOptions, *, zone_assumed: bool) -> str:
+def _question(
+    fit: _Adjustment, step_s: float, options: ImportOptions, *, zone_assumed: bool
+) -> str:
     changes, remedies = [], []
     if fit.shift_s or fit.zone_offset_s is not None:
         way = "later" if fit.shift_s > 0 else "earlier"

@@ -41,7 +41,7 @@ class Format(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     unit: str | None = None
 
 
-class _Vocabulary(msgspec.Struct, forbid_unknown_fields=True):
+class _KnownNames(msgspec.Struct, forbid_unknown_fields=True):
     flows: list[str]
     months: list[str]
     words: dict[str, str]
@@ -52,7 +52,7 @@ class _Vocabulary(msgspec.Struct, forbid_unknown_fields=True):
 
 
 VOCABULARY: Final = msgspec.convert(
-    tomllib.loads(Path(__file__).with_name("formats.toml").read_text("utf-8")), _Vocabulary
+    tomllib.loads(Path(__file__).with_name("formats.toml").read_text("utf-8")), _KnownNames
 )
 
 

@@ -22,9 +22,9 @@ from dayshape.importing.readers.rows import (
     MAX_COLUMNS,
     MAX_UNPACKED_BYTES,
     MIB,
-    Block,
     NoReadingsError,
     Row,
+    RowBlock,
     in_blocks,
     too_large,
 )
@@ -50,7 +50,7 @@ def _check_depth(depth: int) -> None:
 
 
 @dataclass(eq=False)
-class _Entry:
+class _AtomEntry:
     """An entry of the Atom feed: a usage point, a meter reading, a reading type or readings."""
 
     holds: str = ""
@@ -60,11 +60,11 @@ class _Entry:
     readings: "array[float]" = field(default_factory=lambda: array("d"))
 
 
-class _Feed:
+class _AtomFeed:
     """Collects entries as the parser meets them, so that no tree is ever held."""
 
     def __init__(self, path: Path) -> None:
-        self.entries = [_Entry()]
+        self.entries = [_AtomEntry()]
         self._depth = self._closed = 0
         self._text = ""
         self._reading: dict[str, str] = {}
@@ -97,7 +97,7 @@ class _Feed:
         if tag == "IntervalReading":
             self._reading = {}
         elif tag == "entry":
-            self.entries.append(_Entry())
+            self.entries.append(_AtomEntry())
             if len(self.entries) > MAX_ENTRIES:
                 raise too_large(f"{MAX_ENTRIES:,} entries")
         elif tag == "link":
@@ -123,12 +123,12 @@ class _Feed:
             entry.fields.setdefault(tag, self._text)
 
 
-def _channels(entries: list[_Entry]) -> list[tuple[dict[str, str], list[_Entry]]]:
+def _channels(entries: list[_AtomEntry]) -> list[tuple[dict[str, str], list[_AtomEntry]]]:
     """Return the reading type's fields and the readings of each channel of an electricity meter."""
     by_link = {one.links["self"]: one for one in entries if one.holds and one.links.get("self")}
     owners = {link: one for one in entries if one.holds == "MeterReading" for link in one.related}
     types = {link: one for link, one in by_link.items() if one.holds == "ReadingType"}
-    latest = next((one for one in entries if one.holds == "ReadingType"), _Entry())
+    latest = next((one for one in entries if one.holds == "ReadingType"), _AtomEntry())
     channels = defaultdict(list)
     for entry in entries:
         latest = entry if entry.holds == "ReadingType" else latest
@@ -151,7 +151,7 @@ def _channels(entries: list[_Entry]) -> list[tuple[dict[str, str], list[_Entry]]
 
 def read_green_button(path: Path, options: ImportOptions) -> list[Table]:
     """Return a table for each channel that the user named, by flow or number, or of the role."""
-    entries = _Feed(path).entries
+    entries = _AtomFeed(path).entries
     if not any(entry.readings for entry in entries):
         raise NoReadingsError("it is XML, but has no Green Button readings. Download it as CSV.")
     if not (channels := _channels(entries)):
@@ -179,7 +179,7 @@ def _channel_series(
     flow: str,
     sign: int,
     fields: dict[str, str],
-    blocks: list[_Entry],
+    blocks: list[_AtomEntry],
     options: ImportOptions,
     account: RowTally,
 ) -> RawSeries:
@@ -201,7 +201,7 @@ def _channel_series(
     )
 
 
-def json_blocks(path: Path) -> Iterator[Block]:
+def json_blocks(path: Path) -> Iterator[RowBlock]:
     """Yield a document's lists of records as one table, with what surrounds them as titles."""
     if path.stat().st_size > MAX_JSON_BYTES:
         raise too_large(f"{MAX_JSON_BYTES // MIB} MiB of JSON")

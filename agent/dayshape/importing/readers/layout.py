@@ -15,10 +15,10 @@ from dayshape.errors import UserError
 from dayshape.importing.readers.numbers import is_number
 from dayshape.importing.readers.rows import (
     MAX_COLUMNS,
-    Block,
     NoReadingsError,
     Numbered,
     Row,
+    RowBlock,
     cell_at,
     in_blocks,
     is_blank,
@@ -115,8 +115,8 @@ class Header:
 
 
 def find_table(
-    blocks: Iterator[Block], title: str, time_names: tuple[str, ...]
-) -> tuple[Header, Iterator[Block]]:
+    blocks: Iterator[RowBlock], title: str, time_names: tuple[str, ...]
+) -> tuple[Header, Iterator[RowBlock]]:
     """Return a sheet's header, and the rows under it."""
     head, blocks = _peek(blocks)
     if unfold := _unfolder(head):
@@ -126,11 +126,11 @@ def find_table(
         body = islice(numbered_rows(blocks), first_row, None)
         head, blocks = _peek(in_blocks(_unfold_days(header, clocks, body)))
         header, first_row = _find_header(head, title, time_names)
-    under = Block(next(blocks).lines[first_row:], head[first_row:])
+    under = RowBlock(next(blocks).lines[first_row:], head[first_row:])
     return header, map(partial(_no_wider, header), chain([under], blocks))
 
 
-def _no_wider(header: Header, block: Block) -> Block:
+def _no_wider(header: Header, block: RowBlock) -> RowBlock:
     width = len(header.names)
     for line, row in numbered_rows([block] if block.width > width else []):
         if not is_blank(row[width:]) and form_of(row[header.time_column]):
@@ -141,9 +141,9 @@ def _no_wider(header: Header, block: Block) -> Block:
     return block
 
 
-def _peek(blocks: Iterator[Block]) -> tuple[list[Row], Iterator[Block]]:
+def _peek(blocks: Iterator[RowBlock]) -> tuple[list[Row], Iterator[RowBlock]]:
     """Return the rows of the first block, and all the blocks."""
-    first = next(blocks, Block([], []))
+    first = next(blocks, RowBlock([], []))
     if all(map(is_blank, head := list(first.rows))):
         raise NoReadingsError("it is empty. Download or save it again.")
     return head, chain([first], blocks)
@@ -332,7 +332,7 @@ def _unfold_energy_dashboard(rows: Numbered) -> Numbered:
     for entity, kind, unit, *_ in sensors:
         # Sensors of one kind add up, as tariffs do. A device is read only where it is named.
         counts[kind] += 1
-        own = entity if kind.startswith("device") else f"T{counts[kind]}"
+        own = entity if words(kind).startswith("device") else f"T{counts[kind]}"
         names.append(f"{kind} {own} {unit}")
     yield 1, names
     for column in range(3, len(times)):

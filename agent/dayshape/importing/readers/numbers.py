@@ -54,7 +54,7 @@ def _plain(cell: str) -> str:
     return _SPACED_THOUSANDS.sub("", cell)
 
 
-class _Doubt(NamedTuple):
+class _UnsureCells(NamedTuple):
     """Cells such as 1,234, read for now as if their mark were the decimal one."""
 
     column: int
@@ -70,7 +70,7 @@ class NumberReader:
     def __init__(self, decimal: DecimalMark | None = None) -> None:
         self._given = decimal
         self._marks = {"." if decimal == "point" else ","} if decimal else set()
-        self._doubts: list[_Doubt] = []
+        self._unsure: list[_UnsureCells] = []
         self._columns: defaultdict[int, bytearray] = defaultdict(bytearray)
 
     def add(self, column: int, cells: list[str], unit: str | None = None) -> Floats:
@@ -84,7 +84,8 @@ class NumberReader:
             for mark in sorted({mark for _, mark in parsed.values() if mark} - self._marks):
                 rows = np.flatnonzero([parsed[cell][1] == mark for cell in cells])
                 sure = _surely_decimal(np.abs(values), rows, mark, unit)
-                self._doubts.append(_Doubt(column, earlier + rows, mark, cells[rows[0]], sure))
+                unsure = _UnsureCells(column, earlier + rows, mark, cells[rows[0]], sure)
+                self._unsure.append(unsure)
         values[np.abs(values) > LARGEST] = UNREADABLE
         self._columns[column] += values.tobytes()
         return values
@@ -92,8 +93,8 @@ class NumberReader:
     def finish(self, column: int) -> Floats:
         """Return a column, with the cells corrected whose mark turned out to group thousands."""
         values = np.frombuffer(self._columns.pop(column))
-        marks = self._marks or {doubt.mark for doubt in self._doubts if doubt.surely_decimal}
-        for doubt in self._doubts:
+        marks = self._marks or {doubt.mark for doubt in self._unsure if doubt.surely_decimal}
+        for doubt in self._unsure:
             if len(marks) != 1:
                 raise UserError(
                     f"the mark in {doubt.example.strip()!r} may be a decimal mark or group "
@@ -114,7 +115,7 @@ class NumberReader:
             numbers = _NUMBERS.decode("[" + text.replace("\n", ",") + "]")
         except (msgspec.DecodeError, UnicodeError):
             try:
-                numbers = [float(cell or "nan") for cell in text.split("\n")]
+                numbers = [float(cell.strip() or "nan") for cell in text.split("\n")]
             except ValueError:
                 return None
         values = np.fromiter(numbers, float, len(numbers))

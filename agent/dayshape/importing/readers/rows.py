@@ -68,7 +68,7 @@ class Grid:
         return map(list, zip(*self.columns, strict=True))
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     lines: Sequence[int]  # where each row starts in the file, from 1
     rows: list[Row] | Grid
 
@@ -80,28 +80,31 @@ class Block(NamedTuple):
     def column(self, index: int) -> list[str]:
         if isinstance(self.rows, Grid) and index < self.width:
             return self.rows.columns[index]
-        return [row[index] if index < len(row) else "" for row in self.rows]
+        try:
+            return [row[index] for row in self.rows]
+        except IndexError:
+            return [cell_at(row, index) for row in self.rows]
 
-    def only(self, kept: list[bool]) -> "Block":
-        return Block(list(compress(self.lines, kept)), list(compress(self.rows, kept)))
+    def only(self, kept: list[bool]) -> "RowBlock":
+        return RowBlock(list(compress(self.lines, kept)), list(compress(self.rows, kept)))
 
 
-def numbered_rows(blocks: Iterable[Block]) -> Numbered:
+def numbered_rows(blocks: Iterable[RowBlock]) -> Numbered:
     for lines, rows in blocks:
         yield from zip(lines, rows, strict=True)
 
 
-def in_blocks(rows: Numbered) -> Iterator[Block]:
+def in_blocks(rows: Numbered) -> Iterator[RowBlock]:
     total = 0
     while some := list(islice(rows, BLOCK_ROWS)):
         if (total := total + len(some)) > MAX_ROWS:
             raise too_large(f"{MAX_ROWS:,} readings")
-        yield Block([line for line, _ in some], [row for _, row in some])
+        yield RowBlock([line for line, _ in some], [row for _, row in some])
 
 
 def csv_blocks(
     path: Path, encoding: str, progress: Callable[[float], None] = lambda _share: None
-) -> Iterator[Block]:
+) -> Iterator[RowBlock]:
     """Yield the rows of a CSV file, which may be gzipped."""
     with path.open("rb") as file:
         source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
@@ -118,8 +121,8 @@ def csv_blocks(
                     chunk = chunk.removeprefix("\ufeff")
                     separator = _separator(chunk.split("\n", 500)[:500])
                 lines = range(line, line + chunk.count("\n"))
-                if grid := _as_grid(chunk, len(lines), separator):
-                    yield Block(lines, grid)
+                if line > 1 and (grid := _as_grid(chunk, len(lines), separator)):
+                    yield RowBlock(lines, grid)
                 elif chunk.strip():
                     yield _parse(io.StringIO(chunk).readlines(), separator, line)
                 line = lines.stop
@@ -160,11 +163,12 @@ def _separator(lines: list[str]) -> str:
 
 
 def _as_grid(text: str, count: int, separator: str) -> Grid | None:
-    """Split `count` lines at twice the csv module's speed, if they are alike and unquoted."""
+    """Split `count` lines at twice the csv module's speed, if they are alike and unquoted.
+
+    Spaces around cells stay, since the readers of times, numbers and names all pass over them.
+    """
     if '"' in text or not text.endswith("\n"):
         return None
-    if " " in text:
-        text = text.replace(f"{separator} ", separator)
     # Each line break becomes a cell, which falls in one column only if the rows are of one width.
     cells = text.replace("\n", f"{separator}\n{separator}").split(separator)
     stride = cells.index("\n") + 1
@@ -173,14 +177,14 @@ def _as_grid(text: str, count: int, separator: str) -> Grid | None:
     return Grid([cells[column:-1:stride] for column in range(stride - 1)])
 
 
-def _parse(lines: list[str], separator: str, first_line: int) -> Block:
+def _parse(lines: list[str], separator: str, first_line: int) -> RowBlock:
     rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
     if len(rows) == len(lines):
-        return Block(range(first_line, first_line + len(rows)), rows)
+        return RowBlock(range(first_line, first_line + len(rows)), rows)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     starts = [first_line, *(first_line + reader.line_num for _ in reader)]
     # An open quote would swallow the rows after it without a trace.
     for start, stop in pairwise(starts):
         if stop - start > MAX_CELL_LINES:
             raise UserError(f"line {start}: a quote is never closed. Remove it.")
-    return Block(starts[:-1], rows)
+    return RowBlock(starts[:-1], rows)

@@ -98,7 +98,7 @@ def read_stamps(cells: Sequence[str], form: Form) -> WrittenTimes:
         for shape, rows, text in _by_shape(cells):
             if (found := _match(shape)) and (form == "clock" or "y" in found.groupdict()):
                 codes = np.frombuffer(text.encode("ascii", "replace"), np.uint8)
-                digits = codes.reshape(-1, len(shape) + 1) - ord("0")
+                digits = codes.reshape(-1, len(shape) + 1).T.copy() - ord("0")
                 _read_shape(found, digits, stamps, rows)
     if form == "clock":
         stamps["date"] = 0  # a spreadsheet gives 24:00 a date
@@ -142,13 +142,13 @@ def _match(shape: str) -> re.Match[str] | None:
 def _read_shape(
     found: re.Match[str], digits: NDArray[np.uint8], stamps: WrittenTimes, rows: list[int] | slice
 ) -> None:
-    """Fill in the rows of one shape, from the digits at the places where its parts matched."""
+    """Fill in the rows of one shape, from their digits by place and row."""
     parts = {name: text for name, text in found.groupdict().items() if text}
 
     def number(name: str) -> NDArray[np.int32]:
-        value = np.zeros(len(digits), np.int32)
+        value = np.zeros(1, np.int32)
         for place in range(*found.span(name)) if name in parts else ():
-            value = value * 10 + digits[:, place]
+            value = value * 10 + digits[place]
         return value
 
     if "y" in parts:
@@ -158,13 +158,13 @@ def _read_shape(
     hour, minute, second = number("H"), number("M"), number("S")
     valid = (minute < 60) & (second <= 60)
     if "half" in parts:
-        valid &= hour <= 12
+        valid = valid & (hour <= 12)
         hour = hour % 12 + 12 * (parts["half"].lower() == "p")
     clock_ms = ((hour * 60 + minute) * 60 + second) * 1000
-    clock_ms += number("f") * 10 ** (3 - len(parts.get("f", "")))
+    clock_ms = clock_ms + number("f") * 10 ** (3 - len(parts.get("f", "")))
     if "sign" in parts:  # in `CET+0100`, the offset repeats the abbreviation
         offset_min = number("oh") * 60 + number("om")
-        valid &= offset_min <= 14 * 60
+        valid = valid & (offset_min <= 14 * 60)
         stamps["offset_min"][rows] = -offset_min if parts["sign"] == "-" else offset_min
     elif "zone" in parts:
         stamps["offset_min"][rows] = 60 * VOCABULARY.zones[parts["zone"].upper()]

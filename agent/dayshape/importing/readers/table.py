@@ -1,6 +1,5 @@
 """The one table reader: blocks of rows in, series out, whatever wrote the file."""
 
-from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 from msgspec import structs
+from numpy.typing import NDArray
 
 from dayshape.arrays import Flags, Floats
 from dayshape.config.sources import Quantity
@@ -27,11 +27,12 @@ from dayshape.importing.readers.columns import (
 from dayshape.importing.readers.layout import Header, find_table, side_by_side
 from dayshape.importing.readers.numbers import NumberReader, is_number
 from dayshape.importing.readers.rows import (
-    Block,
     NoReadingsError,
     Row,
+    RowBlock,
     cell_at,
     csv_blocks,
+    is_blank,
     too_large,
 )
 from dayshape.importing.readers.times import NO_TIME, TimeReader
@@ -72,7 +73,7 @@ class Table(NamedTuple):
 
 
 def read_tables(
-    blocks: Iterator[Block], title: str, zone: ZoneInfo, options: ImportOptions
+    blocks: Iterator[RowBlock], title: str, zone: ZoneInfo, options: ImportOptions
 ) -> list[Table]:
     """Return a sheet's tables, their series in its order. Times with no offset are in `zone`."""
     whole, blocks = find_table(blocks, title, options.time_column)
@@ -118,7 +119,7 @@ class _TableReader:
         self._block_title, self._block_names = "", header.names
         self._dated = self._undated = 0
 
-    def add(self, block: Block) -> None:
+    def add(self, block: RowBlock) -> None:
         for column, text in self._where:
             block = block.only([words(cell) == words(text) for cell in block.column(column)])
         timed = self._times.add(block)
@@ -129,14 +130,14 @@ class _TableReader:
             for line, row, has_time in zip(block.lines, block.rows, timed.tolist(), strict=True):
                 if has_time:
                     titles.append(self._block_title)
-                elif any(row) and any(self._header.own(row)):
+                elif any(row) and not is_blank(self._header.own(row)):
                     self._pass_over(line, row)
             block = block.only(timed.tolist())
         if block.lines:
             self._registers.add(block, titles)
             self._add_numbers(block)
 
-    def _add_numbers(self, block: Block) -> None:
+    def _add_numbers(self, block: RowBlock) -> None:
         statuses = [] if self._columns.status is None else block.column(self._columns.status)
         zeros = {status: "0" for status in set(statuses) if says(status, "nothing_used")}
         for column, unit in self._units.items():
@@ -236,7 +237,7 @@ class _TableReader:
         return read
 
 
-class _Register(NamedTuple):
+class _FoundRegister(NamedTuple):
     label: str
     quantity: Quantity
     sign: int
@@ -252,28 +253,28 @@ class _RegisterReader:
     def __init__(self, header: Header, columns: Columns, options: ImportOptions) -> None:
         self._header, self._columns, self._options = header, columns, options
         self._kinds: defaultdict[tuple[str, ...], int] = defaultdict(self._next_number)
-        self._numbers = array("H")
+        self._numbers: list[NDArray[np.uint16]] = []
 
     def _next_number(self) -> int:
         if len(self._kinds) >= MAX_SERIES:
             raise too_large(f"{MAX_SERIES} series")
         return len(self._kinds)
 
-    def add(self, block: Block, titles: list[str]) -> None:
+    def add(self, block: RowBlock, titles: list[str]) -> None:
         unit = self._columns.unit
         units = [""] * len(titles) if unit is None else block.column(unit)
         described = [titles, units, *map(block.column, self._columns.labels)]
         # Most tables have one register, and only their first row needs a look.
         alike = all(cells.count(cells[0]) == len(cells) for cells in described)
         kinds = islice(zip(*described, strict=True), 1 if alike else None)
-        numbers = array("H", map(self._kinds.__getitem__, kinds))
-        self._numbers += numbers * len(titles) if alike else numbers
+        numbers = np.fromiter(map(self._kinds.__getitem__, kinds), np.uint16)
+        self._numbers.append(np.broadcast_to(numbers, len(titles)))
 
     def split(
         self, column: Column, values: Floats, account: RowTally
     ) -> Iterator[tuple[str, Quantity, int, Flags]]:
         """Yield the name, quantity, sign and rows of each register that counts, in base units."""
-        numbers = np.frombuffer(self._numbers, np.uint16)
+        numbers = np.concatenate(self._numbers)
         # A kind of row that leaves this column empty is none of its registers.
         has_value = np.full(len(self._kinds), list(self._kinds) == [("", "")])
         has_value[numbers[np.isfinite(values)]] = True
@@ -296,14 +297,16 @@ class _RegisterReader:
             name = label if label and is_labelled else column.name
             yield name, quantity, sign if has_blocks else min(sign, column.sign), rows
 
-    def _registers(self, column: Column, described: dict[int, tuple[str, str]]) -> list[_Register]:
+    def _registers(
+        self, column: Column, described: dict[int, tuple[str, str]]
+    ) -> list[_FoundRegister]:
         """Settle the unit of each kind of row, and gather those of one label and quantity."""
         kinds, options = set(described.values()), self._options
         wanted = find_wanted(self._columns.wanted_labels, (kind[0] for kind in described.values()))
         gas = {label for label, unit in kinds if says(unit, "gas_unit")}
         if gas and all(label in gas for label, _ in kinds):
             raise NoReadingsError("its units are those of gas. Download the file for electricity.")
-        registers: dict[tuple[str, Quantity], _Register] = {}
+        registers: dict[tuple[str, Quantity], _FoundRegister] = {}
         for number, (label, written) in described.items():
             is_other = label in gas or (len(kinds) > 1 and says(written, "ignored"))
             if is_other or (wanted and label not in wanted):
@@ -322,11 +325,13 @@ class _RegisterReader:
             unit = settle_unit(name, stated, options.unit, quantities, override=is_named)
             texts = dict.fromkeys([column.name, label, written, *self._header.facts("unit")])
             factor = settle_factor(" ".join(filter(None, texts)), unit, options.scale)
-            new = _Register(label, quantity_of(unit), sign, {})
+            new = _FoundRegister(label, quantity_of(unit), sign, {})
             registers.setdefault((words(label), new.quantity), new).units[number] = unit, factor
         return list(registers.values())
 
-    def _choose(self, found: list[_Register], column: Column, account: RowTally) -> list[_Register]:
+    def _choose(
+        self, found: list[_FoundRegister], column: Column, account: RowTally
+    ) -> list[_FoundRegister]:
         if self._columns.wanted_labels:
             return found
         if any(one.quantity == "energy" for one in found):

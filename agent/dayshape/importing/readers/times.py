@@ -16,7 +16,7 @@ from dayshape.importing.options import DateOrder, ImportOptions, Stamps
 from dayshape.importing.readers import stamps as written
 from dayshape.importing.readers.layout import Header
 from dayshape.importing.readers.numbers import is_number
-from dayshape.importing.readers.rows import Block
+from dayshape.importing.readers.rows import RowBlock
 from dayshape.importing.readers.stamps import DAY_MS, HOUR_MS, NO_OFFSET, Form, WrittenTimes
 from dayshape.importing.series import RawSeries, RowTally
 from dayshape.importing.vocabulary import says
@@ -63,7 +63,7 @@ class TimeReader:
         self._options, self._format_marks = options, header.format.stamps
         self._stamps, self._ends = bytearray(), bytearray()
 
-    def add(self, block: Block) -> Flags:
+    def add(self, block: RowBlock) -> Flags:
         """Say which of these rows have a time, and keep their times."""
         stamps = _read(self._stamp_parts, block)
         timed: Flags = stamps["clock_ms"] >= 0
@@ -174,7 +174,7 @@ def _whole_times(header: Header, dates: list[_Part]) -> list[_Part]:
     return sorted(whole, key=lambda p: bool((p.read(cells[p])["offset_min"] == NO_OFFSET).all()))
 
 
-def _read(parts: list[_Part], block: Block) -> WrittenTimes:
+def _read(parts: list[_Part], block: RowBlock) -> WrittenTimes:
     stamps, *clocks = (part.read(block.column(part.column)) for part in parts)
     for clock in clocks:
         stamps["clock_ms"] = np.where(stamps["clock_ms"] < 0, -1, clock["clock_ms"])
