@@ -70,20 +70,21 @@ def settle_stamps(
     first_s = min(one.time_s[0] for one in registers)
     last_s = max(one.time_s[-1] for one in registers)
 
-    # Days may be those of the home, or of the clock on which the times were written.
+    # Whole days begin and end at midnight: the home's, or that of the clock that wrote the times.
+    # `starts` and `ends` say so for each reading of the times, by clock and by edge of the file.
     home_offsets_s = offset_s(first_s, zone), offset_s(last_s, zone)
     edges_s = np.array([home_offsets_s, series.offsets_s or home_offsets_s], float)
     edges_s += [first_s, last_s + step_s]
     starts, ends = edges_s % DAY_S == 0, (edges_s - step_s) % DAY_S == 0
-    whole_days = (last_s + step_s - first_s) % DAY_S == 0
-    if (starts[:, 0] & (starts[:, 1] | whole_days)).any():
+    lasts_whole_days = (last_s + step_s - first_s) % DAY_S == 0
+    if any(opens and (closes or lasts_whole_days) for opens, closes in starts):
         return "start", ""
     if found := series.likely_stamps or _stored_stamps(registers, step_s, stored):
         return found, ""
     # Samples taken at any moment are no intervals.
     on_grid = (series.time_s[:100] % min(step_s, 900) == 0).all()
-    short = step_s < LEAST_ASKED_STEP_S or not on_grid
-    if not ends.all(axis=1).any() and (short or (starts.any() and not ends.any())):
+    hardly_matters = step_s < LEAST_ASKED_STEP_S or not on_grid
+    if (starts.any() and not ends.any()) or (hardly_matters and not ends.all(axis=1).any()):
         return "start", ""
     likely = ends.any() and not starts.any()
     hint = "as if each time ended" if likely else "and nothing shows if a time starts or ends"
@@ -200,15 +201,15 @@ def check_role(
 def _check_grid(
     path: Path, registers: list[RawSeries], shape: DayShape, options: ImportOptions
 ) -> str:
+    """Ask about a file that was given no role, unless it looks like the grid meter's."""
     name, flows = registers[0].name, {flow_of(series.name) for series in registers}
-    has_export = any(series.sign < 0 for series in registers)
     # The plain format is a logger's, whose backwards days are set aside one by one.
     if shape.night_w < -min(STANDBY_W, 0.1 * abs(shape.noon_w)) and name != "power_w":
         raise UserError(
             "it exports through the night. Give --invert if its directions are the other way "
             "round, --role battery if it is a battery's, or --role grid if it is right."
         )
-    if has_export:
+    if any(series.sign < 0 for series in registers):
         # At most an inverter's standby was ever drawn.
         if shape.noon_w < -STANDBY_W and shape.drawn_share < 0.002:
             raise UserError(

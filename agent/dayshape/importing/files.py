@@ -23,7 +23,7 @@ from dayshape.importing.evidence import (
     settle_stamps,
 )
 from dayshape.importing.options import ImportOptions, Kind
-from dayshape.importing.readers.files import read_series
+from dayshape.importing.readers.filetypes import read_series
 from dayshape.importing.series import RawSeries, RowTally
 from dayshape.importing.slots import (
     ColumnsByDay,
