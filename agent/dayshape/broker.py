@@ -22,6 +22,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from dayshape.config.schema import Mqtt, Tls
 from dayshape.errors import UserError
 from dayshape.publishing.topics import Message
+from dayshape.storage.files import read_secret
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -102,7 +103,8 @@ class Connection:
     ) -> None:
         self._mqtt, self._port = mqtt, mqtt.port or (8883 if mqtt.tls else 1883)
         # Read now, so that a missing file is reported at the start.
-        self._password, self._tls = _read_password(mqtt), _tls_context(mqtt)
+        file, self._tls = mqtt.password_file, _tls_context(mqtt)
+        self._password = read_secret(file, "mqtt.password_file") if file else None
         self._subscriptions, self._commands = list(dict.fromkeys(subscriptions)), commands
         self._session_id, self._will, self._may_connect = session_id, will, may_connect
         self._on_message, self._on_link, self._on_ready = on_message, on_link, on_ready
@@ -333,19 +335,6 @@ def connect(mqtt: Mqtt, topics: Sequence[str], on_message: OnMessage) -> Connect
     connection.stop()
     problem = connection.problem or "it did not confirm the subscription"
     raise UserError(f"Broker {connection.endpoint}: {problem}.")
-
-
-def _read_password(mqtt: Mqtt) -> str | None:
-    if mqtt.password_file is None:
-        return None
-    try:
-        return mqtt.password_file.read_text("utf-8-sig").rstrip("\r\n")
-    except OSError as error:
-        raise UserError(
-            f"mqtt.password_file: cannot read {mqtt.password_file}: {error.strerror}."
-        ) from error
-    except UnicodeDecodeError:
-        raise UserError(f"mqtt.password_file: save {mqtt.password_file} as UTF-8 text.") from None
 
 
 def _tls_context(mqtt: Mqtt) -> "SSLContext | None":

@@ -1,11 +1,7 @@
 """The analysis job: a request on standard input, day reports and forecasts on standard output."""
 
-import sqlite3
-import sys
 from datetime import datetime
 from pathlib import Path
-
-import msgspec
 
 from dayshape.analysis.costs import add_costs
 from dayshape.analysis.days import report_days
@@ -13,15 +9,13 @@ from dayshape.analysis.forecasts import outlook
 from dayshape.analysis.model import find_model
 from dayshape.analysis.table import stored_dates
 from dayshape.analysis.weather import sensor_doubts
-from dayshape.config.requests import home_of, tariff_of
+from dayshape.config.requests import answer_request, home_of, tariff_of
 from dayshape.errors import UserError
 from dayshape.records.jobs import (
-    EXIT_DAMAGED_HISTORY,
     AnalysisRequest,
     AnalysisResult,
     ModelSummary,
 )
-from dayshape.storage.backup import is_damage
 from dayshape.storage.history import read_history
 
 
@@ -50,16 +44,5 @@ def analyse(request: AnalysisRequest) -> AnalysisResult:
     return result
 
 
-def main() -> None:
-    request = msgspec.json.decode(sys.stdin.buffer.read(), type=AnalysisRequest)
-    try:
-        sys.stdout.buffer.write(msgspec.json.encode(analyse(request)))
-    except UserError as error:
-        sys.exit(str(error))
-    except sqlite3.Error as error:
-        print(f"the history cannot be read: {error}", file=sys.stderr)
-        sys.exit(EXIT_DAMAGED_HISTORY if is_damage(error) else 1)
-
-
 if __name__ == "__main__":
-    main()
+    answer_request(AnalysisRequest, analyse)

@@ -18,7 +18,7 @@ from dayshape.daemon.recording.recorder import Recorder
 from dayshape.publishing.curve import LoadCurve, load_curve
 from dayshape.publishing.sensors import Current, Sensor, current, home_sensors
 from dayshape.records.health import Health, ModelHealth
-from dayshape.records.jobs import EXIT_DAMAGED_HISTORY, AnalysisRequest, AnalysisResult
+from dayshape.records.jobs import EXIT_UNREADABLE_HISTORY, AnalysisRequest, AnalysisResult
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, local_date
 from dayshape.storage.models import ModelStore
 
@@ -65,7 +65,7 @@ class Analyst:
         """A day counts as finished once its readings are saved."""
         if not self.job.is_due:
             return
-        if self.job.failure and self.job.failure.exit_code == EXIT_DAMAGED_HISTORY:
+        if self.job.failure and self.job.failure.exit_code == EXIT_UNREADABLE_HISTORY:
             self._recorder.verify(now_s)
         today = local_date(saved_until_s, self._zone)
         last = today - timedelta(days=1)

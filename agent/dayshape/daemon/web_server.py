@@ -24,6 +24,7 @@ from urllib.parse import parse_qsl, urlsplit
 from dayshape.config.schema import Web
 from dayshape.daemon.clock import Clock, Timer
 from dayshape.errors import UserError
+from dayshape.storage.files import read_secret
 
 log = logging.getLogger(__name__)
 
@@ -225,12 +226,7 @@ def brings_token(authorization: str, token: bytes) -> bool:
 
 
 def _read_token(path: Path) -> bytes:
-    try:
-        token = path.read_text("utf-8-sig").strip()
-    except OSError as error:
-        raise UserError(f"web.token_file: cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError:
-        raise UserError(f"web.token_file: save {path} as UTF-8 text.") from None
+    token = read_secret(path, "web.token_file").strip()
     if len(token) < LEAST_TOKEN_CHARACTERS or not token.isprintable():
         raise UserError(
             f"web.token_file: {path} must hold one line of at least {LEAST_TOKEN_CHARACTERS} "

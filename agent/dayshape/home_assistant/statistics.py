@@ -7,7 +7,6 @@ Rows are missing, or stand still, for the time that Home Assistant or a sensor w
 counter then leaps, that time is bridged. Otherwise it is a gap.
 """
 
-import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -19,9 +18,9 @@ import numpy as np
 
 from dayshape.arrays import Flags, Floats
 from dayshape.config.entities import is_external
+from dayshape.config.requests import answer_request
 from dayshape.config.schema import Config
 from dayshape.config.sources import MeterSource, Quantity, Source, Value, conversion, live_channels
-from dayshape.errors import UserError
 from dayshape.home_assistant.client import Client, Json, connected
 from dayshape.home_assistant.entities import entities_of
 from dayshape.house.derivation import Derivation
@@ -296,8 +295,4 @@ def _bridge_leaps(days: ColumnsByDay, rows: _Statistic) -> None:
 
 
 if __name__ == "__main__":
-    request = msgspec.json.decode(sys.stdin.read(), type=Config, dec_hook=lambda kind, s: kind(s))
-    try:
-        sys.stdout.buffer.write(msgspec.json.encode(catch_up(request, time.time())))
-    except UserError as error:
-        sys.exit(str(error))
+    answer_request(Config, lambda config: catch_up(config, time.time()))

@@ -5,8 +5,6 @@ hour is kept as the forecast source's account, and also stands in for observatio
 """
 
 import math
-import sqlite3
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -22,6 +20,7 @@ from urllib.request import Request, urlopen
 
 import msgspec
 
+from dayshape.config.requests import answer_request
 from dayshape.config.schema import Config, WeatherService
 from dayshape.config.sources import Quantity
 from dayshape.errors import UserError
@@ -254,13 +253,5 @@ def _runs(days: set[int], longest: float = math.inf, bridging: int = 0) -> list[
     return runs
 
 
-def main() -> None:
-    request = msgspec.json.decode(sys.stdin.buffer.read(), type=WeatherRequest)
-    try:
-        sys.stdout.buffer.write(msgspec.json.encode(fetch_weather(request)))
-    except (UserError, OSError, sqlite3.Error) as error:
-        sys.exit(str(error))
-
-
 if __name__ == "__main__":
-    main()
+    answer_request(WeatherRequest, fetch_weather)

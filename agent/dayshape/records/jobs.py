@@ -8,7 +8,7 @@ import msgspec
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import Forecast, Outlook
 
-EXIT_DAMAGED_HISTORY: Final = 3
+EXIT_UNREADABLE_HISTORY: Final = 3
 
 
 class JobRequest(msgspec.Struct, kw_only=True):

@@ -1,16 +1,15 @@
 """A small picture of today and tomorrow: a request on standard input, a PNG on standard output."""
 
 import io
-import sys
 from pathlib import Path
 from typing import Any, Final
 from zoneinfo import ZoneInfo
 
-import msgspec
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from dayshape.config.requests import answer_request
 from dayshape.records.jobs import ChartRequest
 from dayshape.records.readings import midnight_s
 from dayshape.report.forecasts import ForecastView
@@ -69,12 +68,11 @@ def _draw_day(axes: Axes, name: str, view: ForecastView) -> None:
         axes.text(0, height, text, size=size, color=colour, transform=axes.transAxes)
 
 
-def main() -> None:
-    request = msgspec.json.decode(sys.stdin.buffer.read(), type=ChartRequest)
+def as_png(request: ChartRequest) -> bytes:
     picture = io.BytesIO()
     draw_chart(request).savefig(picture, format="png", metadata={"Software": None})
-    sys.stdout.buffer.write(picture.getvalue())
+    return picture.getvalue()
 
 
 if __name__ == "__main__":
-    main()
+    answer_request(ChartRequest, as_png)

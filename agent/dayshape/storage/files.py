@@ -1,10 +1,12 @@
-"""Replace a file so that a crash or a power cut leaves the old one or the new one, whole."""
+"""Small files: replacing one so that a crash leaves it whole, and saying why one is unusable."""
 
 import os
 import tempfile
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+
+from dayshape.errors import UserError
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o644) -> None:
@@ -26,6 +28,16 @@ def move_into_place(finished: Path, path: Path) -> None:
     _sync(finished)
     finished.replace(path)
     _sync(path.parent)
+
+
+def read_secret(path: Path, key: str) -> str:
+    """Return the text of the file that a key of the config names, without its line's end."""
+    try:
+        return path.read_text("utf-8-sig").rstrip("\r\n")
+    except OSError as error:
+        raise UserError(f"{key}: cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError:
+        raise UserError(f"{key}: save {path} as UTF-8 text.") from None
 
 
 def ownership_problem(folder: Path) -> str | None:

@@ -3,16 +3,12 @@
 The child also takes models that arrive over MQTT: a request in, the gate's verdict out.
 """
 
-import sqlite3
-import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-import msgspec
-
 from dayshape.analysis.model import Model, encode_model
 from dayshape.analysis.table import stored_dates
-from dayshape.config.requests import home_of
+from dayshape.config.requests import answer_request, home_of
 from dayshape.config.schema import Home
 from dayshape.errors import UserError
 from dayshape.records.jobs import DAYS_FOR_OWN_MODEL, Attempt, UpdateRequest
@@ -56,13 +52,5 @@ def update(request: UpdateRequest) -> Attempt:
         return train_nightly(gate) if request.model is None else gate.admit(request.model, "mqtt")
 
 
-def main() -> None:
-    request = msgspec.json.decode(sys.stdin.buffer.read(), type=UpdateRequest)
-    try:
-        sys.stdout.buffer.write(msgspec.json.encode(update(request)))
-    except (UserError, OSError, sqlite3.Error) as error:
-        sys.exit(str(error))
-
-
 if __name__ == "__main__":
-    main()
+    answer_request(UpdateRequest, update)
