@@ -74,7 +74,7 @@ class TraceDay:
 
 
 # Judges a stretch of slots.
-Rule = Callable[["Trace", range], Doubt | None]
+StretchRule = Callable[["Trace", range], Doubt | None]
 
 
 class Trace:
@@ -87,7 +87,7 @@ class Trace:
         self.day = lru_cache(2 * PAST_DAYS)(lambda day: TraceDay(read(day) or NOTHING))
         self.night = lru_cache(8)(self._night)
         # A fault may last for years, and is not judged afresh from each of its slots.
-        self._judged: dict[Rule, tuple[range, Doubt | None]] = {}
+        self._judged: dict[StretchRule, tuple[range, Doubt | None]] = {}
 
     def doubt(self, kind: Fault, slots: range, what: str, remedy: str) -> Doubt:
         return doubt(kind, self.name, slots, self.zone, what, remedy)
@@ -127,7 +127,9 @@ class Trace:
 
         return range(end(-1), end(1) + 1)
 
-    def judge(self, rule: Rule, day: int, low_w: float, high_w: float) -> Iterator[Doubt | None]:
+    def judge(
+        self, rule: StretchRule, day: int, low_w: float, high_w: float
+    ) -> Iterator[Doubt | None]:
         """Apply a rule to each stretch within bounds that reaches into a day."""
         seen = range(0)
         for slot, watts in zip(slots_of(day, day), self.day(day).watts, strict=True):
