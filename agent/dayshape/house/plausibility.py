@@ -29,10 +29,8 @@ from dayshape.house.trace import (
     slots_of,
     widened,
 )
-from dayshape.metering.slots import energy_wh, mean, mean_watts, median, without
+from dayshape.metering.slots import energy_wh, mean, median, without
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR, SlotDay
-
-__all__ = ["Doubt", "SourceCheck", "mean_watts"]
 
 # The least time for which a value must repeat. Inverters clip and chargers hold steady for hours.
 _STUCK_H: Final = {"grid": 6.25, "load": 6.25, "solar": 14.0}
