@@ -18,9 +18,10 @@ from dayshape.importing.slots import (
     energy_wh,
     known_s,
     to_columns,
+    to_slot_day,
 )
 from dayshape.metering.slots import NOTHING
-from dayshape.records.readings import BATTERY, HOUR_S, HOUSE, SOLAR, WeatherHour
+from dayshape.records.readings import BATTERY, HOUR_S, HOUSE, SOLAR, SlotDay, WeatherHour
 from dayshape.storage.corrections import days_of, import_weather
 from dayshape.storage.history import WEATHER_FIELDS, History
 from dayshape.storage.packing import deflate, inflate
@@ -59,6 +60,7 @@ def store(history: History, imports: Sequence[Import], zone: str) -> Changes:
     before = Derivation(history.catalogue(), history.channels)
     for one in imports:
         one.source.checksum = _checksum(one.days)
+    stored_days = set[int]().union(*history.channel_days().values())
     withdrawal = Correction(sources=[], is_whole=True)
     for one, is_repeat in zip(imports, _repeats(history, catalogue, imports), strict=True):
         source, weather = one.source, _new_weather(history, one.weather)
@@ -79,6 +81,11 @@ def store(history: History, imports: Sequence[Import], zone: str) -> Changes:
             changes.weather_hours += len({hour.start_s for hour in weather})
         added.append(one)
 
+    def read(day: int) -> dict[str, SlotDay]:
+        if day in stored_days:
+            return history.channels(day)
+        return {one.source.channel: to_slot_day(one.days[day]) for one in added if day in one.days}
+
     def tally(after: Derivation, day: int) -> None:
         if of_day := [one for one in added if day in one.days]:
             _note_doubts(after, day, of_day, changes.notes)
@@ -93,7 +100,7 @@ def store(history: History, imports: Sequence[Import], zone: str) -> Changes:
             days |= days_of(history, catalogue, withdrawal)
         catalogue.changes.append(change)
         catalogue.take_zone(zone)
-        derive(history, catalogue, days, each_day=tally)
+        derive(history, catalogue, days, read=read, each_day=tally)
     for name in ("added_hours", "replaced_hours", "kept_hours", "set_aside_hours"):
         setattr(changes, name, round(getattr(changes, name), 2))
     return changes

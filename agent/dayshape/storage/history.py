@@ -195,11 +195,13 @@ class History:
             rows,
         )
 
-    def put_series(self, day: int, series: dict[str, bytes | str]) -> None:
-        """Replace a day's series. Each is packed, or names a channel that it equals."""
-        query = f"DELETE FROM slots WHERE day = ? AND NOT {_IS_CHANNEL} AND channel NOT IN"
-        self.db.execute(f"{query} ({','.join('?' * len(series))})", (day, *series))
-        self.put_packed((day, name, packed) for name, packed in series.items())
+    def put_series(self, days: dict[int, dict[str, bytes | str]]) -> None:
+        """Replace these days' series. Each is packed, or names a channel that it equals."""
+        query = f"SELECT day, channel FROM slots WHERE day BETWEEN ? AND ? AND NOT {_IS_CHANNEL}"
+        for day, name in self.db.execute(query, (min(days), max(days))).fetchall() if days else ():
+            if day in days and name not in days[day]:
+                self.drop_slots(day, name)
+        self.put_packed((day, *one) for day, series in days.items() for one in series.items())
 
     def drop_slots(self, day: int, channel: str) -> None:
         self.db.execute("DELETE FROM slots WHERE day = ? AND channel = ?", (day, channel))

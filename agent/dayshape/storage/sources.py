@@ -119,33 +119,37 @@ def derive(
     changed: Iterable[int],
     *,
     now_s: float | None = None,
+    read: Callable[[int], Mapping[str, SlotDay]] | None = None,
     each_day: Callable[[Derivation, int], None] = lambda _derivation, _day: None,
 ) -> None:
     """Store the catalogue, and derive again the days that changed and those that they bear on.
 
-    `now_s` is given for live readings, whose faults become the history's problems.
+    `now_s` is given for live readings, whose faults become the history's problems. `read` is a
+    quicker way to a day's channels, for a caller that has them at hand.
     """
-    derivation, changed = Derivation(catalogue, history.channels), set(changed)
+    derivation, changed = Derivation(catalogue, read or history.channels), set(changed)
     problems = history.record(PROBLEMS_STATE, list[Problem]) or []
-    done, doubts, live_doubts = set[int](), set[Doubt](), list[Doubt]()
+    derived: dict[int, dict[str, bytes | str]] = {}
+    doubts, live_doubts = set[Doubt](), list[Doubt]()
 
     def store(days: Iterable[int]) -> None:
         for day in days:
             if (channels := derivation.channels(day)) or day in changed:
                 series = derivation.series(day).items()
-                history.put_series(day, {name: _stored(slots, channels) for name, slots in series})
+                derived[day] = {name: _stored(slots, channels) for name, slots in series}
                 doubts.update(doubt for _, doubt in derivation.doubts(day))
                 live_doubts.extend(doubt for _, doubt in derivation.live_doubts(day))
-                done.add(day)
                 each_day(derivation, day)
 
     store(within_reach(derivation, changed))
     # A new fault may have taken longer than the reach to show.
     known_starts_s = {problem.start_s for problem in problems}
     new = [doubt for doubt in doubts if doubt.start_s not in known_starts_s]
-    store(sorted({day for d in new for day in range(d.start_s // DAY_S, d.end_s // DAY_S)} - done))
+    doubted = {day for one in new for day in range(one.start_s // DAY_S, one.end_s // DAY_S)}
+    store(sorted(doubted.difference(derived)))
+    history.put_series(derived)
     history.put_record(CATALOGUE_STATE, catalogue)
-    if (updated := _updated(problems, done, live_doubts, now_s)) or problems:
+    if (updated := _updated(problems, set(derived), live_doubts, now_s)) or problems:
         history.put_record(PROBLEMS_STATE, updated)
 
 
