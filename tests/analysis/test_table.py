@@ -6,7 +6,7 @@ import pytest
 
 from dayshape.analysis.table import load_table
 from dayshape.local_days import LocalDays
-from dayshape.records.readings import HOUSE, SlotDay
+from dayshape.records.readings import HOUSE, SOLAR, SlotDay
 from dayshape.storage.history import HistoryWriter
 
 
@@ -34,3 +34,22 @@ def test_a_local_day_keeps_all_its_energy_across_a_clock_change(tmp_path, zone, 
     assert (table.covered == table.length).all()
     days = LocalDays(day, day, ZoneInfo(zone))
     assert days.spread(days.length_h) == pytest.approx([1 / 12] * round(12 * hours))
+
+
+def test_tables_loaded_apart_know_that_solar_is_metered_since_the_last_export(tmp_path):
+    def slots(night_w, noon_w):
+        wh = [night_w / 12] * 120 + [noon_w / 12] * 48 + [night_w / 12] * 120
+        return SlotDay(array("f", wh), array("f", [300] * 288))
+
+    with HistoryWriter(tmp_path) as writer, writer.transaction():
+        for day in range(6):
+            writer.put_slots(day, HOUSE, slots(300, -2000 if day < 2 else 300))
+        for day in (4, 5):
+            writer.put_slots(day, SOLAR, slots(0, 2300))
+
+        before, after = (
+            load_table(writer, ZoneInfo("UTC"), date(1970, 1, first), date(1970, 1, first + 2))
+            for first in (1, 4)
+        )
+
+    assert before.followed_by(after).net.tolist() == [True] * 4 + [False] * 2

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from dayshape.analysis.slots import house_slots
+from dayshape.analysis.slots import read_slots
 from dayshape.records.readings import SLOT_S
 from dayshape.storage.history import read_history
 from tests.consumers.running_hass import ServingHass
@@ -80,7 +80,7 @@ def main(python, folder):
     print("true       ", *(f"{wh:6.1f}" for wh in true_wh), f"= {sum(true_wh):.1f} Wh")
     for name in ("steady", "interrupted"):
         with read_history(folder / name / "state") as history:
-            wh, _, bridged_wh, bridged_s, _ = house_slots(history, first_s, count)
+            wh, _, bridged_wh, bridged_s, _ = read_slots(history, first_s, count)
         wh += bridged_wh
         print(f"{name:11}", *(f"{one:6.1f}" for one in wh), f"= {wh.sum():.1f} Wh")
         print(" bridged, s", *(f"{one:6.0f}" for one in bridged_s))

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from dayshape.analysis.slots import house_slots
+from dayshape.analysis.slots import read_slots
 from dayshape.config.loading import load_config
 from dayshape.home_assistant.entities import document
 from dayshape.home_assistant.statistics import catch_up
@@ -46,8 +46,8 @@ def stored(tmp_path):
 
     def sums(since_s, until_s):
         with read_history(tmp_path / "state") as history:
-            slots = house_slots(history, since_s, (until_s - since_s) // SLOT_S)
-        wh, covered_s, bridged_wh, bridged_s, _ = slots.sum(axis=1, dtype=float)
+            slots = read_slots(history, since_s, (until_s - since_s) // SLOT_S)
+        wh, covered_s, bridged_wh, bridged_s, _ = (column.sum(dtype=float) for column in slots)
         return wh + bridged_wh, covered_s, bridged_s
 
     return sums

@@ -25,7 +25,7 @@ from dayshape.patterns.mixture import find_peaks, fit_mixtures
 from dayshape.patterns.model import PatternModel
 from dayshape.records.days import DayReport
 from dayshape.records.forecasts import DEMAND_CLASSES
-from dayshape.records.readings import PART
+from dayshape.records.readings import HOUSE, PART
 from dayshape.storage.history import History
 
 SIMILAR_DAYS: Final = 3
@@ -52,23 +52,26 @@ def report_blocks(
     oldest, newest = stored_dates(history, home.timezone) or (first, last)
     oldest, newest = min(oldest, first), max(newest, last)
     lead_in = max(first - YEAR, oldest).toordinal()
-    before: list[Hindcast] = []
-    for ordinal in range(lead_in - lead_in % YEAR.days, last.toordinal() + 1, YEAR.days):
-        start = date.fromordinal(ordinal)
-        span = max(start - YEAR, oldest), min(start + YEAR - DAY, newest)
-        table = load_table(history, home.timezone, *span)
+    ordinals = range(lead_in - lead_in % YEAR.days, last.toordinal() + 1, YEAR.days)
+    parts = [channel for channel in history.parts().values() if channel.startswith(PART)]
+
+    def load(since: date, until: date, channel: str = HOUSE) -> DayTable:
+        span = max(since, oldest), min(until - DAY, newest)
+        return load_table(history, home.timezone, *span, channel)
+
+    start = date.fromordinal(ordinals[0])
+    before, expected_before = load(start - YEAR, start), list[Hindcast]()
+    for start in map(date.fromordinal, ordinals):
+        own = load(start, start + YEAR)
+        table = before.followed_by(own)
         series = table.series(home.country)
-        own = hindcast(model.forecaster(), series, series.row_of(start))
-        rows = np.arange(series.row_of(max(first, start)), series.row_of(last + DAY))
-        if len(rows):
-            expected = Hindcast.join([*before, own])
-            parts_w = sum(
-                np.nan_to_num(load_table(history, home.timezone, *span, channel).known_w(24))
-                for channel in history.parts().values()
-                if channel.startswith(PART)
-            )
-            yield Block(report_rows(table, expected, model, rows, parts_w), table, expected)
-        before = [own]
+        expected_own = hindcast(model.forecaster(), series, len(before))
+        if len(rows := np.arange(series.row_of(max(first, start)), series.row_of(last + DAY))):
+            expected = Hindcast.join([*expected_before, expected_own])
+            parts_w = [load(start - YEAR, start + YEAR, part).known_w(24) for part in parts]
+            reports = report_rows(table, expected, model, rows, np.nansum(parts_w, axis=0))
+            yield Block(reports, table, expected)
+        before, expected_before = own, [expected_own]
 
 
 def report_rows(

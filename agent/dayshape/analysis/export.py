@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 import numpy as np
 
-from dayshape.analysis.slots import house_slots, known_span_s
+from dayshape.analysis.slots import known_span_s, read_slots
 from dayshape.analysis.weather import stored_weather
 from dayshape.arrays import Floats
 from dayshape.importing.wall_clock import clock_changes, offset_s
@@ -83,8 +83,9 @@ def _stamps(times_s: range, zone: ZoneInfo) -> list[str]:
 
 
 def _load(history: History, times_s: range) -> Iterable[list[float]]:
-    slots = house_slots(history, times_s.start, len(times_s) * times_s.step // SLOT_S).astype(float)
-    measured_wh, covered_s, bridged_wh, bridged_s, _ = slots.reshape(5, len(times_s), -1).sum(2)
+    slots = read_slots(history, times_s.start, len(times_s) * times_s.step // SLOT_S)
+    by_step = np.reshape(slots, (len(slots), len(times_s), -1)).sum(axis=2, dtype=float)
+    measured_wh, covered_s, bridged_wh, bridged_s, _ = by_step
     energy_wh = measured_wh + bridged_wh
     energy_wh[(covered_s + bridged_s <= 0.01) & (np.abs(energy_wh) <= 0.01)] = np.nan
     power_w = measured_wh * HOUR_S / np.where(covered_s > 0.01, covered_s, np.nan)

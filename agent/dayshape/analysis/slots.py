@@ -49,25 +49,22 @@ class Slots(NamedTuple):
         return Slots(*np.where(where, np.array(summed) * (other.known_s > 0), self))
 
 
-def house_slots(history: History, start_s: int, count: int, series: str = HOUSE) -> Floats:
-    """Return the columns of `Slots` for `count` slots from `start_s`, shape (5, count).
-
-    `series` may also be GRID, SOLAR, BATTERY or one of `history.parts()`.
-    """
+def read_slots(history: History, start_s: int, count: int, series: str = HOUSE) -> Slots:
+    """Return `count` slots from `start_s` of HOUSE, GRID, SOLAR, BATTERY or a part, in float32."""
     columns = len(Slots._fields)
     first, last = start_s // DAY_S, (start_s + max(count - 1, 0) * SLOT_S) // DAY_S
     days = np.zeros((columns, last - first + 1, SLOTS_PER_DAY), np.float32)
     for day, packed in history.packed_days(series, first, last):
         days[:, day - first] = np.frombuffer(inflate(packed), np.float32).reshape(columns, -1)
     skipped = start_s % DAY_S // SLOT_S
-    return days.reshape(columns, -1)[:, skipped : skipped + count]
+    return Slots(*days.reshape(columns, -1)[:, skipped : skipped + count])
 
 
 def known_span_s(history: History, series: str = HOUSE) -> tuple[int, int] | None:
     """Return the start of the first and of the last slot that hold any of a series."""
 
     def known_starts_s(day: int) -> list[int]:
-        known_s = Slots(*house_slots(history, day * DAY_S, SLOTS_PER_DAY, series)).known_s
+        known_s = read_slots(history, day * DAY_S, SLOTS_PER_DAY, series).known_s
         return [day * DAY_S + slot * SLOT_S for slot in np.flatnonzero(known_s).tolist() or [0]]
 
     days = history.span(series)
@@ -78,7 +75,7 @@ def metered(history: History, days: LocalDays, series: str) -> tuple[Slots, Flag
     """Return a series, and the slots that lie between its first reading ever and its last."""
     times_s = np.arange(days.start_s, days.end_s, SLOT_S)
     first_s, last_s = known_span_s(history, series) or (1, 0)
-    slots = house_slots(history, days.start_s, len(times_s), series).astype(float)
+    slots = np.array(read_slots(history, days.start_s, len(times_s), series), float)
     return Slots(*slots), (times_s >= first_s) & (times_s <= last_s)
 
 

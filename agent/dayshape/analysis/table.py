@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from functools import cached_property
+from itertools import compress
 from typing import Final, Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from dayshape.analysis.slots import Slots, house_slots, known_span_s
+from dayshape.analysis.slots import Slots, known_span_s, read_slots
 from dayshape.analysis.weather import believed_weather
 from dayshape.arrays import Flags, Floats, coarsen
 from dayshape.config.countries import public_holidays
@@ -38,6 +39,7 @@ LEAST_COVERAGE: Final = 0.75
 MAX_STEP_H: Final = 3
 # A part that has been silent for longer is neither read nor trained.
 PART_MEMORY_DAYS: Final = 90
+_BY_DAY: Final = "energy_wh", "length", "known", "covered", "step_s", "weather", "weather_forecast"
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class DayTable:
     step_s: Floats  # (days,), mean spacing of the readings, at least a slot
     weather: Floats  # (days, 24, 4): °C, %, m/s and W/m²; NaN if unknown
     weather_forecast: Floats  # (days, 24, 4), the latest received for each hour
-    # Days on which a solar or load source showed the load behind the meter, if the home exports.
+    # Days on which a solar or load source showed the load behind the meter.
     gross_dates: frozenset[date] = frozenset()
     channel: str = HOUSE  # or that of a part
     announcements: Announcements = field(default_factory=Announcements)
@@ -74,15 +76,19 @@ class DayTable:
     def rows(self, start: int, stop: int) -> Self:
         """Return a view of the days from row `start` up to row `stop`."""
         start, stop = max(start, 0), max(stop, 0)
-        names = "energy_wh", "length", "known", "covered", "step_s", "weather", "weather_forecast"
-        arrays = {name: getattr(self, name)[start:stop] for name in names}
+        arrays = {name: getattr(self, name)[start:stop] for name in _BY_DAY}
         return replace(self, first_date=self.date_of(start), **arrays)
+
+    def followed_by(self, later: "DayTable") -> Self:
+        arrays = {name: np.r_[getattr(self, name), getattr(later, name)] for name in _BY_DAY}
+        return replace(self, gross_dates=self.gross_dates | later.gross_dates, **arrays)
 
     @cached_property
     def net(self) -> Flags:
         """Say for each day whether its basis is `net`: only the flow of a home that exports."""
         gross = np.isin(np.arange(len(self)), [self.row_of(day) for day in self.gross_dates])
-        return net_basis(self.energy_wh, gross)
+        exports = (self.energy_wh < 0).any(axis=1)
+        return net_basis(self.energy_wh, gross & ~exports & (exports.cumsum() > 0))
 
     @property
     def step_h(self) -> Floats:
@@ -211,8 +217,7 @@ def load_table(
 ) -> DayTable:
     """Return the local days from `first` to `last`. Any `slots` stand in for the stored ones."""
     days = LocalDays(first, last, zone)
-    slots = slots or Slots(*house_slots(history, days.start_s, len(days.cells), channel))
-    energy_wh = days.on_clock(slots.measured_wh + slots.bridged_wh)
+    slots = slots or read_slots(history, days.start_s, len(days.cells), channel)
     covered = days.on_clock(np.clip(slots.covered_s / SLOT_S, 0, 1))
     step_sums_s = days.on_clock(np.maximum(slots.step_s, SLOT_S) * slots.covered_s / SLOT_S)
     weather = np.full((2, len(covered) * HOURS, len(WEATHER)), np.nan, np.float32)
@@ -220,23 +225,20 @@ def load_table(
     weather[:, cells_on_the_hour // SLOTS_PER_HOUR] = believed_weather(
         history, days.start_s, days.end_s
     )
-    exported, announced = (energy_wh < 0).any(axis=1), history.announcements()
-    noons_s = days.start_s + SLOT_S * days.edges + DAY_S // 2
+    announced = history.announcements()
+    generating = history.generation_days(days.start_s // DAY_S, days.end_s // DAY_S)
+    utc_days = (days.start_s + SLOT_S * days.edges + DAY_S // 2) // DAY_S  # of each noon
     return DayTable(
         first_date=first,
         zone=zone,
-        energy_wh=energy_wh,
+        energy_wh=days.on_clock(slots.measured_wh + slots.bridged_wh),
         length=days.on_clock(),
         known=days.on_clock(slots.known_s.clip(min=0) / SLOT_S),
         covered=covered,
         step_s=np.maximum(step_sums_s.sum(axis=1) / covered.sum(axis=1).clip(min=1e-6), SLOT_S),
         weather=weather[0].reshape(-1, HOURS, len(WEATHER)),
         weather_forecast=weather[1].reshape(-1, HOURS, len(WEATHER)),
-        gross_dates=frozenset(
-            days.dates[row]
-            for row in np.flatnonzero(np.maximum.accumulate(exported) & ~exported)
-            if history.sees_generation(int(noons_s[row]) // DAY_S)
-        ),
+        gross_dates=frozenset(compress(days.dates, np.isin(utc_days, list(generating)))),
         channel=channel,
         # Extra energy is announced for the house, and nobody says which part will use it.
         announcements=announced if channel == HOUSE else Announcements(away=announced.away),

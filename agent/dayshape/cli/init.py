@@ -131,7 +131,7 @@ def _from_home_assistant(new: NewConfig) -> None:
 
 def _show_totals(config: Config) -> bool:
     """Print the sums behind house load, where a wrong sign shows. Say whether there is any."""
-    from dayshape.analysis.slots import Slots, house_slots, known_span_s
+    from dayshape.analysis.slots import known_span_s, read_slots
 
     with read_history(config.state_dir) as history:
         if (span_s := known_span_s(history)) is None:
@@ -141,9 +141,9 @@ def _show_totals(config: Config) -> bool:
         named = {"grid, net": GRID, "solar": SOLAR, "battery, net": BATTERY, **history.parts()}
         rows = []
         for name, series in {**named, "house load": HOUSE}.items():
-            slots = Slots(*house_slots(history, span_s[0], count, series).astype(float))
-            if days := slots.known_s.sum() / DAY_S:
-                kwh = slots.kwh.sum()
+            slots = read_slots(history, span_s[0], count, series)
+            if days := slots.known_s.sum(dtype=float) / DAY_S:
+                kwh = slots.kwh.sum(dtype=float)
                 rows.append((name, f"{days:,.1f}", f"{kwh:,.1f}", f"{kwh / days:.2f}"))
         first, last = (datetime.fromtimestamp(one, config.home.timezone).date() for one in span_s)
         print_table(("", ">Days", ">kWh", ">kWh a day"), rows, f"From {first} to {last}")

@@ -16,7 +16,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from dayshape.analysis.slots import Slots, house_slots
+from dayshape.analysis.slots import read_slots
 from dayshape.analysis.table import load_table
 from dayshape.arrays import Floats
 from dayshape.config.countries import public_holidays
@@ -142,7 +142,7 @@ def home_load(parcel: Parcel, zone: ZoneInfo, first: date, last: date, now: date
     hours = days.cells[: (now_s - days.start_s) // HOUR_S * SLOTS_PER_HOUR] // SLOTS_PER_HOUR
     with parcel.open_history() as history:
         check = check_meter(history, parcel.home.timezone, now)
-        slots = Slots(*house_slots(history, days.start_s, len(hours)))
+        slots = read_slots(history, days.start_s, len(hours))
         observed = history.weather(now_s - 2 * DAY_S, now_s)
         forecast = history.weather(now_s, now_s + DAY_S, forecast=True)
     kwh, known_s = (

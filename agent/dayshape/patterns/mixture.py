@@ -237,22 +237,24 @@ def _densities(weights: Floats, means: Floats, variances: Floats) -> Floats:
 
 def find_peaks(days: Mixtures, power_w: Floats) -> list[list[Peak]]:
     """Return each day's largest peaks, in order of time. `power_w` is what was fitted."""
+    energy_kwh = days.weights * days.energy_kwh[:, None]
+    # The slots within a deviation of each centre, (days, Gaussians), and their power.
+    first = SLOT_CENTRES_H.searchsorted(days.means_h - days.sigmas_h)
+    end = SLOT_CENTRES_H.searchsorted(days.means_h + days.sigmas_h, "right")
+    running_w = np.pad(power_w, [(0, 0), (1, 0)]).cumsum(axis=1, dtype=float)
+    near_w = np.take_along_axis(running_w, end, 1) - np.take_along_axis(running_w, first, 1)
+    risen = near_w > LEAST_RISE * power_w.mean(axis=1, keepdims=True) * (end - first)
+    is_peak = risen & (days.sigmas_h <= MAX_SIGMA_H) & (energy_kwh >= LEAST_KWH)
     found = []
-    for row, day_w in enumerate(power_w):
-        energy_kwh = days.weights[row] * days.energy_kwh[row]
-        means_h, sigmas_h = days.means_h[row], days.sigmas_h[row]
-        near = np.abs(SLOT_CENTRES_H - means_h[:, None]) <= sigmas_h[:, None]
-        risen = near @ day_w > LEAST_RISE * day_w.mean() * near.sum(axis=1)
-        peaks = np.flatnonzero(risen & (sigmas_h <= MAX_SIGMA_H) & (energy_kwh >= LEAST_KWH))
-        largest = sorted(peaks, key=lambda peak: -energy_kwh[peak])[:MAX_PEAKS]
-        found.append(
-            [
-                Peak(
-                    time="{:02}:{:02}".format(*divmod(round(means_h[peak] * 60), 60)),
-                    width_minutes=round(HALF_HEIGHT_WIDTH * sigmas_h[peak] * 60),
-                    energy_kwh=round(float(energy_kwh[peak]), 2),
-                )
-                for peak in sorted(largest, key=lambda peak: means_h[peak])
-            ]
-        )
+    for row, gaussians in enumerate(np.dstack([days.means_h, days.sigmas_h, energy_kwh])):
+        largest = sorted(gaussians[is_peak[row]].tolist(), key=lambda peak: -peak[2])[:MAX_PEAKS]
+        found.append([_peak(*peak) for peak in sorted(largest)])
     return found
+
+
+def _peak(mean_h: float, sigma_h: float, energy_kwh: float) -> Peak:
+    return Peak(
+        time="{:02}:{:02}".format(*divmod(round(mean_h * 60), 60)),
+        width_minutes=round(HALF_HEIGHT_WIDTH * sigma_h * 60),
+        energy_kwh=round(energy_kwh, 2),
+    )

@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from dayshape.analysis.slots import Slots, house_slots, known_span_s
+from dayshape.analysis.slots import known_span_s, read_slots
 from dayshape.arrays import Flags
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
 from dayshape.report.plot import runs
@@ -29,7 +29,7 @@ class Coverage:
         end_s = min(int(now_s), (known_span_s(history) or (0, start_s))[1] + SLOT_S)
         stretches = [np.zeros((2, 0), bool)]
         for first_s in range(start_s, end_s, STRETCH_S):
-            slots = Slots(*house_slots(history, first_s, min(end_s - first_s, STRETCH_S) // SLOT_S))
+            slots = read_slots(history, first_s, min(end_s - first_s, STRETCH_S) // SLOT_S)
             stretches.append(np.array([slots.covered_s, slots.known_s]) >= SLOT_S / 2)
         # A slot is also known if a counter or a daily total gave its energy.
         self.start_s, (self.measured, self.known) = start_s, np.hstack(stretches)

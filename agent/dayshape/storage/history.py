@@ -173,10 +173,10 @@ class History:
             days.setdefault(channel, []).append(day)
         return days
 
-    def sees_generation(self, day: int) -> bool:
-        """Say whether a day's house load is from behind the grid meter, by solar or loads."""
-        query = "SELECT 1 FROM slots WHERE day = ? AND (channel = ? OR channel GLOB 'load/*')"
-        return self.db.execute(query, (day, SOLAR)).fetchone() is not None
+    def generation_days(self, first: int, last: int) -> set[int]:
+        """Return the days whose house load is from behind the grid meter, by solar or loads."""
+        query = "SELECT day FROM slots WHERE day BETWEEN ? AND ? AND (channel=? OR channel GLOB ?)"
+        return {day for (day,) in self.db.execute(query, (first, last, SOLAR, "load/*"))}
 
     def parts(self, first: int = -NEVER) -> dict[str, str]:
         """Return the series of each part and named excluded load since a day, by its name."""
