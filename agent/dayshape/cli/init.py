@@ -96,7 +96,7 @@ def _from_broker(new: NewConfig) -> None:
 
 
 def _from_home_assistant(new: NewConfig) -> None:
-    from dayshape.cli import results, train
+    from dayshape.cli import model, results
     from dayshape.cli.weather import fetch_after_import
     from dayshape.home_assistant.statistics import catch_up
     from dayshape.setup.dashboard import fill_from_dashboard
@@ -120,7 +120,7 @@ def _from_home_assistant(new: NewConfig) -> None:
     if _show_totals(config):
         fetch_after_import(config)
         # The config and the history stand by now, and the daemon tries each of these again.
-        for step, options in ((train.command, {"nightly": True}), (results.forecast, {})):
+        for step, options in ((model.train, {"nightly": True}), (results.forecast, {})):
             try:
                 click.get_current_context().invoke(step, config=config, **options)
             except UserError as error:

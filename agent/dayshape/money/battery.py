@@ -96,27 +96,10 @@ def plan(
     moves += [demand / one_way, (most - demand) / one_way]
     limits = np.add.reduceat(np.reshape(moves, (4, -1)), firsts, axis=1)
     buy, sell = import_price[first_slot, case], export_price[first_slot, case]
-    # Each further kWh must cost no less than the last, or the plan would buy and sell at once.
-    first_cost = np.where(limits[0] > 0, sell, buy) / one_way
-    first_gain = np.minimum(np.where(limits[2] > 0, buy, sell) * one_way, first_cost)
-    costs = np.array(
-        [
-            first_cost,
-            np.maximum(buy / one_way, first_cost),
-            -first_gain,
-            -np.minimum(sell * one_way, first_gain),
-        ]
-    )
+    costs = _move_costs(limits, buy, sell, one_way)
     scale = np.abs(import_price).mean(axis=0) + np.abs(export_price).mean(axis=0) + 1e-9
-    # Tomorrow's prices are unknown. What is left saves buying at the cheapest, if that ever pays.
-    leftover_value = np.minimum(
-        import_price.min(axis=0) / one_way + MARGIN_SHARE * scale,
-        import_price.mean(axis=0) * one_way - MARGIN_SHARE * scale,
-    )
-    # After a sunny day the next may refill it for nothing, so no load goes unserved for its sake.
     is_sunny = surplus.sum(axis=1) > SUNNY_SHARE * capacity
-    least_gain = import_price.min(axis=0) * one_way - MARGIN_SHARE * scale
-    leftover_value = np.where(is_sunny, np.minimum(leftover_value, least_gain), leftover_value)
+    leftover_value = _leftover_value(import_price, MARGIN_SHARE * scale, is_sunny, one_way)
     opens = first_slot == 0
     closes = np.roll(opens, -1)
     (taken, bought, served, sold), level = _cheapest(
@@ -131,7 +114,7 @@ def plan(
     # Serving the load must leave what the plan spends later at a better price, less what it adds.
     place = np.arange(len(case)) - np.flatnonzero(opens)[case]
     gains, spent, added = np.zeros((3, cases, place.max() + 2))
-    gains[case, place], spent[case, place] = first_gain, served + sold
+    gains[case, place], spent[case, place] = -costs[2], served + sold
     added[case, place] = taken + bought
     gains[:, -1], spent[:, -1] = leftover_value, level[closes]
     later = np.arange(gains.shape[1]) > place[:, None]
@@ -147,6 +130,22 @@ def plan(
         np.where(sells, level, capacity[case]),
     )
     return Schedule(*(limit[period.T] for limit in by_period))
+
+
+def _move_costs(limits: Floats, buy: Floats, sell: Floats, one_way: float) -> Floats:
+    """Each further kWh must cost no less than the last, or the plan would buy and sell at once."""
+    take = np.where(limits[0] > 0, sell, buy) / one_way
+    serve = np.minimum(np.where(limits[2] > 0, buy, sell) * one_way, take)
+    bought, sold = np.maximum(buy / one_way, take), np.minimum(sell * one_way, serve)
+    return np.array([take, bought, -serve, -sold])
+
+
+def _leftover_value(buy: Floats, margin: Floats, is_sunny: Flags, one_way: float) -> Floats:
+    """Tomorrow's prices are unknown. What is left saves buying at the cheapest, if that pays."""
+    cheapest = buy.min(axis=0)
+    value = np.minimum(cheapest / one_way + margin, buy.mean(axis=0) * one_way - margin)
+    # After a sunny day the next may refill it for nothing, so no load goes unserved for its sake.
+    return np.where(is_sunny, np.minimum(value, cheapest * one_way - margin), value)
 
 
 def _cheapest(

@@ -6,22 +6,18 @@ As a child of the daemon it takes a request on standard input and answers with t
 import base64
 import gzip
 import hashlib
-import sqlite3
-import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from inspect import getmembers, isfunction
 from pathlib import Path
 
-import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dayshape.analysis.model import current_model
 from dayshape.analysis.savings import EFFICIENCY
-from dayshape.config.requests import home_of, tariff_of
+from dayshape.config.requests import answer_request, home_of, tariff_of
 from dayshape.config.schema import Home
 from dayshape.config.tariff import Tariff
-from dayshape.errors import UserError
 from dayshape.forecast.classes import node_positions
 from dayshape.forecast.model import UNITS
 from dayshape.records.jobs import PageRequest
@@ -84,15 +80,11 @@ def _views(facts: Facts, past: Past) -> dict[str, object]:
     }
 
 
-def main() -> None:
-    request = msgspec.json.decode(sys.stdin.buffer.read(), type=PageRequest)
+def gzipped_page(request: PageRequest) -> bytes:
     home, now = home_of(request), datetime.fromtimestamp(request.now_s, UTC)
-    try:
-        page = render_page(Path(request.state_dir), home, now, tariff_of(request), request.problems)
-    except (UserError, sqlite3.Error) as error:
-        sys.exit(str(error))
-    sys.stdout.buffer.write(gzip.compress(page.encode(), compresslevel=6))
+    page = render_page(Path(request.state_dir), home, now, tariff_of(request), request.problems)
+    return gzip.compress(page.encode(), compresslevel=6)
 
 
 if __name__ == "__main__":
-    main()
+    answer_request(PageRequest, gzipped_page)
