@@ -27,7 +27,9 @@ def _zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (ValueError, LookupError, OSError) as error:
-        raise ValueError(f"{name!r} is no zone such as Europe/Berlin or UTC.") from error
+        raise ValueError(
+            f"{name!r} is no zone such as Europe/Berlin, UTC or Etc/GMT-10."
+        ) from error
 
 
 def _condition(text: str) -> tuple[str, str]:
@@ -57,7 +59,9 @@ def _choice(literal: object) -> "click.Choice[str]":
 @click.option("--name", metavar="NAME", help="Of a part or an excluded load, such as heat_pump.")
 @click.option("--replace", is_flag=True, help="Put the files in place of stored readings.")
 @click.option("--unit", multiple=True, metavar="UNIT", help="Such as kWh, W, F or mph. Repeatable.")
-@click.option("--column", multiple=True, metavar="NAME", help="A column to add. Repeatable.")
+@click.option(
+    "--column", multiple=True, metavar="NAME", help="A column or series to add. Repeatable."
+)
 @click.option("--export-column", multiple=True, metavar="NAME", help="One to subtract. Repeatable.")
 @click.option("--export-file", multiple=True, type=FILE, help="A file to subtract. Repeatable.")
 @click.option("--add", is_flag=True, help="Add the files up, as tariffs or phases of one meter.")
@@ -71,7 +75,9 @@ def _choice(literal: object) -> "click.Choice[str]":
 )
 @click.option("--kind", type=_choice(Kind), help="Is energy each row's own, or a running total?")
 @click.option("--stamps", type=_choice(Stamps), help="Which end of its interval a time marks.")
-@click.option("--timezone", type=_zone, metavar="ZONE", help="If the times are not the home's.")
+@click.option(
+    "--timezone", type=_zone, metavar="ZONE", help="Of times without an offset, if not the home's."
+)
 @click.option("--date-order", type=_choice(DateOrder), help="How to read 01/02/2025.")
 @click.option("--decimal", type=_choice(DecimalMark), help="The decimal mark.")
 @click.option("--scale", type=FACTOR, metavar="FACTOR", help="Multiply power and energy by this.")
