@@ -54,13 +54,13 @@ class Backlog(Struct, array_like=True, dict=True):
     def add(self, sums: Sums, stamp_s: float | None, now_s: float, clock: SourceClock) -> bool:
         """Book a reading or let it wait, and say whether slots that ended long ago are affected."""
         is_retimed = stamp_s is None and self._is_stamped and self._retime(clock)
-        self._is_stamped = stamp_s is not None
+        self._is_stamped = is_stamped = stamp_s is not None
         time_s, in_doubt = (now_s, 0) if stamp_s is None else (stamp_s, clock.in_doubt)
-        is_behind = now_s - time_s > LIVE_S or (self._is_stamped and time_s < self.newest_s)
+        is_behind = now_s - time_s > LIVE_S or (is_stamped and time_s < self.newest_s)
         if is_behind or in_doubt or self.waiting:
             self._wait((time_s, sums), now_s, in_doubt)
         else:
-            self._enter((time_s, sums), self._is_stamped)
+            self._enter((time_s, sums), is_stamped)
         return is_retimed or now_s - time_s > LATE_S or now_s - self._ledger.earliest_s > LATE_S
 
     def interrupt(self, now_s: float, is_offline: bool) -> None:

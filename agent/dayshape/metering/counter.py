@@ -90,7 +90,7 @@ class Counter(Struct, array_like=True, dict=True):
     fastest_fall_w: float = 0.0
 
     def start(self, max_w: float, faults: Faults) -> None:
-        self._max_w, self._faults = max_w, faults
+        self._max_w, self.faults = max_w, faults
 
     @property
     def is_settled(self) -> bool:
@@ -151,8 +151,8 @@ class Counter(Struct, array_like=True, dict=True):
         self.seen_s = self.moved_s = self.heard_s
 
     def _refuse(self, note: str) -> list[Rise]:
-        self._faults.refused += 1
-        self._faults.note = note
+        self.faults.refused += 1
+        self.faults.note = note
         return []
 
     def _is_use(self, rise: Rise, wh: float, vouched_w: float) -> bool:
@@ -228,7 +228,7 @@ class Counter(Struct, array_like=True, dict=True):
             or (rise.wh < 0 and (not gain_wh or 0.1 * gain_wh < -owed_wh < 7 * gain_wh))
         ):
             return []
-        self.old, self._faults.note = None, "the counter returned to its old track"
+        self.old, self.faults.note = None, "the counter returned to its old track"
         self._move_to(wh)
         in_gap_wh = max(owed_wh, 0) * gap_s / (gap_s + last_s or 1)
         # Never quite zero, so that the power booked meanwhile is settled too.
@@ -247,8 +247,8 @@ class Counter(Struct, array_like=True, dict=True):
             # The larger unit may have lost the last digits.
             if -max(self.tick_wh, factor) <= first_wh < rise.wh and 0 < rise.wh <= most_wh:
                 self.scale, self.tick_wh = self.scale * factor, _COARSEST_WH
-                self._faults.note = "the counter changed its unit a thousandfold; correct `unit`"
-                self._faults.problem = self._faults.note
+                self.faults.note = "the counter changed its unit a thousandfold; correct `unit`"
+                self.faults.problem = self.faults.note
                 self._move_to(wh * factor)
                 return [rise]
         return []
@@ -281,13 +281,13 @@ class Counter(Struct, array_like=True, dict=True):
         left_wh, seen_s, moved_s, now_s = self.position_wh, self.seen_s, self.moved_s, self.heard_s
         self._move_to(wh)
         if 0 < left_wh - spike_wh <= strays.first_wh < left_wh:
-            self._faults.note = "the counter spiked, and the spike was taken back"
+            self.faults.note = "the counter spiked, and the spike was taken back"
             taken_back = Rise(spike_s, spike_s, moved_s, -spike_wh)
             return [taken_back, Rise(spike_s, spike_s, now_s, wh - left_wh + spike_wh)]
         self.old = OldTrack(left_wh, min(seen_s, start_s), start_s, left_wh - strays.first_wh)
-        self._faults.note = f"the counter was reset or replaced at {left_wh / 1e3:.10g} kWh"
+        self.faults.note = f"the counter was reset or replaced at {left_wh / 1e3:.10g} kWh"
         if not 0 <= strays.first_wh < left_wh / 2:  # many counters restart each day
-            self._faults.problem = (
+            self.faults.problem = (
                 f"its counter jumped from {left_wh / 1e3:.10g} to {strays.first_wh / 1e3:.10g} "
                 "kWh, and that step is not counted; unless the meter was replaced, check the device"
             )

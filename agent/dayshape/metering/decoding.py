@@ -83,16 +83,13 @@ def getter(field: str | None) -> Getter:
     path = [key or quoted or int(index) for key, quoted, index in _STEP.findall(field or "")]
 
     def follow(document: Any) -> Any:
-        try:
-            for step in path:
-                if type(document) is dict:
-                    document = document.get(step, ABSENT)  # raising would cost more
-                elif type(document) in (list, tuple):
-                    document = document[step]
-                else:
-                    return ABSENT
-        except (LookupError, TypeError):
-            return ABSENT
+        for step in path:
+            if type(document) is dict:
+                document = document.get(step, ABSENT)
+            elif type(step) is int and type(document) in (list, tuple):
+                document = document[step] if -len(document) <= step < len(document) else ABSENT
+            else:
+                return ABSENT
         return document
 
     def interpret(document: Any) -> Any:
@@ -208,7 +205,7 @@ class Decoder:
                     continue
                 found = None  # an empty message withdraws every value
             try:
-                if type(found) not in (float, int) and self._says_unavailable(found):
+                if (found is None or type(found) is str) and self._says_unavailable(found):
                     decoded.append((pick.key, pick.part, None))
                 elif (value := self.convert(pick, found, document)) is not None:
                     decoded.append((pick.key, pick.part, value))
@@ -217,10 +214,9 @@ class Decoder:
                 problems.append(f"{pick.key}: {error}")
         return decoded
 
-    def _says_unavailable(self, found: Any) -> bool:
-        if found is None or found == "":
-            return self._source.on_change  # one that repeats itself will soon be missed anyway
-        return type(found) is str and found.lower() in _NO_VALUE_WORDS
+    def _says_unavailable(self, text: str | None) -> bool:
+        # A source that repeats itself will soon be missed anyway.
+        return text.lower() in _NO_VALUE_WORDS if text else self._source.on_change
 
     def convert(self, pick: Pick, found: Any, document: Any) -> float | None:
         """Return a value in our unit, or None if it is null or its unit is of another quantity."""

@@ -158,7 +158,8 @@ class Feed(ABC):
                 self._require_one_device(document, now_s)
             if retained:
                 self._retained_s = now_s
-            return values, self._stamp_s(document, retained, now_s)
+            get = self.decoder.get_time
+            return values, self._stamp_s(get(document), document, retained, now_s) if get else None
         if self.decoder.units:
             self.last_miss = f"its unit, {' '.join(self.decoder.units.values())!r}, does not fit"
         elif not problems:
@@ -178,10 +179,8 @@ class Feed(ABC):
             remedy = f"add `match: {{{device}}}` or `match: {{{rival}}}`"
             raise BadMessageError(f"several devices share this topic; {remedy}")
 
-    def _stamp_s(self, document: Any, retained: bool, now_s: float) -> float | None:
-        if not self.decoder.get_time:
-            return None
-        if (found := self.decoder.get_time(document)) is None or found is ABSENT:
+    def _stamp_s(self, found: Any, document: Any, retained: bool, now_s: float) -> float | None:
+        if found is None or found is ABSENT:
             if not self.source.device:
                 self.tally.warn("clock", "time: the field is absent; arrival time is used", now_s)
             return None

@@ -73,7 +73,8 @@ class Ledger(Struct, array_like=True, dict=True):
         self._registers = [one for one in (self.imports, self.exports) if one]
         for one in self._registers:
             other = next((two.counter for two in self._registers if two is not one), None)
-            one.start(self._traits, self._book, self.agreement, self.faults, other)
+            one.start(self._traits, self._book, self.agreement, other)
+            one.counter.start(self._traits.max_power_w, self.faults)
 
     def resume(self, stopped_s: float, *, same_counters: bool, has_power: bool) -> None:
         """Carry on after a restart, perhaps with other settings."""
@@ -258,11 +259,11 @@ class Ledger(Struct, array_like=True, dict=True):
         if self.agreement.believed == "neither" or abs(watts) > traits.max_power_w:
             step_s = -step_s
         for start_s, end_s in self._book.measure(self.held_booked_s, until_s, watts, step_s):
-            wh = watts * (end_s - start_s) / HOUR_S
             for register in self._registers:
-                register.shape.add(start_s, end_s, abs(wh) if wh * register.sign > 0 else 0.0)
-            if wh < 0 and self.imports:
-                self.imports.opposed_wh -= wh
+                wh = register.sign * watts * (end_s - start_s) / HOUR_S
+                register.shape.add(start_s, end_s, wh if wh > 0 else 0.0)
+                if wh < 0:
+                    register.opposed_wh -= wh
         self.held_booked_s = until_s
 
     # Counters

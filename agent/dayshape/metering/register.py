@@ -15,10 +15,11 @@ from msgspec import Struct, field
 from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.metering.agreement import WRONG_SCALE, Agreement
 from dayshape.metering.bookings import Book, Piece, Shape, Span, between, spread, totals
-from dayshape.metering.counter import SMALL_RISE_WH, Counter, Faults, Rise
+from dayshape.metering.counter import SMALL_RISE_WH, Counter, Rise
 from dayshape.metering.stamps import BURST_S, IDLE_W, SLOWEST_S, Pace
 from dayshape.records.readings import HOUR_S, SLOT_S
 
+_MINUTE_S: Final = 60.0
 _NEVER_AN_OUTAGE_S: Final = 1.1 * SLOT_S
 # Below this mean a source was off, and its next tick did not build up meanwhile.
 _OFF_W: Final = 2.0
@@ -50,57 +51,39 @@ class Register(Struct, array_like=True, dict=True):
     counter: Counter = field(default_factory=Counter)
     shape: Shape = field(default_factory=Shape)
     pace: Pace = field(default_factory=Pace)
-    # Export that power has booked since the counter last moved. A net counter includes it.
+    # What power has booked the other way since the counter moved. A net counter includes it.
     opposed_wh: float = 0.0
     fastest_w: float = 0.0
     leap: Rise | None = None  # the last rise, if the next may prove it a leap
 
     def start(
-        self,
-        traits: Traits,
-        book: Book,
-        agreement: Agreement,
-        faults: Faults,
-        other: Counter | None,
+        self, traits: Traits, book: Book, agreement: Agreement, other: Counter | None
     ) -> None:
         """`other` counts the opposite direction."""
-        self._traits, self._book, self._agreement = traits, book, agreement
-        self._faults, self._other = faults, other
-        self.counter.start(traits.max_power_w, faults)
+        self._traits, self._book, self._agreement, self._other = traits, book, agreement, other
 
     def settle(self, rise: Rise, interrupted_s: float, held_w: float | None) -> None:
         """Book a rise. The link last broke at `interrupted_s`, and power now reads `held_w`."""
-        book, start_s, end_s, wh = self._book, rise.start_s, rise.end_s, rise.wh
         if self.leap:
             self._review_leap(self.leap, rise)
-        step_s = end_s - start_s
+        step_s, has_moved = rise.end_s - rise.start_s, rise.wh != 0
         is_outage = step_s > _NEVER_AN_OUTAGE_S and self._is_outage(rise, interrupted_s)
-        if rise.moved_s < book.earliest_s and (wh or is_outage):
-            book.earliest_s = rise.moved_s
-        if wh and self.counter.is_net:
+        if rise.moved_s < self._book.earliest_s and (has_moved or is_outage):
+            self._book.earliest_s = rise.moved_s
+        if has_moved and self.counter.is_net:
             rise.wh += self.opposed_wh
+        elif rise.wh < 0:  # an earlier rise is taken back
+            self._add(rise, [], rise.wh, is_outage)
+            return
         if self._traits.sleeps and rise.wh >= 0:
             if not is_outage:
-                self.fastest_w = max(self.fastest_w, rise.wh * HOUR_S / max(step_s, 60))
+                self.fastest_w = max(self.fastest_w, rise.wh * HOUR_S / max(step_s, _MINUTE_S))
             elif self._book_sleep(rise, max(self.fastest_w, abs(held_w or 0))):
                 return
-        if wh < 0 and not self.counter.is_net:  # an earlier rise is taken back
-            self._add(rise, [], wh, is_outage)
-            return
-        if is_outage:
-            for hole in book.known.claim(start_s, end_s):
-                book.bridge(*hole)
-        elif self.sign > 0 or not self._other or self._speaks_for_import(rise):
-            new = book.known.claim(start_s, end_s)
-            if not self.shape.pieces and new == [(rise.moved_s, end_s)]:
-                spread(book.days, start_s, end_s, self.sign * rise.wh, step_s)
-                self.opposed_wh = 0.0
-                return
-            for hole in new:
-                usual_s = step_s if rise.wh else min(step_s, self.pace.usual_s() or step_s)
-                spread(book.days, *hole, 0.0, usual_s)
-        if wh:
-            self._place(rise, is_outage)
+        is_booked = self._book_time(rise, is_outage)
+        if has_moved:
+            if not is_booked:
+                self._place(rise, is_outage)
             self.opposed_wh = 0.0
 
     def compare(self, rise: Rise, powered_s: float, powered_wh: float) -> None:
@@ -138,6 +121,22 @@ class Register(Struct, array_like=True, dict=True):
     def _other_stood_still(self, since_s: float) -> bool:
         return not self._other or self._other.moved_s <= since_s
 
+    def _book_time(self, rise: Rise, is_outage: bool) -> bool:
+        """Book the time that only the counter knows of, and say whether that settled the rise."""
+        book, start_s, end_s = self._book, rise.start_s, rise.end_s
+        if is_outage:
+            for hole in book.known.claim(start_s, end_s):
+                book.bridge(*hole)
+        elif self.sign > 0 or not self._other or self._speaks_for_import(rise):
+            holes, step_s = book.known.claim(start_s, end_s), end_s - start_s
+            if not self.shape.pieces and holes == [(rise.moved_s, end_s)]:
+                spread(book.days, start_s, end_s, self.sign * rise.wh, step_s)
+                return True
+            for hole in holes:
+                usual_s = step_s if rise.wh else min(step_s, self.pace.usual_s() or step_s)
+                spread(book.days, *hole, 0.0, usual_s)
+        return False
+
     def _place(self, rise: Rise, is_outage: bool) -> None:
         """Scale the power that a rise spans, or book what power left of it where it was silent."""
         if self.shape.pieces and self.shape.pieces[0][0] < rise.moved_s:
@@ -147,37 +146,37 @@ class Register(Struct, array_like=True, dict=True):
                 self.counter.old.offset_wh += unsettled_wh
         pieces = self.shape.take(rise.end_s)
         powered_s, powered_wh = totals(pieces)
-        missing_wh, has_stood = rise.wh - powered_wh, rise.moved_s < rise.start_s
-        is_leap = has_stood and rise.wh > 2 * self.counter.tick_wh
+        is_leap = rise.moved_s < rise.start_s and rise.wh > 2 * self.counter.tick_wh
         is_leap = is_leap and self._leaps(rise, _SURE_LEAP_SHARE)
         if is_leap and self._bridge_standstill(rise, pieces):
             return
         is_heard = rise.end_s - rise.moved_s - powered_s < 1
-        if pieces and rise.wh >= 0 and (is_heard or missing_wh < 0):
-            if missing_wh <= -SMALL_RISE_WH and self._has_stalled(rise, pieces, powered_wh):
-                self._faults.problem = _STALLED
-            else:
-                self._scale(rise, pieces, powered_s, powered_wh)
-            return
-        holes = between(pieces, rise.start_s, rise.end_s)
-        if has_stood and (all_holes := between(pieces, rise.moved_s, rise.end_s)):
-            built_up_wh = self._tick_wh(rise, missing_wh) if holes and not is_leap else missing_wh
-            span_s = rise.end_s - rise.moved_s
+        if not pieces or rise.wh < 0 or (rise.wh >= powered_wh and not is_heard):
+            self._fill_silences(rise, pieces, rise.wh - powered_wh, is_outage, is_leap)
+        elif powered_wh - rise.wh >= SMALL_RISE_WH and self._has_stalled(rise, pieces, powered_wh):
+            self.counter.faults.problem = _STALLED
+        else:
+            self._scale(rise, pieces, powered_s, powered_wh)
+
+    def _fill_silences(
+        self, rise: Rise, pieces: list[Piece], wh: float, is_outage: bool, is_leap: bool
+    ) -> None:
+        """Share `wh` between the silences in a rise's standstill and those in its last step."""
+        holes, span_s = between(pieces, rise.start_s, rise.end_s), rise.end_s - rise.moved_s
+        if rise.moved_s < rise.start_s and (all_holes := between(pieces, rise.moved_s, rise.end_s)):
+            built_up_wh = self._tick_wh(rise, wh) if holes and not is_leap else wh
             is_coarse = abs(built_up_wh) > max(IDLE_W * span_s / HOUR_S, abs(rise.wh) / 2)
             self._book.fill(all_holes, self.sign * built_up_wh, min(span_s, HOUR_S) * is_coarse)
-            missing_wh -= built_up_wh
+            wh -= built_up_wh
             is_explained = pieces or is_outage or is_coarse or self._traits.sleeps
             if self.sign > 0 and not is_explained and self._leaps(rise, LEAP_SHARE):
-                self.leap = Rise(rise.moved_s, rise.start_s, rise.end_s, missing_wh)
-        if (
-            is_outage
-            and self._traits.on_change
-            and (pieces or self._other_stood_still(rise.start_s))
-        ):
-            # A counter or a tariff that had not moved came first, and took it for a quiet time.
+                self.leap = Rise(rise.moved_s, rise.start_s, rise.end_s, wh)
+        may_have_seemed_quiet = is_outage and self._traits.on_change
+        if may_have_seemed_quiet and (pieces or self._other_stood_still(rise.start_s)):
+            # A counter or a tariff that had not moved came first, and booked it as measured.
             for hole in holes:
                 self._book.turn_to_outage(*hole)
-        self._add(rise, holes, missing_wh, is_outage)
+        self._add(rise, holes, wh, is_outage)
 
     def _add(self, rise: Rise, holes: list[Span], wh: float, is_outage: bool) -> None:
         """Add energy to the outages in a rise's step, or else its holes, or else all of it."""
@@ -240,7 +239,7 @@ class Register(Struct, array_like=True, dict=True):
             self._book.correct(a, b, -self.sign * wh)
         self._book.turn_to_outage(leap.moved_s, leap.end_s)
         self.counter.last_rise = leap.moved_s, self.counter.last_rise[1]
-        self._faults.note = "the counter froze, and its rise is spread over that time"
+        self.counter.faults.note = "the counter froze, and its rise is spread over that time"
         return self._book.fill_outages(leap.moved_s, leap.end_s, self.sign * leap.wh)
 
     def _book_sleep(self, rise: Rise, fastest_w: float) -> bool:
