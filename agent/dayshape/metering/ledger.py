@@ -7,6 +7,8 @@
 
 Power is booked as it comes, each value holding until the next. Each counter's register then
 corrects it: the counter gives the total, power gives the shape, and they are never added.
+
+A ledger's fields are all that it needs after a restart, and `start` gives it its settings.
 """
 
 from bisect import bisect_left, bisect_right
