@@ -137,3 +137,17 @@ def test_hours_that_are_over_have_no_range():
     assert low[:14] == pytest.approx(power_kw[20, :14], abs=0.001)
     assert high[:14] == pytest.approx(low[:14])
     assert (high[14:] > low[14:]).all()
+
+
+def test_a_total_far_too_low_does_not_make_panels_export_at_night():
+    sun = sunshine(DAYS)
+    weather = weather_of(DAYS, TEMPERATURE, air_c(DAYS, 15))
+    # The paper's rules go on expecting the sunny weeks' totals after the sun has gone.
+    flow_kw = lived_in(DAYS) - np.where(np.arange(DAYS)[:, None] < 40, 8, 0.5) * sun / 1000
+    series = Series.of(FIRST_DATE, HOME.timezone, flow_kw, weather)
+
+    model = fit(series[:40], starter_model().forecaster(), paper=True)
+    expected_kwh = hindcast(model, series, start=60).hourly_kwh
+
+    assert (expected_kwh.sum(axis=1) < -10).all()
+    assert expected_kwh[:, :5].min() >= 0

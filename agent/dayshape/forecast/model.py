@@ -1,11 +1,11 @@
 """The forecast's model as plain JSON values. One that decodes cannot crash a forecast."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Final, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Final, Literal, Self
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 if TYPE_CHECKING:
@@ -32,19 +32,24 @@ RANGE_SHARES: Final = (0.1, 0.9)
 MAX_KWH: Final = 1e7
 MAX_WEIGHT: Final = 50.0
 MAX_ERROR: Final = 1e3
-MAX_WEATHER: Final = 1e4
 MAX_TERMS: Final = 12
+
+
+_Kwh = Annotated[float, Meta(ge=-MAX_KWH, le=MAX_KWH)]
+_Weight = Annotated[float, Meta(ge=-MAX_WEIGHT, le=MAX_WEIGHT)]
+_Error = Annotated[float, Meta(ge=-MAX_ERROR, le=MAX_ERROR)]
+_Weather = Annotated[float, Meta(ge=-1e4, le=1e4)]
+_Word = Annotated[str, Meta(max_length=40)]
+_Cluster = Annotated[int, Meta(ge=0, le=MAX_TERMS)]
+
+
+def _exactly(count: int) -> Meta:
+    return Meta(min_length=count, max_length=count)
 
 
 def _require(condition: bool, problem: str) -> None:
     if not condition:
         raise ValueError(problem)
-
-
-def _numbers(name: str, values: Iterable[float], count: int, largest: float) -> None:
-    sizes = [abs(value) for value in values]
-    _require(len(sizes) == count, f"{name} must hold {count} numbers")
-    _require(all(size <= largest for size in sizes), f"{name} must lie within ±{largest:g}")
 
 
 def _rising(name: str, values: Sequence[float], step: float = 0) -> None:
@@ -61,21 +66,18 @@ class DemandMap(Stored, frozen=True, kw_only=True):
     Keys are `demand` and whichever weather the home has, in `UNITS`.
     """
 
-    planes: dict[str, list[float]]
-    clusters: list[int]  # of each node, 0 having the lowest demand
-    cluster_averages: dict[str, list[float]]
+    planes: dict[str, Annotated[list[_Kwh], _exactly(MAP_SIDE**2)]]
+    clusters: Annotated[list[_Cluster], _exactly(MAP_SIDE**2)]  # 0 has the lowest demand
+    cluster_averages: dict[str, list[_Kwh]]
 
     def __post_init__(self) -> None:
         _require("demand" in self.planes, "planes must include demand")
         _require(set(self.planes) <= set(UNITS), "planes holds an unknown variable")
         _require(set(self.planes) == set(self.cluster_averages), "cluster_averages lacks a plane")
-        _numbers("clusters", self.clusters, MAP_SIDE**2, MAX_TERMS)
         count = max(self.clusters) + 1
         _require(set(self.clusters) == set(range(count)), "clusters must be numbered from 0")
-        for name, plane in self.planes.items():
-            largest = MAX_KWH if name == "demand" else MAX_WEATHER
-            _numbers(f"planes.{name}", plane, MAP_SIDE**2, largest)
-            _numbers(f"cluster_averages.{name}", self.cluster_averages[name], count, largest)
+        counts = set(map(len, self.cluster_averages.values()))
+        _require(counts == {count}, "cluster_averages must hold a number for each cluster")
 
 
 class WeatherRules(Stored, frozen=True, kw_only=True):
@@ -85,30 +87,22 @@ class WeatherRules(Stored, frozen=True, kw_only=True):
     """
 
     variable: Variable
-    terms: list[str]
-    centres: list[float]
-    effects: list[float]
+    terms: Annotated[list[_Word], Meta(min_length=2, max_length=MAX_TERMS)]
+    centres: list[_Weather]
+    effects: list[_Weight]
 
     def __post_init__(self) -> None:
-        _require(2 <= len(self.terms) <= MAX_TERMS, f"terms must hold 2 to {MAX_TERMS} names")
-        _require(
-            all(term.isprintable() and len(term) <= 40 for term in self.terms),
-            "terms must be short plain text",
-        )
-        _numbers("centres", self.centres, len(self.terms), MAX_WEATHER)
+        _require("".join(self.terms).isprintable(), "terms must be plain text")
+        lengths = {len(self.terms), len(self.centres), len(self.effects)}
+        _require(len(lengths) == 1, "each term must have a centre and an effect")
         _rising("centres", self.centres, 0.05)
-        _numbers("effects", self.effects, len(self.terms), MAX_WEIGHT)
 
 
 class Horizon(Stored, frozen=True, kw_only=True):
     """The weight of each feature in forecasts made `ahead_h` before their day."""
 
-    ahead_h: int
-    weights: dict[str, float]
-
-    def __post_init__(self) -> None:
-        _require(0 <= self.ahead_h <= 240, "ahead_h must be 0 to 240")
-        _numbers("weights", self.weights.values(), len(self.weights), MAX_WEIGHT)
+    ahead_h: Annotated[int, Meta(ge=0, le=240)]
+    weights: dict[str, _Weight]
 
 
 class Layer(Stored, frozen=True, kw_only=True, dict=True):
@@ -134,31 +128,27 @@ class Network(Stored, frozen=True, kw_only=True):
 class ForecastModel(Stored, frozen=True, kw_only=True):
     """With `mamdani`, the paper's rules give the total: one for each cluster of the map."""
 
-    days: int  # that it learned from
+    days: Annotated[int, Meta(ge=0, le=10**9)]  # that it learned from
     # A starter's kWh are those of an imagined home that uses `typical_kwh`, and get rescaled.
     scales_to_home: bool
-    typical_kwh: float
-    class_edges_kwh: list[float]
+    typical_kwh: Annotated[float, Meta(ge=1e-4, le=MAX_KWH)]
+    class_edges_kwh: Annotated[list[_Kwh], _exactly(3)]
     map: DemandMap
     mamdani: bool
     rules: list[WeatherRules]  # in the order of `WEATHER`
-    errors: list[float]  # actual minus the home's own forecast, in widths, at `ERROR_SHARES`
+    # Actual minus the home's own forecast, in widths, at `ERROR_SHARES`.
+    errors: Annotated[list[_Error], _exactly(len(ERROR_SHARES))]
     features: str  # names how the features were computed when the weights were fitted
-    horizons: list[Horizon]
+    horizons: Annotated[list[Horizon], Meta(max_length=MAX_TERMS)]
     network: Network | None = None  # only the built-in starter stores it
 
     def __post_init__(self) -> None:
-        _require(0 <= self.days <= 10**9, "days must be a count")
-        _require(1e-4 <= self.typical_kwh <= MAX_KWH, "typical_kwh must be positive")
-        _numbers("class_edges_kwh", self.class_edges_kwh, 3, MAX_KWH)
         _rising("class_edges_kwh", self.class_edges_kwh)
         _require(
             tuple(rules.variable for rules in self.rules) == WEATHER[: len(self.rules)],
             f"rules must be in the order {', '.join(WEATHER)}",
         )
-        _numbers("errors", self.errors, len(ERROR_SHARES), MAX_ERROR)
         _rising("errors", self.errors)
-        _require(len(self.horizons) <= MAX_TERMS, f"horizons must be at most {MAX_TERMS}")
         _rising("horizons", [horizon.ahead_h for horizon in self.horizons], 1)
 
     def with_starter(self, starter: Self) -> Self:

@@ -27,7 +27,7 @@ from dayshape.forecast.model import (
 )
 from dayshape.forecast.paper import infer
 from dayshape.forecast.rules import Firing, fire, output
-from dayshape.forecast.series import HOURS, TINY_KWH, Series
+from dayshape.forecast.series import DAYLIGHT, HOURS, TINY_KWH, Series
 
 NETWORK: Final = "Correction learned from other homes"
 _RANGE: Final = [ERROR_SHARES.index(share) for share in RANGE_SHARES]
@@ -193,12 +193,17 @@ def own_forecast(model: ForecastModel, seen: Hours) -> OwnForecast:
 
 def _with_total(shape_kwh: Floats, total_kwh: Floats, room_kwh: Floats, net: Flags) -> Floats:
     """Bend curves (n, 24) to their totals, most where they vary most. Only net flow is negative."""
-    missing_kwh = total_kwh - shape_kwh.sum(axis=1)
-    curve = shape_kwh + room_kwh * (missing_kwh / room_kwh.sum(axis=1))[:, None]
+
+    def bent(kwh: Floats, room_kwh: Floats) -> Floats:
+        shares: Floats = room_kwh / room_kwh.sum(axis=1)[:, None]
+        return kwh + shares * (total_kwh - kwh.sum(axis=1))[:, None]
+
+    curve = bent(shape_kwh, room_kwh)
     positive = curve.clip(min=TINY_KWH / HOURS)
-    positive *= (total_kwh / positive.sum(axis=1))[:, None]
-    bent: Floats = np.where(net[:, None], curve, positive)
-    return bent
+    # A low total must not make a home export in the dark that never has.
+    may_export = DAYLIGHT | (shape_kwh < 0)
+    flow = bent(np.where(may_export, curve, positive), room_kwh * may_export)
+    return np.where(net[:, None], flow, positive * (total_kwh / positive.sum(axis=1))[:, None])
 
 
 def _recent_misses(missed_kwh: Floats, hour_spread_kwh: Floats) -> Floats:

@@ -12,6 +12,7 @@ import numpy as np
 from dayshape.arrays import Flags, Floats, Ints
 from dayshape.forecast import settings
 from dayshape.forecast.model import SUN, WEATHER
+from dayshape.local_days import LocalDays
 from dayshape.records.forecasts import ISSUES, Announcements, IssuedForecast
 from dayshape.records.readings import HOUR_S, midnight_s
 
@@ -55,8 +56,8 @@ class Series:
     ) -> Self:
         """Take consecutive days of mean power (days, 24) by wall-clock hour. NaN is a gap."""
         count = len(power_kw)
-        dates = [first + timedelta(days=row) for row in range(count)]
-        length_h = _hour_lengths(dates, zone)
+        days = LocalDays(first, first + timedelta(days=count - 1), zone)
+        length_h = days.length_h.astype(np.float64)
         known_h = np.isfinite(power_kw) * length_h
         energy_kwh = np.nan_to_num(power_kw) * known_h
         unknown = np.full((count, HOURS, len(WEATHER)), np.nan)
@@ -71,7 +72,7 @@ class Series:
             forecast_weather=unknown,
             net=net_basis(energy_kwh, np.zeros(count, bool)),
             is_part=np.zeros(count, bool),
-            holiday=np.array([day in holidays for day in dates], bool),
+            holiday=np.array([day in holidays for day in days.dates], bool),
             away=np.zeros(count, bool),
             extra_kwh=np.zeros(count),
             issued_kwh=np.full((count, len(ISSUES), 2), np.nan),
@@ -220,16 +221,6 @@ class Series:
         means = np.vstack([np.full(HOURS, np.nan), trailing_mean(self.kwh, count)])
         means = _carried_on(means, len(means))
         return np.hstack([means[1:, :hour], means[:-1, hour:]])
-
-
-def _hour_lengths(dates: Sequence[date], zone: ZoneInfo) -> Floats:
-    length_h = np.ones((len(dates), HOURS))
-    for row, day in enumerate(dates):
-        start_s, end_s = midnight_s(day, zone), midnight_s(day + timedelta(days=1), zone)
-        if end_s - start_s != HOURS * HOUR_S:
-            halves = [datetime.fromtimestamp(s, zone).hour for s in range(start_s, end_s, 1800)]
-            length_h[row] = np.bincount(halves, minlength=HOURS) / 2
-    return length_h
 
 
 def net_basis(energy: np.ndarray, gross: Flags) -> Flags:
