@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import partial, wraps
 from typing import Final
 from zoneinfo import ZoneInfo
 
@@ -68,8 +69,35 @@ def command() -> None:
     """
 
 
-def _changing(function: Command) -> Command:
-    return config_option(yes_option(json_option(function)))
+def _changing(change: Callable[..., str]) -> Callable[..., None]:
+    """Make a command of a function that changes a history, and says in words what it did.
+
+    It is first tried on a copy, so that the daemon never waits while the user thinks.
+    """
+
+    @config_option
+    @yes_option
+    @json_option
+    @wraps(change)
+    def run(config: Config, yes: bool, as_json: bool, **given: object) -> None:
+        apply = partial(change, zone=config.home.timezone, **given)
+        with read_history(config.state_dir) as history, history.draft() as draft:
+            changes, before = draft.catalogue().changes, dict(draft.packed_days(HOUSE))
+            effect = _effect(apply(draft), before, dict(draft.packed_days(HOUSE)))
+        if not (yes and as_json):
+            click.echo(f"{effect.change}.\n{_effect_in_words(effect)}", err=as_json)
+        if not yes:
+            click.confirm("Go ahead?", abort=True, err=True)
+        with HistoryWriter(config.state_dir) as writer, writer.transaction():
+            if writer.catalogue().changes != changes:
+                raise UserError("Another import or correction came in between. Nothing changed.")
+            apply(writer)
+        if as_json:
+            print_json_lines([effect])
+        else:
+            click.echo("Done.")
+
+    return run
 
 
 def _stretch(function: Command) -> Command:
@@ -109,13 +137,11 @@ def list_sources(config: Config, as_json: bool) -> None:
 @click.option("--source", type=int, metavar="ID", help="From `history list`.  [default: all]")
 @_stretch
 @_changing
-def forget(
-    config: Config, source: int | None, yes: bool, as_json: bool, **span: str | None
-) -> None:
+def forget(history: History, zone: ZoneInfo, source: int | None, **span: str | None) -> str:
     """Drop readings. Whatever they had covered shows again."""
     if source is None and not any(span.values()):
         raise click.UsageError("Say what to forget, with --source, --since or --until.")
-    _change(config, _correcting(config.home.timezone, source, None, **span), yes, as_json)
+    return f"Forget {_correct(history, zone, source, None, **span)}"
 
 
 @command.command()
@@ -123,85 +149,48 @@ def forget(
 @click.option("--by", type=float, required=True, metavar="FACTOR", help="Such as -1 or 0.001.")
 @_stretch
 @_changing
-def scale(
-    config: Config, source: int, by: float, yes: bool, as_json: bool, **span: str | None
-) -> None:
+def scale(history: History, zone: ZoneInfo, source: int, by: float, **span: str | None) -> str:
     """Multiply readings, to mend a wrong sign or unit."""
     if not 1 / _LARGEST_FACTOR <= abs(by) <= _LARGEST_FACTOR:
         raise UserError(
             "--by must lie between a millionth and a million, of either sign. "
             "To drop readings, use `dayshape history forget`."
         )
-    _change(config, _correcting(config.home.timezone, source, by, **span), yes, as_json)
+    return f"Multiply by {by:g} {_correct(history, zone, source, by, **span)}"
 
 
 @command.command()
 @click.option("--source", type=int, metavar="ID", help="From `history list`.  [default: latest]")
 @_changing
-def restore(config: Config, source: int | None, yes: bool, as_json: bool) -> None:
+def restore(history: History, zone: ZoneInfo, source: int | None) -> str:
     """Bring back readings that a wrong clock set aside."""
-
-    def bring_back(history: History) -> str:
-        return f"Bring back the readings of {_names(future.restore(history, source, time.time()))}"
-
-    _change(config, bring_back, yes, as_json)
+    return f"Bring back the readings of {_names(future.restore(history, source, time.time()))}"
 
 
 @command.command()
 @_changing
-def undo(config: Config, yes: bool, as_json: bool) -> None:
+def undo(history: History, zone: ZoneInfo) -> str:
     """Take back the last import or correction."""
-
-    def take_back(history: History) -> str:
-        change, sources = corrections.undo(history)
-        if change.restored:
-            return f"Set the readings of {_names(sources)} aside again"
-        if change.imported or change.correction is None:
-            return f"Take back the import of {_names(sources)}"
-        done = _in_words(change.correction, config.home.timezone)
-        return f"Take back that {_names(sources)} was {done}"
-
-    _change(config, take_back, yes, as_json)
+    change, sources = corrections.undo(history)
+    if change.restored:
+        return f"Set the readings of {_names(sources)} aside again"
+    if change.imported or change.correction is None:
+        return f"Take back the import of {_names(sources)}"
+    return f"Take back that {_names(sources)} was {_in_words(change.correction, zone)}"
 
 
-def _correcting(
-    zone: ZoneInfo, source: int | None, factor: float | None, since: str | None, until: str | None
-) -> Callable[[History], str]:
-    asked = Correction(
-        sources=[],
-        since_s=-NEVER if since is None else _time_s("--since", since, zone),
-        until_s=NEVER if until is None else _time_s("--until", until, zone),
-        factor=factor,
-        is_whole=since is None and until is None,
-    )
+def _correct(
+    history: History, zone: ZoneInfo, source: int | None, factor: float | None, **span: str | None
+) -> str:
+    asked = Correction(sources=[], factor=factor, is_whole=set(span.values()) == {None})
+    if span["since"] is not None:
+        asked.since_s = _time_s("--since", span["since"], zone)
+    if span["until"] is not None:
+        asked.until_s = _time_s("--until", span["until"], zone)
     if asked.since_s >= asked.until_s:
         raise UserError("--until must be later than --since. A date means the start of that day.")
-
-    def correct(history: History) -> str:
-        sources = corrections.correct(history, source, asked, time.time())
-        action = "Forget" if factor is None else f"Multiply by {factor:g}"
-        return f"{action} the readings of {_names(sources)}{_span(asked, zone)}"
-
-    return correct
-
-
-def _change(config: Config, apply: Callable[[History], str], yes: bool, as_json: bool) -> None:
-    """Try a change on a copy, so that the daemon never waits while the user thinks."""
-    with read_history(config.state_dir) as history, history.draft() as draft:
-        changes, before = draft.catalogue().changes, dict(draft.packed_days(HOUSE))
-        effect = _effect(apply(draft), before, dict(draft.packed_days(HOUSE)))
-    if not (yes and as_json):
-        click.echo(f"{effect.change}.\n{_effect_in_words(effect)}", err=as_json)
-    if not yes:
-        click.confirm("Go ahead?", abort=True, err=True)
-    with HistoryWriter(config.state_dir) as writer, writer.transaction():
-        if writer.catalogue().changes != changes:
-            raise UserError("Another import or correction came in between. Nothing was changed.")
-        apply(writer)
-    if as_json:
-        print_json_lines([effect])
-    else:
-        click.echo("Done.")
+    sources = corrections.correct(history, source, asked, time.time())
+    return f"the readings of {_names(sources)}{_span(asked, zone)}"
 
 
 def _effect(change: str, before: dict[int, bytes], after: dict[int, bytes]) -> Effect:

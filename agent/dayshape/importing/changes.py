@@ -2,13 +2,13 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
 from msgspec import Struct
 
-from dayshape.house.catalogue import Catalogue, Change, Correction, Group, StoredSource
+from dayshape.house.catalogue import Catalogue, Change, Correction, StoredSource
 from dayshape.house.derivation import Derivation
 from dayshape.house.trace import INVERT
 from dayshape.importing.slots import (
@@ -51,35 +51,15 @@ class Import:
 
     source: StoredSource
     days: ColumnsByDay
-    weather: list[WeatherHour] = field(default_factory=list)
+    weather: list[WeatherHour]
 
 
 def store(history: History, imports: Sequence[Import], zone: str) -> Changes:
     """Add the imports as one change. What would only repeat an earlier one is left out."""
-    catalogue, changes, added = history.catalogue(), Changes(), list[Import]()
+    catalogue, changes = history.catalogue(), Changes()
     before = Derivation(history.catalogue(), history.channels)
-    for one in imports:
-        one.source.checksum = _checksum(one.days)
     stored_days = set[int]().union(*history.channel_days().values())
-    withdrawal = Correction(sources=[], is_whole=True)
-    for one, is_repeat in zip(imports, _repeats(history, catalogue, imports), strict=True):
-        source, weather = one.source, _new_weather(history, one.weather)
-        if is_repeat or not one.days:
-            one.days, source.role, source.part = {}, "weather", None
-        if not one.days and not weather:
-            continue
-        for other in _in_another_role(catalogue, source) if one.days else ():
-            withdrawal.sources.append(other.id)
-            changes.notes.append(
-                f"{source.name} was imported as {other.part or other.role} before. "
-                "That import is now forgotten."
-            )
-        channel = catalogue.add(source).channel
-        history.put_packed((day, channel, deflate(own.tobytes())) for day, own in one.days.items())
-        if weather:
-            import_weather(history, source, weather)
-            changes.weather_hours += len({hour.start_s for hour in weather})
-        added.append(one)
+    added = _put_news(history, catalogue, imports, changes)
 
     def read(day: int) -> dict[str, SlotDay]:
         if day in stored_days:
@@ -89,16 +69,13 @@ def store(history: History, imports: Sequence[Import], zone: str) -> Changes:
     def tally(after: Derivation, day: int) -> None:
         if of_day := [one for one in added if day in one.days]:
             _note_doubts(after, day, of_day, changes.notes)
-        for group in {_group(one.source) for one in of_day}:
-            _count(before, after, day, [o for o in of_day if _group(o.source) == group], changes)
+        for group in {one.source.group for one in of_day}:
+            _count(before, after, day, [o for o in of_day if o.source.group == group], changes)
 
     if added:
-        change = Change(imported=[one.source.id for one in added])
         days = {day for one in added for day in one.days}
-        if withdrawal.sources:
-            change.correction = withdrawal
+        if withdrawal := catalogue.changes[-1].correction:
             days |= days_of(history, catalogue, withdrawal)
-        catalogue.changes.append(change)
         catalogue.take_zone(zone)
         derive(history, catalogue, days, read=read, each_day=tally)
     for name in ("added_hours", "replaced_hours", "kept_hours", "set_aside_hours"):
@@ -106,11 +83,37 @@ def store(history: History, imports: Sequence[Import], zone: str) -> Changes:
     return changes
 
 
-def _group(source: StoredSource) -> Group:
-    return source.role, source.part
+def _put_news(
+    history: History, catalogue: Catalogue, imports: Sequence[Import], changes: Changes
+) -> list[Import]:
+    """Store the readings and weather that are new, and return the imports that had any."""
+    added, withdrawn = [], []
+    for one in imports:
+        one.source.checksum = _checksum(one.days)
+    for one, is_repeat in zip(imports, _repeats(history, catalogue, imports), strict=True):
+        source, weather = one.source, _new_weather(history, one.weather)
+        if is_repeat or not one.days:
+            one.days, source.role, source.part = {}, "weather", None
+        for other in _in_another_role(catalogue, source) if one.days else ():
+            withdrawn.append(other.id)
+            changes.notes.append(
+                f"{source.name} was imported as {other.part or other.role} before. "
+                "That import is now forgotten."
+            )
+        if one.days or weather:
+            channel = catalogue.add(source).channel
+            history.put_packed((n, channel, deflate(day.tobytes())) for n, day in one.days.items())
+            added.append(one)
+        if weather:
+            import_weather(history, source, weather)
+            changes.weather_hours += len({hour.start_s for hour in weather})
+    withdrawal = Correction(sources=withdrawn, is_whole=True) if withdrawn else None
+    catalogue.changes.append(Change(imported=[o.source.id for o in added], correction=withdrawal))
+    return added
 
 
 def _checksum(days: ColumnsByDay) -> int:
+    """Return a checksum of the energy, whatever its sign."""
     checksum = 0
     for day in sorted(days):
         checksum = zlib.crc32(np.abs(days[day][:3:2]).tobytes(), checksum + day & 0xFFFFFFFF)
@@ -123,7 +126,7 @@ def _in_another_role(catalogue: Catalogue, own: StoredSource) -> list[StoredSour
         other
         for other in catalogue.sources
         if (other.name, other.checksum) == (own.name, own.checksum) and other.role != "weather"
-        if _group(other) != _group(own) and not catalogue.is_forgotten(other)
+        if other.group != own.group and not catalogue.is_forgotten(other)
     ]
 
 
@@ -135,17 +138,14 @@ def _repeats(history: History, catalogue: Catalogue, imports: Sequence[Import]) 
     def is_twin(one: Import, other: StoredSource) -> bool:
         own, days = one.source, history.packed_days(other.channel)
         return (
-            (_group(own), own.checksum, own.replaces)
-            == (_group(other), other.checksum, other.replaces)
+            (own.group, own.checksum, own.replaces) == (other.group, other.checksum, other.replaces)
             and stored.get(other.channel) == sorted(one.days)
             and not catalogue.corrections(other)
             and all(inflate(packed) == one.days[day].tobytes() for day, packed in days)
         )
 
     def is_covered(twin: StoredSource) -> bool:
-        later = (
-            o for o in files if o.id > twin.id and _group(o) == _group(twin) and o not in twins
-        )
+        later = (o for o in files if o.id > twin.id and o.group == twin.group and o not in twins)
         return any({*stored[twin.channel]} & {*stored.get(other.channel, ())} for other in later)
 
     twins = [next((other for other in files if is_twin(one, other)), None) for one in imports]
@@ -184,7 +184,7 @@ def _count(
     before: Derivation, after: Derivation, day: int, own: list[Import], changes: Changes
 ) -> None:
     """Count what the imports of one role did to a day, slot by slot."""
-    group, given = _group(own[0].source), own[-1].days[day]
+    group, given = own[0].source.group, own[-1].days[day]
     is_house = group[0] == HOUSE
     if after.source_counts[group] == 1 and not is_house and not after.doubts(day):
         changes.added_hours += _hours(known_s(given))

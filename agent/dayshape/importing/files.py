@@ -68,7 +68,7 @@ class FileReader:
         self.max_power_w = max([DEFAULT_MAX_POWER_W, *limits_w])
         self._catalogue, self._group = history.catalogue(), (options.role, options.name)
         self._derivation = Derivation(self._catalogue, history.channels)
-        own = [one for one in self._catalogue.sources if (one.role, one.part) == self._group]
+        own = [one for one in self._catalogue.sources if one.group == self._group]
         days = history.channel_days()
         self._stored_days = {day for source in own for day in days.get(source.channel, ())}
         self._joins = CounterJoins(one for one in own if not self._catalogue.corrections(one))

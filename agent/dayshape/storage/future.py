@@ -65,8 +65,8 @@ def set_aside(history: History, time_s: float) -> None:
     stored = history.channel_days(min(firsts.values(), default=0) // SLOTS_PER_DAY)
     key = f"#aside{now_s}-{catalogue.last_id}"
     shown = Derivation(_unforgotten(history), history.channels).live
-    for group in dict.fromkeys((meter.role, meter.part) for meter in meters):
-        own = [meter for meter in meters if (meter.role, meter.part) == group]
+    for group in dict.fromkeys(meter.group for meter in meters):
+        own = [meter for meter in meters if meter.group == group]
         aside = source_of(channel_prefix(*group) + key)
         aside.name = ", ".join(meter.name for meter in own if meter.channel in stored)
         first = min(firsts[meter.channel] for meter in own)
