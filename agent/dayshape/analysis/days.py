@@ -65,7 +65,10 @@ def report_blocks(
         own = load(start, start + YEAR)
         table = before.followed_by(own)
         series = table.series(home.country)
-        expected_own = hindcast(model.forecaster(), series, len(before))
+        if table.known.any():
+            expected_own = hindcast(model.forecaster(), series, len(before))
+        else:  # With nothing to go on, as in the years after a stray old reading, days are alike.
+            expected_own = hindcast(model.forecaster(), series[:1])[np.zeros(len(own), int)]
         if len(rows := np.arange(series.row_of(max(first, start)), series.row_of(last + DAY))):
             expected = Hindcast.join([*expected_before, expected_own])
             parts_w = [load(start - YEAR, start + YEAR, part).known_w(24) for part in parts]

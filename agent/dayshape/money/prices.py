@@ -39,10 +39,10 @@ class Prices:
         """Return the import and the export price, (2, slots), with NaN where a file has none."""
         return np.array([self._import.of(days), self._export.of(days)])
 
-    def _direction(self, key: str, price: Price, zone: ZoneInfo) -> "_Rates | _Spans":
-        prices: _Rates | _Spans
+    def _direction(self, key: str, price: Price, zone: ZoneInfo) -> "_Rates | _FilePrices":
+        prices: _Rates | _FilePrices
         if isinstance(price, PriceFile):
-            prices = _Spans(price, zone)
+            prices = _FilePrices(price, zone)
         else:
             prices = _Rates(price if isinstance(price, list) else [Rate(price=price)])
         if self.currency in _LARGE_CURRENCIES and prices.usual > _DEAREST_USUAL_PRICE:
@@ -76,7 +76,7 @@ class _Rates:
         return np.ravel([self._by_cell[d.month - 1, d.weekday()] for d in days.dates])[days.cells]
 
 
-class _Spans:
+class _FilePrices:
     """Prices from a file, each for a stretch of real time."""
 
     def __init__(self, source: PriceFile, zone: ZoneInfo) -> None:
