@@ -2,8 +2,9 @@
 
     python -m tests.benchmarks.commands [SEED]
 
-Each cell is wall-clock seconds for the whole process, then its ratio to the floor: starting Python
-and importing the libraries that the command cannot do without. Pass a new seed for a new home.
+Each cell is the whole process's CPU seconds (for `run` to its first forecast, elapsed ones), then
+its ratio to the floor: starting Python and importing the libraries that the command cannot do
+without. Pass a new seed for a new home.
 """
 
 import shutil

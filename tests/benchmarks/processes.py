@@ -19,10 +19,9 @@ from dayshape.records.readings import DAY_S, local_date
 ONE_THREAD = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
 # A child starts with its parent's peak memory, so a small process does the starting.
 _LAUNCHER = """
-import os, sys, time
-started = time.perf_counter()
+import os, sys
 _, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[2], sys.argv[2:]), 0)
-print(time.perf_counter() - started, usage.ru_maxrss / 1024, file=open(sys.argv[1], "w"))
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, file=open(sys.argv[1], "w"))
 sys.exit(status != 0)
 """
 
@@ -33,7 +32,7 @@ class Cost(NamedTuple):
 
 
 def cost(*arguments, request=b"", runs=5):
-    """Return the best wall time and the peak memory of `python ARGUMENTS`."""
+    """Return the least CPU time and the peak memory of `python ARGUMENTS`."""
     costs = []
     with tempfile.NamedTemporaryFile("r") as figures:
         for _ in range(runs):
