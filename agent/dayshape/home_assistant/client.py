@@ -11,7 +11,8 @@ from typing import Any, Final
 
 import msgspec
 from websockets import ConnectionClosed, InvalidHandshake, InvalidStatus, WebSocketException
-from websockets.sync.client import ClientConnection, connect
+from websockets.sync.client import connect
+from websockets.sync.connection import Connection
 
 from dayshape.config.schema import HomeAssistant
 from dayshape.errors import UserError
@@ -44,7 +45,7 @@ class RefusedError(UserError):
 
 
 class Client:
-    def __init__(self, socket: ClientConnection) -> None:
+    def __init__(self, socket: Connection) -> None:
         self._socket = socket
         self._ids = count(1)
 
@@ -122,7 +123,7 @@ def _failures_in_words(url: str) -> Iterator[None]:
         raise UserError(f"Home Assistant at {url} cannot be reached: {why}.") from None
 
 
-def _open(url: str) -> ClientConnection:
+def _open(url: str) -> Connection:
     """A ws address is taken as it is, for proxies that serve the API under another path."""
     return connect(
         url if url.startswith("ws") else f"ws{url[4:].rstrip('/')}/api/websocket",
