@@ -134,3 +134,15 @@ def test_a_restore_that_fails_can_be_repeated_at_no_loss(tmp_path):
 
     with read_history(tmp_path) as history:
         assert history.span() == (0, 39)
+
+
+def test_the_daemons_commits_overwrite_its_log_and_never_lengthen_it(tmp_path):
+    log, sizes = tmp_path / f"{HISTORY_FILE}-wal", set()
+    with HistoryWriter(tmp_path, wait=False) as writer:
+        for day in range(120):
+            with writer.transaction():
+                writer.put_slots(day, HOUSE, flat_day(day))
+            sizes.add(log.stat().st_size)
+
+    with read_history(tmp_path) as history:
+        assert (len(sizes), history.span(), history.state("")) == (1, (0, 119), None)
