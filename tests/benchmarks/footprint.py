@@ -232,7 +232,7 @@ def day_of_writes(folder, port):
                 backup_bytes = backup.stat().st_size if backed_up else 0
                 written["Commits"] += own - backup_bytes
                 written["Backup"] += backup_bytes
-                written["Training" if children > 100_000 else "Hourly jobs"] += children
+                written["Jobs and training"] += children
     written["MB a day"] = written.total()
     print_rows(list(written), [f"{count / 1e6:.2f}" for count in written.values()])
 

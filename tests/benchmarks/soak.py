@@ -15,7 +15,7 @@ from pathlib import Path
 from dayshape.demo.home import SimulatedHome
 from dayshape.records.readings import HOUR_S, SLOT_S, midnight_s
 from dayshape.storage.history import HISTORY_FILE
-from tests.benchmarks.processes import job_cost, print_rows, resident_mib
+from tests.benchmarks.processes import cpu_s, job_cost, print_rows, resident_mib
 from tests.support import driven_daemon
 from tests.support.daemon import (
     BERLIN,
@@ -88,8 +88,10 @@ def main(folder, port, months=36, step_h=12):
                 job = job_cost(config, clock.now_s())
                 history_mb = (folder / "state" / HISTORY_FILE).stat().st_size / 1e6
                 figures = (resident_mib(daemon.pid), job.seconds, job.peak_mib, history_mb)
+                figures += (cpu_s(daemon.pid),)
                 rows.append([month, *(f"{figure:.2f}" for figure in figures), health["state"]])
-    print_rows(["Month", "Daemon MiB", "Job s", "Job MiB", "History MB", "Health"], *rows)
+    names = ["Month", "Daemon MiB", "Job s", "Job MiB", "History MB", "Daemon CPU s", "Health"]
+    print_rows(names, *rows)
     print(f"Sent {(total_wh - 1e6) / 1000:.1f} kWh, stored {stored_wh(config) / 1000:.1f} kWh.")
 
 
