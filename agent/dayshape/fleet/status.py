@@ -18,7 +18,7 @@ from dayshape.fleet.workers import Broken, HomeBatch, Parcel
 from dayshape.forecast.issue import hindcast
 from dayshape.house.catalogue import MAIN_ROLES, Catalogue
 from dayshape.house.derivation import Derivation
-from dayshape.house.plausibility import mean_watts
+from dayshape.metering.slots import mean_watts
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay
 from dayshape.storage.history import History
 from dayshape.storage.sources import known_span_s
