@@ -168,8 +168,8 @@ def check_meter(history: History, zone: ZoneInfo, now: datetime) -> MeterCheck:
     ends_s = [
         span_s[1]
         for channel in channels
-        if (days := history.span(channel))
-        for day in {min(days[1], today), min(days[1], today - 1)}
+        if (stored := history.span(channel))
+        for day in {min(stored[1], today), min(stored[1], today - 1)}
         if (span_s := known_span_s(day, history.slots(channel, day)))
     ]
     if not ends_s:
