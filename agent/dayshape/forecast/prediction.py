@@ -195,8 +195,9 @@ def _with_total(shape_kwh: Floats, total_kwh: Floats, room_kwh: Floats, net: Fla
     """Bend curves (n, 24) to their totals, most where they vary most. Only net flow is negative."""
 
     def bent(kwh: Floats, room_kwh: Floats) -> Floats:
+        lacking_kwh: Floats = (total_kwh - kwh.sum(axis=1))[:, None]
         shares: Floats = room_kwh / room_kwh.sum(axis=1)[:, None]
-        return kwh + shares * (total_kwh - kwh.sum(axis=1))[:, None]
+        return kwh + shares * lacking_kwh
 
     curve = bent(shape_kwh, room_kwh)
     positive = curve.clip(min=TINY_KWH / HOURS)

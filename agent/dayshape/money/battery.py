@@ -142,8 +142,8 @@ def _move_costs(limits: Floats, buy: Floats, sell: Floats, one_way: float) -> Fl
 
 def _leftover_value(buy: Floats, margin: Floats, is_sunny: Flags, one_way: float) -> Floats:
     """Tomorrow's prices are unknown. What is left saves buying at the cheapest, if that pays."""
-    cheapest = buy.min(axis=0)
-    value = np.minimum(cheapest / one_way + margin, buy.mean(axis=0) * one_way - margin)
+    cheapest: Floats = buy.min(axis=0)
+    value: Floats = np.minimum(cheapest / one_way + margin, buy.mean(axis=0) * one_way - margin)
     # After a sunny day the next may refill it for nothing, so no load goes unserved for its sake.
     return np.where(is_sunny, np.minimum(value, cheapest * one_way - margin), value)
 
