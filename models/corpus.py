@@ -19,7 +19,7 @@ from scipy.signal import lfilter
 
 from dayshape.analysis.table import DayTable
 from dayshape.arrays import Floats
-from dayshape.config.countries import public_holidays
+from dayshape.config.schema import public_holidays
 from dayshape.forecast.model import SUN, TEMPERATURE
 from dayshape.forecast.series import HOURS, Series, known_mean
 from dayshape.records.readings import HOUR_S, SLOTS_PER_HOUR

@@ -19,7 +19,7 @@ from dayshape.analysis.model import Method, Model, encode_model, starter_model
 from dayshape.analysis.slots import known_span_s
 from dayshape.analysis.table import stored_within
 from dayshape.config import schema
-from dayshape.config.countries import public_holidays
+from dayshape.config.schema import public_holidays
 from dayshape.errors import UserError
 from dayshape.forecast.backtest import Protocol
 from dayshape.forecast.classes import node_positions
@@ -28,8 +28,8 @@ from dayshape.patterns.divergence import Curves, variational_divergences
 from dayshape.patterns.mixture import Mixtures, fit_mixtures
 from dayshape.patterns.model import MAX_PATTERNS
 from dayshape.patterns.naming import TrainingDays
-from dayshape.records.forecasts import ISSUES, Issue
 from dayshape.records.readings import DAY_S, SLOT_S
+from dayshape.records.results import ISSUES, Issue
 from dayshape.report.workings import rules
 from dayshape.storage.files import write_atomically
 from dayshape.storage.history import History, in_memory
@@ -288,7 +288,7 @@ def _chosen(name: str, value: Choice, choices: tuple[str, ...]) -> Choice:
     return value
 
 
-def _described(name: str, zone: ZoneInfo, country: str | None) -> schema.Home:
+def _described(name: str, zone: ZoneInfo, country: str | None) -> schema.HomeSettings:
     try:
         msgspec.convert(name, schema.HomeName)
         public_holidays(country and msgspec.convert(country, schema.Country))
@@ -297,4 +297,4 @@ def _described(name: str, zone: ZoneInfo, country: str | None) -> schema.Home:
             f"name={name!r}, country={country!r}: give a name without / + or #, and a country "
             "code such as DE, or with its region such as DE-BY."
         ) from error
-    return schema.Home(name=name, timezone=zone, country=country)
+    return schema.HomeSettings(name=name, timezone=zone, country=country)

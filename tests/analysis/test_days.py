@@ -12,7 +12,7 @@ from dayshape.arrays import coarsen
 from dayshape.config.loading import load_config
 from dayshape.importing.load import import_files
 from dayshape.importing.options import ImportOptions
-from dayshape.records.forecasts import Announcements
+from dayshape.records.results import Announcements
 from dayshape.storage.history import HistoryWriter, read_history
 from dayshape.training.trainer import train_model
 from tests.support.day_tables import (

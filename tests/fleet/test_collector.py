@@ -17,8 +17,8 @@ from dayshape.records.readings import DAY_S, HOUSE, SlotDay, WeatherHour
 from dayshape.records.sharing import (
     MEASURED,
     WEEK_S,
+    GatewaySummary,
     SharedWeek,
-    Summary,
     WeeksAnswer,
     WeeksRequest,
 )
@@ -65,7 +65,7 @@ class Server:
         key=None,
         **more,
     ):
-        summary = Summary(zone, country, dict.fromkeys(weeks, digest), **more)
+        summary = GatewaySummary(zone, country, dict.fromkeys(weeks, digest), **more)
         return self.hear("summary", summary, gateway, key)
 
     def answer(self, week=WEEK, key=None, **changes):
@@ -263,7 +263,7 @@ def synchronise(server, gateway):
         digests = {week: shared.digest for week, shared in weeks.items() if not shared.is_empty}
         for _ in range(2):
             server.sent.clear()
-            server.hear("summary", Summary("UTC", None, digests))
+            server.hear("summary", GatewaySummary("UTC", None, digests))
             for message in server.sent:
                 request = msgspec.json.decode(message.payload, type=WeeksRequest)
                 server.hear("readings", answer(history, request, NOW_S))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from dayshape.analysis.days import report_days
 from dayshape.analysis.model import starter_model
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError
 from dayshape.records.readings import DAY_S, SOLAR, SlotDay
 from dayshape.storage.history import HistoryWriter, read_history
@@ -84,7 +84,7 @@ def test_gaps_are_not_taken_for_zeros(tmp_path):
 @pytest.mark.parametrize(("day", "hours"), [(date(2026, 3, 29), 23), (date(2026, 10, 25), 25)])
 @pytest.mark.parametrize("hours_into_it", [-12, 0, 2.5, 3.5, 20])
 def test_a_clock_change_has_one_value_for_each_real_hour(tmp_path, day, hours, hours_into_it):
-    berlin = Home(timezone=ZoneInfo("Europe/Berlin"))
+    berlin = HomeSettings(timezone=ZoneInfo("Europe/Berlin"))
     stored = StoredHome(tmp_path, np.ones(12 * 24), first=day - timedelta(days=10), home=berlin)
     midnight = datetime(day.year, day.month, day.day, tzinfo=berlin.timezone).astimezone(UTC)
 
@@ -228,7 +228,7 @@ def test_todays_range_closes_in_as_the_day_passes(tmp_path):
 
 
 def test_a_public_holiday_is_forecast_like_a_sunday(tmp_path):
-    first, germany = date(2025, 7, 7), Home(timezone=HOME.timezone, country="de")
+    first, germany = date(2025, 7, 7), HomeSettings(timezone=HOME.timezone, country="de")
     hours = lived_in(88)
     hours[6::7, 9:16] += 1
     now = datetime(2025, 10, 3, tzinfo=UTC)  # a Friday, and German Unity Day
@@ -242,7 +242,7 @@ def test_a_public_holiday_is_forecast_like_a_sunday(tmp_path):
 
 
 def test_an_unknown_country_names_its_key(tmp_path):
-    nowhere = Home(timezone=HOME.timezone, country="DE-XX")
+    nowhere = HomeSettings(timezone=HOME.timezone, country="DE-XX")
 
     with pytest.raises(UserError, match=r"home\.country.*DE-XX"):
         StoredHome(tmp_path, lived_in(2), home=nowhere).outlook(at(2))

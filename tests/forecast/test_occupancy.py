@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dayshape.records.forecasts import Announcements
+from dayshape.records.results import Announcements
 from tests.support.day_tables import date_of
 from tests.support.demand_homes import (
     BASE_KW,

@@ -15,9 +15,9 @@ from dayshape.analysis.table import load_table
 from dayshape.errors import UserError
 from dayshape.forecast.backtest import Protocol
 from dayshape.forecast.issue import LEANING
-from dayshape.records.forecasts import IssuedForecast
 from dayshape.records.jobs import AnalysisRequest
 from dayshape.records.readings import DAY_S, EXCLUDED, PART, SLOT_S, SlotDay
+from dayshape.records.results import IssuedForecast
 from dayshape.storage.history import HistoryWriter, read_history
 from dayshape.storage.models import ModelStore
 from dayshape.training.backtest import backtest_home

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from dayshape.errors import UserError
 from dayshape.publishing.announcements import MAX_AWAY_DAYS, set_away, set_extra
-from dayshape.records.forecasts import Announcements
+from dayshape.records.results import Announcements
 
 TODAY = date(2026, 7, 1)
 NOTHING = Announcements()

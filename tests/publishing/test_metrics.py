@@ -1,10 +1,9 @@
 from datetime import UTC, date, datetime
 
 from dayshape.publishing.metrics import format_metrics
-from dayshape.records.days import DayReport
-from dayshape.records.forecasts import Accuracy
-from dayshape.records.health import Health
+from dayshape.records.jobs import Health
 from dayshape.records.readings import SourceHealth
+from dayshape.records.results import Accuracy, DayReport
 
 
 def samples(text):

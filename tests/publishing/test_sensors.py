@@ -6,7 +6,7 @@ import pytest
 
 from dayshape.publishing import sensors
 from dayshape.publishing.curve import load_curve
-from dayshape.records.forecasts import DEMAND_CLASSES, AgainstRecent, PartForecast
+from dayshape.records.results import DEMAND_CLASSES, AgainstRecent, PartForecast
 from tests.support.daemon import BERLIN
 from tests.support.results import health, result
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from dayshape.records.forecasts import FiredRule, IssuedForecast, Term
+from dayshape.records.results import FiredRule, IssuedForecast, Term
 from dayshape.report.page import render_facts
 from tests.support.report_homes import NOW
 

@@ -11,8 +11,8 @@ from dayshape.config.loading import load_config
 from dayshape.config.requests import request_for
 from dayshape.importing.load import import_files
 from dayshape.patterns.model import MAX_PATTERNS
-from dayshape.records.forecasts import Term
 from dayshape.records.jobs import ChartRequest
+from dayshape.records.results import Term
 from dayshape.report.calendar import sheets
 from dayshape.report.chart import draw_chart
 from dayshape.report.facts import MAX_YEARS, Facts

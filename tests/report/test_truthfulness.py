@@ -10,7 +10,7 @@ from dayshape.analysis.model import current_model
 from dayshape.config.loading import load_config
 from dayshape.config.tariff import Tariff
 from dayshape.importing.load import import_files
-from dayshape.records.forecasts import PartForecast, Term
+from dayshape.records.results import PartForecast, Term
 from dayshape.report.facts import Facts
 from dayshape.report.page import render_facts, render_page
 from dayshape.storage.history import read_history

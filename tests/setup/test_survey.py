@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from dayshape.config.profiles import load_profile, profile_paths
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings
 from dayshape.setup.survey import Survey, recognise
 from tests.support.metering import T0
 
@@ -15,7 +15,7 @@ def found_in():
     profiles = {name: load_profile(path) for name, path in profile_paths(Path("none")).items()}
 
     def find(messages):
-        survey = Survey(Home(timezone=ZoneInfo("Europe/Berlin")))
+        survey = Survey(HomeSettings(timezone=ZoneInfo("Europe/Berlin")))
         for topic, payload in messages:
             survey.add(topic, payload.encode(), False, T0 + 12 * 3600)
         return recognise(survey, profiles)

@@ -9,15 +9,15 @@ import numpy as np
 
 from dayshape.analysis.forecasts import outlook
 from dayshape.analysis.model import starter_model
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings
 from dayshape.forecast.fitting import fit
 from dayshape.forecast.issue import hindcast
-from dayshape.records.forecasts import Announcements
 from dayshape.records.readings import HOUR_S, WeatherHour, midnight_s
+from dayshape.records.results import Announcements
 from dayshape.storage.history import HistoryWriter, read_history
 from tests.support.day_tables import FIRST_DATE, date_of, stored_home, table_of
 
-HOME = Home(timezone=ZoneInfo("UTC"))
+HOME = HomeSettings(timezone=ZoneInfo("UTC"))
 BASE_KW = 0.15
 # Above the base load. With it, a day comes to about 12 kWh.
 ROUTINE_KW = np.r_[[0.02] * 6, 0.3, 0.7, 0.5, [0.2] * 8, 0.7, 1.3, 1.2, 0.9, 0.6, 0.3, 0.1]

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from dayshape.analysis.export import ExportRow, export_lines
-from dayshape.config.schema import Config, Home
+from dayshape.config.schema import Config, HomeSettings
 from dayshape.importing.load import import_files
 from dayshape.importing.options import ImportOptions
 from dayshape.storage.history import read_history
@@ -41,7 +41,7 @@ class ImportingHome:
     def __init__(self, folder, zone=BERLIN):
         folder.mkdir(exist_ok=True)
         self.folder = folder
-        self.config = Config(home=Home(timezone=zone), state_dir=folder / "state")
+        self.config = Config(home=HomeSettings(timezone=zone), state_dir=folder / "state")
 
     def write(self, lines, name="history.csv"):
         path = self.folder / name

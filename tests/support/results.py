@@ -3,11 +3,9 @@
 from datetime import datetime, timedelta
 
 from dayshape.analysis.model import decode_model, encode_model, with_id
-from dayshape.records.days import DayReport
-from dayshape.records.forecasts import Forecast, Outlook
-from dayshape.records.health import Health
-from dayshape.records.jobs import AnalysisResult, ModelSummary
+from dayshape.records.jobs import AnalysisResult, Health, ModelSummary
 from dayshape.records.readings import midnight_s
+from dayshape.records.results import DayReport, Forecast, Outlook
 from tests.support.daemon import dayshape
 from tests.support.mosquitto import Observer, wait_for
 

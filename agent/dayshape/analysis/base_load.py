@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dayshape.arrays import Flags, Floats
-from dayshape.records.days import LastingChange
+from dayshape.records.results import LastingChange
 
 # Whole hours, so that a fridge's cycles and the meter's resolution make no difference.
 QUIET_HOURS: Final = 3

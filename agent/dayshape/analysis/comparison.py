@@ -12,7 +12,7 @@ import numpy as np
 
 from dayshape.analysis.table import DAY, YEAR, load_table, stored_within
 from dayshape.arrays import Flags, Floats
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError
 from dayshape.forecast.model import SUN, TEMPERATURE
 from dayshape.forecast.rules import VARIABLES, ramps
@@ -50,7 +50,7 @@ class Comparison(msgspec.Struct, kw_only=True):
 
 
 def days_around(
-    history: History, home: Home, changed: date, since: date | None, until: date
+    history: History, home: HomeSettings, changed: date, since: date | None, until: date
 ) -> Series:
     first, last = stored_within(history, home.timezone)
     if not first < changed <= last:

@@ -13,8 +13,7 @@ from dayshape.errors import UserError
 from dayshape.forecast.backtest import by_wall_clock
 from dayshape.local_days import LocalDays
 from dayshape.money.prices import Prices, slot_costs
-from dayshape.records.days import DayReport
-from dayshape.records.forecasts import Forecast
+from dayshape.records.results import DayReport, Forecast
 from dayshape.storage.history import History
 
 

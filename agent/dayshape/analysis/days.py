@@ -17,15 +17,14 @@ from dayshape.analysis.model import Model
 from dayshape.analysis.table import DAY, LEAST_COVERAGE, YEAR, DayTable, load_table, stored_dates
 from dayshape.analysis.unusual import unusual_days
 from dayshape.arrays import Floats, Ints, coarsen
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings
 from dayshape.forecast.classes import class_of
 from dayshape.forecast.issue import Hindcast, hindcast
 from dayshape.patterns.divergence import most_similar, rank_patterns
 from dayshape.patterns.mixture import find_peaks, fit_mixtures
 from dayshape.patterns.model import PatternModel
-from dayshape.records.days import DayReport
-from dayshape.records.forecasts import DEMAND_CLASSES
 from dayshape.records.readings import HOUSE, PART
+from dayshape.records.results import DEMAND_CLASSES, DayReport
 from dayshape.storage.history import History
 
 SIMILAR_DAYS: Final = 3
@@ -38,7 +37,7 @@ class Block(NamedTuple):
 
 
 def report_days(
-    history: History, home: Home, model: Model, first: date, last: date
+    history: History, home: HomeSettings, model: Model, first: date, last: date
 ) -> list[DayReport]:
     """Return a report for each date from `first` to `last`, with or without readings."""
     blocks = report_blocks(history, home, model, first, last)
@@ -46,7 +45,7 @@ def report_days(
 
 
 def report_blocks(
-    history: History, home: Home, model: Model, first: date, last: date
+    history: History, home: HomeSettings, model: Model, first: date, last: date
 ) -> Iterator[Block]:
     """Yield the reports a block at a time, with what they rest on. Each day is forecast once."""
     oldest, newest = stored_dates(history, home.timezone) or (first, last)

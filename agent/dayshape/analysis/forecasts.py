@@ -11,7 +11,7 @@ from dayshape.analysis.levels import scale_to_model
 from dayshape.analysis.model import Model
 from dayshape.analysis.table import DAY, DayTable, load_table, part_channels, stored_dates
 from dayshape.arrays import Floats
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError
 from dayshape.forecast.backtest import by_wall_clock
 from dayshape.forecast.issue import AHEAD_H, DAYS_AHEAD, add_parts, issue, leaning, to_store
@@ -19,8 +19,8 @@ from dayshape.forecast.series import Series
 from dayshape.forecast.settings import BASIS_DAYS, LOOKBACK_DAYS
 from dayshape.patterns.divergence import nearest_to_forecast
 from dayshape.patterns.model import PatternModel
-from dayshape.records.forecasts import ISSUES, Accuracy, Issue, IssuedForecast, Outlook
 from dayshape.records.readings import HOUSE, PART
+from dayshape.records.results import ISSUES, Accuracy, Issue, IssuedForecast, Outlook
 from dayshape.storage.history import History
 
 SCORED_DAYS: Final = 28
@@ -28,7 +28,7 @@ SCORED_DAYS: Final = 28
 STORING_HOURS: Final = 6
 
 
-def outlook(history: History, home: Home, model: Model, now: datetime) -> Outlook:
+def outlook(history: History, home: HomeSettings, model: Model, now: datetime) -> Outlook:
     now, forecaster = now.astimezone(home.timezone), model.forecaster()
     series, table = recent_series(history, home, now.date())
     made = Outlook(days=issue(forecaster, series, now, model.id))
@@ -58,7 +58,7 @@ def outlook(history: History, home: Home, model: Model, now: datetime) -> Outloo
 
 
 def recent_series(
-    history: History, home: Home, today: date, channel: str = HOUSE
+    history: History, home: HomeSettings, today: date, channel: str = HOUSE
 ) -> tuple[Series, DayTable]:
     """Return the days that `issue` needs today, and the newest table that holds a usable day.
 

@@ -13,15 +13,15 @@ from dayshape.analysis.model import starter_model
 from dayshape.analysis.slots import grid_flow, metered
 from dayshape.analysis.table import YEAR, load_table, stored_within
 from dayshape.arrays import Flags, Floats, Ints
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError
 from dayshape.forecast.backtest import Protocol, replayed_kwh
 from dayshape.forecast.series import Series
 from dayshape.local_days import LocalDays
 from dayshape.money.battery import Batteries, plan, run, self_use
 from dayshape.money.prices import Prices, slot_costs
-from dayshape.records.forecasts import Announcements
 from dayshape.records.readings import BATTERY, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR
+from dayshape.records.results import Announcements
 from dayshape.storage.history import History
 
 Control = Literal["none", "self-use", "planned"]
@@ -60,7 +60,12 @@ class Period:
     """
 
     def __init__(
-        self, history: History, home: Home, tariffs: Mapping[str, Prices], since: date, until: date
+        self,
+        history: History,
+        home: HomeSettings,
+        tariffs: Mapping[str, Prices],
+        since: date,
+        until: date,
     ) -> None:
         self._history, self._home, self._tariffs = history, home, tariffs
         self.first, self.last = stored_within(history, home.timezone, since, until)

@@ -13,13 +13,12 @@ import numpy as np
 from dayshape.analysis.slots import Slots, known_span_s, read_slots
 from dayshape.analysis.weather import believed_weather
 from dayshape.arrays import Flags, Floats, coarsen
-from dayshape.config.countries import public_holidays
+from dayshape.config.schema import public_holidays
 from dayshape.errors import UserError
 from dayshape.forecast.model import TEMPERATURE, WEATHER
 from dayshape.forecast.series import HOURS, Series, net_basis
 from dayshape.forecast.settings import MIN_KNOWN_SHARE
 from dayshape.local_days import LocalDays
-from dayshape.records.forecasts import ISSUES, Announcements, IssuedForecast
 from dayshape.records.readings import (
     DAY_S,
     HOUR_S,
@@ -29,6 +28,7 @@ from dayshape.records.readings import (
     SLOTS_PER_HOUR,
     local_date,
 )
+from dayshape.records.results import ISSUES, Announcements, IssuedForecast
 from dayshape.storage.history import History
 
 DAY: Final = timedelta(days=1)

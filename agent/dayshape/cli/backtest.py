@@ -9,7 +9,7 @@ from dayshape.analysis.model import Method, read_model, starter_model
 from dayshape.cli import options
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
-from dayshape.records.forecasts import ISSUES
+from dayshape.records.results import ISSUES
 from dayshape.storage.history import read_history
 
 if TYPE_CHECKING:

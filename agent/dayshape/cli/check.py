@@ -8,8 +8,7 @@ import click
 import msgspec
 
 from dayshape.cli.options import config_option, json_option, print_json_lines
-from dayshape.config.countries import public_holidays
-from dayshape.config.schema import Config, Mqtt
+from dayshape.config.schema import Config, Mqtt, public_holidays
 from dayshape.setup.same_meter import counted_twice
 
 

@@ -9,8 +9,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from dayshape.cli.options import progress
-from dayshape.records.days import DayReport
-from dayshape.records.forecasts import Forecast
+from dayshape.records.results import DayReport, Forecast
 
 
 @click.command()

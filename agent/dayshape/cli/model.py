@@ -14,8 +14,8 @@ from dayshape.config.schema import Config
 from dayshape.errors import UserError
 from dayshape.forecast.model import WEEKDAYS, ForecastModel
 from dayshape.patterns.model import MAX_PATTERNS, Pattern, PatternModel
-from dayshape.records.forecasts import DEMAND_CLASSES
 from dayshape.records.jobs import Attempt
+from dayshape.records.results import DEMAND_CLASSES
 from dayshape.storage.files import write_atomically
 from dayshape.storage.gateway_id import is_gateway_id, stored_gateway_id
 from dayshape.storage.history import read_history

@@ -12,8 +12,7 @@ from dayshape.cli.options import BARS, cell, print_json_lines, print_table
 from dayshape.cli.weather import credit_service
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
-from dayshape.records.days import DayReport
-from dayshape.records.forecasts import Forecast
+from dayshape.records.results import DayReport, Forecast
 from dayshape.report import NEEDS_EXTRA, can_render_page
 from dayshape.storage.history import read_history
 

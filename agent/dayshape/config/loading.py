@@ -10,8 +10,7 @@ from typing import Final
 import jmespath
 from jmespath.exceptions import ArityError
 
-from dayshape.config.entities import spell_out_entity
-from dayshape.config.profiles import spell_out
+from dayshape.config.profiles import spell_out, spell_out_entity
 from dayshape.config.schema import Config, Mqtt, Tls
 from dayshape.config.sources import (
     SOURCE_LISTS,

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from dayshape.config.schema import Config, Home
+from dayshape.config.schema import Config, HomeSettings
 from dayshape.config.tariff import Tariff
 from dayshape.errors import UserError
 from dayshape.records.jobs import EXIT_UNREADABLE_HISTORY, JobRequest
@@ -29,9 +29,9 @@ def request_for(kind: type[Request], config: Config, now_s: float, **own_fields:
     )
 
 
-def home_of(request: JobRequest) -> Home:
+def home_of(request: JobRequest) -> HomeSettings:
     zone = ZoneInfo(request.timezone)
-    return Home(name=request.home_name, timezone=zone, country=request.country)
+    return HomeSettings(name=request.home_name, timezone=zone, country=request.country)
 
 
 def tariff_of(request: JobRequest) -> Tariff | None:

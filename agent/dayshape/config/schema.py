@@ -1,5 +1,7 @@
 """Every key of the config file, apart from those of a source."""
 
+from collections.abc import Container
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
@@ -8,6 +10,7 @@ from msgspec import Meta, field
 
 from dayshape.config.sources import ForecastSource, MeterSource, Section, Source, WeatherSource
 from dayshape.config.tariff import Tariff
+from dayshape.errors import UserError
 
 # A description is the remedy shown when a value is missing or wrong.
 Port = Annotated[int, Meta(ge=1, le=65535, description="a port number from 1 to 65535")]
@@ -40,7 +43,7 @@ HomeAssistantUrl = Annotated[
 ]
 
 
-class Home(Section, frozen=True, kw_only=True):
+class HomeSettings(Section, frozen=True, kw_only=True):
     name: HomeName = "home"
     timezone: ZoneInfo
     country: Country | None = None
@@ -110,7 +113,7 @@ class Fleet(Section, frozen=True, kw_only=True):
 
 
 class Config(Section, frozen=True, kw_only=True):
-    home: Home
+    home: HomeSettings
     state_dir: Path
     mqtt: Mqtt | None = None
     meter: list[MeterSource] = field(default_factory=list)
@@ -127,3 +130,18 @@ class Config(Section, frozen=True, kw_only=True):
 
     def entity_sources(self) -> list[Source]:
         return [one for one in (*self.meter, *self.weather, *self.weather_forecast) if one.entity]
+
+
+def public_holidays(country: str | None) -> Container[date]:
+    if country is None:
+        return ()
+    import holidays  # large, and the daemon never needs it
+
+    code, _, region = country.upper().partition("-")
+    try:
+        return holidays.country_holidays(code, subdiv=region or None)
+    except NotImplementedError:
+        raise UserError(
+            f"home.country: {country} has no calendar of holidays. Use a code such as GB, "
+            "add a region as in GB-SCT, or leave the key out."
+        ) from None

@@ -73,6 +73,11 @@ NAMED_ROLES: Final = ("part", "exclude")
 # Format 1 kept all the imports of a role under this one key.
 FORMER_FILE_KEY: Final = "file"
 
+# An entity's id serves as its topic. This one says whether Home Assistant is there: it has no
+# dot, so no entity has this id.
+LINK_TOPIC: Final = "Home Assistant"
+FORECAST_SUFFIX: Final = "/forecast"
+
 # Three phases of 100 A. Anything above is taken for an error code or a wrong unit.
 DEFAULT_MAX_POWER_W: Final = 70_000.0
 
@@ -216,6 +221,11 @@ class ForecastSource(WeatherSource, frozen=True, kw_only=True):
 
     # A list of objects, one for each time. If left out, every field is a list.
     rows: Field | None = None
+
+
+def is_external(entity: str) -> bool:
+    """An external statistic, such as a utility's, has no state and arrives hours or days late."""
+    return ":" in entity
 
 
 def channel_prefix(role: str, part: str | None) -> str:

@@ -17,8 +17,13 @@ from dayshape.daemon.jobs import Job
 from dayshape.daemon.recording.recorder import Recorder
 from dayshape.publishing.curve import LoadCurve, load_curve
 from dayshape.publishing.sensors import Current, Sensor, current, home_sensors
-from dayshape.records.health import Health, ModelHealth
-from dayshape.records.jobs import EXIT_UNREADABLE_HISTORY, AnalysisRequest, AnalysisResult
+from dayshape.records.jobs import (
+    EXIT_UNREADABLE_HISTORY,
+    AnalysisRequest,
+    AnalysisResult,
+    Health,
+    ModelHealth,
+)
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, local_date
 from dayshape.storage.models import ModelStore
 

@@ -19,7 +19,7 @@ from dayshape.config.schema import Mqtt
 from dayshape.daemon.clock import Clock, Timer
 from dayshape.errors import UserError
 from dayshape.publishing.topics import Message, Topics
-from dayshape.records.health import Health
+from dayshape.records.jobs import Health
 from dayshape.storage.files import ownership_problem
 
 ANSWER_PATIENCE_S: Final = 5

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Final
 
 from dayshape.daemon.clock import Clock, Timer
-from dayshape.records.health import Health
+from dayshape.records.jobs import Health
 
 _LOOK_EVERY_S: Final = 2
 _PUBLISH_EVERY_S: Final = 60

@@ -20,7 +20,7 @@ from dayshape.daemon.recording.saving import GRACE_S, Saver
 from dayshape.errors import UserError
 from dayshape.metering.intake import Intake
 from dayshape.publishing.topics import Message, Topics
-from dayshape.records.health import Health
+from dayshape.records.jobs import Health
 from dayshape.storage.history import LEDGER_STATE
 
 log = logging.getLogger(__name__)

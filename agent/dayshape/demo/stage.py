@@ -24,9 +24,8 @@ from dayshape.demo.home import WEATHER_COLUMNS, SimulatedHome
 from dayshape.errors import UserError
 from dayshape.importing.load import import_files
 from dayshape.publishing.topics import Message
-from dayshape.records.days import DayReport
-from dayshape.records.forecasts import Forecast
 from dayshape.records.readings import HOUR_S, SLOT_S, midnight_s
+from dayshape.records.results import DayReport, Forecast
 from dayshape.storage.history import read_history
 from dayshape.storage.models import ModelStore
 from dayshape.training.trainer import train_model

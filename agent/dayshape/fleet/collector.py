@@ -23,7 +23,13 @@ from dayshape.fleet import homes, mirror
 from dayshape.fleet.homes import HOME_FAULTS, KEY_FILE, FleetHomes, LatestSummary
 from dayshape.publishing.topics import Message
 from dayshape.records import sharing
-from dayshape.records.sharing import READINGS, SUMMARY, WEEKS_PER_REQUEST, Summary, fleet_topic
+from dayshape.records.sharing import (
+    READINGS,
+    SUMMARY,
+    WEEKS_PER_REQUEST,
+    GatewaySummary,
+    fleet_topic,
+)
 from dayshape.storage.files import write_atomically
 from dayshape.storage.history import HISTORY_FILE, HistoryWriter
 from dayshape.storage.signing import message_signer
@@ -40,7 +46,7 @@ class _Question(NamedTuple):
     request: sharing.WeeksRequest
     asked_s: float
     later_weeks: list[int]
-    summary: Summary
+    summary: GatewaySummary
 
 
 class Collector:
@@ -92,7 +98,10 @@ class Collector:
 
     def _take_summary(self, gateway: str, payload: bytes, key: bytes | None, now_s: float) -> None:
         _require_own_key(folder := self._fleet.folder_of(gateway), key)
-        summary, has_key = msgspec.json.decode(payload, type=Summary), (folder / KEY_FILE).exists()
+        summary, has_key = (
+            msgspec.json.decode(payload, type=GatewaySummary),
+            (folder / KEY_FILE).exists(),
+        )
         if gateway not in self._known and len(self._known) >= self._max_homes:
             raise UserError(f"the fleet is full at {self._max_homes:,} homes; see fleet.max_homes")
         if has_key and summary.sent_s < homes.last_heard(folder).sent_s:
@@ -131,7 +140,7 @@ class Collector:
         if not later_weeks:
             log.info("Home %s is up to date.", gateway)
 
-    def _ask(self, gateway: str, weeks: list[int], summary: Summary, now_s: float) -> None:
+    def _ask(self, gateway: str, weeks: list[int], summary: GatewaySummary, now_s: float) -> None:
         if weeks:
             request = sharing.WeeksRequest(weeks[:WEEKS_PER_REQUEST], secrets.token_hex(8))
             self._asked[gateway] = _Question(request, now_s, weeks[WEEKS_PER_REQUEST:], summary)

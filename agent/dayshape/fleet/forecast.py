@@ -20,7 +20,7 @@ from dayshape.forecast.issue import issue
 from dayshape.forecast.model import RANGE_SHARES, SUN, TEMPERATURE, ForecastModel
 from dayshape.forecast.series import HOURS, TINY_KWH, Series, filled
 from dayshape.forecast.settings import MIN_DAYS
-from dayshape.records.forecasts import Forecast, Issue, WeatherBasis
+from dayshape.records.results import Forecast, Issue, WeatherBasis
 
 # Chosen on fleets made of the corpus's training homes; `tests/benchmarks/fleet_forecast.py`.
 USUAL_HALF_LIFE_DAYS: Final = 7

@@ -14,7 +14,7 @@ import yaml
 
 from dayshape.broker import connect
 from dayshape.config.loading import load_config, parse_config
-from dayshape.config.schema import Config, Fleet, Home, Mqtt
+from dayshape.config.schema import Config, Fleet, HomeSettings, Mqtt
 from dayshape.config.sources import Section
 from dayshape.config.yaml_file import read_file
 from dayshape.errors import UserError
@@ -40,7 +40,7 @@ class ServerConfig(Section, frozen=True, kw_only=True):
     state_dir: Path
     mqtt: Mqtt | None = None
     fleet: Fleet = msgspec.field(default_factory=Fleet)
-    home: Home | None = None  # its zone and country are those of `fleet forecast`
+    home: HomeSettings | None = None  # its zone and country are those of `fleet forecast`
 
 
 def load_server_config(path: Path) -> ServerConfig:

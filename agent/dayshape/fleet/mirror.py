@@ -14,9 +14,9 @@ from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.errors import UserError
 from dayshape.fleet.homes import SHARED_CHANNEL, shared_source
 from dayshape.metering.slots import NOTHING, chosen, mean_watts
-from dayshape.records.forecasts import Announcements
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOTS_PER_DAY, SlotDay, WeatherHour
-from dayshape.records.sharing import BY_TOTAL, WEEK_S, SharedWeek, Summary, grades, week_days
+from dayshape.records.results import Announcements
+from dayshape.records.sharing import BY_TOTAL, WEEK_S, GatewaySummary, SharedWeek, grades, week_days
 from dayshape.storage.history import ANNOUNCEMENTS_STATE, History
 from dayshape.storage.packing import DamagedHistoryError, unpack
 from dayshape.storage.sources import derive
@@ -33,7 +33,7 @@ def held_weeks(history: History) -> dict[int, int]:
     return msgspec.json.decode(history.state(DIGESTS_STATE) or b"{}", type=dict[int, int])
 
 
-def store_absences(history: History, summary: Summary) -> None:
+def store_absences(history: History, summary: GatewaySummary) -> None:
     away = []
     if summary.away is not None:
         # A gateway that has lost its history has lost the absences of that time too.
@@ -43,7 +43,7 @@ def store_absences(history: History, summary: Summary) -> None:
     history.put_state(ANNOUNCEMENTS_STATE, msgspec.json.encode(Announcements(away)))
 
 
-def store_weeks(history: History, weeks: dict[int, SharedWeek], summary: Summary) -> None:
+def store_weeks(history: History, weeks: dict[int, SharedWeek], summary: GatewaySummary) -> None:
     """Take each week in, and derive its house load by the rules that a gateway applies."""
     catalogue, digests = history.catalogue(), held_weeks(history)
     source = catalogue.by_channel().get(SHARED_CHANNEL) or catalogue.add(shared_source())

@@ -19,8 +19,7 @@ import numpy as np
 from dayshape.analysis.slots import read_slots
 from dayshape.analysis.table import load_table
 from dayshape.arrays import Floats
-from dayshape.config.countries import public_holidays
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings, public_holidays
 from dayshape.errors import UserError
 from dayshape.fleet.homes import HOME_CONFIG, HOME_FAULTS, config_of, last_heard
 from dayshape.fleet.status import check_meter, scale_change
@@ -88,7 +87,7 @@ class Sums:
         return total_kw * homes / self._homes
 
 
-def usual_place(folders: Sequence[Path]) -> Home:
+def usual_place(folders: Sequence[Path]) -> HomeSettings:
     """Return the time zone and country that most homes have."""
     places = Counter[tuple[ZoneInfo, str | None]]()
     for folder in folders:
@@ -98,10 +97,10 @@ def usual_place(folders: Sequence[Path]) -> Home:
         if places.total() == ZONE_HOMES:
             break
     zone, country = max(places, key=places.__getitem__, default=(ZoneInfo("UTC"), None))
-    return Home(timezone=zone, country=country)
+    return HomeSettings(timezone=zone, country=country)
 
 
-def gather_total(batch: HomeBatch, place: Home, now: datetime) -> Total:
+def gather_total(batch: HomeBatch, place: HomeSettings, now: datetime) -> Total:
     """Return the total up to the last whole hour, with the weather and calendar of days to come."""
     zone, folders = place.timezone, [one for one in batch.folders if (one / HOME_CONFIG).exists()]
     first = now.astimezone(zone).date() - timedelta(PAST_DAYS)

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from dayshape.analysis.model import Model, current_model, encode_model, starter_model
 from dayshape.analysis.table import DayTable, load_table
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError
 from dayshape.fleet.homes import HOME_FAULTS, TRAINED_ON_FILE, config_of, last_heard
 from dayshape.fleet.status import check_meter
@@ -93,7 +93,7 @@ def train_home(parcel: Parcel, now: datetime, least_days: int, everything: bool)
     )
 
 
-def fingerprint(table: DayTable, home: Home) -> str:
+def fingerprint(table: DayTable, home: HomeSettings) -> str:
     away = [day for day in table.announcements.away if table.row_of(day) < len(table)]
     settings = [release(), home.name, home.timezone.key, home.country, table.first_date, away]
     digest = hashlib.sha256(msgspec.json.encode(settings))
@@ -103,7 +103,7 @@ def fingerprint(table: DayTable, home: Home) -> str:
     return digest.hexdigest()
 
 
-def keeps_patterns(table: DayTable, home: Home, model: Model, now: datetime) -> bool:
+def keeps_patterns(table: DayTable, home: HomeSettings, model: Model, now: datetime) -> bool:
     """A settled home learns its patterns once a week, each home on a night of its own."""
     today = now.astimezone(home.timezone).date()
     since_its_night = (today.toordinal() + zlib.crc32(home.name.encode())) % PATTERN_NIGHTS
@@ -116,7 +116,7 @@ def keeps_patterns(table: DayTable, home: Home, model: Model, now: datetime) -> 
     )
 
 
-def with_new_forecast(table: DayTable, home: Home, model: Model, now: datetime) -> Model:
+def with_new_forecast(table: DayTable, home: HomeSettings, model: Model, now: datetime) -> Model:
     starter, is_paper = starter_model().forecaster(), model.method == "paper"
     demand = fit(table.series(home.country), starter, paper=is_paper).to_store()
     last_date = table.date_of(len(table) - 1)

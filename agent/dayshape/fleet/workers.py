@@ -22,7 +22,7 @@ from typing import Any, Final, NamedTuple, TypeVar
 from msgspec import Struct
 
 from dayshape.analysis.model import Model, decode_model, starter_model
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError
 from dayshape.fleet.homes import HOME_FAULTS, TRAINED_ON_FILE, config_of, explained
 from dayshape.storage.history import HISTORY_FILE, History, in_memory, open_read_only
@@ -40,7 +40,7 @@ class Parcel(Struct, kw_only=True):
     """A home's files, unread: the command has one thread, and the workers are many."""
 
     release: str
-    home: Home
+    home: HomeSettings
     state_dir: Path
     history: bytes  # empty if it has none
     models: list[bytes]  # newest first

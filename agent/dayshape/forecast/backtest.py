@@ -22,7 +22,7 @@ from dayshape.forecast.model import SUN, TEMPERATURE, WEATHER, ForecastModel
 from dayshape.forecast.paper import NoWeatherError
 from dayshape.forecast.prediction import Prediction, predict
 from dayshape.forecast.series import HOURS, Series, row_before, trailing_mean
-from dayshape.records.forecasts import ISSUES, Issue, ReplayedForecast
+from dayshape.records.results import ISSUES, Issue, ReplayedForecast
 
 OURS: Final = "dayshape"
 WEEK: Final = "7-day mean"

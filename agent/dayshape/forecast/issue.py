@@ -18,7 +18,8 @@ from dayshape.forecast.occupancy import empty_house_kwh
 from dayshape.forecast.prediction import Prediction, correct_today, predict
 from dayshape.forecast.rules import fire
 from dayshape.forecast.series import HOURS, TINY_KWH, Series
-from dayshape.records.forecasts import (
+from dayshape.records.readings import HOUR_S, midnight_s
+from dayshape.records.results import (
     DEMAND_CLASSES,
     ISSUES,
     AgainstRecent,
@@ -30,7 +31,6 @@ from dayshape.records.forecasts import (
     Term,
     WeatherBasis,
 )
-from dayshape.records.readings import HOUR_S, midnight_s
 
 DAYS_AHEAD: Final = 2
 # How long before its day each kind of stored forecast is made.

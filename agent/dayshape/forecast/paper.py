@@ -15,7 +15,7 @@ from dayshape.forecast.classes import map_demand, ranks
 from dayshape.forecast.model import SUN, UNITS, WEATHER, DemandMap
 from dayshape.forecast.rules import Firing
 from dayshape.forecast.series import HOURS
-from dayshape.records.forecasts import DEMAND_CLASSES
+from dayshape.records.results import DEMAND_CLASSES
 
 PAPER_DAYS: Final = 31
 UNIVERSE_POINTS: Final = 201

@@ -13,8 +13,8 @@ from dayshape.arrays import Flags, Floats, Ints
 from dayshape.forecast import settings
 from dayshape.forecast.model import SUN, WEATHER
 from dayshape.local_days import LocalDays
-from dayshape.records.forecasts import ISSUES, Announcements, IssuedForecast
 from dayshape.records.readings import HOUR_S, midnight_s
+from dayshape.records.results import ISSUES, Announcements, IssuedForecast
 
 HOURS: Final = 24
 # Keeps ratios finite for a meter that reads zero. It is far below any real day's use.

@@ -12,9 +12,17 @@ from typing import Any, Final
 
 import msgspec
 
-from dayshape.config.entities import FORECAST_SUFFIX, LINK_TOPIC, is_external
 from dayshape.config.schema import HomeAssistant
-from dayshape.config.sources import UNITS, MeterSource, Source, WeatherSource, conversion
+from dayshape.config.sources import (
+    FORECAST_SUFFIX,
+    LINK_TOPIC,
+    UNITS,
+    MeterSource,
+    Source,
+    WeatherSource,
+    conversion,
+    is_external,
+)
 from dayshape.errors import UserError
 from dayshape.home_assistant.client import Client, Json, RefusedError, TokenError, connected
 

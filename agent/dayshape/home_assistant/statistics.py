@@ -17,10 +17,17 @@ import msgspec
 import numpy as np
 
 from dayshape.arrays import Flags, Floats
-from dayshape.config.entities import is_external
 from dayshape.config.requests import answer_request
 from dayshape.config.schema import Config
-from dayshape.config.sources import MeterSource, Quantity, Source, Value, conversion, live_channels
+from dayshape.config.sources import (
+    MeterSource,
+    Quantity,
+    Source,
+    Value,
+    conversion,
+    is_external,
+    live_channels,
+)
 from dayshape.home_assistant.client import Client, Json, connected
 from dayshape.home_assistant.entities import entities_of
 from dayshape.house.derivation import Derivation

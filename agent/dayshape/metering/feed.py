@@ -8,8 +8,7 @@ from functools import partial
 from math import inf
 from typing import Any, ClassVar, Final
 
-from dayshape.config.entities import is_external
-from dayshape.config.sources import Keepalive, Source
+from dayshape.config.sources import Keepalive, Source, is_external
 from dayshape.metering.decoding import (
     ABSENT,
     BadMessageError,

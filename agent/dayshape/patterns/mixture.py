@@ -16,8 +16,8 @@ import numpy as np
 
 from dayshape.arrays import SLOT_CENTRES_H, Flags, Floats, Ints, coarsen, daily_kwh
 from dayshape.patterns.model import PatternMethod
-from dayshape.records.days import Peak
 from dayshape.records.readings import SLOTS_PER_DAY, SLOTS_PER_HOUR
+from dayshape.records.results import Peak
 
 MAX_COMPONENTS: Final = 9
 # Fewer would spend their time in calls to numpy, and more would only take memory.

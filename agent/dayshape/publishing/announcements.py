@@ -7,7 +7,7 @@ from typing import Annotated, Final
 import msgspec
 
 from dayshape.errors import UserError
-from dayshape.records.forecasts import Announcements
+from dayshape.records.results import Announcements
 
 MAX_AWAY_DAYS: Final = 90
 MAX_DAYS_AHEAD: Final = 366

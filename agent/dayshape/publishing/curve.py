@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from dayshape.records.forecasts import Outlook
 from dayshape.records.readings import HOUR_S, midnight_s
+from dayshape.records.results import Outlook
 
 HORIZON_S: Final = 48 * HOUR_S
 STEPS_MINUTES: Final = (15, 30, 60)

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Final
 
-from dayshape.records.days import DayReport
-from dayshape.records.forecasts import Accuracy, Forecast, Outlook
-from dayshape.records.health import Health
+from dayshape.records.jobs import Health
 from dayshape.records.readings import SourceHealth
+from dayshape.records.results import Accuracy, DayReport, Forecast, Outlook
 
 CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 _ESCAPES: Final = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})

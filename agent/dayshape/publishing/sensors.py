@@ -15,11 +15,9 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from dayshape.publishing.curve import LoadCurve
-from dayshape.records.days import DayReport
-from dayshape.records.forecasts import Forecast
-from dayshape.records.health import Health
-from dayshape.records.jobs import AnalysisResult
+from dayshape.records.jobs import AnalysisResult, Health
 from dayshape.records.readings import HOUR_S, local_date, midnight_s
+from dayshape.records.results import DayReport, Forecast
 
 FORECAST_LIFE_S: Final = 3 * HOUR_S
 # At midnight "tomorrow" and "yesterday" move on, and the analysis needs a moment to follow.

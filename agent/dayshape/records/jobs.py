@@ -1,12 +1,13 @@
-"""What the daemon asks of its children, and what comes back."""
+"""What the daemon asks of its children, what comes back, and its account of itself on `health`."""
 
 import datetime
+from collections.abc import Iterable
 from typing import Any, Final, Literal
 
 import msgspec
 
-from dayshape.records.days import DayReport
-from dayshape.records.forecasts import Forecast, Outlook
+from dayshape.records.readings import SourceHealth
+from dayshape.records.results import Accuracy, DayReport, Forecast, Issue, Outlook
 
 EXIT_UNREADABLE_HISTORY: Final = 3
 
@@ -81,3 +82,28 @@ class Attempt(msgspec.Struct, kw_only=True):
 
 class UpdateRequest(JobRequest, kw_only=True):
     model: bytes | None  # None to train one
+
+
+class ModelHealth(msgspec.Struct, kw_only=True):
+    id: str
+    created_at: datetime.datetime
+    age_days: float
+
+
+class Health(msgspec.Struct, kw_only=True):
+    time: datetime.datetime
+    state: Literal["ok", "degraded"] = "ok"
+    problems: list[str] = []  # what is wrong now; any makes the state degraded
+    notes: list[str] = []  # worth knowing, but nothing to put right
+    sources: list[SourceHealth]
+    unknown_messages: int
+    rejected_commands: int = 0
+    model: ModelHealth | None = None
+    model_updates: list[Attempt] = []  # the latest attempts to replace the model, newest first
+    gateway_id: str | None = None  # while sharing with a fleet
+    analysed_at: datetime.datetime | None = None
+    forecast_error: dict[Issue, Accuracy] = {}
+
+    def add_attempts(self, attempts: Iterable[Attempt]) -> None:
+        merged = sorted([*attempts, *self.model_updates], key=lambda one: one.time, reverse=True)
+        self.model_updates = merged[:KEPT_ATTEMPTS]

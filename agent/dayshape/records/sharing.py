@@ -49,7 +49,7 @@ _Grades = Annotated[bytes, Meta(min_length=SLOTS_PER_DAY, max_length=SLOTS_PER_D
 _Word = Annotated[str, Meta(pattern=r"^[a-z0-9 ]{0,32}\Z")]
 
 
-class Summary(Struct):
+class GatewaySummary(Struct):
     timezone: Annotated[str, Meta(max_length=64)]
     country: Annotated[str, Meta(max_length=16)] | None
     weeks: Annotated[dict[Week, Digest], Meta(max_length=MAX_WEEKS + 2)]

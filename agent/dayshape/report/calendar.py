@@ -11,7 +11,7 @@ import numpy as np
 from dayshape.analysis.days import Block, expected_power_w
 from dayshape.analysis.table import MAX_STEP_H, DayTable
 from dayshape.arrays import Floats, coarsen
-from dayshape.records.days import DayReport
+from dayshape.records.results import DayReport
 from dayshape.report.words import duration, long_date, money, number, sentence, unbroken
 
 MONTHS_A_SHEET: Final = 12

@@ -13,14 +13,14 @@ from dayshape.analysis.forecasts import SCORED_DAYS, outlook
 from dayshape.analysis.model import Model
 from dayshape.analysis.savings import Case, Period
 from dayshape.analysis.table import DAY, YEAR, stored_dates, stored_within
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings
 from dayshape.config.tariff import Tariff
 from dayshape.errors import UserError
 from dayshape.forecast.model import WEATHER
 from dayshape.importing.open_meteo import is_credited
 from dayshape.money.prices import Prices
-from dayshape.records.forecasts import Outlook
 from dayshape.records.readings import EXCLUDED, SOLAR, midnight_s
+from dayshape.records.results import Outlook
 from dayshape.report.calendar import Day, days_of
 from dayshape.report.gaps import Coverage
 from dayshape.storage.history import History
@@ -34,7 +34,7 @@ SIZES_KWH: Final = (2.5, 5.0, 7.5, 10.0, 15.0)  # of batteries
 class Past:
     """The finished days, or today alone in a home that has no other."""
 
-    def __init__(self, history: History, home: Home, model: Model, now: datetime) -> None:
+    def __init__(self, history: History, home: HomeSettings, model: Model, now: datetime) -> None:
         oldest, last = stored_within(history, home.timezone)
         last = max(min(last, now.date() - DAY), oldest)
         first = max(oldest, date(last.year - MAX_YEARS + 1, 1, 1))
@@ -69,7 +69,7 @@ class Facts:
     def __init__(
         self,
         history: History,
-        home: Home,
+        home: HomeSettings,
         model: Model,
         now: datetime,
         tariff: Tariff | None = None,
@@ -102,7 +102,7 @@ class Facts:
             self.no_savings_reason = str(error)
 
 
-def _last_year(history: History, home: Home, tariff: Tariff, past: Past) -> list[Case]:
+def _last_year(history: History, home: HomeSettings, tariff: Tariff, past: Past) -> list[Case]:
     """Replay the usual batteries over the last year, or the year to the end of the prices."""
     prices = Prices(tariff, home.timezone)
     until = min(past.reports[-1].date, prices.last_date) + DAY

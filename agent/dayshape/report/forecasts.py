@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from dayshape.forecast.features import CALENDAR, LEVEL
-from dayshape.records.forecasts import DEMAND_CLASSES, Forecast
 from dayshape.records.readings import HOUR_S, midnight_s
+from dayshape.records.results import DEMAND_CLASSES, Forecast
 from dayshape.report.gaps import Coverage
 from dayshape.report.plot import Plot, Ticks, ticks_from_zero
 from dayshape.report.words import number

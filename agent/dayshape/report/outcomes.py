@@ -9,7 +9,7 @@ from dayshape.analysis.forecasts import SCORED_DAYS, accuracy, stored_kwh
 from dayshape.analysis.savings import Case
 from dayshape.arrays import Floats
 from dayshape.forecast.series import Series
-from dayshape.records.forecasts import Accuracy
+from dayshape.records.results import Accuracy
 from dayshape.report.facts import Past
 from dayshape.report.plot import Plot, Ticks, ticks_from_zero
 from dayshape.report.words import day_month, number

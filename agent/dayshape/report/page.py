@@ -16,7 +16,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from dayshape.analysis.model import current_model
 from dayshape.analysis.savings import EFFICIENCY
 from dayshape.config.requests import answer_request, home_of, tariff_of
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings
 from dayshape.config.tariff import Tariff
 from dayshape.forecast.classes import node_positions
 from dayshape.forecast.model import UNITS
@@ -35,7 +35,7 @@ from dayshape.storage.history import read_history
 
 def render_page(
     state_dir: Path,
-    home: Home,
+    home: HomeSettings,
     now: datetime,
     tariff: Tariff | None = None,
     problems: Sequence[str] = (),

@@ -11,7 +11,7 @@ from dayshape.forecast.classes import ranks
 from dayshape.forecast.model import WEATHER, ForecastModel, WeatherRules
 from dayshape.forecast.paper import demand_terms, mamdani_texts, term_width
 from dayshape.forecast.rules import memberships, rule_texts
-from dayshape.records.forecasts import DEMAND_CLASSES
+from dayshape.records.results import DEMAND_CLASSES
 from dayshape.report.plot import Plot, colours, round_ticks
 
 CURVE_POINTS: Final = 121

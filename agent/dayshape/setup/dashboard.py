@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import click
 from msgspec import Struct
 
-from dayshape.config.countries import public_holidays
-from dayshape.config.entities import is_external
+from dayshape.config.schema import public_holidays
+from dayshape.config.sources import is_external
 from dayshape.errors import UserError
 from dayshape.home_assistant.client import Client, Json, RefusedError, connected
 from dayshape.records.readings import DAY_S

@@ -10,9 +10,8 @@ from typing import Final
 import click
 
 from dayshape.broker import Connection, connect
-from dayshape.config.entities import is_external
 from dayshape.config.schema import Config, Mqtt
-from dayshape.config.sources import MeterSource
+from dayshape.config.sources import MeterSource, is_external
 from dayshape.metering.feed import Feed
 from dayshape.metering.intake import Intake
 from dayshape.publishing.topics import Message

@@ -11,9 +11,8 @@ import click
 import msgspec
 
 from dayshape.broker import connect
-from dayshape.config.countries import public_holidays
 from dayshape.config.loading import parse_config
-from dayshape.config.schema import Config, HomeAssistant, HomeAssistantUrl
+from dayshape.config.schema import Config, HomeAssistant, HomeAssistantUrl, public_holidays
 from dayshape.errors import UserError
 
 _HEAD: Final = """\

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 from dayshape.broker import Connection, connect
 from dayshape.config.profiles import Profile, filled
-from dayshape.config.schema import Config, Home, Mqtt
+from dayshape.config.schema import Config, HomeSettings, Mqtt
 from dayshape.config.sources import (
     USUAL_UNITS,
     ForecastSource,
@@ -94,7 +94,7 @@ class Found(Struct, eq=False):
 class Survey:
     """The last few messages on each topic, within limits. Hold `lock` while it is listening."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: HomeSettings) -> None:
         self.topics: dict[str, Heard] = {}
         self.is_full, self.lock = False, threading.Lock()
         self._home, self._bytes = home, 0

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, Final
 
 from dayshape.house.catalogue import Catalogue
-from dayshape.records.forecasts import Announcements
 from dayshape.records.readings import DAY_S
+from dayshape.records.results import Announcements
 from dayshape.storage.files import move_into_place
 from dayshape.storage.history import (
     ANNOUNCEMENTS_STATE,

@@ -21,8 +21,8 @@ from msgspec.structs import astuple
 
 from dayshape.errors import UserError
 from dayshape.house.catalogue import NEVER, Catalogue
-from dayshape.records.forecasts import Announcements, IssuedForecast
 from dayshape.records.readings import EXCLUDED, HOUSE, PART, SOLAR, SlotDay, WeatherHour
+from dayshape.records.results import Announcements, IssuedForecast
 from dayshape.storage.packing import DamagedHistoryError, Record, decode, deflate, pack, unpack
 
 HISTORY_FILE: Final = "history.sqlite"

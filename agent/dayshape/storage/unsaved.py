@@ -13,8 +13,8 @@ from typing import BinaryIO, Final
 
 import msgspec
 
-from dayshape.records.forecasts import IssuedForecast
 from dayshape.records.readings import DAY_S, SLOT_S, SlotDay, WeatherHour
+from dayshape.records.results import IssuedForecast
 from dayshape.storage.files import write_atomically
 from dayshape.storage.packing import pack, unpack
 

@@ -8,13 +8,13 @@ from typing import Final
 from dayshape.analysis.forecasts import expected_pattern
 from dayshape.analysis.model import Method, Model
 from dayshape.analysis.table import DayTable, load_table, part_channels, stored_within
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError
 from dayshape.forecast.backtest import Protocol, backtest, by_wall_clock
 from dayshape.forecast.issue import add_parts
 from dayshape.forecast.series import Series
-from dayshape.records.forecasts import ISSUES, Announcements, ReplayedForecast
 from dayshape.records.readings import PART
+from dayshape.records.results import ISSUES, Announcements, ReplayedForecast
 from dayshape.storage.history import History
 from dayshape.training.trainer import LEAST_DAYS, train_patterns
 
@@ -37,7 +37,7 @@ def as_known_then(table: DayTable) -> DayTable:
 
 def backtest_history(
     history: History,
-    home: Home,
+    home: HomeSettings,
     starter: Model,
     protocol: Protocol,
     with_parts: bool = False,
@@ -58,7 +58,7 @@ def backtest_history(
 
 def backtest_home(
     table: DayTable,
-    home: Home,
+    home: HomeSettings,
     starter: Model,
     protocol: Protocol,
     parts: Mapping[str, DayTable] | None = None,
@@ -94,7 +94,7 @@ def backtest_home(
 
 
 def _part_days(
-    part: DayTable, home: Home, starter: Model, protocol: Protocol
+    part: DayTable, home: HomeSettings, starter: Model, protocol: Protocol
 ) -> dict[date, ReplayedForecast]:
     series = as_known_then(part).series(home.country)
     forecasts = backtest(series, starter.forecaster(), replace(protocol, paper=False))

@@ -13,7 +13,7 @@ from dayshape.analysis.levels import scale_to_model
 from dayshape.analysis.model import Model, decode_model, find_model, kept_models, starter_model
 from dayshape.analysis.table import DayTable, by_hour
 from dayshape.arrays import Floats, Ints, coarsen
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError
 from dayshape.forecast.issue import hindcast
 from dayshape.forecast.series import HOURS
@@ -50,7 +50,9 @@ NEGLIGIBLE_SHARE: Final = 0.01
 class Gate:
     """Made by `open_gate`. Every verdict is returned as an `Attempt`, and kept for `health`."""
 
-    def __init__(self, store: ModelStore, state_dir: Path, home: Home, now: datetime) -> None:
+    def __init__(
+        self, store: ModelStore, state_dir: Path, home: HomeSettings, now: datetime
+    ) -> None:
         self._store, self._state_dir, self.home = store, state_dir, home
         self.now = now.astimezone(home.timezone)
         self.serving, self._damaged = find_model(state_dir)
@@ -179,7 +181,7 @@ class Gate:
 
 
 @contextmanager
-def open_gate(state_dir: Path, home: Home, now: datetime) -> Iterator[Gate]:
+def open_gate(state_dir: Path, home: HomeSettings, now: datetime) -> Iterator[Gate]:
     """While the gate is open, no other process can change the serving model."""
     store = ModelStore(state_dir)
     with store.locked():
@@ -206,7 +208,9 @@ class ErrorPair(NamedTuple):
         return not (is_close or self.ratio <= CLEARLY_WORSE[self.name])
 
 
-def compare(table: DayTable, home: Home, candidate: Model, serving: Model) -> list[ErrorPair]:
+def compare(
+    table: DayTable, home: HomeSettings, candidate: Model, serving: Model
+) -> list[ErrorPair]:
     """Score both on the table's last days. With too few of them there are no scores.
 
     Both forecast each day from the same earlier readings, and both match it to a pattern. A model
@@ -242,7 +246,7 @@ def compare(table: DayTable, home: Home, candidate: Model, serving: Model) -> li
     return scores
 
 
-def _errors(table: DayTable, rows: Ints, home: Home, model: Model) -> list[Floats]:
+def _errors(table: DayTable, rows: Ints, home: HomeSettings, model: Model) -> list[Floats]:
     """Return each day's errors in the order of `CLEARLY_WORSE`; NaN where there is none."""
     known = by_hour(table.known[rows]) / np.maximum(by_hour(table.length[rows]), 1)
     expected = hindcast(model.forecaster(), table.series(home.country), int(rows[0]))

@@ -9,7 +9,7 @@ from pathlib import Path
 from dayshape.analysis.model import Model, encode_model
 from dayshape.analysis.table import stored_dates
 from dayshape.config.requests import answer_request, home_of
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError
 from dayshape.records.jobs import DAYS_FOR_OWN_MODEL, Attempt, UpdateRequest
 from dayshape.storage.history import History
@@ -21,7 +21,9 @@ class TooFewDaysError(UserError):
     """A home must wait for a model of its own."""
 
 
-def retrain(history: History, home: Home, previous: Model, now: datetime, least_days: int) -> Model:
+def retrain(
+    history: History, home: HomeSettings, previous: Model, now: datetime, least_days: int
+) -> Model:
     """Train the successor of `previous`, with its method and any chosen number of patterns."""
     today = now.astimezone(home.timezone).date()
     first, _ = stored_dates(history, home.timezone) or (today, today)

@@ -12,7 +12,7 @@ from dayshape.analysis.levels import doubtful_days, recent_level_w
 from dayshape.analysis.model import MAX_PARTS, Method, Model, starter_model
 from dayshape.analysis.table import DAY, DayTable, load_table, part_channels, stored_dates
 from dayshape.arrays import Ints
-from dayshape.config.schema import Home
+from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError
 from dayshape.forecast.fitting import fit, fit_starter
 from dayshape.forecast.model import ForecastModel
@@ -29,7 +29,7 @@ STARTER_REFERENCE_W: Final = 500.0
 STARTER_DAYS: Final = 3600
 
 
-def table_before(history: History, home: Home, until: date = date.max) -> DayTable:
+def table_before(history: History, home: HomeSettings, until: date = date.max) -> DayTable:
     """Return every stored day before `until`, which may be none."""
     first, last = stored_dates(history, home.timezone) or (date(2000, 1, 2), date(2000, 1, 1))
     return load_table(history, home.timezone, first, min(last, max(until, first) - DAY))
@@ -37,7 +37,7 @@ def table_before(history: History, home: Home, until: date = date.max) -> DayTab
 
 def train_model(
     history: History,
-    home: Home,
+    home: HomeSettings,
     previous: Model,
     now: datetime,
     until: date | None = None,
@@ -65,7 +65,7 @@ def train_model(
 
 
 def _fit_parts(
-    history: History, home: Home, table: DayTable, starter: ForecastModel
+    history: History, home: HomeSettings, table: DayTable, starter: ForecastModel
 ) -> dict[str, ForecastModel]:
     last, models = table.date_of(len(table) - 1), {}
     first = max(table.first_date, last - LEARNING_DAYS * DAY)

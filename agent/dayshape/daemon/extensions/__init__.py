@@ -13,8 +13,7 @@ from dayshape.daemon.jobs import Job, Task
 from dayshape.daemon.recording.recorder import Recorder
 from dayshape.daemon.recording.saving import Saver
 from dayshape.publishing.topics import Topics
-from dayshape.records.health import Health
-from dayshape.records.jobs import AnalysisResult
+from dayshape.records.jobs import AnalysisResult, Health
 from dayshape.storage.unsaved import Unsaved
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from dayshape.broker import Connection, Outbox
 from dayshape.daemon.extensions import Context, Extension
 from dayshape.publishing.sensors import Sensor, SensorState, device_id, device_name
 from dayshape.publishing.topics import Message
-from dayshape.records.health import Health
+from dayshape.records.jobs import Health
 
 _AWAY: Final = Sensor("away", "Away", "home", datatype="boolean")
 _CURVE: Final = Sensor("curve_json", "Curve for optimisers", "forecast", datatype="string")

@@ -15,10 +15,9 @@ from dayshape.publishing.announcements import set_away, set_extra, upcoming
 from dayshape.publishing.discovery import discovery
 from dayshape.publishing.sensors import SensorState, summary
 from dayshape.publishing.topics import Message, ReadingFeed
-from dayshape.records.forecasts import Announcements
-from dayshape.records.health import Health
-from dayshape.records.jobs import AnalysisResult, ChartRequest
+from dayshape.records.jobs import AnalysisResult, ChartRequest, Health
 from dayshape.records.readings import HOUR_S, HOUSE, SLOT_S, SlotDay, WeatherHour, local_date
+from dayshape.records.results import Announcements
 from dayshape.report import can_draw_chart
 from dayshape.storage.history import ANNOUNCEMENTS_STATE
 from dayshape.storage.unsaved import Unsaved

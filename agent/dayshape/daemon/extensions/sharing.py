@@ -9,8 +9,7 @@ from dayshape.config.schema import Config
 from dayshape.daemon.extensions import Context, Extension
 from dayshape.house.catalogue import MAIN_ROLES, source_of
 from dayshape.publishing.topics import Message
-from dayshape.records.health import Health
-from dayshape.records.jobs import AnalysisResult
+from dayshape.records.jobs import AnalysisResult, Health
 from dayshape.records.readings import HOUSE, SLOTS_PER_DAY
 from dayshape.records.sharing import (
     MEASURED,
@@ -19,8 +18,8 @@ from dayshape.records.sharing import (
     SUMMARY,
     WEEK_DAYS,
     WEEK_S,
+    GatewaySummary,
     SharedWeek,
-    Summary,
     WeeksAnswer,
     WeeksRequest,
     fleet_topic,
@@ -112,11 +111,11 @@ class Sharing(Extension):
         self.outbox.publish(Message(topic, payload, retain=name == SUMMARY))
 
 
-def _summary(history: History, config: Config, now_s: float) -> Summary:
+def _summary(history: History, config: Config, now_s: float) -> GatewaySummary:
     span, problems = history.span(), history.record(PROBLEMS_STATE, list[Problem]) or []
     first = min(span[0] // WEEK_DAYS, now_s // WEEK_S) if span else math.inf
     weeks = ((n, read_week(history, n, now_s)) for n in shared_weeks(now_s) if n >= first)
-    return Summary(
+    return GatewaySummary(
         config.home.timezone.key,
         config.home.country,
         {number: week.digest for number, week in weeks if not week.is_empty},

@@ -4,14 +4,13 @@ from typing import Final
 
 import msgspec
 
-from dayshape.config.entities import is_external
+from dayshape.config.sources import is_external
 from dayshape.daemon.clock import Timer
 from dayshape.daemon.extensions import Context, Worker
 from dayshape.daemon.jobs import STATISTICS, WEATHER
 from dayshape.importing.open_meteo import CREDIT, PROGRESS_STATE, stored_progress, weather_request
 from dayshape.metering.weather_feed import FORECAST_LIFE_S
-from dayshape.records.health import Health
-from dayshape.records.jobs import AnalysisResult
+from dayshape.records.jobs import AnalysisResult, Health
 from dayshape.records.readings import HOUR_S, SLOT_S
 
 # A slot's statistics are compiled soon after its end, and one row more shows how a gap ended.

@@ -18,10 +18,8 @@ from dayshape.daemon.web_server import Query, Reply, Server, plain
 from dayshape.publishing.curve import STEPS_MINUTES, load_curve
 from dayshape.publishing.metrics import CONTENT_TYPE, format_metrics
 from dayshape.publishing.sensors import Current
-from dayshape.records.days import DayReport
-from dayshape.records.forecasts import Outlook
-from dayshape.records.health import Health
-from dayshape.records.jobs import AnalysisResult, PageRequest
+from dayshape.records.jobs import AnalysisResult, Health, PageRequest
+from dayshape.records.results import DayReport, Outlook
 from dayshape.report import NEEDS_EXTRA, can_render_page
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from typing import Final
 from dayshape.daemon.clock import Clock
 from dayshape.daemon.recording.recorder import Recorder
 from dayshape.metering.intake import Intake
-from dayshape.records.health import Health
+from dayshape.records.jobs import Health
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, Batch
 
 log = logging.getLogger(__name__)

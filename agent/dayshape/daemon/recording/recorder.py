@@ -12,9 +12,9 @@ import msgspec
 
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
-from dayshape.records.forecasts import IssuedForecast
-from dayshape.records.health import Health
+from dayshape.records.jobs import Health
 from dayshape.records.readings import DAY_S, HOUR_S, Batch
+from dayshape.records.results import IssuedForecast
 from dayshape.storage import backup, future, sources
 from dayshape.storage.files import ownership_problem
 from dayshape.storage.history import LEDGER_STATE, Corrected, History, HistoryWriter, read_history
