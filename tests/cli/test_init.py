@@ -49,7 +49,9 @@ def test_init_writes_a_config_that_check_reads_values_with(mosquitto, dayshape, 
 def test_init_does_not_guess_among_meters_or_units(mosquitto, dayshape, tmp_path):
     chosen = [*init_flags(mosquitto), "--meter", MAINS[0], "--meter", f"{ROOF[0]}=solar"]
     with publishing(mosquitto, MAINS, ROOF):
-        assert "several meters" in dayshape(*init_flags(mosquitto)).stderr
+        doubt = dayshape(*init_flags(mosquitto)).stderr
+        assert "several meters" in doubt
+        assert f"as in --meter '{MAINS[0]}' or" in doubt
         assert "--unit" in dayshape(*chosen).stderr
         assert not (tmp_path / "dayshape.yaml").exists()
         dayshape(*chosen, "--unit", f"{ROOF[0]}=kW")

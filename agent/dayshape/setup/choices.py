@@ -182,9 +182,10 @@ def _obvious(devices: list[list[Found]], *, or_explain: bool = False) -> list[Fo
     if not (mains := list(filter(_is_main, meters))):
         return []
     if len(mains) > 1:
+        mains.sort(key=lambda found: (not says(found.name, "mains"), bool(_other_use(found))))
         doubt = (
             "There are several meters, and only you know which measures the house. Name each "
-            f"one to use, as in --meter '{mains[0].name}' or --meter '{mains[1].name}=solar'."
+            f"one to use, as in --meter '{mains[0].name}' or --meter '{mains[1].name}=ROLE'."
         )
     elif word := _other_use(mains[0]):
         doubt = (
