@@ -90,3 +90,43 @@ def test_a_sensor_keeps_the_time_before_its_successor(hass, set_up):
     hass.preferences["energy_sources"][1]["stat_energy_from"] = "sensor.local"
 
     assert set_up(NOW_S) == [RIGHT, RIGHT]
+
+
+@pytest.mark.parametrize("steps", ["at once", "in two steps", "the other way"])
+def test_a_counter_that_moves_to_another_meter_is_not_counted_twice(hass, set_up, steps):
+    grid, solar, battery = PREFERENCES["energy_sources"]
+    dashboards = [[grid, solar, battery | {"type": "grid"}], [grid, solar, battery]]
+    hass.preferences["energy_sources"] = dashboards.pop(steps == "the other way")
+    set_up(CHANGED_S)
+    if steps == "in two steps":
+        hass.preferences["energy_sources"] = [grid, solar]
+        set_up(CHANGED_S)
+
+    hass.preferences["energy_sources"] = dashboards.pop()
+
+    assert set_up(NOW_S) == [RIGHT, RIGHT]
+
+
+@pytest.mark.parametrize(
+    "oversight",
+    [lambda sources: sources.pop(1), lambda sources: sources[0].pop("stat_energy_to")],
+    ids=["solar", "export"],
+)
+def test_a_counter_that_was_overlooked_mends_the_past(hass, set_up, oversight):
+    oversight(hass.preferences["energy_sources"])
+    assert set_up(CHANGED_S)[0] != RIGHT
+
+    hass.preferences = copy.deepcopy(PREFERENCES)
+
+    assert set_up(NOW_S) == [RIGHT, RIGHT]
+
+
+def test_a_counter_that_was_taken_off_is_named_for_a_week(hass, set_up, configured):
+    hass.preferences["energy_sources"].append({"type": "solar", "stat_energy_from": "sensor.pump"})
+    set_up(CHANGED_S)
+    hass.preferences = copy.deepcopy(PREFERENCES)
+
+    (note,) = catch_up(config := configured("--exclude=car"), NOW_S)
+
+    assert "Earlier days still count sensor.pump" in note
+    assert catch_up(config, NOW_S + 7 * DAY_S) == []

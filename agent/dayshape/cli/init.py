@@ -15,7 +15,7 @@ from dayshape.records.readings import BATTERY, DAY_S, GRID, HOUSE, SLOT_S, SOLAR
 from dayshape.setup.choices import choose, listen, reads
 from dayshape.setup.new_config import Entry, NewConfig
 from dayshape.setup.survey import Survey
-from dayshape.storage.history import has_history, read_history
+from dayshape.storage.history import read_history
 
 _FILE: Final = click.Path(exists=True, dir_okay=False, resolve_path=True)
 
@@ -108,11 +108,6 @@ def _from_home_assistant(new: NewConfig) -> None:
     )
     print_table(("Role", "Adds", "Takes away"), rows)
     config = new.write()
-    if has_history(config.state_dir):
-        click.echo(
-            "The stored past keeps the meters that it was read with. If those were wrong, start "
-            "afresh: give another --state-dir, or reinstall the add-on."
-        )
     with progress("Importing statistics") as advance:
         notes = catch_up(config, time.time(), advance)
     for note in notes:

@@ -30,6 +30,7 @@ from dayshape.config.sources import (
 )
 from dayshape.home_assistant.client import Client, Json, connected
 from dayshape.home_assistant.entities import entities_of
+from dayshape.house.catalogue import source_of
 from dayshape.house.derivation import Derivation
 from dayshape.importing.counters import counter_days
 from dayshape.importing.energy import series_days
@@ -50,13 +51,14 @@ from dayshape.importing.weather import weather_hours
 from dayshape.metering.slots import WHOLE_S
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 from dayshape.storage.history import HistoryWriter, has_history, read_history
-from dayshape.storage.sources import fill_meters
+from dayshape.storage.sources import fill_meters, recorded_until_s
 
 _MARKS_STATE: Final = "statistics"
 _EARLIEST_S: Final = 1_262_304_000  # 2010: a utility's statistics may be older than the house's
 # Late rows are looked for this far back. Five-minute rows last ten days, unless told otherwise.
 _AWAITED_S: Final = 45 * DAY_S
 _REVISED_FOR_S: Final = 7 * DAY_S  # by a utility, in its external statistic
+_EDIT_SHOWN_S: Final = 7 * DAY_S
 _MOST_NOTES: Final = 3
 _MOST_STANDSTILLS_A_ROW: Final = 0.02
 # A house uses at least this share of its usual power during an outage.
@@ -74,6 +76,7 @@ class _ReadSpan(msgspec.Struct):
     entities: list[str]
     first_s: float = _EARLIEST_S
     until_s: float = _EARLIEST_S
+    former: list[str] = []  # entities that were taken off
 
     def resume_s(self, source: Source) -> float:
         return self.until_s - (_REVISED_FOR_S if is_external(source.topic) else DAY_S)
@@ -119,7 +122,7 @@ def catch_up(
         found = {name: [r.take(~np.isin(r.end_s, still_s)) for r in found[name]] for name in found}
     counted = {span for name in supplies for r in found.get(name, ()) for span in _leap_spans(r)}
 
-    notes, weather, slots = [], [], {}
+    notes, weather, slots = list(_taken_off(marks, sources, now_s)), [], {}
     for name, source in sources.items():
         own = [rows for rows in found[name] if len(rows.values)]
         tally, mark = RowTally(), marks[name]
@@ -144,20 +147,50 @@ def catch_up(
 
 
 def _marks(config: Config, sources: dict[str, Source]) -> dict[str, _ReadSpan]:
-    """Return the stored marks, brought into line with the config."""
-    marks: dict[str, _ReadSpan] = {}
+    """Return the stored marks, brought into line with the config.
+
+    An added counter brings its past. Any other edit holds from then on: read again, the past would
+    lose a counter that was taken off, and count twice one that was moved to another meter.
+    """
+    marks, edited_s = dict[str, _ReadSpan](), _EARLIEST_S
     if has_history(config.state_dir):
         with read_history(config.state_dir) as history:
             marks = history.record(_MARKS_STATE, dict[str, _ReadSpan]) or {}
+            edited_s = max(edited_s, recorded_until_s(history, history.catalogue()))
+    summed = {name: {*one.entities, *one.former} for name, one in marks.items() if _adds_up(name)}
     for name, source in sources.items():
-        entities = entities_of(source)
-        mark = marks.setdefault(name, _ReadSpan(entities))
-        if set(mark.entities) - set(entities):
-            mark.first_s = mark.until_s  # the past would lose that counter if it were read again
-        elif set(entities) - set(mark.entities):
+        mark, entities = marks.setdefault(name, _ReadSpan([])), entities_of(source)
+        added, dropped = {*entities} - {*mark.entities}, {*mark.entities} - {*entities}
+        if _adds_up(name) and any(added & summed[other] for other in summed.keys() - {name}):
+            mark.first_s = mark.until_s = edited_s
+        elif dropped:
+            mark.first_s = mark.until_s
+        elif added:
             mark.until_s = mark.first_s
-        mark.entities = entities
+        mark.entities, mark.former = entities, sorted({*mark.former, *dropped} - {*entities})
     return marks
+
+
+def _adds_up(channel: str) -> bool:
+    return source_of(channel).role in (*_SUPPLIES, "exclude")
+
+
+def _taken_off(
+    marks: dict[str, _ReadSpan], sources: dict[str, Source], now_s: float
+) -> Iterator[str]:
+    """Nothing tells a corrected mistake from a replaced meter, so say what the past is made of."""
+    gone: set[str] = set()
+    for name, mark in marks.items():
+        entities, since_s = (
+            (mark.former, mark.first_s) if name in sources else (mark.entities, mark.until_s)
+        )
+        if _adds_up(name) and now_s - since_s < _EDIT_SHOWN_S:
+            gone.update(entities)
+    if gone:
+        yield (
+            f"Earlier days still count {', '.join(sorted(gone))} as before. If that was a mistake, "
+            "read them afresh: give `init` another --state-dir, or reinstall the add-on."
+        )
 
 
 def _gaps(
