@@ -27,9 +27,10 @@ from dayshape.storage.history import (
     HISTORY_FILE,
     HistoryWriter,
     has_history,
+    pack,
     read_history,
+    unpack,
 )
-from dayshape.storage.packing import pack, unpack
 from dayshape.storage.signing import sign_message
 from tests.support.models import NOW
 from tests.support.recording import START_S, Gateway, counter, uneven

@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 
 from dayshape.errors import UserError
 from dayshape.importing.counters import counter_days
-from dayshape.importing.energy import series_days
 from dayshape.importing.series import RawSeries, RowTally
-from dayshape.importing.slots import COVERED_S, energy_wh, known_s, to_columns
+from dayshape.importing.slots import COVERED_S, energy_wh, interval_days, known_s, to_columns
 from dayshape.metering.ledger import Ledger
 from dayshape.metering.register import Traits
 from dayshape.metering.slots import merge
@@ -179,7 +178,7 @@ def test_power_in_a_file_holds_as_long_as_live_power(seed, step_s, kind):
     merge(live_days, ledger.take())
 
     series = RawSeries("power", "power", 1, time_s, watts, held=kind == "changes")
-    assert_same(series_days(series, "interval", 70_000, UTC, RowTally()), live_days)
+    assert_same(interval_days(series, 70_000, UTC, RowTally()), live_days)
 
 
 def test_a_net_counter_that_reads_zero_for_hours_keeps_its_total(home):

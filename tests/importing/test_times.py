@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from dayshape.config.tariff import PriceFile
 from dayshape.errors import UserError
 from dayshape.importing.readers.table import read_prices
+from dayshape.importing.readers.times import wall_to_utc
 from dayshape.importing.series import spans
-from dayshape.importing.wall_clock import wall_to_utc
 from tests.support.history_files import AUTUMN, BERLIN, JUNE, SPRING, power_lines, times, uneven_wh
 
 WH = uneven_wh(72)

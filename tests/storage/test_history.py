@@ -6,8 +6,7 @@ import pytest
 from dayshape.errors import UserError
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay, WeatherHour
 from dayshape.storage import backup
-from dayshape.storage.history import HISTORY_FILE, LEDGER_STATE, HistoryWriter, read_history
-from dayshape.storage.packing import unpack
+from dayshape.storage.history import HISTORY_FILE, LEDGER_STATE, HistoryWriter, read_history, unpack
 
 
 def flat_day(wh):

@@ -10,8 +10,7 @@ from dayshape.config.loading import load_config
 from dayshape.metering.bookings import spread
 from dayshape.records.readings import DAY_S, GRID, HOUR_S, HOUSE, SOLAR, SlotDay
 from dayshape.storage import backup
-from dayshape.storage.history import BACKUP_FILE, HISTORY_FILE, HistoryWriter, read_history
-from dayshape.storage.packing import pack
+from dayshape.storage.history import BACKUP_FILE, HISTORY_FILE, HistoryWriter, pack, read_history
 from dayshape.storage.sources import fill_meters
 from tests.support.recording import START_S, Gateway, counter, iso, meter, sun, uneven
 

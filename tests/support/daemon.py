@@ -15,8 +15,7 @@ from dayshape.daemon.service import Daemon
 from dayshape.demo.home import SimulatedHome
 from dayshape.importing.load import import_files
 from dayshape.records.readings import DAY_S, HOUSE, SLOT_S
-from dayshape.storage.history import read_history
-from dayshape.storage.packing import unpack
+from dayshape.storage.history import read_history, unpack
 
 BERLIN = ZoneInfo("Europe/Berlin")
 COMMAND = [sys.executable, "-m", "dayshape"]

@@ -10,8 +10,7 @@ from dayshape.demo.home import SimulatedHome
 from dayshape.fleet.homes import SHARED_CHANNEL, FleetHomes, shared_source
 from dayshape.house.catalogue import Catalogue
 from dayshape.records.readings import HOUSE, SLOT_S
-from dayshape.storage.history import HISTORY_FILE, HistoryWriter
-from dayshape.storage.packing import deflate
+from dayshape.storage.history import HISTORY_FILE, HistoryWriter, deflate
 from dayshape.storage.sources import derive
 from tests.support.daemon import BERLIN
 from tests.support.models import store_days

@@ -12,7 +12,7 @@ import numpy as np
 from dayshape.analysis.slots import known_span_s, read_slots
 from dayshape.analysis.weather import stored_weather
 from dayshape.arrays import Floats
-from dayshape.importing.wall_clock import clock_changes, offset_s
+from dayshape.importing.series import clock_changes, offset_s
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S
 from dayshape.storage.history import History
 

@@ -16,8 +16,7 @@ from dayshape.records.readings import (
     SLOTS_PER_DAY,
     SOLAR,
 )
-from dayshape.storage.history import History
-from dayshape.storage.packing import inflate
+from dayshape.storage.history import History, inflate
 
 
 class Slots(NamedTuple):

@@ -27,9 +27,8 @@ from dayshape.errors import UserError
 from dayshape.house.catalogue import NEVER, Correction, StoredSource
 from dayshape.metering.slots import NOTHING, energy_wh, known_s
 from dayshape.records.readings import HOUR_S, HOUSE, SLOT_S
-from dayshape.storage import corrections, future
-from dayshape.storage.history import History, HistoryWriter, read_history
-from dayshape.storage.packing import unpack
+from dayshape.storage import corrections
+from dayshape.storage.history import History, HistoryWriter, read_history, unpack
 from dayshape.storage.sources import totals
 
 CLOCK: Final = "%Y-%m-%d %H:%M"
@@ -164,7 +163,9 @@ def scale(history: History, zone: ZoneInfo, source: int, by: float, **span: str 
 @_changing
 def restore(history: History, zone: ZoneInfo, source: int | None) -> str:
     """Bring back readings that a wrong clock set aside."""
-    return f"Bring back the readings of {_names(future.restore(history, source, time.time()))}"
+    return (
+        f"Bring back the readings of {_names(corrections.bring_back(history, source, time.time()))}"
+    )
 
 
 @command.command()

@@ -18,7 +18,7 @@ from dayshape.importing.options import DateOrder, DecimalMark, ImportOptions, Ki
 if TYPE_CHECKING:
     from dayshape.importing.load import FileSummary, ImportSummary, MeterSummary, WeatherSummary
 
-FILE: Final = click.Path(exists=True, dir_okay=False, path_type=Path)
+EXISTING_FILE: Final = click.Path(exists=True, dir_okay=False, path_type=Path)
 FACTOR: Final = click.FloatRange(1e-9, 1e9)
 CLOCK: Final = "%Y-%m-%d %H:%M"
 
@@ -53,7 +53,7 @@ def _choice(literal: object) -> "click.Choice[str]":
 
 @click.command("import")
 @config_option
-@click.argument("files", nargs=-1, required=True, type=FILE)
+@click.argument("files", nargs=-1, required=True, type=EXISTING_FILE)
 @click.option("--dry-run", is_flag=True, help="Show what would be stored, and store nothing.")
 @click.option("--role", type=_choice(Role), help="What the files measure.  [default: grid]")
 @click.option("--name", metavar="NAME", help="Of a part or an excluded load, such as heat_pump.")
@@ -63,7 +63,9 @@ def _choice(literal: object) -> "click.Choice[str]":
     "--column", multiple=True, metavar="NAME", help="A column or series to add. Repeatable."
 )
 @click.option("--export-column", multiple=True, metavar="NAME", help="One to subtract. Repeatable.")
-@click.option("--export-file", multiple=True, type=FILE, help="A file to subtract. Repeatable.")
+@click.option(
+    "--export-file", multiple=True, type=EXISTING_FILE, help="A file to subtract. Repeatable."
+)
 @click.option("--add", is_flag=True, help="Add the files up, as tariffs or phases of one meter.")
 @click.option("--temperature-column", metavar="NAME", help="The outdoor temperature.")
 @click.option("--humidity-column", metavar="NAME", help="The relative humidity.")

@@ -17,8 +17,7 @@ from dayshape.metering.slots import NOTHING, chosen, mean_watts
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOTS_PER_DAY, SlotDay, WeatherHour
 from dayshape.records.results import Announcements
 from dayshape.records.sharing import BY_TOTAL, WEEK_S, GatewaySummary, SharedWeek, grades, week_days
-from dayshape.storage.history import ANNOUNCEMENTS_STATE, History
-from dayshape.storage.packing import DamagedHistoryError, unpack
+from dayshape.storage.history import ANNOUNCEMENTS_STATE, DamagedHistoryError, History, unpack
 from dayshape.storage.sources import derive
 
 # Far above any day's watt-hours or seconds, and far below where training would overflow.

@@ -21,7 +21,7 @@ from dayshape.house.derivation import Derivation
 from dayshape.metering.slots import mean_watts
 from dayshape.records.readings import DAY_S, HOUSE, SlotDay
 from dayshape.storage.history import History
-from dayshape.storage.sources import known_span_s
+from dayshape.storage.sources import day_span_s
 
 # Some meters report only once a day.
 SILENT_S: Final = DAY_S + 2 * 3600
@@ -170,7 +170,7 @@ def check_meter(history: History, zone: ZoneInfo, now: datetime) -> MeterCheck:
         for channel in channels
         if (stored := history.span(channel))
         for day in {min(stored[1], today), min(stored[1], today - 1)}
-        if (span_s := known_span_s(day, history.slots(channel, day)))
+        if (span_s := day_span_s(day, history.slots(channel, day)))
     ]
     if not ends_s:
         return MeterCheck(None, ["silent: it has sent no readings."])

@@ -33,7 +33,6 @@ from dayshape.home_assistant.entities import entities_of
 from dayshape.house.catalogue import source_of
 from dayshape.house.derivation import Derivation
 from dayshape.importing.counters import counter_days
-from dayshape.importing.energy import series_days
 from dayshape.importing.series import RawSeries, RowTally
 from dayshape.importing.slots import (
     BRIDGED_S,
@@ -43,6 +42,7 @@ from dayshape.importing.slots import (
     STEP_S,
     ColumnsByDay,
     add_registers,
+    interval_days,
     known_s,
     to_columns,
     to_slot_day,
@@ -283,7 +283,7 @@ def _meter_days(
 ) -> ColumnsByDay:
     max_w, zone = meter.max_power_w, config.home.timezone
     if found and found[0].quantity == "power":
-        phases = [(1, series_days(rows.means(), "interval", max_w, zone, tally)) for rows in found]
+        phases = [(1, interval_days(rows.means(), max_w, zone, tally)) for rows in found]
         return add_registers(phases, all_needed=True)
     registers = []
     for rows in found:

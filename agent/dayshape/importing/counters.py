@@ -9,7 +9,7 @@ import numpy as np
 
 from dayshape.arrays import Floats
 from dayshape.errors import UserError
-from dayshape.house.catalogue import StoredSource
+from dayshape.house.catalogue import CounterReading
 from dayshape.importing.series import RawSeries, RowTally, gaps_s, typical
 from dayshape.importing.slots import (
     STEP_S,
@@ -180,11 +180,10 @@ class CounterRun(NamedTuple):
 class CounterJoins:
     """The runs of a role's counters in this import, and in the sources imported earlier."""
 
-    def __init__(self, earlier: Iterable[StoredSource]) -> None:
+    def __init__(self, earlier: Iterable[tuple[str, CounterReading, CounterReading]]) -> None:
         self._runs = {
             CounterRun(register, CounterPoint(*first), CounterPoint(*last))
-            for source in earlier
-            for register, first, last in source.counter_runs
+            for register, first, last in earlier
         }
         self._closed: set[frozenset[CounterPoint]] = set()
 

@@ -1,7 +1,7 @@
 """What a file's values show that its names leave unsaid, and what to ask where they do not.
 
-Three things are judged: which end of its interval a time marks, whether the shape of the day suits
-the role and the unit, and whether the file agrees with readings stored for the same days.
+Four things are judged: whether energy is a running total, which end of its interval a time marks,
+whether the shape of the day suits the role and the unit, and whether stored readings agree.
 """
 
 from collections.abc import Callable, Iterable
@@ -15,11 +15,19 @@ import numpy as np
 
 from dayshape.arrays import Floats
 from dayshape.errors import UserError
-from dayshape.importing.options import ImportOptions, Stamps
-from dayshape.importing.series import RawSeries, clock, gaps_s, shape_misfit, spans, typical
+from dayshape.importing.options import ImportOptions, Kind, Stamps
+from dayshape.importing.series import (
+    SAMPLE_ROWS,
+    RawSeries,
+    clock,
+    gaps_s,
+    offset_s,
+    shape_misfit,
+    spans,
+    typical,
+)
 from dayshape.importing.slots import COVERED_S, STEP_S, ColumnsByDay, DayColumns, energy_wh, known_s
 from dayshape.importing.vocabulary import flow_of, flows_in_title, saying, says, unit_named, words
-from dayshape.importing.wall_clock import offset_s
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SLOTS_PER_HOUR
 
 # The believed readings of the file's role on a UTC day.
@@ -38,6 +46,50 @@ LEAST_SCALE: Final = 1.5
 NIGHT_SHARE_OF_SUN: Final = 0.04
 STANDBY_W: Final = 50.0
 SUNNY: Final = "it flows by day and hardly at night, as export or generation does"
+
+
+def kind_of(registers: list[RawSeries], max_w: float) -> Kind:
+    """Tell running counters from amounts. A file's registers are all one or all the other."""
+    if registers[0].quantity == "power":
+        return "interval"
+    if registers[0].kind:
+        return registers[0].kind
+    if registers[0].held:
+        return "counter"
+    rises = falls = 0
+    too_much = False
+    for series in registers:
+        wh = np.abs(series.values[np.isfinite(series.values) & (series.values != 0)][:SAMPLE_ROWS])
+        rises += int((wh[1:] > wh[:-1]).sum())
+        falls += int((wh[1:] < wh[:-1]).sum())
+        step_s = typical(gaps_s(series.time_s[:SAMPLE_ROWS])) or DAY_S
+        if typical(wh) * HOUR_S > max_w * step_s:
+            too_much = True
+            # A net meter falls often, but never by much of its reading.
+            if typical(np.abs(np.diff(wh))) < 0.02 * typical(wh) and wh.min() < wh.max():
+                return "counter"
+    if too_much and (falls <= max(rises / 4, 3)):
+        return "counter"
+    if falls >= rises / 4 or (registers[0].length_s is not None and falls > rises / 100):
+        return "interval"
+    if any(says(series.name, "counter") for series in registers) or (not falls and rises >= 24):
+        return "counter"
+    if falls > rises / 100 and any(map(_saws_above_zero, registers)):
+        return "interval"
+    if rises < (100 if falls else 12) and (registers[0].stamps or says(registers[0].name, "use")):
+        return "interval"
+    raise UserError(
+        f"{registers[0].name!r} mostly rises, so it may be a running total or the energy of each "
+        "row. Give --kind counter or --kind interval."
+    )
+
+
+def _saws_above_zero(series: RawSeries) -> bool:
+    """Say whether values climb and then drop, but not to nothing as a daily counter does."""
+    wh = series.values[np.isfinite(series.values)][:SAMPLE_ROWS]
+    change_wh = np.diff(wh)
+    rise_wh, falls = typical(change_wh[change_wh > 0]), change_wh < 0
+    return min(-typical(change_wh[falls]), typical(wh[1:][falls])) > 3 * rise_wh
 
 
 def read_at_ends(series: RawSeries) -> RawSeries:

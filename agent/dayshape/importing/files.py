@@ -1,9 +1,14 @@
-"""Read one history file of any kind into slots and hours of weather."""
+"""Read one history file of any kind: find its tables, join their series, and make slots of them."""
 
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -11,38 +16,65 @@ from dayshape.config.schema import Config
 from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.errors import UserError
 from dayshape.house.derivation import Derivation
-from dayshape.importing.counters import OFF_TRACK, CounterJoins, CounterRun
-from dayshape.importing.energy import kind_of, series_days
+from dayshape.importing.counters import OFF_TRACK, CounterJoins, CounterRun, counter_days
 from dayshape.importing.evidence import (
     check_against_stored,
     check_export_counted,
     check_role,
     check_units,
     ending_short,
+    kind_of,
     read_at_ends,
     settle_stamps,
 )
 from dayshape.importing.options import ImportOptions, Kind
-from dayshape.importing.readers.filetypes import read_series
-from dayshape.importing.series import RawSeries, RowTally
+from dayshape.importing.readers.layout import count_dates
+from dayshape.importing.readers.rows import NoReadingsError, csv_blocks
+from dayshape.importing.readers.table import Table, read_tables
+from dayshape.importing.series import (
+    RawSeries,
+    RowTally,
+    check_step,
+    clock,
+    gaps_s,
+    in_order,
+    typical,
+)
 from dayshape.importing.slots import (
     ColumnsByDay,
     DayColumns,
     add_registers,
     energy_wh,
+    interval_days,
     known_s,
     negate,
     to_columns,
 )
-from dayshape.importing.vocabulary import METERED, says
+from dayshape.importing.vocabulary import METERED, flow_of, says, words
 from dayshape.importing.weather import weather_hours
-from dayshape.records.readings import HOUR_S, SLOTS_PER_DAY, WeatherHour
+from dayshape.records.readings import DAY_S, HOUR_S, SLOTS_PER_DAY, WeatherHour
 from dayshape.storage.history import History
 
 # Past this share, the fault lies in how the file is read and not in a few rows.
 MAX_REJECTED_SHARE: Final = 0.2
 # No home averages less. Such a file is in kW or kWh, whatever it says.
 LEAST_MEAN_W: Final = 2.0
+_TEXT: Final = rb"(?i)(?:\xef\xbb\xbf)?\s*"
+# How each kind of file starts. Anything else is taken for CSV.
+KINDS: Final = {
+    "a database": rb"SQLite format 3\0",
+    "a zip": rb"PK(\x03\x04|\x05\x06)|\xd0\xcf\x11\xe0",  # or a workbook
+    "a web page": _TEXT + rb"<(!doctype html|html|table|meta)",
+    "XML": _TEXT + rb"<(\?xml|!--|[\w:]+[^>]*xmlns)",
+    "JSON": _TEXT + rb'(\[\s*[\[{]|\{\s*")',
+    "a PDF document": rb"%PDF",
+    "a Parquet file": rb"PAR1",
+    "a picture": rb"\x89PNG|\xff\xd8\xff",
+    "an archive other than zip or gzip": rb"7z\xbc\xaf|Rar!|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd",
+}
+# A cover sheet may hold a date or two.
+LEAST_DATED_ROWS: Final = 4
+Progress = Callable[[float], None]
 
 
 @dataclass
@@ -71,18 +103,23 @@ class FileReader:
         own = [one for one in self._catalogue.sources if one.group == self._group]
         days = history.channel_days()
         self._stored_days = {day for source in own for day in days.get(source.channel, ())}
-        self._joins = CounterJoins(one for one in own if not self._catalogue.corrections(one))
+        # Each counter's first and last readings, in the role's other files.
+        self._runs = [
+            run for one in own if not self._catalogue.corrections(one) for run in one.counter_runs
+        ]
 
-    def read(
-        self, path: Path, now_s: float | None, progress: Callable[[float], None]
-    ) -> FileContents:
+    @cached_property
+    def _joins(self) -> CounterJoins:
+        return CounterJoins(self._runs)
+
+    def read(self, path: Path, now_s: float | None, progress: Progress) -> FileContents:
         file = FileContents(path)
         try:
-            found = read_series(path, self._zone, self._options, file.account, now_s, progress)
+            found = _read_series(path, self._zone, self._options, file.account, now_s, progress)
             _refuse_if_mostly_rejected(file.account, len(found))
             file.series = [(series.name, series.sign) for series in found]
-            weather = [series for series in found if series.quantity not in METERED]
-            file.weather = weather_hours(weather, self._zone, file.account)
+            if weather := [series for series in found if series.quantity not in METERED]:
+                file.weather = weather_hours(weather, self._zone, file.account)
             if registers := [series for series in found if series.quantity in METERED]:
                 self._add_meter(file, registers)
             _refuse_if_mostly_rejected(file.account, len(found))
@@ -121,7 +158,7 @@ class FileReader:
         if options.scale:
             registers = [series.times(options.scale) for series in registers]
         check_units(registers, options)
-        file.kind = registers[0].kind = kind = kind_of(registers, self.max_power_w)
+        file.kind = registers[0].kind = kind_of(registers, self.max_power_w)
         if options.role in ("grid", "battery"):
             check_export_counted(registers[0])
         file.only_export = all(series.sign < 0 for series in registers)
@@ -129,10 +166,7 @@ class FileReader:
         file.zone_assumed = registers[0].zone_assumed
         registers, question = self._placed_in_time(file, registers)
         file.days = add_registers(
-            [
-                (one.sign, series_days(one, kind, self.max_power_w, zone, account))
-                for one in registers
-            ],
+            [(series.sign, self._days(series, file)) for series in registers],
             all_needed=any(says(series.name, "phase") for series in registers),
         )
         self._settle_size_and_sign(file)
@@ -146,6 +180,15 @@ class FileReader:
             account.note(doubt)
         if question:
             raise UserError(question)
+
+    def _days(self, series: RawSeries, file: FileContents) -> ColumnsByDay:
+        """Return a register's slots, in which its own flow is positive."""
+        if series.sign < 0 and not (series.values > 0).any():
+            series.values = -series.values  # export, already written as negative
+        if file.kind == "interval":
+            return interval_days(series, self.max_power_w, self._zone, file.account)
+        check_step(typical(gaps_s(series.time_s)))
+        return counter_days(series, self.max_power_w, file.account)
 
     def _placed_in_time(
         self, file: FileContents, registers: list[RawSeries]
@@ -187,3 +230,174 @@ def _refuse_if_mostly_rejected(account: RowTally, series: int) -> None:
             f"too much of it cannot be used. In {account.rows:,} rows, {worst.count:,} times: "
             f"{worst.reason} ({worst.example})."
         )
+
+
+class _Sheet(NamedTuple):
+    """A plain file, a member of a zip archive, or a workbook's sheet."""
+
+    path: Path
+    title: str
+    encoding: str
+
+
+# From a file of any kind to its series
+
+
+def _read_series(
+    path: Path,
+    zone: ZoneInfo,
+    options: ImportOptions,
+    account: RowTally,
+    now_s: float | None,
+    progress: Progress,
+) -> list[RawSeries]:
+    """Return the series that have values, oldest first and without rows from the future."""
+    found = _join(_read_file(path, zone, options, account, progress), account)
+    usable = []
+    while found:  # each is let go in turn, since ordering may copy it
+        series = in_order(found.pop(0), zone, account)
+        # A day's grace keeps a file whose zone or clock is a little off.
+        stop = np.searchsorted(series.time_s, np.inf if now_s is None else now_s + DAY_S)
+        if ahead := int((~np.isnan(series.values[stop:])).sum()):
+            account.reject("in the future", ahead, clock(series.time_s[stop], zone))
+        if not np.isnan(series.values[:stop]).all():
+            usable.append(series.take(slice(stop)))
+    return usable
+
+
+def _kind(path: Path) -> str:
+    with path.open("rb") as file:
+        start = file.read(1024)
+    return next((kind for kind in KINDS if re.match(KINDS[kind], start)), "CSV")
+
+
+def _read_file(
+    path: Path, zone: ZoneInfo, options: ImportOptions, account: RowTally, progress: Progress
+) -> list[Table]:
+    # The size and position of a pipe are unknown, and the limits need both.
+    if path.exists() and not path.is_file():
+        raise UserError("it is not a regular file. Save the data to a file first.")
+    if (kind := _kind(path)) == "a database":
+        from dayshape.importing.readers.documents import read_statistics
+
+        return [read_statistics(path, options)]
+    if kind != "a zip":
+        return _read_sheet(_Sheet(path, "", options.encoding), zone, options, progress)
+    from tempfile import TemporaryDirectory
+
+    from dayshape.importing.readers.archives import unpack
+
+    with TemporaryDirectory(prefix="dayshape-") as folder:
+        sheets = [_Sheet(*member) for member in unpack(path, Path(folder), options.encoding)]
+        return _read_sheets(_choose(sheets, options.sheet), zone, options, account, progress)
+
+
+def _read_sheet(
+    sheet: _Sheet, zone: ZoneInfo, options: ImportOptions, progress: Progress
+) -> list[Table]:
+    if (kind := _kind(sheet.path)) == "CSV":
+        blocks = csv_blocks(sheet.path, sheet.encoding, progress)
+        return read_tables(blocks, sheet.title, zone, options)
+    from dayshape.importing.readers.documents import json_blocks, read_green_button
+
+    if kind == "JSON":
+        return read_tables(json_blocks(sheet.path), sheet.title, zone, options)
+    if kind == "XML":
+        return read_green_button(sheet.path, options)
+    place = " inside an archive" if sheet.title else ""
+    raise NoReadingsError(f"it is {kind}{place}, which is not read. Save its table as CSV.")
+
+
+def _choose(sheets: list[_Sheet], title: str | None) -> list[_Sheet]:
+    """Return the sheet with this title, or else all that have rows of dates."""
+    if not sheets:
+        raise UserError("it is empty. Download or save it again.")
+    if title is None:
+        counts = list(map(_dated_rows, sheets))
+        least = min(max(counts), LEAST_DATED_ROWS)
+        return [sheet for sheet, count in zip(sheets, counts, strict=True) if count >= least]
+    if found := [sheet for sheet in sheets if words(sheet.title) == words(title)]:
+        return found
+    titles = ", ".join(repr(sheet.title) for sheet in sheets)
+    raise UserError(f"--sheet {title!r} is not among its sheets: {titles}.")
+
+
+def _dated_rows(sheet: _Sheet) -> int:
+    if _kind(sheet.path) != "CSV":
+        return LEAST_DATED_ROWS
+    try:
+        head = next(csv_blocks(sheet.path, sheet.encoding), None)
+    except UserError:
+        return LEAST_DATED_ROWS  # reading it will say what is wrong
+    return max(count_dates(list(head.rows)[:100]), default=0) if head else 0
+
+
+def _read_sheets(
+    sheets: list[_Sheet],
+    zone: ZoneInfo,
+    options: ImportOptions,
+    account: RowTally,
+    progress: Progress,
+) -> list[Table]:
+    # Alone, a sheet called Export is only a download. Beside Import, it is a flow.
+    flows = {flow_of(sheet.title) for sheet in sheets}
+    are_flows = "export" in flows and not flows.isdisjoint({"import", "use"})
+    tables, faults = [], []
+    for done, sheet in enumerate(sheets):
+        progress(done / len(sheets))
+        title, choice = sheet.title, f"--sheet {sheet.title!r}"
+        if are_flows and flow_of(title) != "plain":
+            title = f"direction: {title}"
+        try:
+            for table in _read_sheet(sheet._replace(title=title), zone, options, lambda _: None):
+                tables.append(table._replace(choice=choice) if len(sheets) > 1 else table)
+        except NoReadingsError as error:
+            faults.append(f"{sheet.title!r}: {error}")
+            account.note(f"{sheet.title!r} holds no electricity or weather that can be read.")
+        except UserError as error:
+            others = ", ".join(repr(other.title) for other in sheets[:30] if other != sheet)
+            advice = f" To read only one of {others}, name it with --sheet." if others else ""
+            raise UserError(f"{sheet.title!r}: {error}{advice}") from error
+    if len(faults) == len(sheets):
+        raise UserError(faults[0])
+    return tables
+
+
+def _join(tables: list[Table], account: RowTally) -> list[RawSeries]:
+    """Return the series of tables that follow or complete each other. Of rivals, the finer."""
+    kept: list[Table] = []
+    for table in sorted(tables, key=_step_s):
+        rival = next((other for other in kept if _compete(other, table)), None)
+        if rival is None:
+            kept.append(table)
+            account.add(table.account)
+        elif _step_s(table) > 1.5 * _step_s(rival):
+            account.note(f"A coarser table of the same times was left out: see {table.choice}.")
+        else:
+            raise UserError(
+                f"it holds several tables for the same times. Give {rival.choice} or "
+                f"{table.choice}."
+            )
+    parts = defaultdict(list)
+    for table in kept:
+        # Columns of one table that share a name are still apart.
+        seen: Counter[tuple[str, str, int]] = Counter()
+        for series in table.series:
+            seen[key := (series.name, series.quantity, series.sign)] += 1
+            parts[key, seen[key]].append(series)
+    return [first.followed_by(rest) if rest else first for first, *rest in parts.values()]
+
+
+def _step_s(table: Table) -> float:
+    return min((typical(np.abs(gaps_s(one.time_s[:10_000]))) for one in table.series), default=0)
+
+
+def _compete(table: Table, other: Table) -> bool:
+    """Say whether both give one flow, or one kind of weather, for more than the edge of a span."""
+    for one, two in product(table.series, other.series):
+        alike = one.quantity == two.quantity or {one.quantity, two.quantity} <= {*METERED}
+        if alike and one.sign == two.sign and len(one.time_s) and len(two.time_s):
+            firsts_s, lasts_s = np.array([(s.time_s.min(), s.time_s.max()) for s in (one, two)]).T
+            if lasts_s.min() - firsts_s.max() >= min(2 * DAY_S, (lasts_s - firsts_s).min() / 2):
+                return True
+    return False

@@ -13,10 +13,10 @@ import pandas as pd
 from dayshape.config.sources import DEFAULT_MAX_POWER_W, Quantity
 from dayshape.errors import UserError
 from dayshape.house.catalogue import StoredSource
-from dayshape.importing.changes import Import, store
-from dayshape.importing.energy import series_days
 from dayshape.importing.files import MAX_REJECTED_SHARE
+from dayshape.importing.load import Import, store
 from dayshape.importing.series import RawSeries, RowTally
+from dayshape.importing.slots import interval_days
 from dayshape.importing.weather import weather_hours
 from dayshape.storage.history import in_memory
 
@@ -27,7 +27,7 @@ WEATHER_COLUMNS: Final[dict[str, Quantity]] = {
     "irradiance_wm2": "irradiance",
 }
 # A router alone draws about this much.
-LEAST_MEAN_W: Final = 10.0
+ROUTER_W: Final = 10.0
 HOTTEST_C: Final = 55.0
 
 
@@ -112,7 +112,7 @@ def import_frames(
     power, account = _series("power_w", "power", power_w), RowTally()
     if len(watts := power.values[np.isfinite(power.values)]) < 2:
         raise InputError("power_w holds fewer than two readings.")
-    if (mean_w := float(np.abs(watts).mean())) < LEAST_MEAN_W:
+    if (mean_w := float(np.abs(watts).mean())) < ROUTER_W:
         raise InputError(
             f"power_w averages {mean_w:.2g}, too little for a home in watts. If it is in kW, "
             "multiply it by 1000; if in kWh, also divide it by the hours in a step."
@@ -120,7 +120,7 @@ def import_frames(
     changes_w = np.diff(watts)
     if (changes_w > 0).sum() > 24 + 100 * (changes_w < 0).sum():
         raise InputError("power_w keeps rising, as an energy counter does. Give mean watts.")
-    days = series_days(power, "interval", DEFAULT_MAX_POWER_W, zone, account)
+    days = interval_days(power, DEFAULT_MAX_POWER_W, zone, account)
     hours = weather_hours(columns := _weather_series(weather, account), zone, account)
     for left_out in account.rejections:
         text = f"{left_out.count:,} values are {left_out.reason} ({left_out.example.split(';')[0]})"

@@ -1,20 +1,25 @@
-"""Load users' files into the history: all of them or none, and sum up what was read."""
+"""Load users' files into the history, all of them or none, and sum up what was read and changed."""
 
+import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import reduce
 from pathlib import Path
+from typing import Final
 from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dayshape.config.schema import Config
 from dayshape.config.sources import NAMED_ROLES, UNITS, PartName, Role
 from dayshape.errors import UserError
-from dayshape.house.catalogue import StoredSource
-from dayshape.importing.changes import Changes, Import, store
+from dayshape.house.catalogue import Catalogue, Change, Correction, StoredSource
+from dayshape.house.derivation import Derivation
+from dayshape.house.trace import INVERT
 from dayshape.importing.files import FileContents, FileReader
 from dayshape.importing.options import ImportOptions, Kind
 from dayshape.importing.series import Rejection, typical
@@ -23,6 +28,7 @@ from dayshape.importing.slots import (
     COVERED_S,
     STEP_S,
     ColumnsByDay,
+    DayColumns,
     add_registers,
     disagree,
     energy_wh,
@@ -30,14 +36,62 @@ from dayshape.importing.slots import (
     negate,
     overlaid,
     run_together,
+    to_columns,
+    to_slot_day,
 )
 from dayshape.importing.vocabulary import known_unit, units_of
-from dayshape.metering.slots import SLIGHT_WH
-from dayshape.records.readings import HOUR_S, HOUSE, SLOT_S, SLOTS_PER_DAY, WeatherHour
-from dayshape.storage.history import History, HistoryWriter, has_history, in_memory, read_history
+from dayshape.metering.slots import NOTHING, SLIGHT_WH
+from dayshape.records.readings import (
+    BATTERY,
+    HOUR_S,
+    HOUSE,
+    SLOT_S,
+    SLOTS_PER_DAY,
+    SOLAR,
+    SlotDay,
+    WeatherHour,
+)
+from dayshape.storage.corrections import days_of, import_weather
+from dayshape.storage.history import (
+    WEATHER_FIELDS,
+    History,
+    HistoryWriter,
+    deflate,
+    has_history,
+    in_memory,
+    inflate,
+    read_history,
+)
+from dayshape.storage.sources import derive
+
+_MOST_NOTES: Final = 5
+_COUNTED_IN: Final = (
+    "House load that `export` wrote is taken to have this flow counted in already. If it does "
+    "not, forget that import and import the grid meter's own file."
+)
 
 
-class MeterSummary(msgspec.Struct, kw_only=True):
+class Changes(Struct):
+    """What an import did to the history, or would do."""
+
+    added_hours: float = 0
+    replaced_hours: float = 0  # by other values that are at least as fine
+    kept_hours: float = 0  # where the stored readings are finer or more complete
+    set_aside_hours: float = 0  # of the files, that cannot be true
+    weather_hours: int = 0
+    notes: list[str] = []
+
+
+@dataclass
+class Import:
+    """What one source brings: a file, or several that add up to one meter."""
+
+    source: StoredSource
+    days: ColumnsByDay
+    weather: list[WeatherHour]
+
+
+class MeterSummary(Struct, kw_only=True):
     """Times are to the nearest 5-minute slot outwards."""
 
     role: Role
@@ -54,7 +108,7 @@ class MeterSummary(msgspec.Struct, kw_only=True):
     longest_gap_hours: float
 
 
-class WeatherSummary(msgspec.Struct, kw_only=True):
+class WeatherSummary(Struct, kw_only=True):
     start: datetime
     end: datetime
     hours: int
@@ -65,7 +119,7 @@ class WeatherSummary(msgspec.Struct, kw_only=True):
     mean_irradiance_wm2: float | None
 
 
-class FileSummary(msgspec.Struct, kw_only=True):
+class FileSummary(Struct, kw_only=True):
     file: str
     format: str
     added: list[str]  # the columns or registers that were read
@@ -79,7 +133,7 @@ class FileSummary(msgspec.Struct, kw_only=True):
     notes: list[str]
 
 
-class ImportSummary(msgspec.Struct):
+class ImportSummary(Struct):
     files: list[FileSummary]
     changes: Changes
     dry_run: bool
@@ -280,3 +334,162 @@ def _weather_summary(hours: list[WeatherHour], zone: ZoneInfo) -> WeatherSummary
         mean_wind_speed_ms=mean("wind_speed_ms"),
         mean_irradiance_wm2=mean("irradiance_wm2"),
     )
+
+
+# Into the history
+
+
+def store(history: History, imports: Sequence[Import], zone: str) -> Changes:
+    """Add the imports as one change. What would only repeat an earlier one is left out."""
+    catalogue, changes = history.catalogue(), Changes()
+    before = Derivation(history.catalogue(), history.channels)
+    stored_days = set[int]().union(*history.channel_days().values())
+    added = _put_news(history, catalogue, imports, changes)
+
+    def read(day: int) -> dict[str, SlotDay]:
+        if day in stored_days:
+            return history.channels(day)
+        return {one.source.channel: to_slot_day(one.days[day]) for one in added if day in one.days}
+
+    def tally(after: Derivation, day: int) -> None:
+        if of_day := [one for one in added if day in one.days]:
+            _note_doubts(after, day, of_day, changes.notes)
+        for group in {one.source.group for one in of_day}:
+            _count(before, after, day, [o for o in of_day if o.source.group == group], changes)
+
+    if added:
+        days = {day for one in added for day in one.days}
+        if withdrawal := catalogue.changes[-1].correction:
+            days |= days_of(history, catalogue, withdrawal)
+        catalogue.take_zone(zone)
+        derive(history, catalogue, days, read=read, each_day=tally)
+    for name in ("added_hours", "replaced_hours", "kept_hours", "set_aside_hours"):
+        setattr(changes, name, round(getattr(changes, name), 2))
+    return changes
+
+
+def _put_news(
+    history: History, catalogue: Catalogue, imports: Sequence[Import], changes: Changes
+) -> list[Import]:
+    """Store the readings and weather that are new, and return the imports that had any."""
+    added, withdrawn = [], []
+    for one in imports:
+        one.source.checksum = _checksum(one.days)
+    for one, is_repeat in zip(imports, _repeats(history, catalogue, imports), strict=True):
+        source, weather = one.source, _new_weather(history, one.weather)
+        if is_repeat or not one.days:
+            one.days, source.role, source.part = {}, "weather", None
+        for other in _in_another_role(catalogue, source) if one.days else ():
+            withdrawn.append(other.id)
+            changes.notes.append(
+                f"{source.name} was imported as {other.part or other.role} before. "
+                "That import is now forgotten."
+            )
+        if one.days or weather:
+            channel = catalogue.add(source).channel
+            history.put_packed((n, channel, deflate(day.tobytes())) for n, day in one.days.items())
+            added.append(one)
+        if weather:
+            import_weather(history, source, weather)
+            changes.weather_hours += len({hour.start_s for hour in weather})
+    withdrawal = Correction(sources=withdrawn, is_whole=True) if withdrawn else None
+    catalogue.changes.append(Change(imported=[o.source.id for o in added], correction=withdrawal))
+    return added
+
+
+def _checksum(days: ColumnsByDay) -> int:
+    """Return a checksum of the energy, whatever its sign."""
+    checksum = 0
+    for day in sorted(days):
+        checksum = zlib.crc32(np.abs(days[day][:3:2]).tobytes(), checksum + day & 0xFFFFFFFF)
+    return checksum
+
+
+def _in_another_role(catalogue: Catalogue, own: StoredSource) -> list[StoredSource]:
+    """The same file's same readings cannot be two things, so the role given last is meant."""
+    return [
+        other
+        for other in catalogue.sources
+        if (other.name, other.checksum) == (own.name, own.checksum) and other.role != "weather"
+        if other.group != own.group and not catalogue.is_forgotten(other)
+    ]
+
+
+def _repeats(history: History, catalogue: Catalogue, imports: Sequence[Import]) -> list[bool]:
+    """Say of each import whether it is stored already, uncorrected and under no later one."""
+    stored = history.channel_days()
+    files = [source for source in reversed(catalogue.sources) if source.kind == "import"]
+
+    def is_twin(one: Import, other: StoredSource) -> bool:
+        own, days = one.source, history.packed_days(other.channel)
+        return (
+            (own.group, own.checksum, own.replaces) == (other.group, other.checksum, other.replaces)
+            and stored.get(other.channel) == sorted(one.days)
+            and not catalogue.corrections(other)
+            and all(inflate(packed) == one.days[day].tobytes() for day, packed in days)
+        )
+
+    def is_covered(twin: StoredSource) -> bool:
+        later = (o for o in files if o.id > twin.id and o.group == twin.group and o not in twins)
+        return any({*stored[twin.channel]} & {*stored.get(other.channel, ())} for other in later)
+
+    twins = [next((other for other in files if is_twin(one, other)), None) for one in imports]
+    return [twin is not None and not is_covered(twin) for twin in twins]
+
+
+def _new_weather(history: History, hours: list[WeatherHour]) -> list[WeatherHour]:
+    """Return the hours that would change what is stored. Coarser values only fill what is empty."""
+
+    def is_new(hour: WeatherHour, was: WeatherHour) -> bool:
+        pairs = ((getattr(hour, name), getattr(was, name)) for name in WEATHER_FIELDS)
+        may_replace = hour.step_s <= was.step_s
+        return any(
+            new is not None and (old is None or (may_replace and abs(new - old) > 0.006))
+            for new, old in pairs
+        )
+
+    stored = history.weather_at([hour.start_s for hour in hours])
+    return [h for h in hours if not (was := stored[h.start_s]) or is_new(h, was)]
+
+
+def _note_doubts(after: Derivation, day: int, imports: list[Import], notes: list[str]) -> None:
+    for source, doubt in after.doubts(day):
+        # A doubt about house load may be a live meter's fault as well as the file's.
+        remedy = "import it again with --invert" + ("" if source else f". If it is live, {INVERT}")
+        text = doubt.text.replace(INVERT, remedy)
+        is_news = len(notes) < _MOST_NOTES and text not in notes
+        if is_news and source in (None, *(one.source for one in imports)):
+            notes.append(text)
+    is_supply = any(one.source.role in (SOLAR, BATTERY) for one in imports)
+    if is_supply and _COUNTED_IN not in notes and after.flow((HOUSE, None), day):
+        notes.append(_COUNTED_IN)
+
+
+def _count(
+    before: Derivation, after: Derivation, day: int, own: list[Import], changes: Changes
+) -> None:
+    """Count what the imports of one role did to a day, slot by slot."""
+    group, given = own[0].source.group, own[-1].days[day]
+    is_house = group[0] == HOUSE
+    if after.source_counts[group] == 1 and not is_house and not after.doubts(day):
+        changes.added_hours += _hours(known_s(given))
+        return
+    given_s = np.max([known_s(one.days[day]) for one in own], axis=0)
+    believed = (after.believed(one.source.channel, day) or NOTHING for one in own)
+    is_believed = np.max([known_s(to_columns(slots)) for slots in believed], axis=0) > 0
+    old, new = (
+        to_columns(one.series(day).get(HOUSE, NOTHING) if is_house else one.shown(group, day))
+        for one in (before, after)
+    )
+    is_same = np.isclose(new[:STEP_S], old[:STEP_S], rtol=1e-3, atol=0.05).all(axis=0)
+    is_same &= np.isclose(new[STEP_S], old[STEP_S], rtol=0.2) | (new[STEP_S] > old[STEP_S])
+    differs = ~np.isclose(energy_wh(given), energy_wh(new), rtol=1e-3, atol=0.05)
+    changes.added_hours += _hours((known_s(new) - known_s(old))[is_believed & ~is_same].clip(0))
+    changes.replaced_hours += _hours(known_s(old)[is_believed & ~is_same])
+    if not is_house:
+        changes.kept_hours += _hours(known_s(given)[is_believed & is_same & differs])
+    changes.set_aside_hours += _hours(given_s[~is_believed])
+
+
+def _hours(seconds: DayColumns) -> float:
+    return float(seconds.sum()) / HOUR_S

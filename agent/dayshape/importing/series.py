@@ -4,9 +4,10 @@ A series is put in order, with one value for each time, and then shows how long 
 A missing row is a gap, not a longer row before it.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass, field, replace
-from datetime import datetime
-from typing import Any, Final, Self
+from datetime import datetime, tzinfo
+from typing import Any, Final, NamedTuple, Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -28,6 +29,8 @@ JITTER: Final = 0.1
 IRREGULAR_HELD_S: Final = 900
 # A few corrected rows are usual where downloads overlap. More are a second meter.
 MAX_CONFLICT_SHARE: Final = 0.02
+# So many rows show what a series is like.
+SAMPLE_ROWS: Final = 2**18
 _ARRAYS: Final = ("time_s", "values", "length_s", "power_w", "coverage")
 
 
@@ -185,6 +188,29 @@ def _local_steps(gap_s: Durations) -> tuple[Durations, bool]:
     if shortest_s >= 30 and np.mean(np.abs(multiples - multiples.round()) < JITTER) > 0.9:
         return np.full(len(gap_s) + 1, shortest_s, np.float32), True
     return np.full(len(gap_s) + 1, typical(gap_s), np.float32), False
+
+
+class ClockChange(NamedTuple):
+    time_s: int
+    before_s: int  # offsets from UTC
+    after_s: int
+
+
+def offset_s(time_s: float, zone: tzinfo) -> int:
+    offset = datetime.fromtimestamp(time_s, zone).utcoffset()
+    return int(offset.total_seconds()) if offset else 0
+
+
+def clock_changes(first_s: float, last_s: float, zone: tzinfo) -> list[ClockChange]:
+    """Return the changes from two days before the first time to two days after the last."""
+    changes = []
+    for start_s in range(int(first_s) - 2 * DAY_S, int(last_s) + 2 * DAY_S, 7 * DAY_S):
+        week = range(start_s, start_s + 7 * DAY_S + 1)
+        before_s, after_s = offset_s(week[0], zone), offset_s(week[-1], zone)
+        if before_s != after_s:
+            at = bisect_left(week, True, key=lambda time_s: offset_s(time_s, zone) == after_s)
+            changes.append(ClockChange(week[at], before_s, after_s))
+    return changes
 
 
 def clock(time_s: float, zone: ZoneInfo) -> str:

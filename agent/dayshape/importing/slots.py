@@ -1,8 +1,10 @@
-"""Many intervals of energy as 5-minute slots at once, and the sums of a meter's registers."""
+"""Rows of power or energy as 5-minute slots, many at once, and the sums of a meter's registers."""
 
 from array import array
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Final, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from msgspec.structs import astuple
@@ -10,16 +12,38 @@ from numpy.typing import NDArray
 
 from dayshape.arrays import Floats
 from dayshape.house.layers import layered
-from dayshape.importing.series import Durations
+from dayshape.importing.series import (
+    SAMPLE_ROWS,
+    Durations,
+    RawSeries,
+    RowTally,
+    check_step,
+    clock,
+    gaps_s,
+    spans,
+    typical,
+)
 from dayshape.metering.slots import summed
-from dayshape.metering.stamps import SLOWEST_S
-from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, SlotDay
+from dayshape.metering.stamps import (
+    ALWAYS_HELD_S,
+    IDLE_HELD_S,
+    IDLE_W,
+    REMEMBERED,
+    SLOWEST_S,
+    UNCHANGED_HELD_S,
+    Pace,
+    grid_s,
+)
+from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, SLOTS_PER_DAY, SlotDay
 
 # One UTC day: `SlotDay`'s five columns, shape (5, 288).
 DayColumns = NDArray[np.float32]
 ColumnsByDay = dict[int, DayColumns]
 MEASURED_WH, COVERED_S, BRIDGED_WH, BRIDGED_S, STEP_S = range(5)
 BLOCK_DAYS: Final = 64
+_PLACEHOLDERS: Final = (-999.9, -9999, -9999.9, -32768)
+# A register that moved less than this in a slot neither coarsens it nor hides its shape.
+_IDLE_WH: Final = 0.5
 
 
 class Intervals(NamedTuple):
@@ -51,6 +75,87 @@ def energy_wh(columns: DayColumns) -> NDArray[np.float32]:
 def negate(days: ColumnsByDay) -> None:
     for columns in days.values():
         columns[[MEASURED_WH, BRIDGED_WH]] = 0 - columns[[MEASURED_WH, BRIDGED_WH]]
+
+
+def interval_days(
+    series: RawSeries, max_w: float, zone: ZoneInfo, account: RowTally
+) -> ColumnsByDay:
+    """Return the slots of an ordered series of power, or of each row's own energy."""
+    is_sampled = _is_sampled(series)
+    start_s, length_s = (series.time_s, _held_s(series)) if is_sampled else spans(series)
+    check_step(typical(length_s))
+    wh = series.values
+    _reject_placeholders(wh, start_s, zone, account)
+    if series.quantity == "power":
+        wh *= length_s
+        wh /= HOUR_S
+    most_wh = length_s * np.float32(max_w / HOUR_S)
+    if len(bad := np.flatnonzero((wh > most_wh) | (wh < -most_wh))):
+        kw = wh[bad[0]] * HOUR_S / 1000 / length_s[bad[0]]
+        first = f"{clock(start_s[bad[0]], zone)}, {kw:,.4g} kW; check --unit and --kind"
+        account.reject(f"over {max_w / 1000:g} kW", len(bad), first)
+        wh[bad] = np.nan
+    del most_wh
+    measured = (np.ones(len(wh)), wh) if is_sampled else _measured(series, length_s)
+    return dict(spread_all(Intervals(start_s, length_s, wh, measured)))
+
+
+def _is_sampled(series: RawSeries) -> bool:
+    """Say whether rows are momentary power. On an exact grid they are means, as they are live."""
+    if series.quantity != "power" or series.length_s is not None or series.stamps == "end":
+        return False
+    gap_s = gaps_s(series.time_s[:SAMPLE_ROWS])
+    if series.held or not len(gap_s):
+        return bool(len(gap_s))
+    step_s = typical(gap_s)
+    is_on_grid = grid_s([step_s]) and np.mean(gap_s % min(step_s, 60) == 0) > 0.5
+    return step_s <= SLOWEST_S and not is_on_grid and series.coverage is None
+
+
+def _held_s(series: RawSeries) -> Durations:
+    """Return how long each reading of power holds. A test keeps this equal to the ledger."""
+    gap_s = np.append(gaps_s(series.time_s), np.float32(np.inf))
+    if series.held:
+        gap_s[-1] = min(typical(gap_s[:-1]), 60)
+        most_s = np.where(np.abs(series.values) <= IDLE_W, IDLE_HELD_S, UNCHANGED_HELD_S)
+        return np.minimum(gap_s, most_s.astype(np.float32))
+    # The pace is at least the least of any four gaps, so only a few rows need a closer look.
+    paced_s = np.append(np.zeros(4, np.float32), np.where(gap_s <= SLOWEST_S, gap_s, 0))
+    least_s = reduce(np.minimum, (paced_s[n : n + len(gap_s)] for n in range(4)))
+    held_s = gap_s.copy()
+    for row in np.flatnonzero(gap_s > np.maximum(2.5 * least_s, ALWAYS_HELD_S)).tolist():
+        pace = Pace()
+        for earlier_s in gap_s[max(row - 2 * REMEMBERED, 0) : row].tolist():
+            pace.note(earlier_s)
+        if gap_s[row] > pace.patience_s(ALWAYS_HELD_S, SLOWEST_S):
+            held_s[row] = pace.usual_s() or 1
+    return held_s
+
+
+def _reject_placeholders(
+    values: Floats, start_s: Floats, zone: ZoneInfo, account: RowTally
+) -> None:
+    """Loggers write -9999 for no reading. It is export only where other values come near it."""
+    lowest = np.fmin.reduce(values)
+    if lowest in _PLACEHOLDERS:
+        marked = np.flatnonzero(values < lowest / 2)
+        if (values[marked] == lowest).all():
+            first = clock(start_s[marked[0]], zone)
+            account.reject(f"{lowest:g}, which stands for no reading", len(marked), first)
+            values[marked] = np.nan
+
+
+def _measured(series: RawSeries, length_s: Durations) -> tuple[Floats, Floats] | None:
+    """Undo `export`: energy that the mean power does not explain was spread over an outage."""
+    if series.coverage is None or series.power_w is None:
+        return None
+    hours = length_s.astype(np.float64) / HOUR_S
+    share = np.round(np.clip(np.nan_to_num(series.coverage), 0, 1) * length_s) / length_s
+    watts = np.nan_to_num(series.power_w, posinf=0, neginf=0).clip(-1e6, 1e6)
+    wh = watts * share * hours
+    rounding_wh = hours * (1e-4 * np.abs(watts) + 0.01) + 1e-3
+    whole = (share == 1) | ((np.abs(series.values - wh) <= rounding_wh) & (share > 0))
+    return share, np.where(whole, series.values, wh)
 
 
 def spread_all(intervals: Intervals) -> Iterator[tuple[int, DayColumns]]:
@@ -101,10 +206,6 @@ def _slots(intervals: Intervals, rows: slice, edges_s: Floats) -> DayColumns:
     weighted_s = per_slot((covered_s + bridged_s) * length_s)
     block[:, STEP_S] = np.round(weighted_s / np.maximum(known_s(block), 1e-3))
     return block
-
-
-# A register that moved less than this in a slot neither coarsens it nor hides its shape.
-_IDLE_WH: Final = 0.5
 
 
 def add_registers(

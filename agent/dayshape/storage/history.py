@@ -9,21 +9,30 @@ holds only that channel's name. Every write, checkpoints included, happens under
 import fcntl
 import os
 import sqlite3
+import zlib
+from array import array
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import Final, Self
+from typing import Final, Self, TypeVar
 
 import msgspec
 from msgspec.structs import astuple
 
 from dayshape.errors import UserError
 from dayshape.house.catalogue import NEVER, Catalogue
-from dayshape.records.readings import EXCLUDED, HOUSE, PART, SOLAR, SlotDay, WeatherHour
+from dayshape.records.readings import (
+    EXCLUDED,
+    HOUSE,
+    PART,
+    SLOTS_PER_DAY,
+    SOLAR,
+    SlotDay,
+    WeatherHour,
+)
 from dayshape.records.results import Announcements, IssuedForecast
-from dayshape.storage.packing import DamagedHistoryError, Record, decode, deflate, pack, unpack
 
 HISTORY_FILE: Final = "history.sqlite"
 BACKUP_FILE: Final = "history.backup.sqlite"
@@ -61,9 +70,16 @@ _IS_CHANNEL: Final = "instr(channel, '/')"
 # A row's readings: its own, or those of the channel that it names.
 PACKED: Final = """iif(typeof(packed) = 'text', (SELECT own.packed FROM slots AS own
     WHERE own.day = slots.day AND own.channel = slots.packed), packed)"""
+_COLUMN_BYTES: Final = 4 * SLOTS_PER_DAY
+_DAY_BYTES: Final = _COLUMN_BYTES * len(SlotDay.__struct_fields__)
 
+Record = TypeVar("Record")
 # A `WeatherHour`'s fields, in their order.
 WeatherRow = tuple[int, float | None, float | None, float | None, int, float | None]
+
+
+class DamagedHistoryError(sqlite3.DatabaseError):
+    """SQLite reads the file, but what it holds is not what was written."""
 
 
 class Problem(msgspec.Struct):
@@ -118,7 +134,7 @@ class History:
         if self.version == 0:
             self.db.executescript(_SCHEMA)
         elif self.version == 1:
-            from dayshape.storage.recovery import rebuild_catalogue
+            from dayshape.storage.backup import rebuild_catalogue
 
             with self.db:
                 self.db.execute("BEGIN IMMEDIATE")
@@ -421,3 +437,42 @@ def _history_path(state_dir: Path) -> Path:
     if (state_dir / BACKUP_FILE).exists() and not (path.exists() and path.stat().st_size):
         raise DamagedHistoryError("the file is missing or empty")
     return path
+
+
+# Days of slots, and records, as the bytes that are stored. zlib's checksum shows any damage.
+
+
+def pack(slots: SlotDay) -> bytes:
+    return deflate(b"".join(astuple(slots)))
+
+
+def unpack(packed: bytes) -> SlotDay:
+    columns = inflate(packed)
+    starts = range(0, _DAY_BYTES, _COLUMN_BYTES)
+    return SlotDay(*(array("f", columns[start : start + _COLUMN_BYTES]) for start in starts))
+
+
+def deflate(content: bytes) -> bytes:
+    # Setting up zlib's usual tables takes as long as packing a day.
+    deflater = zlib.compressobj(level=1, wbits=11, memLevel=5)
+    return deflater.compress(content) + deflater.flush()
+
+
+def inflate(packed: bytes) -> bytes:
+    """Return a day's columns, in `SlotDay`'s order, as 288 float32 each."""
+    try:
+        inflater = zlib.decompressobj()
+        columns = inflater.decompress(packed, _DAY_BYTES + 1)
+    except (zlib.error, TypeError) as error:
+        raise DamagedHistoryError("a day's readings fail their checksum") from error
+    if len(columns) != _DAY_BYTES or not inflater.eof:
+        raise DamagedHistoryError("a day's readings have the wrong length")
+    return columns
+
+
+def decode(content: bytes, kind: type[Record], *, deflated: bool = False) -> Record:
+    """Return a record from its JSON."""
+    try:
+        return msgspec.json.decode(zlib.decompress(content) if deflated else content, type=kind)
+    except (zlib.error, msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
+        raise DamagedHistoryError(f"a stored record is unreadable: {error}") from error

@@ -17,8 +17,7 @@ from dayshape.house.layers import layered
 from dayshape.house.trace import REACH_DAYS, Doubt
 from dayshape.metering.slots import known_s
 from dayshape.records.readings import DAY_S, SLOT_S, SlotDay
-from dayshape.storage.history import CATALOGUE_STATE, PROBLEMS_STATE, History, Problem
-from dayshape.storage.packing import pack
+from dayshape.storage.history import CATALOGUE_STATE, PROBLEMS_STATE, History, Problem, pack
 
 _PROBLEM_SHOWN_S: Final = DAY_S
 
@@ -86,14 +85,14 @@ def _follow_config(history: History, catalogue: Catalogue, meters: Sequence[Mete
 
 def _note_readings(catalogue: Catalogue, channel: str, day: int, slots: SlotDay) -> set[int]:
     """Return the days that readings change: their own, and those that their meter's term gains."""
-    span_s = known_span_s(day, slots)
+    span_s = day_span_s(day, slots)
     gained = span_s and catalogue.note_reading(catalogue.by_channel()[channel], span_s[0])
     if not gained or gained[1] == NEVER:
         return {day}
     return {day, *range(gained[0] // DAY_S, gained[1] // DAY_S + 1)}
 
 
-def known_span_s(day: int, slots: SlotDay) -> tuple[int, int] | None:
+def day_span_s(day: int, slots: SlotDay) -> tuple[int, int] | None:
     """Return where a day's readings begin and end, if they run on from the one to the other."""
     seconds = known_s(slots)
     known = [slot for slot, known_for_s in enumerate(seconds) if known_for_s > 0.5]
@@ -108,7 +107,7 @@ def recorded_until_s(history: History, catalogue: Catalogue) -> int:
     ends_s = [-NEVER]
     for source in catalogue.sources:
         if source.kind in ("live", "statistics") and (days := history.span(source.channel)):
-            span_s = known_span_s(days[1], history.slots(source.channel, days[1]))
+            span_s = day_span_s(days[1], history.slots(source.channel, days[1]))
             ends_s.append(span_s[1] if span_s else days[1] * DAY_S)
     return max(ends_s)
 
@@ -196,7 +195,7 @@ def totals(history: History) -> Iterator[tuple[StoredSource, tuple[int, int] | N
             is_aside = sources[channel].kind == "set aside"
             if slots := stored if is_aside else derivation.corrected(channel, day):
                 wh[channel] += sum(slots.measured_wh) + sum(slots.bridged_wh)
-                if own_s := known_span_s(day, slots):
+                if own_s := day_span_s(day, slots):
                     spans_s[channel] = spans_s.get(channel, own_s)[0], own_s[1]
     for channel, source in sources.items():
         weather_span_s = None if catalogue.is_forgotten(source) else source.weather_span_s

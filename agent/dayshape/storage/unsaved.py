@@ -16,7 +16,7 @@ import msgspec
 from dayshape.records.readings import DAY_S, SLOT_S, SlotDay, WeatherHour
 from dayshape.records.results import IssuedForecast
 from dayshape.storage.files import write_atomically
-from dayshape.storage.packing import pack, unpack
+from dayshape.storage.history import pack, unpack
 
 _MAX_COPY_BYTES: Final = 16_000_000
 # A meter's day takes under 2 kB, so this lasts a home for weeks.

@@ -15,7 +15,7 @@ from dayshape.errors import UserError
 from dayshape.records.jobs import Health
 from dayshape.records.readings import DAY_S, HOUR_S, Batch
 from dayshape.records.results import IssuedForecast
-from dayshape.storage import backup, future, sources
+from dayshape.storage import backup, corrections, sources
 from dayshape.storage.files import ownership_problem
 from dayshape.storage.history import LEDGER_STATE, Corrected, History, HistoryWriter, read_history
 from dayshape.storage.unsaved import CrashCopy, Unsaved
@@ -99,15 +99,17 @@ class Recorder:
         live_s = self.read(lambda history: sources.recorded_until_s(history, history.catalogue()))
         return max(passed_s, (live_s or 0) - HOUR_S)
 
-    def future_of(self, time_s: float) -> future.Future | None:
+    def future_of(self, time_s: float) -> corrections.Future | None:
         """Save, and then weigh the readings that lie after a time."""
-        return self.read(lambda found: future.weigh(found, time_s)) if self.save(time_s) else None
+        return (
+            self.read(lambda found: corrections.weigh(found, time_s)) if self.save(time_s) else None
+        )
 
     def set_aside_future(self, time_s: float) -> bool:
         """Set aside the live readings after a time, and return whether that worked."""
         with self._guard():
             with (writer := self._open(time_s)).transaction():
-                future.set_aside(writer, time_s)
+                corrections.set_aside(writer, time_s)
                 writer.put_state(SAVED_AT_STATE, b"%d" % time_s)
             return True
         return False

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Final
 
 from dayshape.errors import UserError
-from dayshape.importing.readers.rows import MAX_UNPACKED_BYTES, MIB, check_expansion, too_large
+from dayshape.importing.readers.rows import MAX_UNPACKED_BYTES, MIB, check_expansion, over_limit
 
 MAX_TABLES: Final = 200
 MAX_CELLS: Final = 20_000_000
@@ -41,7 +41,7 @@ def unpack(path: Path, folder: Path, encoding: str) -> Iterator[Member]:
                 if not (one.is_dir() or Path(one.filename).name.startswith("."))
             ]
             if len(members) > MAX_TABLES:
-                raise too_large(f"{MAX_TABLES} files")
+                raise over_limit(f"{MAX_TABLES} files")
             for number, member in enumerate(members):
                 own = folder / str(number)
                 with archive.open(member) as source, own.open("wb") as target:
@@ -68,7 +68,7 @@ def _is_workbook(path: Path) -> bool:
         unpacked_bytes = sum(member.file_size for member in archive.infolist())
         check_expansion(path.stat().st_size, unpacked_bytes)
         if unpacked_bytes > MAX_UNPACKED_BYTES:
-            raise too_large(f"{MAX_UNPACKED_BYTES // MIB} MiB unpacked")
+            raise over_limit(f"{MAX_UNPACKED_BYTES // MIB} MiB unpacked")
         return any(name.startswith("xl/") or name == "content.xml" for name in archive.namelist())
 
 
@@ -77,7 +77,7 @@ def _sheets(path: Path, folder: Path, book_title: str) -> Iterator[Member]:
     command = [sys.executable, "-P", "-m", __name__, str(path), str(folder)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode < 0 or "MemoryError" in done.stderr or "Cell limit" in done.stderr:
-        raise too_large(f"{MAX_CELLS:,} cells, empty ones too, or {MAX_MEMORY_BYTES // MIB:,} MiB")
+        raise over_limit(f"{MAX_CELLS:,} cells, empty ones too, or {MAX_MEMORY_BYTES // MIB:,} MiB")
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2].rpartition("Error")[2].strip(": ")
         raise UserError(
@@ -85,7 +85,7 @@ def _sheets(path: Path, folder: Path, book_title: str) -> Iterator[Member]:
             "or as CSV."
         )
     if len(titles := json.loads(done.stdout)) > MAX_TABLES:
-        raise too_large(f"{MAX_TABLES} sheets")
+        raise over_limit(f"{MAX_TABLES} sheets")
     for number, title in enumerate(titles):
         yield folder / f"{number}.csv", f"{book_title} {title}".strip(), "utf-8"
 

@@ -14,8 +14,8 @@ from dayshape.arrays import Floats
 from dayshape.config.sources import USUAL_UNITS, Quantity, Role
 from dayshape.errors import UserError
 from dayshape.importing.options import ImportOptions, Stamps
+from dayshape.importing.readers.cells import NumberReader, is_missing, is_number, unit_beside
 from dayshape.importing.readers.layout import Header
-from dayshape.importing.readers.numbers import NumberReader, is_missing, is_number, unit_beside
 from dayshape.importing.readers.rows import NoReadingsError
 from dayshape.importing.series import RowTally, shape_misfit
 from dayshape.importing.vocabulary import (

@@ -12,7 +12,7 @@ from itertools import chain, islice, pairwise, zip_longest
 from typing import Final
 
 from dayshape.errors import UserError
-from dayshape.importing.readers.numbers import is_number
+from dayshape.importing.readers.cells import form_of, is_number
 from dayshape.importing.readers.rows import (
     MAX_COLUMNS,
     NoReadingsError,
@@ -23,9 +23,8 @@ from dayshape.importing.readers.rows import (
     in_blocks,
     is_blank,
     numbered_rows,
-    too_large,
+    over_limit,
 )
-from dayshape.importing.readers.stamps import form_of
 from dayshape.importing.vocabulary import (
     Format,
     flow_of,
@@ -155,7 +154,7 @@ def _find_header(rows: list[Row], title: str, time_names: tuple[str, ...]) -> tu
     rows = [rows[n] for n in filled]
     head = rows[:HEAD_ROWS]
     if max(map(len, head)) > MAX_COLUMNS:
-        raise too_large(f"{MAX_COLUMNS} columns")
+        raise over_limit(f"{MAX_COLUMNS} columns")
     column = _time_column(head, time_names)
     dated = [n for n, row in enumerate(head) if form_of(cell_at(row, column))]
     body = next((n for n in dated if {*range(n, n + BODY_ROWS)} <= {*dated}), dated[-1])
@@ -326,7 +325,7 @@ def _unfold_energy_dashboard(rows: Numbered) -> Numbered:
     """Turn Home Assistant's table, which has a row a sensor and a column a time, on its side."""
     times, *sensors = islice((row for _, row in rows if len(row) > 3), MAX_COLUMNS + 2)
     if max(len(times), len(sensors)) > MAX_COLUMNS:
-        raise too_large(f"{MAX_COLUMNS} columns")
+        raise over_limit(f"{MAX_COLUMNS} columns")
     counts: Counter[str] = Counter()
     names = ["start"]
     for entity, kind, unit, *_ in sensors:

@@ -38,7 +38,7 @@ class NoReadingsError(UserError):
     """A table holds nothing to import, which is no fault where another beside it does."""
 
 
-def too_large(what: str) -> UserError:
+def over_limit(what: str) -> UserError:
     return UserError(f"it is over the limit of {what}. Split it, or leave out what is not needed.")
 
 
@@ -98,7 +98,7 @@ def in_blocks(rows: Numbered) -> Iterator[RowBlock]:
     total = 0
     while some := list(islice(rows, BLOCK_ROWS)):
         if (total := total + len(some)) > MAX_ROWS:
-            raise too_large(f"{MAX_ROWS:,} readings")
+            raise over_limit(f"{MAX_ROWS:,} readings")
         yield RowBlock([line for line, _ in some], [row for _, row in some])
 
 
@@ -115,7 +115,7 @@ def csv_blocks(
             while chunk := _whole_rows(text):
                 check_expansion(file.tell(), source.tell())
                 if source.tell() > MAX_TEXT_BYTES or line > MAX_ROWS:
-                    raise too_large(f"{MAX_ROWS:,} rows or {MAX_TEXT_BYTES // MIB} MiB of text")
+                    raise over_limit(f"{MAX_ROWS:,} rows or {MAX_TEXT_BYTES // MIB} MiB of text")
                 progress(file.tell() / size)
                 if not separator:
                     chunk = chunk.removeprefix("\ufeff")

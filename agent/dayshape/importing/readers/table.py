@@ -16,6 +16,7 @@ from dayshape.config.sources import Quantity
 from dayshape.config.tariff import PriceFile
 from dayshape.errors import UserError
 from dayshape.importing.options import ImportOptions
+from dayshape.importing.readers.cells import NumberReader, is_number
 from dayshape.importing.readers.columns import (
     Column,
     Columns,
@@ -25,7 +26,6 @@ from dayshape.importing.readers.columns import (
     wanted_by,
 )
 from dayshape.importing.readers.layout import Header, find_table, side_by_side
-from dayshape.importing.readers.numbers import NumberReader, is_number
 from dayshape.importing.readers.rows import (
     NoReadingsError,
     Row,
@@ -33,7 +33,7 @@ from dayshape.importing.readers.rows import (
     cell_at,
     csv_blocks,
     is_blank,
-    too_large,
+    over_limit,
 )
 from dayshape.importing.readers.times import NO_TIME, TimeReader
 from dayshape.importing.series import (
@@ -257,7 +257,7 @@ class _RegisterReader:
 
     def _next_number(self) -> int:
         if len(self._kinds) >= MAX_SERIES:
-            raise too_large(f"{MAX_SERIES} series")
+            raise over_limit(f"{MAX_SERIES} series")
         return len(self._kinds)
 
     def add(self, block: RowBlock, titles: list[str]) -> None:
