@@ -342,3 +342,101 @@ def test_a_state_saved_before_the_layout_had_a_number_still_knows_how_fast_its_c
     gateway.restart()
 
     assert gateway.send_every(600, [8997.401], start_s=1200).wh() == approx(-2600)
+
+
+def test_a_net_counter_on_a_backwards_clamp_is_turned_round():
+    readings = [*(70 + n / 20 for n in range(12)), *(70.6 - n / 10 for n in range(25))]
+
+    gateway = Gateway(COUNTER[:-1] + ", invert: true}").send_every(300, readings)
+
+    assert gateway.slots("measured_wh", 2 * HOUR, 3 * HOUR) == approx([100] * 12, abs=0.01)
+    assert gateway.wh() == approx(1800)
+
+
+def three_phases(reports_kwh, pace_s=300, restarts=False):
+    """Send each report, of (its number, the kWh of each phase), as a message a phase."""
+    gateway = Gateway("{topic: m/+, energy: {unit: kWh}}")
+    for n, phases_kwh in reports_kwh:
+        for phase, kwh in enumerate(phases_kwh):
+            gateway.send(pace_s * n + phase / 100, kwh, f"m/{phase}")
+            if restarts:
+                gateway.drain(pace_s * n + phase / 100).restart()
+    return gateway.drain(pace_s * (n + 1))
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("pace_s", [15, 300])
+@pytest.mark.parametrize(
+    ("readings_wh", "wh"),
+    [
+        pytest.param([150, 160, 0, 180, 190], 120, id="zero after a reboot"),
+        pytest.param([400, 410, 0, 10, 20, 30], 120, id="reset"),
+    ],
+)
+def test_the_phases_of_one_report_prove_nothing_among_themselves(readings_wh, wh, pace_s, restarts):
+    reports = [(n, [one / 1000] * 3) for n, one in enumerate([*readings_wh, readings_wh[-1]])]
+
+    assert three_phases(reports, pace_s, restarts).wh() == approx(wh, abs=0.01)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_phases_that_were_reset_in_an_outage_invent_nothing(restarts):
+    before = [(n, [250 + n / 10, 330 + n / 10, 305 + n / 10]) for n in range(4)]
+    after = [(40 + n, [1 + n / 10] * 3) for n in range(4)]
+
+    gateway = three_phases(before + after, restarts=restarts)
+
+    assert (gateway.wh(), gateway.bridged_s()) == approx((1800, 0), abs=0.1)
+
+
+def test_one_phase_that_reads_zero_for_a_while_costs_nothing():
+    reports = [(n, [3 + n / 10, 3 + n / 10, (4 + n / 10) * (n != 3)]) for n in range(8)]
+
+    assert three_phases(reports).wh() == approx(2100, abs=0.1)
+
+
+@pytest.mark.parametrize("first_kwh", [0.4, 900])
+def test_an_inverter_that_joins_a_sum_adds_only_what_it_makes_from_then_on(first_kwh):
+    reports = [(n, [50 + n / 10] + [first_kwh + n / 10] * (n >= 3)) for n in range(8)]
+
+    gateway = three_phases(reports)
+
+    assert (gateway.wh(), gateway.health(2400).problems) == (approx(700 + 400, abs=0.1), [])
+
+
+def test_parts_in_one_message_are_never_held_back():
+    parts = "[{field: a, unit: Wh, part: a}, {field: b, unit: Wh, part: b}]"
+    gateway = Gateway(f"{{topic: m, energy: {parts}}}")
+
+    gateway.send_every(300, [{"a": 5001 + 90 * n, "b": 7001 - 40 * n} for n in range(9)])
+
+    assert gateway.slots("measured_wh", 0, 2400) == approx([50] * 8)
+
+
+def test_a_meter_swap_is_a_gap_although_the_export_counter_never_moved():
+    gateway = Gateway(TWO_WAY + "}")
+    gateway.send_every(300, [{"in": 8e6 + 50 * n, "out": 0} for n in range(5)])
+    gateway.send_every(300, [{"in": 1200 + 50 * n, "out": 0} for n in range(5)], 5 * HOUR)
+
+    assert (gateway.wh(), gateway.covered_s(), gateway.bridged_s()) == approx((400, 2400, 0))
+
+
+def test_export_is_measured_while_a_new_meters_import_counter_has_yet_to_move():
+    gateway = Gateway(TWO_WAY + "}")
+    gateway.send_every(300, [{"in": 8e6 + 1, "out": 3e6 + 101 * n} for n in range(5)])
+    gateway.send_every(300, [{"in": 1201, "out": 101 * n} for n in range(25)], 1500)
+
+    assert gateway.slots("covered_s", 1500, 8700) == [300] * 24
+    assert gateway.wh() == approx(-28 * 101)
+
+
+def test_an_export_counter_that_restarts_at_midnight_is_no_problem_by_dawn():
+    readings = [{"in": 8e6 + 50 * n, "out": 9001 * (n < 3)} for n in range(80)]
+
+    assert Gateway(TWO_WAY + "}").send_every(300, readings).health(24_000).problems == []
+
+
+def test_a_changed_unit_is_a_problem_for_as_long_as_it_is_converted():
+    gateway = Gateway(COUNTER).send_every(HOUR, [640.1, *(640_200 + 300 * n for n in range(50))])
+
+    assert "correct `unit`" in gateway.health(50 * HOUR).problems[0]

@@ -63,6 +63,11 @@ class Backlog(Struct, array_like=True, dict=True):
             self._enter((time_s, sums), is_stamped)
         return is_retimed or now_s - time_s > LATE_S or now_s - self._ledger.earliest_s > LATE_S
 
+    def raise_counters(self, import_wh: float, export_wh: float) -> None:
+        self._catch_up()
+        self._ledger.raise_counters(import_wh, export_wh)
+        self.oldest = None  # it lacks the new parts
+
     def interrupt(self, now_s: float, is_offline: bool) -> None:
         self._catch_up()
         # A source that repeats itself is missed in good time, and may yet send a backlog.

@@ -31,6 +31,7 @@ _SUNNY_H: Final = 8.0
 # Power vouches for a rise over no longer than this. A smaller rise needs no vouching.
 _VOUCHED_S: Final = 1800.0
 SMALL_RISE_WH: Final = 500.0
+CHANGED_UNIT: Final = "the counter changed its unit a thousandfold; correct `unit`"
 _NEGATIVE: Final = "the counter is negative; if its sign flipped, set scale: -1"
 
 
@@ -144,6 +145,10 @@ class Counter(Struct, array_like=True, dict=True):
         self.silence, self.last_rise = (0.0, 0.0), (self.seen_s, 0.0)
         self.strays = self.old = None
 
+    def raise_by(self, wh: float) -> None:
+        self.position_wh += wh * self.scale
+        self.strays = self.old = None
+
     def _move_to(self, wh: float, last_rise: tuple[float, float] | None = None) -> None:
         while self.tick_wh > 1 and (wh + _ROUNDING_WH) % self.tick_wh > 2 * _ROUNDING_WH:
             self.tick_wh /= 10
@@ -247,8 +252,7 @@ class Counter(Struct, array_like=True, dict=True):
             # The larger unit may have lost the last digits.
             if -max(self.tick_wh, factor) <= first_wh < rise.wh and 0 < rise.wh <= most_wh:
                 self.scale, self.tick_wh = self.scale * factor, _COARSEST_WH
-                self.faults.note = "the counter changed its unit a thousandfold; correct `unit`"
-                self.faults.problem = self.faults.note
+                self.faults.note = CHANGED_UNIT
                 self._move_to(wh * factor)
                 return [rise]
         return []

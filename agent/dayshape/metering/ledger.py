@@ -20,7 +20,7 @@ from msgspec import Struct, field
 
 from dayshape.metering.agreement import WINDOW_S, Agreement
 from dayshape.metering.bookings import Book, Piece, Span, Spans, totals
-from dayshape.metering.counter import SMALL_RISE_WH, Faults, Rise, plausible_wh
+from dayshape.metering.counter import CHANGED_UNIT, SMALL_RISE_WH, Faults, Rise, plausible_wh
 from dayshape.metering.register import Register, Traits
 from dayshape.metering.slots import SlotsByDay
 from dayshape.metering.stamps import (
@@ -34,7 +34,7 @@ from dayshape.metering.stamps import (
     Pace,
     grid_s,
 )
-from dayshape.records.readings import HOUR_S
+from dayshape.records.readings import DAY_S, HOUR_S
 
 # By the source's key, such as power. None says that the value is unavailable.
 Sums = dict[str, float | None]
@@ -125,6 +125,11 @@ class Ledger(Struct, array_like=True, dict=True):
         """Take a reading of the running total of imported, produced or used energy."""
         self._count(self.imports or self._new_register(1), time_s, wh)
 
+    def raise_counters(self, import_wh: float, export_wh: float) -> None:
+        """The counters will read this much more from now on, though nothing was used."""
+        for register in self._registers:
+            register.counter.raise_by(import_wh if register.sign > 0 else export_wh)
+
     def interrupt(self, time_s: float, *, ends_power: bool) -> None:
         """The source or the link to it went down, so a counter's next rise may span an outage."""
         if ends_power and time_s >= self.held_since_s:
@@ -182,8 +187,13 @@ class Ledger(Struct, array_like=True, dict=True):
 
     def lasting_problem(self, off_track_s: float) -> str:
         """Return what is still wrong. A counter may be off its track for `off_track_s`."""
-        for counter in (one.counter for one in self._registers):
-            if counter.strays and counter.heard_s - counter.seen_s > off_track_s:
+        for register in self._registers:
+            counter = register.counter
+            if counter.scale != 1:
+                return CHANGED_UNIT
+            # An export counter that restarts each day stands at zero until the sun is up.
+            patience_s = max(off_track_s, DAY_S * (register.sign < 0))
+            if counter.strays and counter.heard_s - counter.seen_s > patience_s:
                 return (
                     f"its counter reads {counter.strays.last_wh / 1e3:.10g} kWh, which does not "
                     f"follow from {counter.position_wh / 1e3:.10g}, so it is not counted; check "
@@ -288,7 +298,7 @@ class Ledger(Struct, array_like=True, dict=True):
             self._hold_towards(time_s)
         is_large = wh * counter.scale - counter.position_wh > SMALL_RISE_WH
         vouched_w = self._vouched_w(register.shape.pieces) if is_large else inf
-        for rise in counter.read(time_s, wh, not self.exports, vouched_w):
+        for rise in counter.read(time_s, wh, len(self._registers) == 1, vouched_w):
             self._settle(register, rise)
         if interval_s > BURST_S or time_s - counter.silence[1] > BURST_S:
             register.pace.note(interval_s)

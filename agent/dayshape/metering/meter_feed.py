@@ -40,37 +40,51 @@ class Parts(Struct, array_like=True):
 
     # By the source's key, then by part. A part is None while it is unavailable.
     values: dict[str, dict[str, float | None]] = {}
-    # What late-coming parts of a counter read at first, which is not energy used since.
-    origins: dict[str, float] = {}
+    # What new parts have added to each counter, which is not energy used. The ledger takes it.
+    joined_wh: dict[str, float] = {}
     power_heard_s: dict[str, float] = {}
+    # For a counter of which one part has jumped: the parts that have not reported since.
+    awaited: dict[str, set[str]] = {}
 
     def update(self, values: list[Decoded], time_s: float, expiry_s: float) -> Sums:
         """Return the new sum for each key in `values`, or None while a part of it is unknown."""
         sums: Sums = {}
-        begun = [*self.values]
+        begun, jumped = [*self.values], []
         for key, part, value in values:
             if not (parts := self.values.get(key)) or part not in parts:
                 if value is None:
                     continue  # a phase that the installation does not have
                 if len(parts := self.values.setdefault(key, {})) >= _MOST_PARTS:
                     raise BadMessageError(f"{key}: more than {_MOST_PARTS} topics match")
-                if key != "power" and key in begun:
-                    self.origins[key] = self.origins.get(key, 0.0) + value
-            parts[part] = sums[key] = value
+                if key in _OPPOSITE and key in begun:
+                    self.joined_wh[key] = self.joined_wh.get(key, 0.0) + value
             if key == "power":
                 self.power_heard_s[part] = time_s
+            elif len(parts) > 1 and key in _OPPOSITE and _has_jumped(parts.get(part), value):
+                jumped.append(key)
+            parts[part] = sums[key] = value
         for key in sums:
-            if len(self.values[key]) > 1:
+            if len(known := self.values[key].values()) > 1:
                 is_stale = key == "power" and min(self.power_heard_s.values()) < time_s - expiry_s
-                sums[key] = None if is_stale else self._sum(key)
+                sums[key] = None if is_stale or None in known else sum(filter(None, known))
+        for key in {*jumped, *self.awaited} & sums.keys() if jumped or self.awaited else ():
+            if self._is_midway(key, {part for of, part, _ in values if of == key}):
+                del sums[key]
         return sums
 
-    def _sum(self, key: str) -> float | None:
-        parts, origin = self.values[key].values(), self.origins.get(key, 0.0)
-        if None in parts:
-            return None
-        total = sum(filter(None, parts))
-        return total - origin if total >= origin else total  # below it only after a reset
+    def _is_midway(self, key: str, heard: set[str]) -> bool:
+        """Say whether a jump is still running through a report, whose sum no meter ever read.
+
+        The report is over once every part has spoken, or one speaks again.
+        """
+        awaited = self.awaited.pop(key, None) or set(self.values[key])
+        if heard < awaited:
+            self.awaited[key] = awaited - heard
+        return key in self.awaited
+
+
+def _has_jumped(last_wh: float | None, wh: float | None) -> bool:
+    return last_wh is not None and wh is not None and not 0 <= wh - last_wh <= abs(last_wh)
 
 
 class ImportCounter(Struct, array_like=True):
@@ -164,6 +178,8 @@ class MeterFeed(Feed):
             return False
         time_s = now_s if stamp_s is None else stamp_s
         sums = self._parts.update(values, time_s, self._part_expiry_s)
+        if self._parts.joined_wh:
+            self._join_parts()
         if "energy_export" in self._parts.values and (wh := sums.get("energy")) is not None:
             counts_both = self.source.counts_both_ways
             sums["energy"] = self.saved.imports.read(wh, sums.get("energy_export"), counts_both)
@@ -179,6 +195,14 @@ class MeterFeed(Feed):
                 return not is_disputed
         self.offline_by = self.source.topic
         raise BadMessageError("the source, or one part of its sum, is unavailable")
+
+    def _join_parts(self) -> None:
+        joined_wh, self._parts.joined_wh = self._parts.joined_wh, {}
+        import_wh, export_wh = (joined_wh.get(key, 0.0) for key in ("energy", "energy_export"))
+        import_wh += export_wh * (-1 if self.source.counts_both_ways else self.saved.imports.is_net)
+        if self.source.invert:
+            import_wh, export_wh = export_wh, import_wh
+        self._backlog.raise_counters(import_wh, export_wh)
 
     def _vet_power(self, sums: Sums, time_s: float, now_s: float) -> bool:
         """Mend or drop implausible power, and say whether it is rather kept as disputed."""

@@ -113,9 +113,9 @@ class Register(Struct, array_like=True, dict=True):
         return step_s > self.pace.patience_s(self._traits.timeout_s or 0.0, SLOWEST_S)
 
     def _speaks_for_import(self, rise: Rise) -> bool:
-        """Say whether regular export shows that a silent import counter is merely standing."""
-        if not (self._traits.on_change and rise.wh):
-            return False
+        """Say whether export shows that an import counter, silent or off track, is standing."""
+        if not self._traits.on_change:
+            return bool(self._other and self._other.strays)
         return rise.end_s - rise.start_s <= self.pace.patience_s(SLOT_S, _NEVER_AN_OUTAGE_S)
 
     def _other_stood_still(self, since_s: float) -> bool:
@@ -124,10 +124,13 @@ class Register(Struct, array_like=True, dict=True):
     def _book_time(self, rise: Rise, is_outage: bool) -> bool:
         """Book the time that only the counter knows of, and say whether that settled the rise."""
         book, start_s, end_s = self._book, rise.start_s, rise.end_s
+        is_main = self.sign > 0 or not self._other
+        if not (is_main or rise.wh):
+            return False  # an export counter that stands says nothing of what was imported
         if is_outage:
             for hole in book.known.claim(start_s, end_s):
                 book.bridge(*hole)
-        elif self.sign > 0 or not self._other or self._speaks_for_import(rise):
+        elif is_main or self._speaks_for_import(rise):
             holes, step_s = book.known.claim(start_s, end_s), end_s - start_s
             if not self.shape.pieces and holes == [(rise.moved_s, end_s)]:
                 spread(book.days, start_s, end_s, self.sign * rise.wh, step_s)
