@@ -164,10 +164,12 @@ def test_a_closed_terminal_stops_it_with_everything_saved(rig):
         assert daemon.wait(30) == 0
 
 
-def test_the_loop_ticks_under_libfaketime(rig):
+@pytest.mark.parametrize("real_monotonic", ["0", "1"])
+def test_the_loop_ticks_under_libfaketime(rig, real_monotonic):
     library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
     require(library, "libfaketime")
     faked = {**os.environ, "LD_PRELOAD": str(library), "FAKETIME": "+30d"}
+    faked["FAKETIME_DONT_FAKE_MONOTONIC"] = real_monotonic  # with it, `time.sleep` raises
     with daemon_process(rig.config, env=faked):
         rig.health(lambda health: health["analysed_at"])
 

@@ -51,6 +51,12 @@ class Failure(NamedTuple):
     exit_code: int | None = None
 
 
+class _Child(subprocess.Popen[bytes]):
+    def wait(self, timeout: float | None = None) -> int:
+        """Once its pipes have closed it is ending. A timed wait would poll, by sleeping."""
+        return super().wait()
+
+
 class Job:
     """Runs a task when it is wanted, one child at a time. One that fails stays wanted."""
 
@@ -58,7 +64,7 @@ class Job:
         self._task, self._clock, self._on_end = task, clock, on_end
         self.is_wanted = self.is_running = False
         self.failure: Failure | None = None  # until a run succeeds
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: _Child | None = None
         self._outcome: bytes | Failure = b""
         self._has_ended = threading.Event()
         self._rest, self._retry, self._retry_s = Timer(clock), Timer(clock), 0.0
@@ -81,7 +87,7 @@ class Job:
         environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
         environment.pop("NOTIFY_SOCKET", None)
         try:
-            self._process = subprocess.Popen(
+            self._process = _Child(
                 # -P keeps the working folder off the import path.
                 [sys.executable, "-P", "-m", self._task.module],
                 stdin=subprocess.PIPE,
@@ -125,7 +131,7 @@ class Job:
         if self._process:
             self._process.kill()
 
-    def _watch(self, process: "subprocess.Popen[bytes]", request: bytes) -> None:
+    def _watch(self, process: _Child, request: bytes) -> None:
         try:
             output, errors = process.communicate(request, self._task.timeout_s)
         except subprocess.TimeoutExpired:
