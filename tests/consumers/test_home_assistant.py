@@ -16,7 +16,7 @@ from homeassistant.setup import async_setup_component
 
 from dayshape.daemon.clock import DrivenClock
 from dayshape.daemon.jobs import ANALYSIS
-from dayshape.publishing.discovery import EXPIRE_AFTER_S
+from dayshape.publishing.sensors import EXPIRE_AFTER_S
 from tests.consumers.recipes import EMHASS, EOS, recipe, recording_server
 from tests.consumers.running_hass import RunningHass
 from tests.support.daemon import (

@@ -14,10 +14,9 @@ import pytest
 from dayshape.config.loading import load_config
 from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.clock import Clock, DrivenClock
+from dayshape.daemon.inbox import Inbox, Saver
 from dayshape.daemon.jobs import ANALYSIS, Job
-from dayshape.daemon.recording.inbox import Inbox
-from dayshape.daemon.recording.recorder import Recorder
-from dayshape.daemon.recording.saving import Saver
+from dayshape.daemon.recorder import Recorder
 from dayshape.metering.intake import Intake
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE
 from dayshape.storage.backup import BACKUP_FILE

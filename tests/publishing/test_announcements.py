@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dayshape.errors import UserError
-from dayshape.publishing.announcements import MAX_AWAY_DAYS, set_away, set_extra
+from dayshape.publishing.topics import MAX_AWAY_DAYS, set_away, set_extra
 from dayshape.records.results import Announcements
 
 TODAY = date(2026, 7, 1)

@@ -5,8 +5,7 @@ from pathlib import Path
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from dayshape.publishing.discovery import discovery
-from dayshape.publishing.sensors import device_id, home_sensors
+from dayshape.publishing.sensors import device_id, discovery, home_sensors
 
 names = st.text(
     st.characters(exclude_characters="/+#", exclude_categories=["Cc", "Cs"]), min_size=1

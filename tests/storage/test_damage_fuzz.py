@@ -7,7 +7,7 @@ import pytest
 
 from dayshape.analysis.job import analyse
 from dayshape.config.loading import load_config
-from dayshape.daemon.recording.recorder import Recorder
+from dayshape.daemon.recorder import Recorder
 from dayshape.errors import UserError
 from dayshape.records.jobs import AnalysisRequest
 from dayshape.storage.history import HISTORY_FILE

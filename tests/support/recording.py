@@ -8,8 +8,8 @@ from click.testing import CliRunner
 from dayshape.cli.main import dayshape
 from dayshape.config.loading import load_config
 from dayshape.daemon.clock import Clock
-from dayshape.daemon.recording.inbox import Inbox
-from dayshape.daemon.recording.recorder import SAVED_AT_STATE, Recorder
+from dayshape.daemon.inbox import Inbox
+from dayshape.daemon.recorder import SAVED_AT_STATE, Recorder
 from dayshape.metering.intake import Intake
 from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOT_S
 from dayshape.storage.history import LEDGER_STATE, has_history, read_history

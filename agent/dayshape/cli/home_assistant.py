@@ -11,8 +11,7 @@ from dayshape.cli.options import config_option
 from dayshape.cli.run import prepare_process
 from dayshape.config.schema import Config, Web
 from dayshape.errors import UserError
-from dayshape.publishing.discovery import discovery_topic
-from dayshape.publishing.sensors import device_name
+from dayshape.publishing.sensors import device_name, discovery_topic
 from dayshape.publishing.topics import Message
 
 

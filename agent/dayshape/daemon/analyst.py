@@ -14,7 +14,7 @@ from dayshape.config.requests import request_for
 from dayshape.config.schema import Config
 from dayshape.daemon.clock import Clock, Timer
 from dayshape.daemon.jobs import Job
-from dayshape.daemon.recording.recorder import Recorder
+from dayshape.daemon.recorder import Recorder
 from dayshape.publishing.curve import LoadCurve, load_curve
 from dayshape.publishing.sensors import Current, Sensor, current, home_sensors
 from dayshape.records.jobs import (

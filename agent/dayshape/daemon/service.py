@@ -1,9 +1,12 @@
 """The daemon: its parts put together, and the loop whose every tick asks what is overdue."""
 
 import logging
+import os
+import socket
 import zlib
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 from typing import Final
 
 from dayshape.broker import Connection, Doorbell, Outbox
@@ -11,12 +14,10 @@ from dayshape.config.schema import Config, Mqtt
 from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.clock import Clock, Scheduler, Timer
 from dayshape.daemon.exclusion import RollCall, sole_daemon
-from dayshape.daemon.extensions import Context, Extension, Extensions, homie, models, publishers
-from dayshape.daemon.health import HealthReporter, Notifier
+from dayshape.daemon.extensions import Context, Extension, Extensions, models, publishers
+from dayshape.daemon.inbox import GRACE_S, Inbox, Saver
 from dayshape.daemon.jobs import ANALYSIS, Job, Task
-from dayshape.daemon.recording.inbox import Inbox
-from dayshape.daemon.recording.recorder import Recorder
-from dayshape.daemon.recording.saving import GRACE_S, Saver
+from dayshape.daemon.recorder import Recorder
 from dayshape.errors import UserError
 from dayshape.metering.intake import Intake
 from dayshape.publishing.topics import Message, Topics
@@ -27,6 +28,10 @@ log = logging.getLogger(__name__)
 
 _FAULT_LOG_EVERY_S: Final = 600
 
+_LOOK_EVERY_S: Final = 2
+_PUBLISH_EVERY_S: Final = 60
+_HEARTBEAT_EVERY_S: Final = 5
+
 
 def configured(config: Config) -> list[type[Extension]]:
     kinds = [publishers.Readings, publishers.Announcer, publishers.Results, models.SignedUpdates]
@@ -35,7 +40,7 @@ def configured(config: Config) -> list[type[Extension]]:
     if config.home_assistant.discovery:
         kinds += [publishers.HomeAssistantDevice, publishers.Chart]
     if config.homie.enabled:
-        kinds.append(homie.HomieDevice)
+        kinds.append(publishers.HomieDevice)
     # Most daemons can do without the memory that these cost to import.
     if config.weather_service:
         from dayshape.daemon.extensions.sources import WeatherFetcher
@@ -222,3 +227,60 @@ class Daemon:
         self._connection.stop(None if self._roll_call.is_refused else self._topics.offline)
         with closing(self._recorder):
             self._saver.save_last(self._clock.now_s())
+
+
+class HealthReporter:
+    """A report is due each minute, and soon after it changes."""
+
+    def __init__(self, clock: Clock, report: Callable[[], Health]) -> None:
+        self._report, self._look, self._repeat = report, Timer(clock), Timer(clock)
+        self._gist: object = None
+
+    def hurry(self) -> None:
+        self._look.start(0)
+        self._gist = None
+
+    def due_report(self) -> Health | None:
+        if not self._look.allows(_LOOK_EVERY_S):
+            return None
+        health = self._report()
+        if (gist := _gist(health)) == self._gist and not self._repeat.is_over:
+            return None
+        self._gist = gist
+        self._repeat.start(_PUBLISH_EVERY_S)
+        return health
+
+
+def _gist(health: Health) -> object:
+    """Return what counts as news: all but the clock, ages and counts of good readings."""
+    ticking = ("time", "sources", "model")
+    return (
+        [getattr(health, name) for name in health.__struct_fields__ if name not in ticking],
+        [(source.state, source.rejected, source.warnings) for source in health.sources],
+        health.model and health.model.id,
+    )
+
+
+class Notifier:
+    """Tells systemd that we are ready, alive or stopping. Outside systemd it does nothing."""
+
+    def __init__(self, clock: Clock) -> None:
+        address = os.environ.get("NOTIFY_SOCKET", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self._ping_every_s = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6 / 4
+        # A container's health check looks at how long ago this was touched.
+        self._heartbeat_file = os.environ.get("DAYSHAPE_HEARTBEAT_FILE")
+        self._ping, self._beat = Timer(clock), Timer(clock)
+
+    def send(self, line: str) -> None:
+        if self._address:
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+                channel.setblocking(False)
+                channel.sendto(line.encode(), self._address)
+
+    def ping_watchdog(self) -> None:
+        if self._ping_every_s and self._ping.allows(self._ping_every_s):
+            self.send("WATCHDOG=1")
+        if self._heartbeat_file and self._beat.allows(_HEARTBEAT_EVERY_S):
+            with suppress(OSError):
+                Path(self._heartbeat_file).touch()

@@ -27,8 +27,7 @@ import msgspec
 from dayshape.config.loading import load_config
 from dayshape.config.schema import Config, HomeAssistant, Web
 from dayshape.daemon.clock import Clock
-from dayshape.daemon.health import Notifier
-from dayshape.daemon.service import Daemon
+from dayshape.daemon.service import Daemon, Notifier
 from dayshape.daemon.web_server import Server, plain
 from dayshape.errors import UserError
 from dayshape.home_assistant.client import Json, connected

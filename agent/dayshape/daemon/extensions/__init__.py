@@ -9,9 +9,9 @@ from dayshape.broker import Outbox
 from dayshape.config.schema import Config
 from dayshape.daemon.analyst import Analyst
 from dayshape.daemon.clock import Clock, Scheduler
+from dayshape.daemon.inbox import Saver
 from dayshape.daemon.jobs import Job, Task
-from dayshape.daemon.recording.recorder import Recorder
-from dayshape.daemon.recording.saving import Saver
+from dayshape.daemon.recorder import Recorder
 from dayshape.publishing.topics import Topics
 from dayshape.records.jobs import AnalysisResult, Health
 from dayshape.storage.unsaved import Unsaved

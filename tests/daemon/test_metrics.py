@@ -1,6 +1,6 @@
 from datetime import UTC, date, datetime
 
-from dayshape.publishing.metrics import format_metrics
+from dayshape.daemon.extensions.web import format_metrics
 from dayshape.records.jobs import Health
 from dayshape.records.readings import SourceHealth
 from dayshape.records.results import Accuracy, DayReport
