@@ -88,6 +88,16 @@ def test_an_old_home_is_forecast_from_where_its_readings_end(home):
     assert home.forecast("2025-04-02 12:00").used_kwh[0] > 0
 
 
+def test_a_forecast_uses_no_later_reading(files):
+    watts, weather = read(files[0]).power_w[: 96 * 19], read(files[1])
+    at = pd.Timestamp("2025-03-15 13:30", tz=BERLIN)
+    with_solar = watts - 3000 * ((watts.index >= at) & watts.index.hour.isin(range(9, 16)))
+
+    then = Home(watts[watts.index < at], weather[weather.index < at]).forecast(at)
+
+    pd.testing.assert_frame_equal(Home(with_solar, weather).forecast(at), then)
+
+
 def test_mixtures_and_distances_describe_the_days(home):
     energy_kwh = home.days().set_index("date").query("coverage == 1").energy_kwh
     fitted_kwh = home.mixtures(method="paper").groupby("date").energy_kwh.sum()
@@ -135,6 +145,7 @@ def test_mistakes_are_named(arguments, cause):
     ("call", "cause"),
     [
         (lambda home: home.days("02/01/2025"), "no date such as"),
+        (lambda home: home.forecast("soon"), "no date such as"),
         (lambda home: home.train(patterns=0), "1 or more"),
         (lambda home: home.train(until="2025-01-03"), r"need 3 days[^`]*has 2\.$"),
     ],
@@ -142,6 +153,26 @@ def test_mistakes_are_named(arguments, cause):
 def test_mistaken_calls_are_named(call, cause):
     with pytest.raises(ValueError, match=cause):
         call(Home(WATTS))
+
+
+def test_a_day_whose_midnight_is_skipped_can_be_forecast():
+    hours = pd.date_range("2025-09-01", periods=200, freq="h", tz="America/Santiago")
+
+    today = Home(WATTS.set_axis(hours)).forecast("2025-09-07").iloc[0]
+
+    assert (today.issued_at.isoformat(), len(today.hourly_kwh)) == ("2025-09-07T01:00:00-03:00", 23)
+
+
+def test_the_first_papers_patterns_need_no_weather():
+    home = Home(WATTS, method="paper").train(patterns=2)
+
+    assert home.patterns().days.sum() == 8
+    assert home.forecast().energy_kwh.between(10, 14).all()
+
+
+def test_daily_totals_are_not_replayed_as_if_nothing_were_known():
+    with pytest.raises(ValueError, match="only totals"):
+        Home(WATTS.resample("D").mean()).backtest()
 
 
 def test_a_home_goes_to_other_threads_and_processes():

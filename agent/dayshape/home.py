@@ -121,14 +121,11 @@ class Home:
         By default that is now, or where the readings end if that was over two days ago. No later
         reading is used, but a model knows all the days that it was trained on.
         """
-        now, zone = datetime.now(UTC), self._home.timezone
-        if at is not None:
-            moment = pd.Timestamp(at)
-            now = (moment if moment.tzinfo else moment.tz_localize(zone)).to_pydatetime()
+        now = datetime.now(UTC) if at is None else self._moment(at).astimezone(UTC)
         with self._history() as history:
             span_s = known_span_s(history)
             if at is None and span_s and now.timestamp() - span_s[1] > RECENT_S:
-                now = datetime.fromtimestamp(span_s[1] + SLOT_S, zone)
+                now = datetime.fromtimestamp(span_s[1] + SLOT_S, UTC)
             return self._frame(outlook(history, self._home, self._model(method), now).days[:2])
 
     def backtest(
@@ -239,13 +236,16 @@ class Home:
                 cause = str(error).partition(". ")[0].removeprefix("--").removesuffix(".")
                 raise InputError(f"{cause}.") from None
 
-    def _day(self, day: DayLike | None) -> date | None:
-        if isinstance(day, datetime):
-            return (day.astimezone(self._home.timezone) if day.tzinfo else day).date()
+    def _moment(self, given: DayLike) -> datetime:
+        """Return a time in the home's zone. One that names no zone is local."""
         try:
-            return None if day is None else datetime.fromisoformat(str(day)).date()
+            moment, zone = datetime.fromisoformat(str(given)), self._home.timezone
         except ValueError:
-            raise InputError(f"{day!r} is no date such as '2026-03-01'.") from None
+            raise InputError(f"{given!r} is no date such as '2026-03-01'.") from None
+        return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
+
+    def _day(self, day: DayLike | None) -> date | None:
+        return None if day is None else self._moment(day).date()
 
     def _method_or_default(self, method: Method | None) -> Method:
         return _chosen("method", method or self._method or "default", get_args(Method))

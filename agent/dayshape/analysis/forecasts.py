@@ -30,12 +30,12 @@ STORING_HOURS: Final = 6
 
 def outlook(history: History, home: HomeSettings, model: Model, now: datetime) -> Outlook:
     now, forecaster = now.astimezone(home.timezone), model.forecaster()
-    series, table = recent_series(history, home, now.date())
+    series, table = _recent_series(history, home, now)
     made = Outlook(days=issue(forecaster, series, now, model.id))
 
     parts, channels = {}, part_channels(history, now.date())
     for name, channel in channels.items():
-        part, _ = recent_series(history, home, now.date(), channel)
+        part, _ = _recent_series(history, home, now, channel)
         with suppress(UserError):  # a part that is too new to forecast
             parts[name] = issue(model.forecaster(name), part, now)
     inside = {name for name in parts if channels[name].startswith(PART)}
@@ -57,15 +57,15 @@ def outlook(history: History, home: HomeSettings, model: Model, now: datetime) -
     return made
 
 
-def recent_series(
-    history: History, home: HomeSettings, today: date, channel: str = HOUSE
+def _recent_series(
+    history: History, home: HomeSettings, now: datetime, channel: str = HOUSE
 ) -> tuple[Series, DayTable]:
-    """Return the days that `issue` needs today, and the newest table that holds a usable day.
+    """Return the days that `issue` needs now, and the newest table that holds a usable day.
 
     It reaches back over outages until it has enough days, whatever the history's length.
     """
-    zone, first = home.timezone, today - BASIS_DAYS * DAY
-    newest = load_table(history, zone, first, today + DAYS_AHEAD * DAY, channel)
+    zone, first, last = home.timezone, now.date() - BASIS_DAYS * DAY, now.date() + DAYS_AHEAD * DAY
+    newest = load_table(history, zone, first, last, channel, until_s=now.timestamp())
     stretches = [newest.series(home.country)]
     oldest, latest = stored_dates(history, zone) or (date.max, date.max)
     while first > oldest and channel == HOUSE:

@@ -214,10 +214,16 @@ def load_table(
     last: date,
     channel: str = HOUSE,
     slots: Slots | None = None,
+    until_s: float = np.inf,
 ) -> DayTable:
-    """Return the local days from `first` to `last`. Any `slots` stand in for the stored ones."""
+    """Return the local days from `first` to `last`, with the readings that begin before `until_s`.
+
+    Any `slots` stand in for the stored ones.
+    """
     days = LocalDays(first, last, zone)
     slots = slots or read_slots(history, days.start_s, len(days.cells), channel)
+    if until_s < days.end_s:
+        slots = Slots(*np.where(np.arange(days.start_s, days.end_s, SLOT_S) < until_s, slots, 0))
     covered = days.on_clock(np.clip(slots.covered_s / SLOT_S, 0, 1))
     step_sums_s = days.on_clock(np.maximum(slots.step_s, SLOT_S) * slots.covered_s / SLOT_S)
     weather = np.full((2, len(covered) * HOURS, len(WEATHER)), np.nan, np.float32)

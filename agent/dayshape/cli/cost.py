@@ -13,6 +13,7 @@ from dayshape.config.loading import load_tariff
 from dayshape.config.schema import Config
 from dayshape.config.tariff import Tariff
 from dayshape.errors import UserError
+from dayshape.report.words import counted
 from dayshape.storage.history import read_history
 
 if TYPE_CHECKING:
@@ -118,8 +119,8 @@ def _row(case: "Case") -> list[str]:
 def _notes(cases: "list[Case]", efficiency: float) -> Iterator[str]:
     first = cases[0]
     yield (
-        f"{first.first_date} to {first.last_date}: {first.days} days with readings, covering "
-        f"{math.floor(1000 * first.coverage) / 10:g}% of the time at steps of "
+        f"{first.first_date} to {first.last_date}: {counted(first.days, 'day')} with readings, "
+        f"covering {math.floor(1000 * first.coverage) / 10:g}% of the time at steps of "
         f"{first.step_minutes:g} minutes. Nothing is scaled to fill gaps or a year."
     )
     if first.step_minutes > 60:

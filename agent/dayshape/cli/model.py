@@ -16,6 +16,7 @@ from dayshape.forecast.model import WEEKDAYS, ForecastModel
 from dayshape.patterns.model import MAX_PATTERNS, Pattern, PatternModel
 from dayshape.records.jobs import Attempt
 from dayshape.records.results import DEMAND_CLASSES
+from dayshape.report.words import counted
 from dayshape.storage.files import write_atomically
 from dayshape.storage.gateway_id import is_gateway_id, stored_gateway_id
 from dayshape.storage.history import read_history
@@ -69,10 +70,12 @@ def train(
             _unless_refused(opened.admit(models.encode_model(model), "train", forced=is_explicit))
     if out:
         write_atomically(out, models.encode_model(model))
-    count = len(model.patterns.patterns)
+    if method == "paper" and not model.demand.mamdani:
+        click.echo("The last month has no weather, so only the patterns are the paper's.", err=True)
+    found = counted(len(model.patterns.patterns), "pattern")
     click.echo(
         f"Model {model.id}, trained on {model.first_date} to {model.last_date} with "
-        f"{count} pattern{'s' * (count != 1)}, is {f'in {out}' if out else 'installed'}."
+        f"{found}, is {f'in {out}' if out else 'installed'}."
     )
 
 

@@ -24,13 +24,12 @@ from dayshape.errors import UserError
 from dayshape.fleet.homes import HOME_FAULTS, TRAINED_ON_FILE, config_of, last_heard
 from dayshape.fleet.status import check_meter
 from dayshape.fleet.workers import Broken, HomeBatch, Parcel, release
-from dayshape.forecast.fitting import fit
 from dayshape.storage.files import write_atomically
 from dayshape.storage.history import read_history
 from dayshape.storage.models import ModelStore
 from dayshape.training.job import TooFewDaysError, retrain
 from dayshape.training.self_test import sealed
-from dayshape.training.trainer import table_before, train_starter
+from dayshape.training.trainer import fit_demand, table_before, train_starter
 
 # All are in memory at once. Ids are random, so the first by id are a fair sample.
 STARTER_HOMES: Final = 50
@@ -117,8 +116,7 @@ def keeps_patterns(table: DayTable, home: HomeSettings, model: Model, now: datet
 
 
 def with_new_forecast(table: DayTable, home: HomeSettings, model: Model, now: datetime) -> Model:
-    starter, is_paper = starter_model().forecaster(), model.method == "paper"
-    demand = fit(table.series(home.country), starter, paper=is_paper).to_store()
+    demand = fit_demand(table, home, starter_model().forecaster(), model.method)
     last_date = table.date_of(len(table) - 1)
     return sealed(
         replace(model, created_at=now.astimezone(UTC), last_date=last_date, demand=demand)

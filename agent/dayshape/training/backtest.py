@@ -45,6 +45,11 @@ def backtest_history(
 ) -> tuple[Series, list[ReplayedForecast]]:
     first, last = stored_within(history, home.timezone)
     table, channels = load_table(history, home.timezone, first, last), part_channels(history, first)
+    if not table.covered.any():
+        raise UserError(
+            "A backtest needs readings within the day, and the history has only totals. "
+            "`dayshape days` shows what was expected of each."
+        )
     parts = {
         name: load_table(history, home.timezone, first, last, channel)
         for name, channel in channels.items()

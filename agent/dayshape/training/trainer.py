@@ -16,6 +16,7 @@ from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError
 from dayshape.forecast.fitting import fit, fit_starter
 from dayshape.forecast.model import ForecastModel
+from dayshape.forecast.paper import NoWeatherError
 from dayshape.forecast.settings import LEARNING_DAYS
 from dayshape.patterns.learning import learn_patterns
 from dayshape.patterns.model import PatternModel
@@ -58,10 +59,20 @@ def train_model(
         first_date=table.first_date,
         last_date=table.date_of(len(table) - 1),
         patterns=train_patterns(table, previous.patterns, pattern_count, method, progress),
-        demand=fit(table.series(home.country), starter, paper=method == "paper").to_store(),
+        demand=fit_demand(table, home, starter, method),
         parts=_fit_parts(history, home, table, starter),
     )
     return sealed(model)
+
+
+def fit_demand(
+    table: DayTable, home: HomeSettings, starter: ForecastModel, method: Method
+) -> ForecastModel:
+    """The second paper's forecast needs weather. Without any, the first's patterns still stand."""
+    series = table.series(home.country)
+    with suppress(NoWeatherError):
+        return fit(series, starter, paper=method == "paper").to_store()
+    return fit(series, starter).to_store()
 
 
 def _fit_parts(
