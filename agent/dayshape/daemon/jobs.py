@@ -43,6 +43,7 @@ WEATHER: Final = Task(
 STATISTICS: Final = Task(
     "dayshape.home_assistant.statistics", "Statistics could not be read", 1800, 60, HOUR_S, 10, 60
 )
+SET_UP: Final = Task("dayshape", "The add-on could not take up its settings", 7200, 300, HOUR_S, 0)
 
 
 class Failure(NamedTuple):
@@ -80,7 +81,7 @@ class Job:
     def want(self) -> None:
         self.is_wanted = True
 
-    def start(self, request: object) -> None:
+    def start(self, request: object, *flags: str) -> None:
         self.is_wanted, self.is_running = False, True
         self._has_ended.clear()
         self._rest.start(self._task.least_apart_s)
@@ -89,7 +90,7 @@ class Job:
         try:
             self._process = _Child(
                 # -P keeps the working folder off the import path.
-                [sys.executable, "-P", "-m", self._task.module],
+                [sys.executable, "-P", "-m", self._task.module, *flags],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -104,7 +105,7 @@ class Job:
         arguments = self._process, msgspec.json.encode(request)
         threading.Thread(target=self._watch, args=arguments, daemon=True).start()
 
-    def wait(self, timeout_s: float) -> None:
+    def wait(self, timeout_s: float | None = None) -> None:
         if self.is_running:
             self._has_ended.wait(timeout_s)
 
@@ -140,10 +141,10 @@ class Job:
             self._end(Failure(self._clock.now_s(), f"it hung for {self._task.timeout_s:.0f} s"))
             return
         code, lines = process.returncode, errors.decode(errors="replace").strip().splitlines()
-        cause = lines[-1][:300].rstrip(".") if lines else f"it exited with {code}"
+        cause = lines[-1].removeprefix("Error: ")[:1000] if lines else f"it exited with {code}"
         if code < 0:
             cause = f"it was killed by signal {-code}"
-        self._end(Failure(self._clock.now_s(), cause, code) if code else output)
+        self._end(Failure(self._clock.now_s(), cause.rstrip("."), code) if code else output)
 
     def _end(self, outcome: bytes | Failure) -> None:
         self._outcome = outcome

@@ -8,7 +8,6 @@ import logging
 import os
 import pwd
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
@@ -16,7 +15,6 @@ import time
 from contextlib import suppress
 from http import HTTPStatus
 from http.client import HTTPException
-from math import inf
 from pathlib import Path
 from typing import Final
 from urllib.error import HTTPError
@@ -27,11 +25,11 @@ import msgspec
 from dayshape.config.loading import load_config
 from dayshape.config.schema import Config, HomeAssistant, Web
 from dayshape.daemon.clock import Clock
+from dayshape.daemon.jobs import SET_UP, Job
 from dayshape.daemon.service import Daemon, Notifier
 from dayshape.daemon.web_server import Server, plain
 from dayshape.errors import UserError
 from dayshape.home_assistant.client import Json, connected
-from dayshape.records.readings import HOUR_S
 from dayshape.setup.dashboard import read_preferences
 
 log = logging.getLogger(__name__)
@@ -98,8 +96,7 @@ class AddOn:
         self._config_path, self._digest_path = data / "dayshape.yaml", data / "set-up-from"
         url = f"ws{self._supervisor.removeprefix('http')}/core/websocket"
         self._link = HomeAssistant(url=url, token_file=_secret_file("token", self._token))
-        # What `init` last ran on and, if it failed, why, and when it is to be tried again.
-        self._digest, self._failure, self._retry_s = "", "", inf
+        self._job, self._digest = Job(SET_UP, Clock()), ""  # `init`, and what it last ran on
         with suppress(UserError, OSError):  # a config that is missing or damaged is made again
             load_config(self._config_path)
             self._digest = self._digest_path.read_text()
@@ -123,6 +120,7 @@ class AddOn:
     def _stop(self, *_: object) -> None:
         self._is_stopping = True
         if self._daemon is None:
+            self._job.stop()
             sys.exit(0)  # `init` writes in transactions, and starts afresh next time
         self._daemon.stop()
 
@@ -136,7 +134,7 @@ class AddOn:
 
     def _problems(self) -> list[str]:
         """An option that was not taken up must show on the page, since nobody reads the log."""
-        return [f"The add-on keeps its earlier set-up. {self._failure}"] if self._failure else []
+        return [problem] if (problem := self._job.problem) else []
 
     def _set_up(self, page: _StatusPage) -> Config | None:
         """An earlier config serves on while a new one cannot be made, unless it cannot start."""
@@ -161,8 +159,7 @@ class AddOn:
             known, preferences = client.ask("get_config"), read_preferences(client)
         read = [flags, broker, [known.get(key) for key in _HOME_KEYS], preferences]
         digest = hashlib.sha256(msgspec.json.encode(read, order="sorted")).hexdigest()
-        is_due = digest != self._digest or time.monotonic() > self._retry_s
-        return (flags, digest) if is_due else None
+        return (flags, digest) if digest != self._digest or self._job.is_due else None
 
     def _flags(self, broker: _Broker) -> list[str]:
         options, password = self._options, broker.password
@@ -179,16 +176,12 @@ class AddOn:
 
     def _init(self, flags: list[str], digest: str) -> None:
         self._digest_path.unlink(missing_ok=True)  # even a run that fails may replace the config
-        init = ["-P", "-m", "dayshape", "init", f"--config={self._config_path}", "--force", "--yes"]
-        done = subprocess.run([sys.executable, *init, *flags], stderr=subprocess.PIPE, text=True)
-        self._digest, self._failure, self._retry_s = digest, "", inf
-        if done.returncode:
-            # A retry stops a running daemon, so one that has a config is left in peace for longer.
-            pause_s = HOUR_S if self._config_path.exists() else self._look_s
-            self._retry_s = time.monotonic() + pause_s
-            said = done.stderr.strip().rpartition("Error: ")[2][-1000:]
-            self._failure = said or f"The set-up ended with {done.returncode}."
-            raise UserError(self._failure)
+        self._job.start(None, "init", f"--config={self._config_path}", "--force", "--yes", *flags)
+        self._job.wait()
+        self._digest = digest
+        if (output := self._job.collect()) is None:
+            raise UserError(self._job.problem)
+        log.info("%s", output.decode(errors="replace"))
         self._digest_path.write_text(digest)
 
     def _broker(self) -> _Broker:
