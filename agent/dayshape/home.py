@@ -210,7 +210,7 @@ class Home:
 
         They are `mixture`, `distances`, `dendrogram` and `patterns`, then `map` and `terms`.
         """
-        import dayshape.figures as figures
+        from dayshape.report import figures
 
         days, fits = self._fitted(method)
         shown = self._day(day) or days.dates[-1].item()

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from dayshape.analysis.table import load_table
-from dayshape.local_days import LocalDays
+from dayshape.arrays import LocalDays
 from dayshape.records.readings import HOUSE, SOLAR, SlotDay
 from dayshape.storage.history import HistoryWriter
 

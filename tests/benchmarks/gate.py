@@ -20,8 +20,7 @@ from dayshape.config.loading import load_config
 from dayshape.records.jobs import DAYS_FOR_OWN_MODEL
 from dayshape.storage.history import HISTORY_FILE, read_history
 from dayshape.storage.models import ModelStore
-from dayshape.training.gate import open_gate
-from dayshape.training.job import train_nightly
+from dayshape.training.gate import open_gate, train_nightly
 from dayshape.training.self_test import sealed
 from dayshape.training.trainer import table_before
 from tests.benchmarks.homes import home_names, imported_home

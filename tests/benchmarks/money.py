@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from dayshape.analysis.comparison import compare, days_around
-from dayshape.analysis.savings import Period
+from dayshape.analysis.costs import Period
 from dayshape.analysis.table import stored_dates
 from dayshape.config.loading import load_config
 from dayshape.config.tariff import PriceFile, Tariff

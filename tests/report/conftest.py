@@ -7,8 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from dayshape.analysis.model import current_model
-from dayshape.report.facts import Facts
-from dayshape.report.page import render_facts
+from dayshape.report.page import Facts, render_facts
 from dayshape.storage.history import read_history
 from tests.support.mosquitto import require
 from tests.support.report_homes import NOW, build_home, with_solar, without

@@ -13,11 +13,11 @@ from dayshape.importing.load import import_files
 from dayshape.patterns.model import MAX_PATTERNS
 from dayshape.records.jobs import ChartRequest
 from dayshape.records.results import Term
-from dayshape.report.calendar import sheets
 from dayshape.report.chart import draw_chart
-from dayshape.report.facts import MAX_YEARS, Facts
 from dayshape.report.forecasts import ForecastView, reasons
 from dayshape.report.gaps import Gaps
+from dayshape.report.page import Facts
+from dayshape.report.past import MAX_YEARS, sheets
 from dayshape.report.patterns import view_patterns
 from dayshape.report.plot import Plot, colours, round_ticks
 from dayshape.report.words import duration, listed, number, percent

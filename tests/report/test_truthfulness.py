@@ -11,8 +11,7 @@ from dayshape.config.loading import load_config
 from dayshape.config.tariff import Tariff
 from dayshape.importing.load import import_files
 from dayshape.records.results import PartForecast, Term
-from dayshape.report.facts import Facts
-from dayshape.report.page import render_facts, render_page
+from dayshape.report.page import Facts, render_facts, render_page
 from dayshape.storage.history import read_history
 from tests.report.test_in_browser import LAYOUT_FAULTS, MARKUP
 from tests.support.daemon import write_config

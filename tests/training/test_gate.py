@@ -16,8 +16,7 @@ from dayshape.config.loading import load_config
 from dayshape.records.jobs import DAYS_FOR_OWN_MODEL
 from dayshape.storage.history import read_history
 from dayshape.storage.models import KEPT_MODELS, ModelStore
-from dayshape.training.gate import compare, open_gate
-from dayshape.training.job import train_nightly
+from dayshape.training.gate import open_gate, paired_errors, train_nightly
 from dayshape.training.self_test import sealed
 from dayshape.training.trainer import table_before
 from tests.support.daemon import COMMAND
@@ -117,9 +116,9 @@ def test_having_learned_from_the_compared_days_earns_no_credit(home, model):
     poor, long_ago = with_reversed_weights(model), TODAY - timedelta(80)
     poor, unseen = (replace(each, last_date=long_ago) for each in (poor, model))
 
-    assert compare(table, config.home, unseen, poor)[0].ratio < 0.7
-    assert compare(table, config.home, model, poor)[0].ratio == 1
-    assert compare(table, config.home, unseen, model)[0].ratio < 1
+    assert paired_errors(table, config.home, unseen, poor)[0].ratio < 0.7
+    assert paired_errors(table, config.home, model, poor)[0].ratio == 1
+    assert paired_errors(table, config.home, unseen, model)[0].ratio < 1
 
 
 @pytest.mark.parametrize("days", [1, 10])

@@ -12,9 +12,16 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from dayshape.analysis.base_load import base_loads
-from dayshape.analysis.levels import scale_to_model
 from dayshape.analysis.model import Model
-from dayshape.analysis.table import DAY, LEAST_COVERAGE, YEAR, DayTable, load_table, stored_dates
+from dayshape.analysis.table import (
+    DAY,
+    LEAST_COVERAGE,
+    YEAR,
+    DayTable,
+    load_table,
+    scale_to_model,
+    stored_dates,
+)
 from dayshape.analysis.unusual import unusual_days
 from dayshape.arrays import Floats, Ints, coarsen
 from dayshape.config.schema import HomeSettings

@@ -7,9 +7,15 @@ from typing import Final
 
 import numpy as np
 
-from dayshape.analysis.levels import scale_to_model
 from dayshape.analysis.model import Model
-from dayshape.analysis.table import DAY, DayTable, load_table, part_channels, stored_dates
+from dayshape.analysis.table import (
+    DAY,
+    DayTable,
+    load_table,
+    part_channels,
+    scale_to_model,
+    stored_dates,
+)
 from dayshape.arrays import Floats
 from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dayshape.arrays import Flags, Floats
-from dayshape.local_days import LocalDays
+from dayshape.arrays import Flags, Floats, LocalDays
 from dayshape.records.readings import (
     BATTERY,
     DAY_S,

@@ -12,13 +12,14 @@ import numpy as np
 
 from dayshape.analysis.slots import Slots, known_span_s, read_slots
 from dayshape.analysis.weather import believed_weather
-from dayshape.arrays import Flags, Floats, coarsen
+from dayshape.arrays import Flags, Floats, LocalDays, coarsen
 from dayshape.config.schema import public_holidays
 from dayshape.errors import UserError
 from dayshape.forecast.model import TEMPERATURE, WEATHER
 from dayshape.forecast.series import HOURS, Series, net_basis
 from dayshape.forecast.settings import MIN_KNOWN_SHARE
-from dayshape.local_days import LocalDays
+from dayshape.patterns.mixture import FLOOR_W
+from dayshape.patterns.model import PatternModel
 from dayshape.records.readings import (
     DAY_S,
     HOUR_S,
@@ -40,6 +41,10 @@ MAX_STEP_H: Final = 3
 # A part that has been silent for longer is neither read nor trained.
 PART_MEMORY_DAYS: Final = 90
 _BY_DAY: Final = "energy_wh", "length", "known", "covered", "step_s", "weather", "weather_forecast"
+# Patterns from other homes are scaled by this many recent days.
+LEVEL_DAYS: Final = 28
+# A day with this many times the usual use in its quiet and its busy hours alike has a wrong unit.
+WILD_RATIO: Final = 4
 
 
 @dataclass(frozen=True)
@@ -250,3 +255,21 @@ def load_table(
         announcements=announced if channel == HOUSE else Announcements(away=announced.away),
         issued=history.issued_forecasts(first) if channel == HOUSE else (),
     )
+
+
+def recent_level_w(table: DayTable) -> float | None:
+    """Return the mean imported power of the table's last days, if anything is known of them."""
+    known = table.known[-LEVEL_DAYS:].sum(axis=1)
+    if not known.any():
+        return None
+    imported_wh = np.maximum(table.energy_wh[-LEVEL_DAYS:], 0).sum(axis=1)[known > 0]
+    daily_w = imported_wh / known[known > 0] * SLOTS_PER_HOUR
+    usual = daily_w <= WILD_RATIO * np.median(daily_w)
+    return max(float(np.average(daily_w[usual], weights=known[known > 0][usual])), FLOOR_W)
+
+
+def scale_to_model(model: PatternModel, table: DayTable) -> float:
+    """Return the factor that brings a home, as the table's last days show it, to the patterns."""
+    if model.reference_w is None or (level_w := recent_level_w(table)) is None:
+        return 1
+    return model.reference_w / level_w

@@ -17,7 +17,7 @@ from dayshape.report.words import counted
 from dayshape.storage.history import read_history
 
 if TYPE_CHECKING:
-    from dayshape.analysis.savings import Case
+    from dayshape.analysis.costs import Case
 
 HEADERS = ("Tariff", ">Battery", "Control", ">Import kWh", ">Export kWh", ">Cost", ">Saving")
 
@@ -75,7 +75,7 @@ def command(
 
     A battery that the home already has is taken out first, and each new one starts empty.
     """
-    from dayshape.analysis.savings import Period
+    from dayshape.analysis.costs import Period
     from dayshape.money.prices import Prices
 
     tariffs = _tariffs(config, tariff_files)

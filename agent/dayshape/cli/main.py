@@ -22,7 +22,7 @@ COMMANDS: Final = {
     "train": ("model:train", "Train a model on the history."),
     "days": ("results:days", "Show every stored day with its pattern."),
     "forecast": ("results:forecast", "Show the forecast for today and tomorrow."),
-    "backtest": ("backtest", "Replay the history and score the forecasts."),
+    "backtest": ("results:backtest", "Replay the history and score the forecasts."),
     "cost": ("cost", "Compare tariffs and battery sizes on the history."),
     "compare": ("cost:compare_command", "Show whether use changed since a date, weather aside."),
     "report": ("results:report", "Write one self-contained HTML page about the home."),

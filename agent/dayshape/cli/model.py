@@ -48,8 +48,7 @@ def train(
     nightly: bool,
 ) -> None:
     """Train a model on the history and install it. A running daemon picks it up."""
-    from dayshape.training.gate import open_gate
-    from dayshape.training.job import train_nightly
+    from dayshape.training.gate import open_gate, train_nightly
     from dayshape.training.trainer import train_model
 
     now, is_explicit = datetime.now(UTC), bool(force or until or patterns or method == "paper")

@@ -30,8 +30,8 @@ class Task(NamedTuple):
 
 
 ANALYSIS: Final = Task("dayshape.analysis.job", "The analysis job failed", 120, 2, 600)
-TRAINING: Final = Task("dayshape.training.job", "Training failed", 900, 600, 12 * HOUR_S, 19)
-INSTALLING: Final = Task("dayshape.training.job", "Installing a model failed", 900, 5, HOUR_S)
+TRAINING: Final = Task("dayshape.training.gate", "Training failed", 900, 600, 12 * HOUR_S, 19)
+INSTALLING: Final = Task("dayshape.training.gate", "Installing a model failed", 900, 5, HOUR_S)
 # matplotlib's first run lists the system's fonts, which is slow on an SD card.
 CHART: Final = Task(
     "dayshape.report.chart", "The chart could not be drawn", 180, 600, HOUR_S, 10, 5

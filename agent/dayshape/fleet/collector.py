@@ -2,6 +2,8 @@
 
 Nothing that arrives is trusted until it is checked. An id is held to the first key that signs for
 it; until one does, it may be a gateway of a release that cannot sign.
+
+What a gateway forgets goes here too. What it has merely lost, as with a dead card, is kept.
 """
 
 import logging
@@ -11,6 +13,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
+from itertools import groupby
+from operator import gt
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -18,21 +23,45 @@ import msgspec
 
 from dayshape.broker import Connection
 from dayshape.config.schema import Mqtt
+from dayshape.config.sources import DEFAULT_MAX_POWER_W
 from dayshape.errors import UserError
-from dayshape.fleet import homes, mirror
-from dayshape.fleet.homes import HOME_FAULTS, KEY_FILE, FleetHomes, LatestSummary
+from dayshape.fleet import homes
+from dayshape.fleet.homes import (
+    HOME_FAULTS,
+    KEY_FILE,
+    SHARED_CHANNEL,
+    FleetHomes,
+    LatestSummary,
+    shared_source,
+)
+from dayshape.metering.slots import NOTHING, chosen, mean_watts
 from dayshape.publishing.topics import Message
 from dayshape.records import sharing
+from dayshape.records.readings import DAY_S, HOUR_S, HOUSE, SLOTS_PER_DAY, SlotDay, WeatherHour
+from dayshape.records.results import Announcements
 from dayshape.records.sharing import (
+    BY_TOTAL,
     READINGS,
     SUMMARY,
+    WEEK_S,
     WEEKS_PER_REQUEST,
     GatewaySummary,
+    SharedWeek,
     fleet_topic,
+    grades,
+    week_days,
 )
 from dayshape.storage.files import write_atomically
-from dayshape.storage.history import HISTORY_FILE, HistoryWriter
+from dayshape.storage.history import (
+    ANNOUNCEMENTS_STATE,
+    HISTORY_FILE,
+    DamagedHistoryError,
+    History,
+    HistoryWriter,
+    unpack,
+)
 from dayshape.storage.signing import message_signer
+from dayshape.storage.sources import derive
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +69,11 @@ log = logging.getLogger(__name__)
 MAX_ASKED_HOMES: Final = 64
 ANSWER_TIMEOUT_S: Final = 30
 WARNINGS_A_MINUTE: Final = 30
+# Far above any day's watt-hours or seconds, and far below where training would overflow.
+MAX_DAY_SUM: Final = 1e10
+# A meter whose power moves by less than this has frozen.
+FROZEN_W: Final = 20.0
+DIGESTS_STATE: Final = "shared_week_digests"
 
 
 class _Question(NamedTuple):
@@ -117,8 +151,8 @@ class Collector:
         held: dict[int, int] = {}
         if (folder / HISTORY_FILE).exists():
             with HistoryWriter(folder) as history, history.transaction():
-                held = mirror.held_weeks(history)
-                mirror.store_absences(history, summary)
+                held = _held_weeks(history)
+                _store_absences(history, summary)
         # A week that is no longer offered is asked for too: only a fresh answer removes anything.
         differing = {week for week, _ in held.items() ^ summary.weeks.items()}
         weeks = sorted(differing.intersection(sharing.shared_weeks(now_s)), reverse=True)
@@ -135,8 +169,8 @@ class Collector:
         del self._asked[gateway]
         self._ask(gateway, later_weeks, summary, now_s)
         with HistoryWriter(folder) as history, history.transaction():
-            mirror.store_weeks(history, answer.weeks, summary)
-            mirror.store_absences(history, summary)
+            _store_weeks(history, answer.weeks, summary)
+            _store_absences(history, summary)
         if not later_weeks:
             log.info("Home %s is up to date.", gateway)
 
@@ -197,3 +231,88 @@ def collect(mqtt: Mqtt, fleet: FleetHomes, max_homes: int, stopping: Callable[[]
                 arrived.wait(0.2)
     finally:
         connection.stop()
+
+
+def _held_weeks(history: History) -> dict[int, int]:
+    """Return the digest of each stored week that the gateway still had when it was last asked."""
+    return msgspec.json.decode(history.state(DIGESTS_STATE) or b"{}", type=dict[int, int])
+
+
+def _store_absences(history: History, summary: GatewaySummary) -> None:
+    away = []
+    if summary.away is not None:
+        # A gateway that has lost its history has lost the absences of that time too.
+        first_s = min(summary.weeks, default=summary.sent_s // WEEK_S) * WEEK_S
+        first = datetime.fromtimestamp(first_s, UTC).date()
+        away = sorted({*summary.away, *(d for d in history.announcements().away if d < first)})
+    history.put_state(ANNOUNCEMENTS_STATE, msgspec.json.encode(Announcements(away)))
+
+
+def _store_weeks(history: History, weeks: dict[int, SharedWeek], summary: GatewaySummary) -> None:
+    """Take each week in, and derive its house load by the rules that a gateway applies."""
+    catalogue, digests = history.catalogue(), _held_weeks(history)
+    source = catalogue.by_channel().get(SHARED_CHANNEL) or catalogue.add(shared_source())
+    source.zone, source.max_power_w = summary.timezone, summary.max_power_w or DEFAULT_MAX_POWER_W
+    for week, shared in weeks.items():
+        if not all(day in week_days(week) for day in shared.days):
+            raise UserError("a day lies outside its week")
+        for day in week_days(week):
+            _store_day(history, day, shared)
+        digests.pop(week, None)
+        if shared.days or week in summary.weeks:
+            history.put_weather(_checked_hours(week, shared.weather, shared.irradiance_wm2))
+            history.put_weather_forecast(
+                _checked_hours(week, shared.weather_forecast, shared.irradiance_forecast_wm2)
+            )
+            digests[week] = shared.digest
+    derive(history, catalogue, (day for week in weeks for day in week_days(week)))
+    history.put_state(DIGESTS_STATE, msgspec.json.encode(digests))
+
+
+def _store_day(history: History, day: int, shared: SharedWeek) -> None:
+    """Replace a day's slots and clear its weather, but for what the gateway has merely lost."""
+    theirs = _checked_day(shared.days[day]) if day in shared.days else NOTHING
+    # An earlier collector stored house load just as it came.
+    if (ours := history.slots(SHARED_CHANNEL, day)) == NOTHING:
+        ours = history.slots(HOUSE, day)
+    is_lost = _lost_slots(ours, shared.withdrawn.get(day) or grades(theirs))
+    if (slots := chosen([theirs, ours], is_lost)) == NOTHING:
+        history.drop_slots(day, SHARED_CHANNEL)
+    else:
+        history.put_slots(day, SHARED_CHANNEL, slots)
+    if not any(is_lost):
+        history.drop_weather(day * DAY_S, (day + 1) * DAY_S - 1)
+
+
+def _lost_slots(ours: SlotDay, their_grades: bytes) -> list[bool]:
+    is_lost, watts = list(map(gt, grades(ours), their_grades)), mean_watts(ours)
+    # A gateway also trades measured time for a total on finding that its counter had frozen.
+    for is_traded, run in groupby(
+        range(SLOTS_PER_DAY), lambda slot: is_lost[slot] and their_grades[slot] == BY_TOTAL
+    ):
+        slots = list(run)
+        run_w = [watts[slot] or 0.0 for slot in slots]
+        if is_traded and max(run_w) - min(run_w) < FROZEN_W:
+            is_lost[slots[0] : slots[-1] + 1] = [False] * len(slots)
+    return is_lost
+
+
+def _checked_day(packed: bytes) -> SlotDay:
+    try:
+        slots = unpack(packed)
+    except DamagedHistoryError as error:
+        raise UserError(str(error)) from error
+    # A NaN or an infinity spreads to the sum.
+    if not all(sum(map(abs, column)) <= MAX_DAY_SUM for column in msgspec.structs.astuple(slots)):
+        raise UserError("a day holds numbers that are impossibly large, or not numbers")
+    return slots
+
+
+def _checked_hours(
+    week: int,
+    rows: list[tuple[int, float | None, float | None, float | None, int]],
+    irradiance_wm2: dict[int, float],
+) -> list[WeatherHour]:
+    if any(start_s // WEEK_S != week or start_s % HOUR_S for start_s, *_ in rows):
+        raise UserError("an hour of weather lies outside its week, or does not start on the hour")
+    return [WeatherHour(*row, irradiance_wm2.get(row[0])) for row in rows]

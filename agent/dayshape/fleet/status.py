@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.lib.stride_tricks import sliding_window_view
 
-from dayshape.analysis.forecasts import accuracy
+from dayshape.analysis.forecasts import SCORED_DAYS, accuracy
 from dayshape.analysis.table import load_table
 from dayshape.arrays import Flags, Floats
 from dayshape.fleet.homes import KEY_FILE, SHARED_CHANNEL, label_of, last_heard, shared_source
@@ -25,7 +25,6 @@ from dayshape.storage.sources import day_span_s
 
 # Some meters report only once a day.
 SILENT_S: Final = DAY_S + 2 * 3600
-SCORED_DAYS: Final = 28
 # What the first scored forecast looks back on.
 LEAD_IN_DAYS: Final = 90
 STUCK_DAYS: Final = 3

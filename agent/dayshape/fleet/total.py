@@ -18,7 +18,7 @@ import numpy as np
 
 from dayshape.analysis.slots import read_slots
 from dayshape.analysis.table import load_table
-from dayshape.arrays import Floats
+from dayshape.arrays import Floats, LocalDays
 from dayshape.config.schema import HomeSettings, public_holidays
 from dayshape.errors import UserError
 from dayshape.fleet.homes import HOME_CONFIG, HOME_FAULTS, config_of, last_heard
@@ -26,7 +26,6 @@ from dayshape.fleet.status import check_meter, scale_change
 from dayshape.fleet.workers import Broken, HomeBatch, Parcel
 from dayshape.forecast.issue import DAYS_AHEAD
 from dayshape.forecast.series import HOURS, TINY_KWH, Series, known_mean
-from dayshape.local_days import LocalDays
 from dayshape.records.readings import DAY_S, HOUR_S, SLOTS_PER_HOUR
 from dayshape.storage.history import read_history
 

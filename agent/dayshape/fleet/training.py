@@ -27,9 +27,14 @@ from dayshape.fleet.workers import Broken, HomeBatch, Parcel, release
 from dayshape.storage.files import write_atomically
 from dayshape.storage.history import read_history
 from dayshape.storage.models import ModelStore
-from dayshape.training.job import TooFewDaysError, retrain
 from dayshape.training.self_test import sealed
-from dayshape.training.trainer import fit_demand, table_before, train_starter
+from dayshape.training.trainer import (
+    TooFewDaysError,
+    fit_demand,
+    retrain,
+    table_before,
+    train_starter,
+)
 
 # All are in memory at once. Ids are random, so the first by id are a fair sample.
 STARTER_HOMES: Final = 50

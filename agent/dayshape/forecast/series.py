@@ -9,10 +9,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from dayshape.arrays import Flags, Floats, Ints
+from dayshape.arrays import Flags, Floats, Ints, LocalDays
 from dayshape.forecast import settings
 from dayshape.forecast.model import SUN, WEATHER
-from dayshape.local_days import LocalDays
 from dayshape.records.readings import HOUR_S, midnight_s
 from dayshape.records.results import ISSUES, Announcements, IssuedForecast
 

@@ -8,10 +8,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from dayshape.arrays import Floats
+from dayshape.arrays import Floats, LocalDays
 from dayshape.config.tariff import DAY_MINUTES, Price, PriceFile, Rate, Tariff
 from dayshape.errors import UserError
-from dayshape.local_days import LocalDays
 from dayshape.records.readings import DAY_S, SLOT_S, SLOTS_PER_DAY, local_date
 
 # What a column's name may say of its unit, and the scale that makes that a price for a kWh.

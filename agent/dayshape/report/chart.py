@@ -22,7 +22,7 @@ CARD: Final = "#1a212b"
 INK: Final = "#e9edf2"
 QUIET: Final = "#9ca8b8"
 LINE: Final = "#2c3643"
-BARS: Final[dict[str, dict[str, Any]]] = {
+BAR_STYLES: Final[dict[str, dict[str, Any]]] = {
     "used": {"label": "Measured", "facecolor": "#66758a"},
     "estimated": {"label": "Estimated", "facecolor": CARD, "edgecolor": QUIET, "hatch": "////"},
     "expected": {"label": "Expected", "facecolor": "#4cc9c4"},
@@ -41,7 +41,7 @@ def draw_chart(request: ChartRequest) -> Figure:
     _draw_day(right, "Tomorrow", tomorrow)
     figure.text(margins["left"], 0.035, "kWh an hour", color=QUIET, size=12)
     drawn = {hour.style for hour in today.hours + tomorrow.hours}
-    key = [Patch(**look) for name, look in BARS.items() if name in drawn]
+    key = [Patch(**look) for name, look in BAR_STYLES.items() if name in drawn]
     style = {"frameon": False, "labelcolor": QUIET, "fontsize": 12, "handlelength": 0.7}
     figure.legend(handles=key, loc="lower right", ncols=3, borderaxespad=0.25, **style)
     return figure
@@ -51,7 +51,7 @@ def _draw_day(axes: Axes, name: str, view: ForecastView) -> None:
     forecast, hours = view.forecast, view.hours
     bars = axes.bar([step + 0.5 for step in range(len(hours))], [hour.kwh for hour in hours])
     for bar, hour in zip(bars, hours, strict=True):
-        bar.set(**BARS[hour.style])
+        bar.set(**BAR_STYLES[hour.style])
     _, *ticks, _ = view.ticks.items()
     axes.set_xticks(*zip(*ticks, strict=True))
     axes.set(xlim=(0, len(hours)), facecolor=CARD, frame_on=False, axisbelow=True)

@@ -7,30 +7,86 @@ import base64
 import gzip
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from inspect import getmembers, isfunction
 from pathlib import Path
+from typing import Final
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dayshape.analysis.model import current_model
-from dayshape.analysis.savings import EFFICIENCY
+from dayshape.analysis.costs import EFFICIENCY, Case, Period, add_costs
+from dayshape.analysis.forecasts import outlook
+from dayshape.analysis.model import Model, current_model
+from dayshape.analysis.table import DAY, YEAR, stored_dates
 from dayshape.config.requests import answer_request, home_of, tariff_of
 from dayshape.config.schema import HomeSettings
 from dayshape.config.tariff import Tariff
+from dayshape.errors import UserError
 from dayshape.forecast.classes import node_positions
 from dayshape.forecast.model import UNITS
+from dayshape.importing.open_meteo import is_credited
+from dayshape.money.prices import Prices
 from dayshape.records.jobs import PageRequest
+from dayshape.records.readings import EXCLUDED, SOLAR
+from dayshape.records.results import Outlook
 from dayshape.report import words, workings
-from dayshape.report.calendar import sheets
-from dayshape.report.facts import MAX_YEARS, Facts, Past
 from dayshape.report.forecasts import ForecastView
 from dayshape.report.gaps import Gaps
-from dayshape.report.latest import LatestDay
-from dayshape.report.outcomes import savings_plot, track_record
-from dayshape.report.patterns import family_tree, portraits, view_patterns
-from dayshape.report.plot import SIDE
-from dayshape.storage.history import read_history
+from dayshape.report.past import MAX_YEARS, Past, sheets, track_record
+from dayshape.report.patterns import LatestDay, family_tree, portraits, view_patterns
+from dayshape.report.plot import SIDE, Plot, ticks_from_zero
+from dayshape.storage.history import History, read_history
+
+SIZES_KWH: Final = (2.5, 5.0, 7.5, 10.0, 15.0)  # of batteries
+
+
+class Facts:
+    """`problems` are the daemon's, where there is one to ask."""
+
+    def __init__(
+        self,
+        history: History,
+        home: HomeSettings,
+        model: Model,
+        now: datetime,
+        tariff: Tariff | None = None,
+        problems: Sequence[str] = (),
+    ) -> None:
+        self.home, self.model, self.now = home, model, now.astimezone(home.timezone)
+        self.problems = [*problems, *history.problems()]
+        self.currency = tariff and tariff.currency
+        self.credits_open_meteo = is_credited(history)
+        # A forecast's cost leaves out solar that is metered apart, and the loads outside the house.
+        self.has_solar = history.span(SOLAR) is not None
+        loads = (history.parts() | {"": EXCLUDED}).items()
+        self.excluded = {name for name, s in loads if s.startswith(EXCLUDED) and history.span(s)}
+        self.past: Past | None = None  # without any readings
+        self.outlook: Outlook | None = None  # until there are enough
+        # Given a tariff: what batteries would have saved, or else why that is not known.
+        self.battery_cases: list[Case] = []
+        self.no_savings_reason = ""
+        stored = stored_dates(history, home.timezone)
+        if stored is None or stored[0] > self.now.date():
+            return
+        self.past = past = Past(history, home, model, self.now)
+        with suppress(UserError):
+            self.outlook = outlook(history, home, model, now)
+        forecasts = self.outlook.days if self.outlook else []
+        self.problems += add_costs(history, tariff, home.timezone, past.reports, forecasts)
+        try:
+            self.battery_cases = _last_year(history, home, tariff, past) if tariff else []
+        except UserError as error:
+            self.no_savings_reason = str(error)
+
+
+def _last_year(history: History, home: HomeSettings, tariff: Tariff, past: Past) -> list[Case]:
+    """Replay the usual batteries over the last year, or the year to the end of the prices."""
+    prices = Prices(tariff, home.timezone)
+    until = min(past.reports[-1].date, prices.last_date) + DAY
+    since = max(until - YEAR, prices.first_date)
+    return Period(history, home, {tariff.name or "config": prices}, since, until).cases(SIZES_KWH)
 
 
 def render_page(
@@ -78,6 +134,22 @@ def _views(facts: Facts, past: Past) -> dict[str, object]:
         "nodes": node_positions().round(3).tolist(),
         "workings": workings,
     }
+
+
+def savings_plot(cases: Sequence[Case]) -> Plot:
+    """Draw one tariff's savings against the battery's size."""
+    sizes_kwh = np.unique([case.battery_kwh for case in cases])
+    plot = Plot(
+        "What a battery would have saved, by its size",
+        ticks_from_zero([case.saving for case in cases]),
+        f"{cases[0].currency or 'Money'} saved, by the battery's size in kWh",
+        (0, sizes_kwh[-1]),
+        {size_kwh: f"{size_kwh:g}" for size_kwh in sizes_kwh.tolist()},
+    )
+    for style, control in (("expected", "planned"), ("baseline", "self-use")):
+        savings = [case.saving for case in cases if case.control in ("none", control)]
+        plot.line(style, sizes_kwh, np.array(savings))
+    return plot
 
 
 def gzipped_page(request: PageRequest) -> bytes:

@@ -1,31 +1,41 @@
-"""The one way in for a model, however it arrives, and the way back to an earlier one."""
+"""The one way in for a model, however it arrives, and the way back to an earlier one.
+
+As a child of the daemon it trains the nightly model or takes one from MQTT, and gives its verdict.
+"""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Final, NamedTuple
 
 import numpy as np
 
-from dayshape.analysis.levels import scale_to_model
-from dayshape.analysis.model import Model, decode_model, find_model, kept_models, starter_model
-from dayshape.analysis.table import DayTable, by_hour
+from dayshape.analysis.model import (
+    Model,
+    decode_model,
+    encode_model,
+    find_model,
+    kept_models,
+    starter_model,
+)
+from dayshape.analysis.table import DayTable, by_hour, scale_to_model
 from dayshape.arrays import Floats, Ints, coarsen
+from dayshape.config.requests import answer_request, home_of
 from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError
 from dayshape.forecast.issue import hindcast
 from dayshape.forecast.series import HOURS
 from dayshape.patterns.divergence import divergence
 from dayshape.patterns.mixture import FLOOR_W
-from dayshape.records.jobs import Attempt, ModelOrigin, Outcome
+from dayshape.records.jobs import DAYS_FOR_OWN_MODEL, Attempt, ModelOrigin, Outcome, UpdateRequest
 from dayshape.storage.gateway_id import stored_gateway_id
 from dayshape.storage.history import History, has_history, in_memory, read_history
 from dayshape.storage.models import ModelStore
 from dayshape.storage.signing import without_signature
 from dayshape.training.self_test import run_self_test
-from dayshape.training.trainer import table_before
+from dayshape.training.trainer import TooFewDaysError, retrain, table_before
 
 # A copy of the history may be a weekend old by the time its model comes back.
 MAX_DATA_LAG: Final = timedelta(days=3)
@@ -167,7 +177,7 @@ class Gate:
         """Return how the two compare."""
         with self.history() as history:
             table = table_before(history, self.home, self.now.date())
-        if not (scores := compare(table, self.home, model, self.serving)):
+        if not (scores := paired_errors(table, self.home, model, self.serving)):
             return "it is sound, and there are too few days to compare it on"
         for score in scores:
             if score.is_clearly_worse:
@@ -208,7 +218,7 @@ class ErrorPair(NamedTuple):
         return not (is_close or self.ratio <= CLEARLY_WORSE[self.name])
 
 
-def compare(
+def paired_errors(
     table: DayTable, home: HomeSettings, candidate: Model, serving: Model
 ) -> list[ErrorPair]:
     """Score both on the table's last days. With too few of them there are no scores.
@@ -268,3 +278,22 @@ def _pattern_distances(table: DayTable, rows: Ints, model: Model) -> Floats:
         for day_w, scale in zip(days_w, scales, strict=True)
     ]
     return np.where(table.judged[rows], nearest, np.nan)
+
+
+def train_nightly(gate: Gate) -> Attempt:
+    try:
+        with gate.history() as history:
+            model = retrain(history, gate.home, gate.serving, gate.now, DAYS_FOR_OWN_MODEL)
+    except TooFewDaysError as error:
+        return gate.note("nightly", "waiting", None, str(error))
+    return gate.admit(encode_model(model), "nightly")
+
+
+def update(request: UpdateRequest) -> Attempt:
+    home, now = home_of(request), datetime.fromtimestamp(request.now_s, UTC)
+    with open_gate(Path(request.state_dir), home, now) as gate:
+        return train_nightly(gate) if request.model is None else gate.admit(request.model, "mqtt")
+
+
+if __name__ == "__main__":
+    answer_request(UpdateRequest, update)

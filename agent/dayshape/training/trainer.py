@@ -7,11 +7,19 @@ from typing import Final
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.lib.stride_tricks import sliding_window_view
 
-from dayshape.analysis.levels import doubtful_days, recent_level_w
 from dayshape.analysis.model import MAX_PARTS, Method, Model, starter_model
-from dayshape.analysis.table import DAY, DayTable, load_table, part_channels, stored_dates
-from dayshape.arrays import Ints
+from dayshape.analysis.table import (
+    DAY,
+    WILD_RATIO,
+    DayTable,
+    load_table,
+    part_channels,
+    recent_level_w,
+    stored_dates,
+)
+from dayshape.arrays import Flags, Ints, coarsen
 from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError
 from dayshape.forecast.fitting import fit, fit_starter
@@ -19,6 +27,7 @@ from dayshape.forecast.model import ForecastModel
 from dayshape.forecast.paper import NoWeatherError
 from dayshape.forecast.settings import LEARNING_DAYS
 from dayshape.patterns.learning import learn_patterns
+from dayshape.patterns.mixture import FLOOR_W
 from dayshape.patterns.model import PatternModel
 from dayshape.patterns.naming import TrainingDays
 from dayshape.storage.history import History
@@ -28,6 +37,13 @@ LEAST_DAYS: Final = 3
 STARTER_REFERENCE_W: Final = 500.0
 # Shared equally, so that a long history outweighs no other home.
 STARTER_DAYS: Final = 3600
+# No house holds its power this steady for hours on end, far above its usual quiet hours.
+STUCK_HOURS: Final = 12
+STUCK_SHARE: Final = 0.002
+
+
+class TooFewDaysError(UserError):
+    """A home must wait for a model of its own."""
 
 
 def table_before(history: History, home: HomeSettings, until: date = date.max) -> DayTable:
@@ -63,6 +79,24 @@ def train_model(
         parts=_fit_parts(history, home, table, starter),
     )
     return sealed(model)
+
+
+def retrain(
+    history: History, home: HomeSettings, previous: Model, now: datetime, least_days: int
+) -> Model:
+    """Train the successor of `previous`, with its method and any chosen number of patterns."""
+    today = now.astimezone(home.timezone).date()
+    first, _ = stored_dates(history, home.timezone) or (today, today)
+    # A model that knows days from elsewhere must not give way to one of the few that are here.
+    is_fresh_start = previous.is_starter or previous.first_date < first or first >= today
+    if is_fresh_start and (days := table_before(history, home, today).judged.sum()) < least_days:
+        name = "the starter" if previous.is_starter else f"model {previous.id}"
+        raise TooFewDaysError(
+            f"{name} serves until the home has {least_days} usable days, and it has {days}"
+        )
+    return train_model(
+        history, home, previous, now, pattern_count=previous.chosen_patterns, method=previous.method
+    )
 
 
 def fit_demand(
@@ -115,6 +149,32 @@ def _sound_rows(table: DayTable) -> Ints:
     judged = np.flatnonzero(table.judged)
     sound = judged[~doubtful_days(table)[judged]]
     return sound if len(sound) >= max(len(judged) / 2, LEAST_DAYS) else judged
+
+
+def doubtful_days(table: DayTable) -> Flags:
+    """Return the days that look like a meter's fault: stuck, dead, reversed or far too high.
+
+    Nothing is learned from these, so a real day among them costs little. The day on either side
+    of a run is doubtful too, since a fault seldom begins at midnight.
+    """
+    doubtful = np.zeros(len(table), bool)
+    if not table.judged.any():
+        return doubtful
+    hourly_w = coarsen(table.power_w[table.judged], 24)
+    # Low, middle and high hours of each day, and the same of the days in the months around it.
+    levels_w = np.sort(np.abs(hourly_w))[:, [2, 12, 21]]
+    around = sliding_window_view(np.pad(levels_w, [(45, 45), (0, 0)], "symmetric"), 91, axis=0)
+    usual_w = np.median(around, axis=2) + FLOOR_W
+    night_w = np.median(hourly_w[:, :5], axis=1)
+    spans_w = sliding_window_view(hourly_w, STUCK_HOURS, axis=1)
+    steady = np.ptp(spans_w, axis=2) <= STUCK_SHARE * spans_w[..., 0]
+    doubtful[table.judged] = (
+        (steady & (spans_w[..., 0] > 2 * usual_w[:, :1])).any(axis=1)
+        | (hourly_w == 0).all(axis=1)
+        | (night_w < 0) & (np.median(night_w) > 0)
+        | (levels_w > WILD_RATIO * usual_w).all(axis=1)
+    )
+    return np.convolve(doubtful, [1, 1, 1])[1:-1] > 0
 
 
 def _require_days(days: int) -> None:
