@@ -161,8 +161,8 @@ class Catalogue(Struct, omit_defaults=True):
             term.until_s
             for other in self.sources
             if other.role == meter.role
-            # A load that was excluded under another name must not be subtracted twice.
-            if other.part == meter.part or (meter.role == "exclude" and other.name == meter.name)
+            # A load may have been excluded under another name, and must not be subtracted twice.
+            if other.part == meter.part or meter.role == "exclude"
             for term in other.terms
             if term.since_s < term.until_s < NEVER
         ]
