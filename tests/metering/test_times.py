@@ -216,3 +216,30 @@ def test_a_direction_flag_is_mended_in_late_readings_too():
     gateway = Gateway("{device: zigbee2mqtt, topic: z/clamp}")
 
     assert gateway.send_every(0.001, readings, DAY, "z/clamp").wh() == approx(4800 / 360)
+
+
+@pytest.mark.parametrize("pace_s", [2, 60, 300])
+@pytest.mark.parametrize("later_s", [400, HOUR, -HOUR / 2])
+def test_a_wrong_clock_that_goes_wrong_by_another_amount_loses_nothing(pace_s, later_s):
+    """As one that keeps UTC does, whenever the home's clocks change."""
+    readings = [
+        {"t": T0 + pace_s * n - HOUR - later_s * (n > 20), "w": 3600, "kwh": 7 + pace_s * n / 1000}
+        for n in range(60)
+    ]
+
+    gateway = Gateway(STAMPED).send_every(pace_s, readings)
+
+    assert (gateway.wh(), gateway.wh(0, 59 * pace_s)) == approx((59 * pace_s,) * 2, rel=1e-4)
+
+
+@pytest.mark.parametrize("by_s", [5 * HOUR, 20 * DAY])
+@pytest.mark.parametrize("has_passed", [False, True])
+def test_time_that_the_clock_skips_is_a_gap_unless_the_counter_rose_in_it(by_s, has_passed):
+    gateway = Gateway(BOTH).send_every(60, [{"kwh": 8 + n / 100} for n in range(11)])
+    skipped_kwh = has_passed * by_s / 6000
+
+    gateway.intake.clock_stepped(by_s, T0 + 610 + by_s)
+    gateway.send_every(60, [{"kwh": 8.11 + skipped_kwh + n / 100} for n in range(11)], 660 + by_s)
+
+    assert gateway.bridged_s() == approx(has_passed * (by_s + 60))
+    assert gateway.wh() == approx(200 + has_passed * (by_s + 60) / 6, rel=1e-4)

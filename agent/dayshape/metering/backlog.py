@@ -17,7 +17,7 @@ from dayshape.metering.slots import SlotsByDay
 from dayshape.metering.stamps import LATE_S, LIVE_S, SLOWEST_S, TRUSTED_BACK_S, SourceClock
 from dayshape.records.readings import DAY_S, HOUR_S
 
-# A clock that leaps further ahead than this ends the power that was held.
+# A clock that leaps further ahead than this leaves a gap.
 _LONG_STEP_S: Final = 900.0
 _MOST_WAITING: Final = 20_000
 _FEW: Final = 8
@@ -37,6 +37,7 @@ class Backlog(Struct, array_like=True, dict=True):
     def start(self, traits: Traits, faults: Faults, same_counters: bool, has_power: bool) -> None:
         self._on_change = traits.on_change
         self._is_stamped = False  # whether the last reading's own time was believed
+        self._moved_by_s = 0.0  # what was added to that time, for a clock known to be behind
         self._has_grown = False  # whether late readings have come since `take`
         self.is_sorting = False  # whether `take` left a burst waiting
         # Since when the waiting readings have come out of order, and when their clock was doubted.
@@ -55,6 +56,7 @@ class Backlog(Struct, array_like=True, dict=True):
         """Book a reading or let it wait, and say whether slots that ended long ago are affected."""
         is_retimed = stamp_s is None and self._is_stamped and self._retime(clock)
         self._is_stamped = is_stamped = stamp_s is not None
+        self._moved_by_s = clock.wrong_by_s
         time_s, in_doubt = (now_s, 0) if stamp_s is None else (stamp_s, clock.in_doubt)
         is_behind = now_s - time_s > LIVE_S or (is_stamped and time_s < self.newest_s)
         if is_behind or in_doubt or self.waiting:
@@ -78,8 +80,8 @@ class Backlog(Struct, array_like=True, dict=True):
         self._catch_up()
         if by_s < 0 and not self._is_stamped:
             self._shift(by_s)
-        elif by_s > _LONG_STEP_S and self._on_change:
-            self._ledger.interrupt(now_s - by_s, ends_power=True)
+        elif by_s > _LONG_STEP_S:
+            self._ledger.skip(by_s, now_s)
 
     def take(self, now_s: float) -> SlotsByDay:
         """Return and forget what is booked."""
@@ -118,15 +120,15 @@ class Backlog(Struct, array_like=True, dict=True):
 
     def _retime(self, clock: SourceClock) -> bool:
         """If the source's clock has just proved wrong, move the readings that it misdated."""
-        count = clock.lag_readings - 1
-        if not clock.wrong_by_s or count < 1:
+        count, by_s = clock.lag_readings - 1, clock.wrong_by_s - self._moved_by_s
+        if not (clock.wrong_by_s and by_s) or count < 1:
             return False
         wrong, self.waiting = self.waiting[-count:], self.waiting[:-count]
         self._catch_up()
         if 0 < len(wrong) < count and 0 < wrong[0][0] - self.newest_s <= SLOWEST_S:
-            self._shift(clock.wrong_by_s)  # the ledger has taken the first of them
+            self._shift(by_s)  # the ledger has taken the first of them
         for time_s, sums in wrong:
-            self._enter((time_s + clock.wrong_by_s, sums), False)
+            self._enter((time_s + by_s, sums), False)
         return True
 
     def _shift(self, by_s: float) -> None:

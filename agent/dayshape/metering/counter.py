@@ -89,6 +89,7 @@ class Counter(Struct, array_like=True, dict=True):
     strays: Strays | None = None
     old: OldTrack | None = None
     fastest_fall_w: float = 0.0
+    skipped_s: float = 0.0  # how far the clock has leapt ahead, until a reading spans the leap
 
     def start(self, max_w: float, faults: Faults) -> None:
         self._max_w, self.faults = max_w, faults
@@ -114,7 +115,7 @@ class Counter(Struct, array_like=True, dict=True):
             return self._refuse(_NEGATIVE)
         wh *= self.scale
         since_s, self.heard_s = self.heard_s, time_s
-        if not since_s:
+        if not since_s or (self.skipped_s and self._never_passed(time_s - since_s, wh)):
             self._move_to(wh)
             return []
         # Each reading of a burst may hold energy from all of the silence before it.
@@ -148,6 +149,13 @@ class Counter(Struct, array_like=True, dict=True):
     def raise_by(self, wh: float) -> None:
         self.position_wh += wh * self.scale
         self.strays = self.old = None
+
+    def _never_passed(self, seconds: float, wh: float) -> bool:
+        """Say whether a step spans a leap of the clock, and holds no more than any other step."""
+        if seconds < self.skipped_s - BURST_S:
+            return False
+        self.skipped_s = 0.0
+        return abs(wh - self.position_wh) <= max(SMALL_RISE_WH, 2 * abs(self.last_rise[1]))
 
     def _move_to(self, wh: float, last_rise: tuple[float, float] | None = None) -> None:
         while self.tick_wh > 1 and (wh + _ROUNDING_WH) % self.tick_wh > 2 * _ROUNDING_WH:

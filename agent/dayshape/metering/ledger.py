@@ -143,6 +143,13 @@ class Ledger(Struct, array_like=True, dict=True):
         for register in self._registers:
             register.shift(by_s)
 
+    def skip(self, by_s: float, now_s: float) -> None:
+        """The clock has leapt ahead. Only a counter can show whether that time really passed."""
+        if self._traits.on_change:
+            self.interrupt(now_s - by_s, ends_power=True)
+        for register in self._registers:
+            register.counter.skipped_s = by_s
+
     def take(self, now_s: float = inf, *, is_live: bool = False) -> SlotsByDay:
         """Return and forget all that was booked."""
         self._hold_last(now_s, is_live)

@@ -69,11 +69,11 @@ class SourceClock(Struct, array_like=True):
             # One long silence can make a known fault look like a mean.
             is_known = abs(lag_s - self.wrong_by_s) <= _STEADY_WITHIN_S
             self.wrong_by_s = lag_s if is_known or not is_mean else 0.0
-        if not self.wrong_by_s:
-            self.in_doubt = self.lag_readings if is_live and not (is_mean and step_s < inf) else 0
-            return stamp_s
         # A backlog from a wrong clock still tells how far apart its readings were.
-        return stamp_s + self.wrong_by_s if lag_s > self.wrong_by_s + LIVE_S else None
+        if self.wrong_by_s and lag_s <= self.wrong_by_s + LIVE_S:
+            return None
+        self.in_doubt = self.lag_readings if is_live and not (is_mean and step_s < inf) else 0
+        return stamp_s + self.wrong_by_s
 
 
 class Pace(Struct, array_like=True):
