@@ -90,6 +90,19 @@ def test_a_net_home_clears_an_earlier_curve_once(mosquitto, tmp_path, observer, 
     assert CURVE not in retained(mosquitto.port)
 
 
+def test_results_are_cleared_when_their_readings_are_taken_back(
+    mosquitto, tmp_path, observer, clock
+):
+    config = lived_in(tmp_path, mosquitto.port)
+    with daemon_thread(config, clock):
+        observer.latest("forecast/tomorrow")
+
+        dayshape("history", "undo", "-c", config, "--yes")
+
+        for name in ("day", "forecast/today", "forecast/tomorrow", "forecast/curve"):
+            observer.latest(name, lambda payload: payload == "")
+
+
 def test_old_values_are_withdrawn_when_no_result_comes(mosquitto, tmp_path, observer, clock):
     observer.publish(CURVE, {"from": "an earlier run"}, retain=True)
     with daemon_thread(

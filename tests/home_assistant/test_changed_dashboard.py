@@ -130,3 +130,14 @@ def test_a_counter_that_was_taken_off_is_named_for_a_week(hass, set_up, configur
 
     assert "Earlier days still count sensor.pump" in note
     assert catch_up(config, NOW_S + 7 * DAY_S) == []
+
+
+def test_a_cars_new_sensor_under_a_new_name_is_not_taken_away_twice(hass, set_up):
+    set_up(CHANGED_S)
+    for rows in hass.rows.values():
+        rows["sensor.wallbox"] = rows["sensor.car"]
+    hass.set("sensor.wallbox", 1)
+
+    hass.preferences["device_consumption"][1] = {"stat_consumption": "sensor.wallbox"}
+
+    assert set_up(NOW_S, ["--exclude=wallbox"]) == [RIGHT, RIGHT]

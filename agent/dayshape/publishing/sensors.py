@@ -233,6 +233,7 @@ def _component(sensor: Sensor, topics: Topics, pattern_names: Sequence[str]) -> 
         component |= _while_fresh(key, topics)
     if sensor.attributes:
         component["json_attributes_topic"] = topics[sensor.attributes]
+        component["json_attributes_template"] = "{{ value or '{}' }}"  # the topic may be cleared
     return component | sensor.home_assistant
 
 

@@ -46,7 +46,7 @@
   unit: kWh
   attributes: forecast/curve
   home_assistant:
-    # The topic may be cleared. In 15-minute steps its range is more than the recorder keeps.
+    # In 15-minute steps its range is more than the recorder keeps.
     json_attributes_template: "{% if value and value_json.step_minutes == 15 %}\
       {{ dict(value_json, load_power_low=none, load_power_high=none) | to_json }}\
       {% else %}{{ value or '{}' }}{% endif %}"

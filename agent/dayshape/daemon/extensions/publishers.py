@@ -144,6 +144,10 @@ class Results(Extension):
             )
         for name, record in records:
             self.outbox.publish_if_changed(self.topics.message(name, record))
+        if not result.outlook:  # the readings that they rested on may have been taken back
+            for name in {"day", "forecast/today", "forecast/tomorrow"} - dict(records).keys():
+                if self.topics[name] in self.outbox.retained:
+                    self.outbox.publish_if_changed(Message(self.topics[name], b""))
 
     def on_health(self, health: Health) -> None:
         # EMHASS pads an outdated curve with its last value, and says nothing.
