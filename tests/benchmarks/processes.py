@@ -12,8 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from dayshape.config.loading import load_config
-from dayshape.config.requests import request_for
-from dayshape.records.jobs import AnalysisRequest
+from dayshape.config.requests import AnalysisRequest, request_for
 from dayshape.records.readings import DAY_S, local_date
 
 ONE_THREAD = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
@@ -50,7 +49,7 @@ def job_cost(config_path, now_s=None):
     config, now_s = load_config(config_path), now_s or time.time()
     yesterday = local_date(now_s - DAY_S, config.home.timezone)
     request = request_for(AnalysisRequest, config, now_s, first_day=yesterday, last_day=yesterday)
-    return cost("-m", "dayshape.analysis.job", request=msgspec.json.encode(request))
+    return cost("-m", "dayshape.analysis.job", request=msgspec.json.encode(request, enc_hook=str))
 
 
 def proc_number(pid, file, name):

@@ -12,16 +12,16 @@ from dayshape.analysis.days import report_days
 from dayshape.analysis.job import analyse
 from dayshape.analysis.model import decode_model, encode_model, starter_model
 from dayshape.analysis.table import load_table
+from dayshape.config.requests import AnalysisRequest
 from dayshape.errors import UserError
 from dayshape.forecast.backtest import Protocol
 from dayshape.forecast.issue import LEANING
-from dayshape.records.jobs import AnalysisRequest
 from dayshape.records.readings import DAY_S, EXCLUDED, PART, SLOT_S, SlotDay
 from dayshape.records.results import IssuedForecast
 from dayshape.storage.history import HistoryWriter, read_history
 from dayshape.storage.models import ModelStore
 from dayshape.training.backtest import backtest_home
-from dayshape.training.gate import compare
+from dayshape.training.gate import paired_errors
 from dayshape.training.self_test import run_self_test
 from dayshape.training.trainer import train_model
 from models.probe import PROBE_FILE, probe
@@ -49,10 +49,8 @@ def numbers_of(stored, model, row):
     ModelStore(stored.state_dir).install(encode_model(model))
     day = date_of(row)
     request = AnalysisRequest(
-        state_dir=str(stored.state_dir),
-        home_name=HOME.name,
-        timezone="UTC",
-        country=None,
+        state_dir=stored.state_dir,
+        home=HOME,
         now_s=at(row).timestamp(),
         first_day=day,
         last_day=day,
@@ -60,7 +58,7 @@ def numbers_of(stored, model, row):
     with read_history(stored.state_dir) as history:
         (report,) = report_days(history, HOME, model, day, day)
         table = load_table(history, HOME.timezone, date_of(0), day)
-    gate_error_kwh = compare(table, HOME, model, model)[0].candidate[-1]
+    gate_error_kwh = paired_errors(table, HOME, model, model)[0].candidate[-1]
     return analyse(request).outlook.days[0].energy_kwh, report, gate_error_kwh
 
 

@@ -10,8 +10,7 @@ from click.testing import CliRunner
 from dayshape.analysis.job import analyse
 from dayshape.cli.main import dayshape
 from dayshape.config.loading import load_config
-from dayshape.config.requests import request_for
-from dayshape.records.jobs import AnalysisRequest
+from dayshape.config.requests import AnalysisRequest, request_for
 from tests.support.history_files import AUTUMN, BERLIN, JUNE, SPRING, power_lines, times
 
 NIGHT = '[{from: "00:30", to: "04:30", price: 0.1}, {price: 0.3}]'

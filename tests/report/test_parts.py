@@ -8,10 +8,9 @@ from msgspec.structs import replace
 
 from dayshape.analysis.model import starter_model
 from dayshape.config.loading import load_config
-from dayshape.config.requests import request_for
+from dayshape.config.requests import ChartRequest, request_for
 from dayshape.importing.load import import_files
 from dayshape.patterns.model import MAX_PATTERNS
-from dayshape.records.jobs import ChartRequest
 from dayshape.records.results import Term
 from dayshape.report.chart import draw_chart
 from dayshape.report.forecasts import ForecastView, reasons

@@ -7,9 +7,9 @@ import pytest
 
 from dayshape.analysis.job import analyse
 from dayshape.config.loading import load_config
+from dayshape.config.requests import AnalysisRequest
 from dayshape.daemon.recorder import Recorder
 from dayshape.errors import UserError
-from dayshape.records.jobs import AnalysisRequest
 from dayshape.storage.history import HISTORY_FILE
 from tests.support.daemon import BERLIN, import_simulated, write_config
 
@@ -49,10 +49,8 @@ def test_the_daemon_ends_up_with_a_history_that_works(sound, tmp_path, seed):
         yesterday = date(2026, 6, 9)
         result = analyse(
             AnalysisRequest(
-                state_dir=str(config.state_dir),
-                home_name="home",
-                timezone=BERLIN.key,
-                country=None,
+                state_dir=config.state_dir,
+                home=config.home,
                 now_s=NOW_S,
                 first_day=yesterday,
                 last_day=yesterday,

@@ -1,27 +1,19 @@
 """The analysis job: a request on standard input, day reports and forecasts on standard output."""
 
-from datetime import datetime
-from pathlib import Path
-
 from dayshape.analysis.costs import add_costs
 from dayshape.analysis.days import report_days
 from dayshape.analysis.forecasts import outlook
 from dayshape.analysis.model import find_model
 from dayshape.analysis.table import stored_dates
 from dayshape.analysis.weather import sensor_doubts
-from dayshape.config.requests import answer_request, home_of, tariff_of
+from dayshape.config.requests import AnalysisRequest, answer_request
 from dayshape.errors import UserError
-from dayshape.records.jobs import (
-    AnalysisRequest,
-    AnalysisResult,
-    ModelSummary,
-)
+from dayshape.records.jobs import AnalysisResult, ModelSummary
 from dayshape.storage.history import read_history
 
 
 def analyse(request: AnalysisRequest) -> AnalysisResult:
-    state_dir, home = Path(request.state_dir), home_of(request)
-    zone = home.timezone
+    state_dir, home, zone = request.state_dir, request.home, request.home.timezone
     model, refusals = find_model(state_dir)
     names = [pattern.name for pattern in model.patterns.patterns]
     summary = ModelSummary(
@@ -34,13 +26,12 @@ def analyse(request: AnalysisRequest) -> AnalysisResult:
             first = max(request.first_day, stored[0])
             result.days = report_days(history, home, model, first, request.last_day)
         try:
-            now = datetime.fromtimestamp(int(request.now_s), zone)
-            result.outlook = outlook(history, home, model, now)
+            result.outlook = outlook(history, home, model, request.now.replace(microsecond=0))
         except UserError as error:
             result.no_outlook_reason = str(error)
         result.problems, result.notes = sensor_doubts(history, request.now_s)
         forecasts = result.outlook.days if result.outlook else []
-        result.problems += add_costs(history, tariff_of(request), zone, result.days, forecasts)
+        result.problems += add_costs(history, request.tariff, zone, result.days, forecasts)
     return result
 
 

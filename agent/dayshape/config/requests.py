@@ -3,41 +3,59 @@
 import sqlite3
 import sys
 from collections.abc import Callable
+from datetime import date, datetime
+from pathlib import Path
 from typing import Any, TypeVar
-from zoneinfo import ZoneInfo
 
 import msgspec
 
 from dayshape.config.schema import Config, HomeSettings
 from dayshape.config.tariff import Tariff
 from dayshape.errors import UserError
-from dayshape.records.jobs import EXIT_UNREADABLE_HISTORY, JobRequest
+from dayshape.records.jobs import EXIT_UNREADABLE_HISTORY
+from dayshape.records.results import Forecast
+
+
+class JobRequest(msgspec.Struct, kw_only=True):
+    """What every child that works on a home is told."""
+
+    state_dir: Path
+    home: HomeSettings
+    tariff: Tariff | None = None
+    now_s: float
+
+    @property
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self.now_s, self.home.timezone)
+
+
+class AnalysisRequest(JobRequest, kw_only=True):
+    # The finished days to report on, both included.
+    first_day: date
+    last_day: date
+
+
+class PageRequest(JobRequest, kw_only=True):
+    problems: tuple[str, ...] = ()  # those in `health`
+
+
+class ChartRequest(JobRequest, kw_only=True):
+    today: Forecast
+    tomorrow: Forecast
+
+
+class UpdateRequest(JobRequest, kw_only=True):
+    model: bytes | None  # None to train one
+
 
 Request = TypeVar("Request", bound=JobRequest)
 Asked = TypeVar("Asked")
 
 
-def request_for(kind: type[Request], config: Config, now_s: float, **own_fields: Any) -> Request:
+def request_for(kind: type[Request], config: Config, now_s: float, **own: Any) -> Request:
     return kind(
-        state_dir=str(config.state_dir),
-        home_name=config.home.name,
-        timezone=config.home.timezone.key,
-        country=config.home.country,
-        tariff=msgspec.to_builtins(config.tariff, enc_hook=str),
-        now_s=now_s,
-        **own_fields,
+        state_dir=config.state_dir, home=config.home, tariff=config.tariff, now_s=now_s, **own
     )
-
-
-def home_of(request: JobRequest) -> HomeSettings:
-    zone = ZoneInfo(request.timezone)
-    return HomeSettings(name=request.home_name, timezone=zone, country=request.country)
-
-
-def tariff_of(request: JobRequest) -> Tariff | None:
-    if request.tariff is None:
-        return None
-    return msgspec.convert(request.tariff, Tariff, dec_hook=_from_text)
 
 
 def answer_request(kind: type[Asked], work: Callable[[Asked], object]) -> None:

@@ -10,20 +10,14 @@ from typing import Final
 
 import msgspec
 
-from dayshape.config.requests import request_for
+from dayshape.config.requests import AnalysisRequest, request_for
 from dayshape.config.schema import Config
 from dayshape.daemon.clock import Clock, Timer
 from dayshape.daemon.jobs import Job
 from dayshape.daemon.recorder import Recorder
 from dayshape.publishing.curve import LoadCurve, load_curve
 from dayshape.publishing.sensors import Current, Sensor, current, home_sensors
-from dayshape.records.jobs import (
-    EXIT_UNREADABLE_HISTORY,
-    AnalysisRequest,
-    AnalysisResult,
-    Health,
-    ModelHealth,
-)
+from dayshape.records.jobs import EXIT_UNREADABLE_HISTORY, AnalysisResult, Health, ModelHealth
 from dayshape.records.readings import DAY_S, HOUR_S, SLOT_S, local_date
 from dayshape.storage.models import ModelStore
 

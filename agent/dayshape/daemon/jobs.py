@@ -102,7 +102,7 @@ class Job:
             return
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, self._process.pid, self._task.niceness)
-        arguments = self._process, msgspec.json.encode(request)
+        arguments = self._process, msgspec.json.encode(request, enc_hook=str)
         threading.Thread(target=self._watch, args=arguments, daemon=True).start()
 
     def wait(self, timeout_s: float | None = None) -> None:

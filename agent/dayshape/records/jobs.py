@@ -1,32 +1,15 @@
-"""What the daemon asks of its children, what comes back, and its account of itself on `health`."""
+"""What the daemon's children answer, and its account of itself on `health`."""
 
 import datetime
 from collections.abc import Iterable
-from typing import Any, Final, Literal
+from typing import Final, Literal
 
 import msgspec
 
 from dayshape.records.readings import SourceHealth
-from dayshape.records.results import Accuracy, DayReport, Forecast, Issue, Outlook
+from dayshape.records.results import Accuracy, DayReport, Issue, Outlook
 
 EXIT_UNREADABLE_HISTORY: Final = 3
-
-
-class JobRequest(msgspec.Struct, kw_only=True):
-    """What every child that works on a home is told."""
-
-    state_dir: str
-    home_name: str
-    timezone: str
-    country: str | None
-    tariff: dict[str, Any] | None = None
-    now_s: float
-
-
-class AnalysisRequest(JobRequest, kw_only=True):
-    # The finished days to report on, both included.
-    first_day: datetime.date
-    last_day: datetime.date
 
 
 class ModelSummary(msgspec.Struct, kw_only=True):
@@ -43,15 +26,6 @@ class AnalysisResult(msgspec.Struct, kw_only=True):
     no_outlook_reason: str | None = None
     problems: list[str] = []  # for `health`
     notes: list[str] = []
-
-
-class PageRequest(JobRequest, kw_only=True):
-    problems: tuple[str, ...] = ()  # those in `health`
-
-
-class ChartRequest(JobRequest, kw_only=True):
-    today: Forecast
-    tomorrow: Forecast
 
 
 KEPT_ATTEMPTS: Final = 12
@@ -78,10 +52,6 @@ class Attempt(msgspec.Struct, kw_only=True):
             self.outcome, f"was {self.outcome.replace('_', ' ')}"
         )
         return f"{subject} {verdict}: {self.reason}."
-
-
-class UpdateRequest(JobRequest, kw_only=True):
-    model: bytes | None  # None to train one
 
 
 class ModelHealth(msgspec.Struct, kw_only=True):

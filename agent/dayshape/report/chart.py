@@ -1,16 +1,13 @@
 """A small picture of today and tomorrow: a request on standard input, a PNG on standard output."""
 
 import io
-from pathlib import Path
 from typing import Any, Final
-from zoneinfo import ZoneInfo
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from dayshape.config.requests import answer_request
-from dayshape.records.jobs import ChartRequest
+from dayshape.config.requests import ChartRequest, answer_request
 from dayshape.records.readings import midnight_s
 from dayshape.report.forecasts import ForecastView
 from dayshape.report.gaps import Coverage
@@ -33,8 +30,8 @@ def draw_chart(request: ChartRequest) -> Figure:
     figure = Figure(figsize=(7.2, 3.6), dpi=100, facecolor=CARD)
     margins = {"left": 0.09, "right": 0.98, "top": 0.66, "bottom": 0.19, "wspace": 0.06}
     left, right = figure.subplots(1, 2, sharey=True, gridspec_kw=margins)
-    zone = ZoneInfo(request.timezone)
-    with read_history(Path(request.state_dir)) as history:
+    zone = request.home.timezone
+    with read_history(request.state_dir) as history:
         coverage = Coverage(history, midnight_s(request.today.date, zone), request.now_s)
     today, tomorrow = (ForecastView(f, zone, coverage) for f in (request.today, request.tomorrow))
     _draw_day(left, "Today", today)

@@ -8,7 +8,7 @@ import gzip
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from inspect import getmembers, isfunction
 from pathlib import Path
 from typing import Final
@@ -20,7 +20,7 @@ from dayshape.analysis.costs import EFFICIENCY, Case, Period, add_costs
 from dayshape.analysis.forecasts import outlook
 from dayshape.analysis.model import Model, current_model
 from dayshape.analysis.table import DAY, YEAR, stored_dates
-from dayshape.config.requests import answer_request, home_of, tariff_of
+from dayshape.config.requests import PageRequest, answer_request
 from dayshape.config.schema import HomeSettings
 from dayshape.config.tariff import Tariff
 from dayshape.errors import UserError
@@ -28,7 +28,6 @@ from dayshape.forecast.classes import node_positions
 from dayshape.forecast.model import UNITS
 from dayshape.importing.open_meteo import is_credited
 from dayshape.money.prices import Prices
-from dayshape.records.jobs import PageRequest
 from dayshape.records.readings import EXCLUDED, SOLAR
 from dayshape.records.results import Outlook
 from dayshape.report import words, workings
@@ -153,8 +152,9 @@ def savings_plot(cases: Sequence[Case]) -> Plot:
 
 
 def gzipped_page(request: PageRequest) -> bytes:
-    home, now = home_of(request), datetime.fromtimestamp(request.now_s, UTC)
-    page = render_page(Path(request.state_dir), home, now, tariff_of(request), request.problems)
+    page = render_page(
+        request.state_dir, request.home, request.now, request.tariff, request.problems
+    )
     return gzip.compress(page.encode(), compresslevel=6)
 
 

@@ -6,7 +6,7 @@ As a child of the daemon it trains the nightly model or takes one from MQTT, and
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -22,14 +22,14 @@ from dayshape.analysis.model import (
 )
 from dayshape.analysis.table import DayTable, by_hour, scale_to_model
 from dayshape.arrays import Floats, Ints, coarsen
-from dayshape.config.requests import answer_request, home_of
+from dayshape.config.requests import UpdateRequest, answer_request
 from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError
 from dayshape.forecast.issue import hindcast
 from dayshape.forecast.series import HOURS
 from dayshape.patterns.divergence import divergence
 from dayshape.patterns.mixture import FLOOR_W
-from dayshape.records.jobs import DAYS_FOR_OWN_MODEL, Attempt, ModelOrigin, Outcome, UpdateRequest
+from dayshape.records.jobs import DAYS_FOR_OWN_MODEL, Attempt, ModelOrigin, Outcome
 from dayshape.storage.gateway_id import stored_gateway_id
 from dayshape.storage.history import History, has_history, in_memory, read_history
 from dayshape.storage.models import ModelStore
@@ -290,8 +290,7 @@ def train_nightly(gate: Gate) -> Attempt:
 
 
 def update(request: UpdateRequest) -> Attempt:
-    home, now = home_of(request), datetime.fromtimestamp(request.now_s, UTC)
-    with open_gate(Path(request.state_dir), home, now) as gate:
+    with open_gate(request.state_dir, request.home, request.now) as gate:
         return train_nightly(gate) if request.model is None else gate.admit(request.model, "mqtt")
 
 

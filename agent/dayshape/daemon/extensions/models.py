@@ -14,20 +14,13 @@ from typing import Final, NamedTuple
 
 import msgspec
 
-from dayshape.config.requests import request_for
+from dayshape.config.requests import UpdateRequest, request_for
 from dayshape.config.schema import Config
 from dayshape.daemon.clock import Timer
 from dayshape.daemon.extensions import Context, Worker
 from dayshape.daemon.jobs import INSTALLING, TRAINING
 from dayshape.errors import UserError
-from dayshape.records.jobs import (
-    KEPT_ATTEMPTS,
-    Attempt,
-    Health,
-    ModelOrigin,
-    Outcome,
-    UpdateRequest,
-)
+from dayshape.records.jobs import KEPT_ATTEMPTS, Attempt, Health, ModelOrigin, Outcome
 from dayshape.records.readings import DAY_S, HOUR_S
 from dayshape.records.sharing import MODEL_UPDATE, fleet_topic
 from dayshape.storage.gateway_id import gateway_id

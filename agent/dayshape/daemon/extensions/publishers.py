@@ -10,7 +10,7 @@ from typing import Final, Literal
 import msgspec
 
 from dayshape.broker import Connection, Outbox
-from dayshape.config.requests import request_for
+from dayshape.config.requests import ChartRequest, request_for
 from dayshape.daemon.clock import Timer
 from dayshape.daemon.extensions import Context, Extension, Worker
 from dayshape.daemon.jobs import CHART
@@ -24,7 +24,7 @@ from dayshape.publishing.sensors import (
     summary,
 )
 from dayshape.publishing.topics import Message, ReadingFeed, set_away, set_extra, upcoming
-from dayshape.records.jobs import AnalysisResult, ChartRequest, Health
+from dayshape.records.jobs import AnalysisResult, Health
 from dayshape.records.readings import HOUR_S, HOUSE, SLOT_S, SlotDay, WeatherHour, local_date
 from dayshape.records.results import Announcements
 from dayshape.report import can_draw_chart

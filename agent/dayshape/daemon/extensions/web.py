@@ -9,7 +9,7 @@ from typing import Final
 
 import msgspec
 
-from dayshape.config.requests import request_for
+from dayshape.config.requests import PageRequest, request_for
 from dayshape.config.schema import Config
 from dayshape.daemon.clock import Clock, Timer
 from dayshape.daemon.extensions import Context, Extension
@@ -17,7 +17,7 @@ from dayshape.daemon.jobs import PAGE, Job
 from dayshape.daemon.web_server import Query, Reply, Server, plain
 from dayshape.publishing.curve import STEPS_MINUTES, load_curve
 from dayshape.publishing.sensors import Current
-from dayshape.records.jobs import AnalysisResult, Health, PageRequest
+from dayshape.records.jobs import AnalysisResult, Health
 from dayshape.records.readings import SourceHealth
 from dayshape.records.results import Accuracy, DayReport, Forecast, Outlook
 from dayshape.report import NEEDS_EXTRA, can_render_page
