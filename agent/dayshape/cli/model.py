@@ -105,7 +105,7 @@ def show(config: Config, as_json: bool) -> None:
     )
     click.echo(f"Model {model.id}: {source}. Created {model.created_at:%Y-%m-%d %H:%M %Z}.\n")
     _print_patterns(model.patterns)
-    _print_demand(model.forecaster())
+    print_demand(model.forecaster())
 
 
 @command.command("list")
@@ -278,7 +278,7 @@ def _usually(pattern: Pattern) -> str:
     return ", ".join(filter(None, (weekdays, pattern.season))) or "any day"
 
 
-def _print_demand(model: ForecastModel) -> None:
+def print_demand(model: ForecastModel) -> None:
     from dayshape.report.workings import rules
 
     first, second, third = (f"{edge:.1f}" for edge in model.class_edges_kwh)
