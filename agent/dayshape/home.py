@@ -15,7 +15,7 @@ import pandas as pd
 
 from dayshape.analysis.days import report_days
 from dayshape.analysis.forecasts import outlook
-from dayshape.analysis.model import Method, Model, encode_model, starter_model
+from dayshape.analysis.model import Model, encode_model, starter_model
 from dayshape.analysis.slots import known_span_s
 from dayshape.analysis.table import stored_within
 from dayshape.config import schema
@@ -26,7 +26,7 @@ from dayshape.forecast.classes import node_positions
 from dayshape.importing.frames import InputError, import_frames, zone_of
 from dayshape.patterns.divergence import Curves, variational_divergences
 from dayshape.patterns.mixture import Mixtures, fit_mixtures
-from dayshape.patterns.model import MAX_PATTERNS
+from dayshape.patterns.model import MAX_PATTERNS, Method
 from dayshape.patterns.naming import TrainingDays
 from dayshape.records.readings import DAY_S, SLOT_S
 from dayshape.records.results import ISSUES, Issue

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from dayshape.analysis.comparison import compare, days_around
-from dayshape.analysis.costs import Period
+from dayshape.analysis.costs import PricedFlow
 from dayshape.analysis.table import stored_dates
 from dayshape.config.loading import load_config
 from dayshape.config.tariff import PriceFile, Tariff
@@ -73,7 +73,7 @@ def plans(folder):
 def saving_by_forecast(config, tariff, first, last):
     home, prices = config.home, {"": Prices(tariff, config.home.timezone)}
     with read_history(config.state_dir) as history:
-        period = Period(history, home, prices, first, last)
+        period = PricedFlow(history, home, prices, first, last)
         forecasts = {
             "self-use": period.flow.kwh * np.nan,
             "7-day mean": period.days.spread(period.series().hourly_means(0, 7)),

@@ -10,7 +10,7 @@ import pytest
 from dayshape.analysis.model import starter_model
 from dayshape.demo.home import SimulatedHome
 from dayshape.fleet.forecast import error_range, forecast_total, replay
-from dayshape.fleet.total import Sums, Total
+from dayshape.fleet.total import RunningTotal, Total
 from dayshape.forecast.series import Series
 from tests.support.daemon import BERLIN
 from tests.support.fleet import collected_home, server_config, simulated_watts
@@ -39,7 +39,7 @@ def total_series(now, days=60):
 
 def test_outages_newcomers_and_unknown_homes_leave_the_total_where_it_was():
     whole_kw = homes_kw(40, 90)
-    heard_kw, sums = whole_kw.copy(), Sums(90)
+    heard_kw, sums = whole_kw.copy(), RunningTotal(90)
     heard_kw[:10, -12:] = heard_kw[10:20, :50] = heard_kw[20] = heard_kw[:38, 60] = np.nan
     for home_kw in heard_kw:
         sums.add(home_kw)

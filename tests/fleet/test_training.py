@@ -167,6 +167,14 @@ def test_dask_gives_the_same_results_as_local_workers_though_one_is_killed(tmp_p
     assert len(set(on_dask)) == 8
 
 
+def test_a_dask_worker_of_another_release_is_named(tmp_path):
+    config, _ = simulated_fleet(tmp_path, 1, 3)
+    (tmp_path / "dayshape.py").touch()  # the cluster starts in this folder, and imports it
+
+    with dask_cluster(tmp_path, workers=1) as (address, _):
+        assert "Install dayshape" in fails("fleet", "status", "-c", config, "--scheduler", address)
+
+
 def test_mistakes_are_named_before_any_training(tmp_path):
     config = server_config(tmp_path)
     assert "no homes" in fails("fleet", "train", "-c", config)

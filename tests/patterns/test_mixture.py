@@ -132,3 +132,13 @@ def test_any_day_gives_a_positive_curve_that_holds_its_energy(power_w, method, s
 
     assert (curve_w > 0).all()
     assert curve_w.mean() == pytest.approx(power_w.mean() + 1)
+
+
+def test_a_days_components_add_up_to_the_day_that_was_fitted():
+    day_w = 200 + 1500 * np.exp(-(((SLOT_CENTRES_H - 19) / 0.8) ** 2) / 2)
+
+    fits = fit_mixtures(np.array([day_w[::-1], day_w]), np.full(2, 1 / 12), "default")
+    flat_w, bells_w = fits.components_w(1)
+
+    assert flat_w == pytest.approx(200, abs=5)
+    assert np.allclose(flat_w + bells_w.sum(axis=0), fits.curves_w()[1], rtol=0.02)

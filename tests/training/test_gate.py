@@ -241,7 +241,9 @@ def test_nightly_training_leaves_a_new_home_on_the_starter(tmp_path):
 def test_nightly_training_on_a_few_days_does_not_replace_a_laptops_model(tmp_path, model, days):
     admit(config := simulated_home(tmp_path, days), model)
 
-    assert f"model {model.id} serves until" in nightly(config).reason
+    reason = nightly(config).reason
+    assert f"model {model.id} serves until" in reason
+    assert "model rollback" in reason
     assert serving(config).id == model.id
 
 

@@ -105,9 +105,9 @@ def _ceilings_w(quiet_w: Floats, harshness_c: Floats) -> Floats:
     has_weather = np.isfinite(harshness_c)
     is_heated[has_weather] = _follows(quiet_w[has_weather], harshness_c[has_weather].astype(float))
     mild_w, mild_days = quiet_w[harshness_c == 0], np.cumsum(harshness_c == 0)
-    lately_w = [np.median(mild_w[max(n + 1 - QUIET_DAYS, 0) : n + 1]) for n in range(len(mild_w))]
+    recent_w = [np.median(mild_w[max(n + 1 - QUIET_DAYS, 0) : n + 1]) for n in range(len(mild_w))]
     by_mild_days = is_heated | (mild_days >= QUIET_DAYS)
-    return np.where(by_mild_days, np.array([np.nan, *lately_w])[mild_days], ceilings_w)
+    return np.where(by_mild_days, np.array([np.nan, *recent_w])[mild_days], ceilings_w)
 
 
 def _follows(quiet_w: Floats, harshness_c: Floats) -> Flags:

@@ -28,7 +28,7 @@ LEAST_BLOCKS: Final = 4
 REACH_SHARE: Final = 0.15
 MOST_UNCOVERED_SHARE: Final = 0.1
 # How much of a building's felt temperature is left from the day before. The best is chosen.
-LAGS: Final = (0.0, 0.25, 0.5, 0.65)
+THERMAL_LAGS: Final = (0.0, 0.25, 0.5, 0.65)
 
 
 class Comparison(msgspec.Struct, kw_only=True):
@@ -80,7 +80,9 @@ def compare(days: Series, changed: date) -> Comparison:
     before, after = usable & ~is_after, usable & is_after
     _require_cover(temperature_c[before], temperature_c[after])
 
-    designs = [np.column_stack([*others, _terms(temperature_c, lag, before)]) for lag in LAGS]
+    designs = [
+        np.column_stack([*others, _terms(temperature_c, lag, before)]) for lag in THERMAL_LAGS
+    ]
     design = min(designs, key=lambda x: np.square(_fitted(x, kwh, before) - kwh)[before].sum())
 
     def means_kwh(learned: Flags, judged: Flags) -> tuple[float, float]:

@@ -85,7 +85,7 @@ def _total(costs: Floats, prices: Prices) -> float | None:
     return None if np.isnan(total) else round(total, 4)
 
 
-class Case(msgspec.Struct, kw_only=True):
+class CostCase(msgspec.Struct, kw_only=True):
     """One line of `cost`. Nothing is scaled: the sums are those of the readings that exist."""
 
     tariff: str
@@ -105,7 +105,7 @@ class Case(msgspec.Struct, kw_only=True):
     step_minutes: float  # the mean spacing of the readings
 
 
-class Period:
+class PricedFlow:
     """A home's flow with no battery, from `since` and before `until`, and each tariff's prices.
 
     The arrays begin up to a year earlier, for the forecasts to learn from. Only the `counted`
@@ -199,7 +199,7 @@ class Period:
         power_kw: float | None = None,
         efficiency: float = EFFICIENCY,
         progress: Callable[[float], None] = lambda _share: None,
-    ) -> list[Case]:
+    ) -> list[CostCase]:
         """Return a line for each tariff, size and control. By default, a battery fills in 2 h."""
         kw = {size: power_kw or size / 2 for size in sorted(sizes_kwh) if size}
         every = range(len(self._tariffs))
@@ -224,7 +224,7 @@ class Period:
         coverage = _rounded(known_s[self._is_asked].mean() / SLOT_S)
         step_s = float(np.average(self.flow.step_s.clip(min=SLOT_S), weights=known_s))
         cases = [
-            Case(
+            CostCase(
                 tariff=names[n],
                 battery_kwh=size_kwh,
                 control=control,

@@ -37,7 +37,7 @@ from dayshape.storage.history import History
 SIMILAR_DAYS: Final = 3
 
 
-class Block(NamedTuple):
+class ReportedYear(NamedTuple):
     reports: list[DayReport]
     table: DayTable  # it holds their days, and the year before
     expected: Hindcast  # of the table's days
@@ -53,7 +53,7 @@ def report_days(
 
 def report_blocks(
     history: History, home: HomeSettings, model: Model, first: date, last: date
-) -> Iterator[Block]:
+) -> Iterator[ReportedYear]:
     """Yield the reports a block at a time, with what they rest on. Each day is forecast once."""
     oldest, newest = stored_dates(history, home.timezone) or (first, last)
     oldest, newest = min(oldest, first), max(newest, last)
@@ -79,7 +79,7 @@ def report_blocks(
             expected = Hindcast.join([*expected_before, expected_own])
             parts_w = [load(start - YEAR, start + YEAR, part).known_w(24) for part in parts]
             reports = report_rows(table, expected, model, rows, np.nansum(parts_w, axis=0))
-            yield Block(reports, table, expected)
+            yield ReportedYear(reports, table, expected)
         before, expected_before = own, [expected_own]
 
 

@@ -7,21 +7,20 @@ from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Any, Final
 
 import msgspec
 from msgspec import Meta
 
 from dayshape.errors import UserError
 from dayshape.forecast.model import ForecastModel
-from dayshape.patterns.model import MAX_PATTERNS, PatternModel
+from dayshape.patterns.model import MAX_PATTERNS, Method, PatternModel
 from dayshape.storage.models import ModelStore, blaming, parsing, read_limited
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION: Final = 2
 MAX_PARTS: Final = 64
-Method = Literal["default", "paper"]
 
 _Text = Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=64)]
 _Input = Annotated[float, Meta(ge=-1e9, le=1e9)]

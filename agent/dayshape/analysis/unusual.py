@@ -20,8 +20,8 @@ ALL_DAY: Final = slice(0, 24)
 # something was left on, so it counts for more than a busy afternoon.
 FLOORS: Final = ((slice(0, 6), 1.2), (slice(6, 24), 0), (ALL_DAY, 0.8))
 MEANS: Final = ((slice(0, 6), 0.8), *((slice(h, h + 6), 0.7) for h in range(3, 19, 3)))
-HOURS, WEIGHTS = zip(*FLOORS, *MEANS, (ALL_DAY, 0.7), strict=True)
-IS_FLOOR: Final = np.arange(len(HOURS)) < len(FLOORS)
+SPANS, WEIGHTS = zip(*FLOORS, *MEANS, (ALL_DAY, 0.7), strict=True)
+IS_FLOOR: Final = np.arange(len(SPANS)) < len(FLOORS)
 # The day's floor counts only together with the night's. The last measure shows a shortfall too.
 NIGHT_AND_DAY_WEIGHT: Final = 2
 SHORTFALL_WEIGHT: Final = 0.6
@@ -98,7 +98,7 @@ def unusual_days(table: DayTable, expected_w: Floats, hindcast: Hindcast) -> dic
                 reasons[row] = _explain(-excess_kwh, ALL_DAY, f"less {than}")
         elif excess_kwh.sum() > announced.extra_kwh.get(day, -np.inf):
             left_on = _explain_floor(excess_kwh.sum(), found.floor_rise_w[row], than)
-            reasons[row] = left_on or _explain(excess_kwh, HOURS[found.cause[row]], f"more {than}")
+            reasons[row] = left_on or _explain(excess_kwh, SPANS[found.cause[row]], f"more {than}")
     return reasons
 
 
@@ -125,7 +125,7 @@ def _surprises(actual_w: Floats, expected_w: Floats, empty: Flags) -> _Surprises
     shortfall = -_scaled_misses(np.arcsinh(compared[..., -1] / 0.05), LEAST_SHORTFALL_MISS)
     weighted, both_floors = np.nan_to_num(excesses * WEIGHTS), excesses[:, :2].min(axis=1)
     excess = np.fmax(weighted.max(axis=1), NIGHT_AND_DAY_WEIGHT * both_floors)
-    misses_wh = np.abs(actual - expected) * [hours.stop - hours.start for hours in HOURS]
+    misses_wh = np.abs(actual - expected) * [hours.stop - hours.start for hours in SPANS]
     matters = misses_wh > np.maximum(LEAST_SHARE_OF_DAY * 24 * size_w, LEAST_WH)[:, None]
     score = np.maximum(excess, SHORTFALL_WEIGHT * shortfall) * matters.any(axis=1)
 
@@ -144,8 +144,8 @@ def _surprises(actual_w: Floats, expected_w: Floats, empty: Flags) -> _Surprises
 
 
 def _measure(hourly_w: Floats, filled_w: Floats) -> Floats:
-    floors = [np.fmin.reduce(hourly_w[:, hours], axis=1) for hours in HOURS[: len(FLOORS)]]
-    means = [filled_w[:, hours].mean(axis=1) for hours in HOURS[len(FLOORS) :]]
+    floors = [np.fmin.reduce(hourly_w[:, hours], axis=1) for hours in SPANS[: len(FLOORS)]]
+    means = [filled_w[:, hours].mean(axis=1) for hours in SPANS[len(FLOORS) :]]
     return np.column_stack(floors + means)
 
 

@@ -17,7 +17,7 @@ from dayshape.report.words import counted
 from dayshape.storage.history import read_history
 
 if TYPE_CHECKING:
-    from dayshape.analysis.costs import Case
+    from dayshape.analysis.costs import CostCase
 
 HEADERS = ("Tariff", ">Battery", "Control", ">Import kWh", ">Export kWh", ">Cost", ">Saving")
 
@@ -75,13 +75,13 @@ def command(
 
     A battery that the home already has is taken out first, and each new one starts empty.
     """
-    from dayshape.analysis.costs import Period
+    from dayshape.analysis.costs import PricedFlow
     from dayshape.money.prices import Prices
 
     tariffs = _tariffs(config, tariff_files)
     prices = {name: Prices(tariff, config.home.timezone) for name, tariff in tariffs.items()}
     with read_history(config.state_dir) as history, options.progress("Replaying") as advance:
-        period = Period(history, config.home, prices, since, until)
+        period = PricedFlow(history, config.home, prices, since, until)
         cases = period.cases(sizes_kwh, battery_kw, efficiency, advance)
     if as_json:
         options.print_json_lines(cases)
@@ -104,7 +104,7 @@ def _tariffs(config: Config, paths: tuple[Path, ...]) -> dict[str, Tariff]:
     }
 
 
-def _row(case: "Case") -> list[str]:
+def _row(case: "CostCase") -> list[str]:
     return [
         case.tariff,
         f"{case.battery_kwh:g} kWh, {case.battery_kw:g} kW" if case.battery_kwh else "-",
@@ -116,7 +116,7 @@ def _row(case: "Case") -> list[str]:
     ]
 
 
-def _notes(cases: "list[Case]", efficiency: float) -> Iterator[str]:
+def _notes(cases: "list[CostCase]", efficiency: float) -> Iterator[str]:
     first = cases[0]
     yield (
         f"{first.first_date} to {first.last_date}: {counted(first.days, 'day')} with readings, "

@@ -13,10 +13,10 @@ from dayshape.config.loading import load_config
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
 from dayshape.forecast.model import WEEKDAYS, ForecastModel
-from dayshape.patterns.model import MAX_PATTERNS, Pattern, PatternModel
+from dayshape.patterns.model import MAX_PATTERNS, Method, Pattern, PatternModel
 from dayshape.records.jobs import Attempt
 from dayshape.records.results import DEMAND_CLASSES
-from dayshape.report.words import counted
+from dayshape.report.words import class_spans, counted
 from dayshape.storage.files import write_atomically
 from dayshape.storage.gateway_id import is_gateway_id, stored_gateway_id
 from dayshape.storage.history import read_history
@@ -42,7 +42,7 @@ def train(
     config: Config,
     until: date | None,
     patterns: int | None,
-    method: models.Method,
+    method: Method,
     out: Path | None,
     force: bool,
     nightly: bool,
@@ -281,8 +281,7 @@ def _usually(pattern: Pattern) -> str:
 def print_demand(model: ForecastModel) -> None:
     from dayshape.report.workings import rules
 
-    first, second, third = (f"{edge:.1f}" for edge in model.class_edges_kwh)
-    spans = [f"up to {first}", f"{first} to {second}", f"{second} to {third}", f"over {third}"]
+    spans = class_spans(model.class_edges_kwh)
     print_table(["Class", ">kWh a day"], zip(DEMAND_CLASSES, spans, strict=True), "Demand classes")
     if model.scales_to_home:
         click.echo(f"These are for {model.typical_kwh:g} kWh a day, and are scaled to the home.\n")

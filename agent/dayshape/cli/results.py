@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, Final
 
 import click
 
-from dayshape.analysis.model import Method, current_model, read_model, starter_model
+from dayshape.analysis.model import current_model, read_model, starter_model
 from dayshape.cli import options
 from dayshape.cli.options import BARS, cell, print_json_lines, print_table
 from dayshape.cli.weather import credit_service
 from dayshape.config.schema import Config
 from dayshape.errors import UserError
+from dayshape.patterns.model import Method
 from dayshape.records.results import ISSUES, DayReport, Forecast
 from dayshape.report import NEEDS_EXTRA, can_render_page
 from dayshape.storage.history import read_history

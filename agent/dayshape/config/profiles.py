@@ -102,7 +102,7 @@ def spell_out(kind: type[Source], given: Keys, folder: Path) -> Keys:
     if missing := [key for key in form.requires if key not in given]:
         needed = " and ".join(_example(kind, key) for key in missing)
         raise UserError(f"{device} cannot know this from its messages. Add {needed}.")
-    return _overlay(filled(form.source, names), {**given, "device": device})
+    return _overlay(fill_placeholders(form.source, names), {**given, "device": device})
 
 
 def _example(kind: type[Source], key: str) -> str:
@@ -111,7 +111,7 @@ def _example(kind: type[Source], key: str) -> str:
     return f"`{key}: {{unit: ...}}` ({', '.join(UNITS[kind.QUANTITIES[key]])})"
 
 
-def filled(template: S, names: dict[str, str]) -> S:
+def fill_placeholders(template: S, names: dict[str, str]) -> S:
     """Fill the placeholders, and leave out whatever needs one that has no value."""
 
     def fill(text: str) -> str:

@@ -52,7 +52,7 @@ class Total(NamedTuple):
     estimated_homes: int  # that are broken or late
 
 
-class Sums:
+class RunningTotal:
     """Adds homes up one at a time, in the memory of a few."""
 
     def __init__(self, days: int) -> None:
@@ -80,8 +80,10 @@ class Sums:
                 "`dayshape fleet status` says why."
             )
         heard_kw = self._heard_size_kw
-        lately_kw = np.quantile(heard_kw[heard_kw.any(axis=1)][-USUAL_DAYS:].max(axis=1), 0.5)
-        heard_kw = np.where(heard_kw >= LEAST_HEARD_SHARE * lately_kw, heard_kw, np.nan)
+        usually_heard_kw = np.quantile(
+            heard_kw[heard_kw.any(axis=1)][-USUAL_DAYS:].max(axis=1), 0.5
+        )
+        heard_kw = np.where(heard_kw >= LEAST_HEARD_SHARE * usually_heard_kw, heard_kw, np.nan)
         total_kw: Floats = self._usual_kw + self._departure_kw * self._size_kw / heard_kw
         return total_kw * homes / self._homes
 
@@ -103,7 +105,7 @@ def gather_total(batch: HomeBatch, place: HomeSettings, now: datetime) -> Total:
     """Return the total up to the last whole hour, with the weather and calendar of days to come."""
     zone, folders = place.timezone, [one for one in batch.folders if (one / HOME_CONFIG).exists()]
     first = now.astimezone(zone).date() - timedelta(PAST_DAYS)
-    last, sums = first + timedelta(PAST_DAYS + DAYS_AHEAD), Sums(PAST_DAYS + 1 + DAYS_AHEAD)
+    last, sums = first + timedelta(PAST_DAYS + DAYS_AHEAD), RunningTotal(PAST_DAYS + 1 + DAYS_AHEAD)
     current, with_weather = 0, list[tuple[int, Path]]()
     job = partial(home_load, zone=zone, first=first, last=last, now=now)
     for folder, load in replace(batch, folders=folders).run(job):

@@ -62,8 +62,8 @@ class Broken(NamedTuple):
     reason: str
 
 
-Found = TypeVar("Found")
-HomeJob = Callable[[Parcel], Found]
+Result = TypeVar("Result")
+HomeJob = Callable[[Parcel], Result]
 # How to hand a home to the workers, and how many of them there are just now.
 _Pool = tuple[Callable[[HomeJob[Any], Path], futures.Future[Any]], Callable[[], int]]
 
@@ -91,7 +91,7 @@ def pack_home(folder: Path) -> Parcel:
     )
 
 
-def _run_job(job: HomeJob[Found], home: Parcel | Path) -> Found | Broken:
+def _run_job(job: HomeJob[Result], home: Parcel | Path) -> Result | Broken:
     """This is what runs on a worker. No fault of one home's escapes it."""
     try:
         parcel = pack_home(home) if isinstance(home, Path) else home
@@ -113,7 +113,7 @@ class HomeBatch:
     processes: int | None = None
     scheduler: str | None = None
 
-    def run(self, job: HomeJob[Found]) -> Iterator[tuple[Path, Found | Broken]]:
+    def run(self, job: HomeJob[Result]) -> Iterator[tuple[Path, Result | Broken]]:
         """Yield each home's result as it is done."""
         to_do, lost = deque(self.folders), list[Path]()
         while to_do:
@@ -124,8 +124,8 @@ class HomeBatch:
                 yield folder, Broken(f"its worker failed twice: {causes[folder]}")
 
     def _until_a_worker_fails(
-        self, job: HomeJob[Found], to_do: deque[Path]
-    ) -> Generator[tuple[Path, Found | Broken], None, dict[Path, str]]:
+        self, job: HomeJob[Result], to_do: deque[Path]
+    ) -> Generator[tuple[Path, Result | Broken], None, dict[Path, str]]:
         """Return the homes that were lost with it, each with the cause."""
         running, lost = dict[futures.Future[Any], Path](), dict[Path, str]()
         pool = _dask_pool(self.scheduler) if self.scheduler else _local_pool(self.processes)
@@ -194,7 +194,15 @@ def _dask_pool(scheduler: str) -> Iterator[_Pool]:
         except HOME_FAULTS as error:
             return executor.submit(Broken, explained(error))
         # As a task's argument, a parcel would stay in Dask's logs of its last thousand messages.
-        on_cluster = client.scatter(parcel, hash=False, direct=False, timeout=WORKER_TIMEOUT_S)
+        try:
+            on_cluster = client.scatter(parcel, hash=False, direct=False, timeout=WORKER_TIMEOUT_S)
+        except (futures.CancelledError, OSError):
+            raise  # a lost worker, whose homes go to the others
+        except Exception as error:  # Dask gives a worker's failure to unpickle no type of its own
+            raise UserError(
+                f"--scheduler {scheduler}: a worker cannot read what it is sent ({error}). Install "
+                f"dayshape {release()} on each, and restart them."
+            ) from error
         return executor.submit(_run_job, job, on_cluster)
 
     with client:

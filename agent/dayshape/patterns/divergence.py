@@ -4,6 +4,7 @@ It weighs shape and size together, behaves like a squared distance, and is in kW
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,10 @@ class Curves:
     def __len__(self) -> int:
         return len(self.power_w)
 
+    @cached_property
+    def _own_sums(self) -> Floats:
+        return np.asarray(np.einsum("dt,dt->d", self.power_w, self.logs))
+
     def take(self, rows: Ints) -> "Curves":
         return Curves(self.power_w[rows], self.logs[rows])
 
@@ -47,8 +52,8 @@ class Curves:
         """
         sums = self.power_w @ others.logs.T
         sums += self.logs @ others.power_w.T
-        sums -= np.einsum("dt,dt->d", self.power_w, self.logs)[:, None]
-        sums -= np.einsum("dt,dt->d", others.power_w, others.logs)
+        sums -= self._own_sums[:, None]
+        sums -= others._own_sums
         sums *= -24 / 1000 / 2 / self.power_w.shape[1]
         return sums
 

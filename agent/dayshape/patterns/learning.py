@@ -12,7 +12,7 @@ from dayshape.patterns import clustering, naming
 from dayshape.patterns.clustering import ASIDE, carry_on, group_means, scatter_kwh, settle
 from dayshape.patterns.divergence import Curves, rank_patterns
 from dayshape.patterns.mixture import Mixtures, fit_mixtures
-from dayshape.patterns.model import Pattern, PatternMethod, PatternModel
+from dayshape.patterns.model import Method, Pattern, PatternModel
 from dayshape.patterns.naming import Name, TrainingDays, curve_differences, usual_season
 
 # The days from which there can be 1, 2, ... 8 patterns. The last allows for a year with gaps.
@@ -41,7 +41,7 @@ def learn_patterns(
     days: TrainingDays,
     previous: PatternModel | None,
     count: int | None,
-    method: PatternMethod,
+    method: Method,
     progress: Callable[[float], None] = lambda _share: None,
 ) -> PatternModel:
     """Group days into `count` patterns, or else into as many as really differ.
@@ -80,7 +80,7 @@ def _lift_w(days: TrainingDays, previous: PatternModel | None) -> float:
 
 
 def _old_labels(
-    previous: PatternModel | None, days: TrainingDays, mixtures: Mixtures, method: PatternMethod
+    previous: PatternModel | None, days: TrainingDays, mixtures: Mixtures, method: Method
 ) -> Ints:
     """Return the position of each day's old pattern, or ASIDE if the day has no vote on ids."""
     labels = np.full(len(mixtures), ASIDE)

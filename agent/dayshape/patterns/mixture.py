@@ -15,7 +15,7 @@ from typing import Final
 import numpy as np
 
 from dayshape.arrays import SLOT_CENTRES_H, Flags, Floats, Ints, coarsen, daily_kwh
-from dayshape.patterns.model import PatternMethod
+from dayshape.patterns.model import Method
 from dayshape.records.readings import SLOTS_PER_DAY, SLOTS_PER_HOUR
 from dayshape.records.results import Peak
 
@@ -79,6 +79,14 @@ class Mixtures:
     def take(self, rows: Ints | slice) -> "Mixtures":
         return Mixtures(**{name: values[rows] for name, values in vars(self).items()})
 
+    def components_w(self, row: int) -> tuple[float, Floats]:
+        """Return one day's flat component, and each of its Gaussians by slot, (order, 288)."""
+        gaussians = np.stack([self.weights, self.means_h, self.sigmas_h])[:, row : row + 1]
+        weights, means_h, sigmas_h = gaussians[..., self.weights[row] > 0]
+        shares = _densities(weights, means_h - _NOON_H, sigmas_h**2)[0]
+        energy_wh = float(self.energy_kwh[row]) * 1000
+        return float(1 - weights.sum()) * energy_wh / 24, shares * energy_wh
+
     def curves_w(self, measured_share: float = 0) -> Floats:
         """Return the fitted curves, drawn that much of the way to the measured hours."""
         measured = self.measured.repeat(SLOTS_PER_HOUR, axis=1)
@@ -89,7 +97,7 @@ class Mixtures:
 def fit_mixtures(
     power_w: Floats,
     step_h: Floats,
-    method: PatternMethod,
+    method: Method,
     progress: Callable[[float], None] = lambda _share: None,
 ) -> Mixtures:
     """Fit days of non-negative power, shape (days, 288), choosing each one's order by BIC.
@@ -112,7 +120,7 @@ def fit_mixtures(
     return Mixtures(energy_kwh, gaussians[0], gaussians[1], gaussians[2], shapes, measured)
 
 
-def _search_orders(shares: Floats, step_h: Floats, method: PatternMethod) -> tuple[Floats, Floats]:
+def _search_orders(shares: Floats, step_h: Floats, method: Method) -> tuple[Floats, Floats]:
     """Return the best order's Gaussians, (3, days, 9), and the orders' averaged curve, unscaled."""
     best = np.zeros((3, len(shares), MAX_COMPONENTS))
     best[2] = 1
@@ -138,15 +146,15 @@ def _search_orders(shares: Floats, step_h: Floats, method: PatternMethod) -> tup
 
 
 @dataclass(frozen=True)
-class Fit:
+class OrderFit:
     """Mixtures of one order. What a day's weights leave of 1 is its flat component's."""
 
     gaussians: Floats  # (3, days, order): weights, means and standard deviations, in hours
     density: Floats  # (days, 288), per hour
     likelihood: Floats  # (days,), the mean log-density of the day's energy
 
-    def take(self, days: Flags) -> "Fit":
-        return Fit(self.gaussians[:, days], self.density[days], self.likelihood[days])
+    def take(self, days: Flags) -> "OrderFit":
+        return OrderFit(self.gaussians[:, days], self.density[days], self.likelihood[days])
 
 
 def first_gaussian(shares: Floats, *, with_flat: bool) -> Floats:
@@ -158,7 +166,7 @@ def first_gaussian(shares: Floats, *, with_flat: bool) -> Floats:
     return np.stack([weights, means + _NOON_H, np.sqrt(variances)])
 
 
-def with_one_more(fit: Fit, shares: Floats) -> Floats:
+def with_one_more(fit: OrderFit, shares: Floats) -> Floats:
     """Return a start of the next order, with a new Gaussian where the fit falls shortest.
 
     This needs no seed, finds sharp peaks, and converges sooner than starting afresh.
@@ -184,10 +192,10 @@ def converge(
     *,
     with_flat: bool,
     tolerance_nats: float = TOLERANCE_NATS,
-) -> Fit:
-    """Run EM from `start`, which is shaped like `Fit.gaussians`. Days leave as they converge."""
+) -> OrderFit:
+    """Run EM from `start`, shaped like `OrderFit.gaussians`. Days leave as they converge."""
     days = len(shares)
-    fit = Fit(np.empty(start.shape), np.empty_like(shares), np.empty(days))
+    fit = OrderFit(np.empty(start.shape), np.empty_like(shares), np.empty(days))
     rows, last_likelihood = np.arange(days), np.full(days, -np.inf, np.float32)
     least_variance = np.square(least_sigma_h, dtype=np.float32)[:, None]
     weights, means_h, sigmas_h = start.astype(np.float32)

@@ -10,7 +10,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from dayshape.records.readings import SLOTS_PER_DAY
 
-PatternMethod = Literal["default", "paper"]
+Method = Literal["default", "paper"]
 Weekday = Literal["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 
 MAX_PATTERNS: Final = 32
@@ -57,7 +57,7 @@ class Merge(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class PatternModel(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    method: PatternMethod
+    method: Method
     dates: tuple[datetime.date, datetime.date]  # the first and last day that it was trained on
     patterns: list[Pattern]
     merges: list[Merge]  # the top of the dendrogram, whose leaves are the patterns

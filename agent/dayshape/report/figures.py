@@ -4,7 +4,6 @@ from datetime import date
 from typing import Final
 
 import numpy as np
-import skfuzzy
 from matplotlib.figure import Figure
 from matplotlib.ticker import MultipleLocator
 from numpy.typing import NDArray
@@ -31,15 +30,10 @@ def _panels(count: int, title: str, size: tuple[float, float] = (3.4, 2.9)) -> F
 
 def mixture(day: date, power_w: Floats, fit: Mixtures) -> Figure:
     figure = _panels(1, f"{day} as a Gaussian mixture", (8, 4))
-    (axes,), mean_w = figure.axes, fit.energy_kwh[0] * 1000 / 24
+    (axes,), (flat_w, bells_w) = figure.axes, fit.components_w(0)
     axes.fill_between(SLOT_CENTRES_H, power_w, step="mid", color="0.85", label="Measured")
-    total_w = np.full(len(SLOT_CENTRES_H), mean_w * (1 - fit.weights[0].sum()))
-    for n in np.flatnonzero(fit.weights[0]):
-        bell = skfuzzy.gaussmf(SLOT_CENTRES_H, fit.means_h[0, n], fit.sigmas_h[0, n])
-        part_w = fit.weights[0, n] * mean_w * bell / bell.mean()
-        axes.plot(SLOT_CENTRES_H, part_w, "--", lw=1)
-        total_w += part_w
-    axes.plot(SLOT_CENTRES_H, total_w, "k", label="Mixture")
+    axes.plot(SLOT_CENTRES_H, bells_w.T, "--", lw=1)
+    axes.plot(SLOT_CENTRES_H, flat_w + bells_w.sum(axis=0), "k", label="Mixture")
     axes.set(xlabel="Hour", ylabel="W", xlim=(0, 24), xticks=range(0, 25, 3))
     axes.legend()
     return figure

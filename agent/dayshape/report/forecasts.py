@@ -14,7 +14,7 @@ from dayshape.records.readings import HOUR_S, midnight_s
 from dayshape.records.results import DEMAND_CLASSES, Forecast
 from dayshape.report.gaps import Coverage
 from dayshape.report.plot import Plot, Ticks, ticks_from_zero
-from dayshape.report.words import number
+from dayshape.report.words import class_spans, number
 
 BUSY_HOURS: Final = 3
 EVEN_SHARE: Final = 0.1
@@ -102,8 +102,7 @@ class ForecastView:
     def classes(self) -> dict[str, str]:
         """Return each class's span. The paper's method can leave some with no width."""
         edges_kwh = self.forecast.class_edges_kwh
-        first, second, third = (number(edge, self.digits) for edge in edges_kwh)
-        spans = (f"under {first}", f"{first} to {second}", f"{second} to {third}", f"over {third}")
+        spans = class_spans(edges_kwh, self.digits)
         classes = zip(DEMAND_CLASSES, spans, pairwise([-inf, *edges_kwh, inf]), strict=True)
         return {name: span for name, span, (low, high) in classes if low < high}
 

@@ -16,7 +16,7 @@ from typing import Final
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dayshape.analysis.costs import EFFICIENCY, Case, Period, add_costs
+from dayshape.analysis.costs import EFFICIENCY, CostCase, PricedFlow, add_costs
 from dayshape.analysis.forecasts import outlook
 from dayshape.analysis.model import Model, current_model
 from dayshape.analysis.table import DAY, YEAR, stored_dates
@@ -64,7 +64,7 @@ class Facts:
         self.past: Past | None = None  # without any readings
         self.outlook: Outlook | None = None  # until there are enough
         # Given a tariff: what batteries would have saved, or else why that is not known.
-        self.battery_cases: list[Case] = []
+        self.battery_cases: list[CostCase] = []
         self.no_savings_reason = ""
         stored = stored_dates(history, home.timezone)
         if stored is None or stored[0] > self.now.date():
@@ -80,12 +80,14 @@ class Facts:
             self.no_savings_reason = str(error)
 
 
-def _last_year(history: History, home: HomeSettings, tariff: Tariff, past: Past) -> list[Case]:
+def _last_year(history: History, home: HomeSettings, tariff: Tariff, past: Past) -> list[CostCase]:
     """Replay the usual batteries over the last year, or the year to the end of the prices."""
     prices = Prices(tariff, home.timezone)
     until = min(past.reports[-1].date, prices.last_date) + DAY
     since = max(until - YEAR, prices.first_date)
-    return Period(history, home, {tariff.name or "config": prices}, since, until).cases(SIZES_KWH)
+    return PricedFlow(history, home, {tariff.name or "config": prices}, since, until).cases(
+        SIZES_KWH
+    )
 
 
 def render_page(
@@ -135,7 +137,7 @@ def _views(facts: Facts, past: Past) -> dict[str, object]:
     }
 
 
-def savings_plot(cases: Sequence[Case]) -> Plot:
+def savings_plot(cases: Sequence[CostCase]) -> Plot:
     """Draw one tariff's savings against the battery's size."""
     sizes_kwh = np.unique([case.battery_kwh for case in cases])
     plot = Plot(

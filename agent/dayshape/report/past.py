@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from dayshape.analysis.days import Block, expected_power_w, report_blocks
+from dayshape.analysis.days import ReportedYear, expected_power_w, report_blocks
 from dayshape.analysis.forecasts import SCORED_DAYS, accuracy, stored_kwh
 from dayshape.analysis.model import Model
 from dayshape.analysis.table import DAY, MAX_STEP_H, YEAR, DayTable, stored_within
@@ -102,7 +102,7 @@ def measured_kw(table: DayTable, steps: int) -> Floats:
     return np.where(is_measured, table.known_w(steps) / 1000, np.nan)
 
 
-def _calendar_days(block: Block) -> Iterator[CalendarDay]:
+def _calendar_days(block: ReportedYear) -> Iterator[CalendarDay]:
     table, expected_w = block.table, expected_power_w(block.table, block.expected)
     known_h, length_h = coarsen(table.known, 24), coarsen(table.length, 24)
     missing_minutes = (60 * (length_h - known_h).sum(axis=1)).round()

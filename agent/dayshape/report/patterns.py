@@ -8,7 +8,7 @@ import numpy as np
 from dayshape.analysis.table import scale_to_model
 from dayshape.arrays import SLOT_CENTRES_H
 from dayshape.patterns.mixture import fit_mixtures
-from dayshape.patterns.model import QUARTERS_PER_DAY, WEEKDAYS, Pattern, PatternMethod, PatternModel
+from dayshape.patterns.model import QUARTERS_PER_DAY, WEEKDAYS, Method, Pattern, PatternModel
 from dayshape.report.past import Past, measured_kw
 from dayshape.report.plot import SIDE, Plot, colours, day_centres_h, runs, ticks_from_zero
 from dayshape.report.words import listed, long_date, number, sentence
@@ -110,14 +110,11 @@ class LatestDay:
         plot.line("measured", QUARTERS_H, self._power_kw)
         return plot
 
-    def mixture(self, method: PatternMethod) -> tuple[Plot, int]:
+    def mixture(self, method: Method) -> tuple[Plot, int]:
         """Return the picture, and the number of its bells."""
         fit = fit_mixtures(self._table.imports_w, self._table.step_h, method)
-        used = fit.weights[0] > 0
-        weights, means_h, sigmas_h = np.stack([fit.weights, fit.means_h, fit.sigmas_h])[:, 0, used]
-        bells = np.exp(-(((SLOT_CENTRES_H[:, None] - means_h) / sigmas_h) ** 2) / 2) / sigmas_h
-        bells_kw = (bells * weights * fit.energy_kwh[0] / np.sqrt(2 * np.pi)).T
-        flat_kw = float((1 - weights.sum()) * fit.energy_kwh[0] / 24)
+        flat_w, bells_w = fit.components_w(0)
+        flat_kw, bells_kw = flat_w / 1000, bells_w / 1000
         imports_kw, total_kw = self._power_kw.clip(min=0), flat_kw + bells_kw.sum(axis=0)
         plot = Plot("The day as a sum of bell curves", ticks_from_zero(imports_kw, total_kw))
         plot.band("used", QUARTERS_H, imports_kw)

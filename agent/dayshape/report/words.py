@@ -9,6 +9,11 @@ def number(value: float, digits: int = 1, *, signed: bool = False) -> str:
     return f"{value:{sign}z,.{digits}f}".replace("-", "−")
 
 
+def class_spans(edges_kwh: list[float], digits: int = 1) -> list[str]:
+    first, second, third = (number(edge, digits) for edge in edges_kwh)
+    return [f"under {first}", f"{first} to {second}", f"{second} to {third}", f"over {third}"]
+
+
 def day_month(day: date) -> str:
     return f"{day.day} {day:%B}"
 

@@ -20,7 +20,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dayshape.broker import Connection, connect
-from dayshape.config.profiles import Profile, filled
+from dayshape.config.profiles import Profile, fill_placeholders
 from dayshape.config.schema import Config, HomeSettings, Mqtt
 from dayshape.config.sources import (
     USUAL_UNITS,
@@ -174,7 +174,7 @@ def _candidates(survey: Survey, profile: Profile) -> Iterator[tuple[str, Source]
                 if not detected or not _may_hold(form.source, heard):
                     continue
                 if fitting := profile.form(kind, detected.groupdict().get("topic") or topic):
-                    source = filled(fitting[0].source, fitting[1])
+                    source = fill_placeholders(fitting[0].source, fitting[1])
                     fields = source.told_apart_by
                     for match in _identities(fields, heard) if fields else [{}]:
                         yield topic, replace(source, match=match)

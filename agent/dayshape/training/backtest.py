@@ -6,13 +6,14 @@ from datetime import date
 from typing import Final
 
 from dayshape.analysis.forecasts import expected_pattern
-from dayshape.analysis.model import Method, Model
+from dayshape.analysis.model import Model
 from dayshape.analysis.table import DayTable, load_table, part_channels, stored_within
 from dayshape.config.schema import HomeSettings
 from dayshape.errors import UserError
 from dayshape.forecast.backtest import Protocol, backtest, by_wall_clock
 from dayshape.forecast.issue import add_parts
 from dayshape.forecast.series import Series
+from dayshape.patterns.model import Method
 from dayshape.records.readings import PART
 from dayshape.records.results import ISSUES, Announcements, ReplayedForecast
 from dayshape.storage.history import History

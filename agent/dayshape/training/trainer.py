@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.lib.stride_tricks import sliding_window_view
 
-from dayshape.analysis.model import MAX_PARTS, Method, Model, starter_model
+from dayshape.analysis.model import MAX_PARTS, Model, starter_model
 from dayshape.analysis.table import (
     DAY,
     WILD_RATIO,
@@ -28,7 +28,7 @@ from dayshape.forecast.paper import NoWeatherError
 from dayshape.forecast.settings import LEARNING_DAYS
 from dayshape.patterns.learning import learn_patterns
 from dayshape.patterns.mixture import FLOOR_W
-from dayshape.patterns.model import PatternModel
+from dayshape.patterns.model import Method, PatternModel
 from dayshape.patterns.naming import TrainingDays
 from dayshape.storage.history import History
 from dayshape.training.self_test import sealed
@@ -91,9 +91,9 @@ def retrain(
     is_fresh_start = previous.is_starter or previous.first_date < first or first >= today
     if is_fresh_start and (days := table_before(history, home, today).judged.sum()) < least_days:
         name = "the starter" if previous.is_starter else f"model {previous.id}"
-        raise TooFewDaysError(
-            f"{name} serves until the home has {least_days} usable days, and it has {days}"
-        )
+        reason = f"{name} serves until the home has {least_days} usable days, and it has {days}"
+        remedy = ". If it learned from wrong readings, use `dayshape model rollback starter`"
+        raise TooFewDaysError(reason if previous.is_starter else reason + remedy)
     return train_model(
         history, home, previous, now, pattern_count=previous.chosen_patterns, method=previous.method
     )
