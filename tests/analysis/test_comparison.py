@@ -1,5 +1,6 @@
 """Before against after, on simulated heated homes with a known change."""
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date, timedelta
 from zoneinfo import ZoneInfo
@@ -53,6 +54,17 @@ def test_a_known_change_is_found_through_a_colder_winter_and_the_range_holds_it(
     assert (
         0.85 <= np.mean([one.low_share <= truth <= one.high_share for one, truth in found]) < 0.99
     )
+
+
+def test_a_few_cold_weeks_before_give_a_range_that_is_wide_but_not_wild():
+    found = []
+    for use, truth in map(simulated, range(120)):
+        with suppress(UserError):
+            found.append((compare(use[215:], CHANGED), truth))
+
+    assert len(found) > 100
+    assert max(one.high_kwh_per_day / one.expected_kwh_per_day for one, _ in found) < 0.5
+    assert np.mean([one.low_share <= truth <= one.high_share for one, truth in found]) >= 0.85
 
 
 def test_scaling_the_later_load_moves_the_answer_by_as_much():

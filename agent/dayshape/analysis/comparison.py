@@ -29,6 +29,8 @@ REACH_SHARE: Final = 0.15
 MOST_UNCOVERED_SHARE: Final = 0.1
 # How much of a building's felt temperature is left from the day before. The best is chosen.
 THERMAL_LAGS: Final = (0.0, 0.25, 0.5, 0.65)
+# With the only cold weeks left out, a term rests on almost nothing, and could take any value.
+RIDGE_DAYS: Final = 0.01
 
 
 class Comparison(msgspec.Struct, kw_only=True):
@@ -154,7 +156,8 @@ def _terms(temperature_c: Floats, lag: float, before: Flags) -> Floats:
 
 def _fitted(design: Floats, kwh: Floats, rows: Flags) -> Floats:
     """Return every day's energy as the least-squares fit to some of them gives it."""
-    return np.asarray(design @ np.linalg.lstsq(design[rows], kwh[rows], rcond=None)[0])
+    seen, ridge = design[rows], RIDGE_DAYS * np.diag(np.arange(design.shape[1]) > 0)
+    return np.asarray(design @ np.linalg.solve(seen.T @ seen + ridge, seen.T @ kwh[rows]))
 
 
 def _without_each_block(days: Flags) -> list[Flags]:
