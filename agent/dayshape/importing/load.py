@@ -343,13 +343,11 @@ def store(history: History, imports: Sequence[Import], zone: str) -> Changes:
     """Add the imports as one change. What would only repeat an earlier one is left out."""
     catalogue, changes = history.catalogue(), Changes()
     before = Derivation(history.catalogue(), history.channels)
-    stored_days = set[int]().union(*history.channel_days().values())
-    added = _put_news(history, catalogue, imports, changes)
+    added = _enter_news(history, catalogue, imports, changes)
 
     def read(day: int) -> dict[str, SlotDay]:
-        if day in stored_days:
-            return history.channels(day)
-        return {one.source.channel: to_slot_day(one.days[day]) for one in added if day in one.days}
+        new = [(one.source.channel, to_slot_day(one.days[day])) for one in added if day in one.days]
+        return dict(sorted([*history.channels(day).items(), *new]))
 
     def tally(after: Derivation, day: int) -> None:
         if of_day := [one for one in added if day in one.days]:
@@ -363,15 +361,19 @@ def store(history: History, imports: Sequence[Import], zone: str) -> Changes:
             days |= days_of(history, catalogue, withdrawal)
         catalogue.take_zone(zone)
         derive(history, catalogue, days, read=read, each_day=tally)
+    # The readings go in last, so that deriving need not unpack what is still at hand.
+    for one in added:
+        channel = one.source.channel
+        history.put_packed((n, channel, deflate(day.tobytes())) for n, day in one.days.items())
     for name in ("added_hours", "replaced_hours", "kept_hours", "set_aside_hours"):
         setattr(changes, name, round(getattr(changes, name), 2))
     return changes
 
 
-def _put_news(
+def _enter_news(
     history: History, catalogue: Catalogue, imports: Sequence[Import], changes: Changes
 ) -> list[Import]:
-    """Store the readings and weather that are new, and return the imports that had any."""
+    """Enter the imports that bring anything new, store their weather, and return them."""
     added, withdrawn = [], []
     for one in imports:
         one.source.checksum = _checksum(one.days)
@@ -386,8 +388,7 @@ def _put_news(
                 "That import is now forgotten."
             )
         if one.days or weather:
-            channel = catalogue.add(source).channel
-            history.put_packed((n, channel, deflate(day.tobytes())) for n, day in one.days.items())
+            catalogue.add(source)
             added.append(one)
         if weather:
             import_weather(history, source, weather)

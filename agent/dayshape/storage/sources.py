@@ -123,8 +123,8 @@ def derive(
 ) -> None:
     """Store the catalogue, and derive again the days that changed and those that they bear on.
 
-    `now_s` is given for live readings, whose faults become the history's problems. `read` is a
-    quicker way to a day's channels, for a caller that has them at hand.
+    `now_s` is given for live readings, whose faults become the history's problems. `read` gives
+    a day's channels, for a caller that has not stored them all yet.
     """
     derivation, changed = Derivation(catalogue, read or history.channels), set(changed)
     problems = history.record(PROBLEMS_STATE, list[Problem]) or []
