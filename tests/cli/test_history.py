@@ -94,6 +94,13 @@ def test_weather_is_put_back_as_it_was(home):
         (home.folder / name).write_text("timestamp,temperature_c\n" + "".join(rows))
         home.command("import", home.folder / name)
 
+    for first, second, left_c in [(3, 4, [41, 43, 45, 47]), (4, 3, [5, 6, 7])]:
+        home.command("history", "forget", "--source", first, "--yes")
+        home.command("history", "forget", "--source", second, "--yes")
+        assert temperatures_c() == []
+        home.command("history", "undo", "--yes")
+        assert temperatures_c() == left_c
+        home.command("history", "undo", "--yes")
     home.command("history", "forget", "--source", "4", "--yes")
     assert temperatures_c() == [5, 6, 7]
     home.command("history", "undo", "--yes")

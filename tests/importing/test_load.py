@@ -41,6 +41,41 @@ def test_repeating_the_last_import_changes_nothing(tmp_path_factory, files):
     assert (dump(home), changes.added_hours, changes.replaced_hours) == (before, 0, 0)
 
 
+@pytest.mark.parametrize("later_hours", [range(48, 72), range(24, 72)], ids=["adjoins", "overlaps"])
+def test_repeating_an_earlier_import_changes_nothing(home, later_hours):
+    lines = power_lines(JUNE, uneven_wh(72))
+    first = home.write(lines[:49], "first.csv")
+    home.load_paths(first)
+    home.load([lines[0], *(lines[1 + hour] for hour in later_hours)])
+    before = dump(home)
+
+    home.load_paths(first)
+
+    assert dump(home) == before
+
+
+def test_an_earlier_import_wins_back_its_hours_unless_its_rival_comes_along(home):
+    first = home.write(power_lines(JUNE, WH), "first.csv")
+    revised = home.write(power_lines(JUNE, [777, *WH[1:]]), "revised.csv")
+    for _ in range(2):
+        home.load_paths(first, revised)
+        assert home.hourly_wh()[0] == 777
+
+    home.load_paths(first)
+
+    assert home.hourly_wh() == WH
+
+
+def test_a_file_is_read_again_as_told_but_a_new_download_with_its_name_is_compared(home):
+    watts = uneven_wh(6 * 24)
+    home.load(power_lines(JUNE, [10 * w for w in watts[:72]]))
+    home.load(power_lines(JUNE, [10 * w for w in watts[:72]]), scale=0.1)
+    assert home.hourly_wh() == watts[:72]
+
+    with pytest.raises(UserError, match="120 minutes earlier"):
+        home.load(power_lines(JUNE + timedelta(hours=2), watts), stamps="start")
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_finer_readings_stand_whichever_file_comes_first(home, order):
     for lines in [power_lines(JUNE, [500] * 4, 15), power_lines(JUNE, [900] * 2)][::order]:

@@ -29,6 +29,8 @@ SPELLINGS = {
     "american": lambda t: f"{t.month}/{t.day}/{t.year} {t.hour % 12 or 12}:{t:%M %p}",
     "month name": lambda t: f'"{t:%a, %d %b %Y %H:%M}"',
     "month name first": lambda t: f'"{t:%B %d, %Y %I:%M%p}"',
+    "javascript": lambda t: f"{t:%a %b %d %Y %T GMT%z} (Central European Standard Time)",
+    "java": lambda t: f"{t.isoformat()}[Europe/Berlin]",
     "compact": lambda t: f"{t:%Y%m%d%H%M}",
     "epoch": lambda t: int(t.timestamp()),
     "epoch milliseconds": lambda t: int(t.timestamp() * 1000),
@@ -56,6 +58,10 @@ LAYOUTS = {
     "Interval end,Wh": lambda t, _, wh: f"{t + timedelta(minutes=15):%Y-%m-%d %H:%M},{wh}",
     "Period,Wh": lambda t, end, wh: f"{t:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M},{wh}",
     "Day,Interval,Wh": lambda t, end, wh: f"{t:%Y-%m-%d,%H:%M}-{end:%H:%M},{wh}",
+    "Zeitraum,Wh": lambda t, end, wh: f"{t:%d.%m.%Y %H:%M}-{end:%H:%M},{wh}",
+    "Start time,End date,End time,Wh": lambda t, end, wh: f"{t:%R},{end:%F,%R},{wh}",
+    "Day,End time,Wh": lambda t, end, wh: f"{t:%F},{end:%R},{wh}",
+    "Day,Time,Wh": lambda t, end, wh: f"{t:%F},{end:%R},{wh}".replace("00:00", "23:59"),
     "Wh,End,Start": lambda t, end, wh: f"{wh},{end.isoformat()},{t.isoformat()}",
     "Date,Start,End,Wh": lambda t, _, wh: f"{t:%m/%d/%Y,%H:%M},{t.hour}:{t.minute + 14},{wh}",
     "Time (UTC),Wh": lambda t, _, wh: f"{t.astimezone(UTC):%Y-%m-%d %H:%M},{wh}",
@@ -78,6 +84,30 @@ def test_any_layout_of_time_columns_gives_the_same_slots(home, header, first, ne
     slots = np.array([row.energy_wh for row in home.rows(300)])
     assert home.first_stamp() == first.isoformat()
     assert slots.reshape(-1, 3).sum(axis=1) == pytest.approx(quarters, abs=0.01)
+
+
+@pytest.mark.parametrize("first_hour", [0, 1], ids=["starts", "ends"])
+@pytest.mark.parametrize("flows", [["Import"], ["Import", "Export"]])
+def test_a_days_last_column_may_be_its_closing_midnight(home, flows, first_hour):
+    clocks = ",".join(f"{(first_hour + hour) % 24:02}:00" for hour in range(24))
+    amounts = {"Import": WH, "Export": [0] * len(WH)}
+    rows = [
+        f"2025-06-{20 + day},{flow},{','.join(map(str, amounts[flow][24 * day :][:24]))}"
+        for day in range(3)
+        for flow in flows
+    ]
+
+    home.load([f"Date,Direction,{clocks}", *rows], unit=("Wh",))
+
+    assert (home.first_stamp(), home.hourly_wh()) == (JUNE.isoformat(), WH)
+
+
+def test_kwh_an_hour_are_kilowatts(home):
+    lines = table("time,Mean (kWh/h)", lambda t, _, kw: f"{t:%F %R},{kw}", JUNE, [1, 3] * 48, 15)
+
+    home.load(lines)
+
+    assert home.hourly_wh() == [2000] * 24
 
 
 @settings(max_examples=25)

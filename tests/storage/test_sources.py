@@ -1,5 +1,6 @@
 """The past stays as it was recorded, whatever the config, the clock and later files say."""
 
+import json
 import sqlite3
 from contextlib import closing
 
@@ -222,6 +223,24 @@ def test_statistics_fill_one_meters_gaps_and_add_up_with_the_other(home):
             fill_meters(writer, load_config(home.path).meter, "UTC", {channel: days})
 
     assert home.daily_kwh(1) == [24]
+
+
+def test_a_meter_with_nothing_but_statistics_can_leave_the_sum(home):
+    home.start(meter("l1"), meter("l2", role="solar"))
+    home.stop()
+    by_channel = {"grid/l1": {}, "solar/l2": {}}
+    for days, load in zip(by_channel.values(), (L1, L2), strict=True):
+        for start_s in range(START_S - DAY_S, START_S, HOUR_S):
+            spread(days, start_s, start_s + HOUR_S, load(start_s), HOUR_S)
+    with HistoryWriter(home.state_dir) as writer, writer.transaction():
+        fill_meters(writer, load_config(home.path).meter, "UTC", by_channel)
+    kwh = {line["name"]: line["energy_kwh"] for line in home.sources()}
+    (solar,) = (one for one in home.sources() if (one["kind"], one["name"]) == ("live", "l2"))
+
+    effect = json.loads(home.command("history", "forget", "--source", solar["id"], "-y", "--json"))
+
+    assert (effect["kwh_before"], effect["kwh_after"]) == pytest.approx((24, kwh["l1"]))
+    assert effect["hours_after"] == 24
 
 
 @pytest.mark.parametrize("kind", [meter, counter])

@@ -199,12 +199,8 @@ def _as_import(
     name = ", ".join(file.path.name for file in files).encode(errors="replace").decode()
     is_house = options.role == "grid" and any(file.is_house_load for file in files)
     role = HOUSE if is_house and not _is_only_the_grid(days, history) else options.role
-    mends = (
-        options.invert or options.stamps or options.timezone or (options.unit and options.column)
-    )
-    is_mended = mends and any(source.name == name for source in history.catalogue().sources)
     try:
-        if not (options.replace or is_mended or role == HOUSE):
+        if not (options.replace or role == HOUSE or _is_mended(name, days, options, history)):
             reader.compare(days, any(file.zone_assumed for file in files))
     except UserError as error:
         raise UserError(f"{name}: {error}") from error
@@ -220,6 +216,16 @@ def _as_import(
         counter_runs=[run for file in files for run in file.counter_runs],
     )
     return Import(source, days, [hour for file in files for hour in file.weather])
+
+
+def _is_mended(name: str, days: ColumnsByDay, options: ImportOptions, history: History) -> bool:
+    """Say whether a stored file is read again in another way. A new download may have its name."""
+    is_rescaled = options.scale or (options.unit and options.column)
+    if not (days and (options.invert or options.stamps or options.timezone or is_rescaled)):
+        return False
+    namesakes = (source for source in history.catalogue().sources if source.name == name)
+    spans = filter(None, (history.span(source.channel) for source in namesakes))
+    return any(abs(first - min(days)) <= 1 and abs(last - max(days)) <= 1 for first, last in spans)
 
 
 def _is_only_the_grid(days: ColumnsByDay, history: History) -> bool:
@@ -417,25 +423,33 @@ def _in_another_role(catalogue: Catalogue, own: StoredSource) -> list[StoredSour
 
 
 def _repeats(history: History, catalogue: Catalogue, imports: Sequence[Import]) -> list[bool]:
-    """Say of each import whether it is stored already, uncorrected and under no later one."""
-    stored = history.channel_days()
+    """Say of each import whether it is stored already, uncorrected, and would win nothing back."""
     files = [source for source in reversed(catalogue.sources) if source.kind == "import"]
+    corrected = Derivation(catalogue, history.channels).corrected
 
     def is_twin(one: Import, other: StoredSource) -> bool:
-        own, days = one.source, history.packed_days(other.channel)
-        return (
-            (own.group, own.checksum, own.replaces) == (other.group, other.checksum, other.replaces)
-            and stored.get(other.channel) == sorted(one.days)
-            and not catalogue.corrections(other)
-            and all(inflate(packed) == one.days[day].tobytes() for day, packed in days)
-        )
+        own = one.source
+        if (own.group, own.checksum) != (other.group, other.checksum):
+            return False
+        stored = {day: inflate(packed) for day, packed in history.packed_days(other.channel)}
+        is_same = stored == {day: columns.tobytes() for day, columns in one.days.items()}
+        return is_same and other.replaces >= own.replaces and not catalogue.corrections(other)
 
-    def is_covered(twin: StoredSource) -> bool:
+    def is_displaced(one: Import, later: StoredSource) -> bool:
+        first, last = history.span(later.channel) or (0, -1)
+        ours = {day: columns for day, columns in one.days.items() if first <= day <= last}
+        theirs = {day: to_columns(corrected(later.channel, day) or NOTHING) for day in ours}
+        under = overlaid(ours, theirs, replaces=later.replaces)
+        over = overlaid(theirs, ours, replaces=one.source.replaces)
+        return not all(np.allclose(under[n][:STEP_S], over[n][:STEP_S], 1e-3, 0.05) for n in ours)
+
+    def is_repeat(one: Import, twin: StoredSource) -> bool:
         later = (o for o in files if o.id > twin.id and o.group == twin.group and o not in twins)
-        return any({*stored[twin.channel]} & {*stored.get(other.channel, ())} for other in later)
+        return not any(is_displaced(one, other) for other in later)
 
     twins = [next((other for other in files if is_twin(one, other)), None) for one in imports]
-    return [twin is not None and not is_covered(twin) for twin in twins]
+    pairs = zip(imports, twins, strict=True)
+    return [twin is not None and is_repeat(one, twin) for one, twin in pairs]
 
 
 def _new_weather(history: History, hours: list[WeatherHour]) -> list[WeatherHour]:

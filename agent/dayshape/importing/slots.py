@@ -264,12 +264,12 @@ def run_together(registers: list[ColumnsByDay]) -> bool:
     return both > either / 2
 
 
-def overlaid(earlier: ColumnsByDay, later: ColumnsByDay) -> ColumnsByDay:
+def overlaid(earlier: ColumnsByDay, later: ColumnsByDay, *, replaces: bool = False) -> ColumnsByDay:
     """Return one file laid over another, as the history would."""
     if not earlier:
         return later
     lower, upper = ({day: to_slot_day(one[day]) for day in one} for one in (earlier, later))
-    merged = layered(lower.get, upper.get)
+    merged = layered(lower.get, upper.get, replaces=replaces)
     return {day: to_columns(slots) for day in lower | upper if (slots := merged(day))}
 
 

@@ -18,6 +18,7 @@ from dayshape.errors import UserError
 from dayshape.house.catalogue import (
     MAIN_ROLES,
     NEVER,
+    STATISTICS_SUFFIX,
     Catalogue,
     Change,
     Correction,
@@ -66,8 +67,14 @@ def correct(
         ends_s += [min((days[-1] + 1) * DAY_S, int(now_s)) for days in imports if days]
         correction.until_s = min(correction.until_s, max(ends_s))
     shown = Derivation(catalogue, history.channels)
-    found = [s for s in sources if _has_readings(shown, s, stored.get(s.channel, []), correction)]
     forgets_one = source_id is not None and correction.factor is None
+    # A meter that leaves the sum takes along the statistics that stand in for its readings.
+    suffixes = ("", STATISTICS_SUFFIX) if forgets_one and correction.is_whole else ("",)
+    found = [
+        source
+        for source in sources
+        if any(_has_readings(shown, source.channel + end, stored, correction) for end in suffixes)
+    ]
     if forgets_one and _forget_weather(history, catalogue, sources[0], correction):
         found = sources
     if not found:
@@ -135,11 +142,11 @@ def derive_corrected(history: History, catalogue: Catalogue, days: set[int]) -> 
 
 
 def _has_readings(
-    shown: Derivation, source: StoredSource, days: list[int], within: Correction
+    shown: Derivation, channel: str, stored: dict[str, list[int]], within: Correction
 ) -> bool:
-    for day in days:
+    for day in stored.get(channel, ()):
         if span := slots_within(within.since_s, within.until_s, day):
-            slots, own = shown.corrected(source.channel, day) or NOTHING, slice(span[0], span.stop)
+            slots, own = shown.corrected(channel, day) or NOTHING, slice(span[0], span.stop)
             if any(known_s(slots)[own]) or any(energy_wh(slots)[own]):
                 return True
     return False
@@ -156,13 +163,22 @@ def import_weather(history: History, source: StoredSource, hours: Sequence[Weath
 def _forget_weather(
     history: History, catalogue: Catalogue, source: StoredSource, within: Correction
 ) -> bool:
-    """Put back what a file's weather replaced, unless a later file has replaced it in turn."""
-    replaced = _kept_weather(history, _BEFORE_SOURCE.format(source.id))
-    for later in catalogue.sources:
-        if later.id > source.id and later.weather_span_s and not catalogue.is_forgotten(later):
-            for start_s in _kept_weather(history, _BEFORE_SOURCE.format(later.id)):
-                replaced.pop(start_s, None)
-    if replaced := {s: row for s, row in replaced.items() if within.since_s <= s < within.until_s}:
+    """Put back what a file's weather replaced, where no later file's stands in its place."""
+    own = _kept_weather(history, _BEFORE_SOURCE.format(source.id))
+    replaced = {s: row for s, row in own.items() if within.since_s <= s < within.until_s}
+    settled: set[int] = set()
+    for other in reversed(catalogue.sources) if replaced else ():
+        kept = {} if other is source else _kept_weather(history, _BEFORE_SOURCE.format(other.id))
+        forgets = [one for one in catalogue.corrections(other) if one.factor is None]
+        for start_s in (kept.keys() & replaced.keys()) - settled:
+            stands = not any(one.since_s <= start_s < one.until_s for one in forgets)
+            if stands:
+                settled.add(start_s)
+            if stands and other.id > source.id:
+                del replaced[start_s]
+            elif not stands and other.id < source.id:  # what was replaced is forgotten too
+                replaced[start_s] = kept[start_s]
+    if replaced:
         _keep_weather(history, _BEFORE_CHANGE.format(len(catalogue.changes) + 1), replaced)
         _overwrite_weather(history, replaced)
     return bool(replaced)

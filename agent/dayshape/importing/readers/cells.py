@@ -37,7 +37,7 @@ DAY_FIRST, ANY_ORDER, DOTTED = 1, 2, 3
 HOUR_MS, DAY_MS = 1000 * HOUR_S, 1000 * DAY_S
 FIRST_YEAR, LAST_YEAR = 1990, 2099
 FIRST_S, LAST_S = 6.3e8, 4.1e9  # about those years
-MAX_STAMP_LENGTH: Final = 64
+MAX_STAMP_LENGTH: Final = 80
 MAX_DATES: Final = 50_000
 
 _MONTH = r"(?P<name>[^\W\d_]{3,12})"
@@ -50,7 +50,7 @@ _DATES = (
     rf"{_MONTH}\.? (?P<d>00?)(?:st|nd|rd|th)?,? (?P<y>0000)",
 )
 _CLOCK = r"(?P<H>00?)(?:[:h.](?P<M>00)(?:[:.](?P<S>00)(?:[.,](?P<f>0{1,3})0*)?)?|(?=\s?[ap]))"
-_OFFSET = r"(?P<sign>[-+])(?P<oh>00?)(?::?(?P<om>00))?(?: [a-z]{3,4})?"
+_OFFSET = r"(?P<sign>[-+])(?P<oh>00?)(?::?(?P<om>00))?(?: [a-z]{3,4}| ?[(\[][^0]+[)\]])?"
 _ZONE = rf"\s?(?P<zone>z|utc|[a-z]{{2,3}}t)?(?:{_OFFSET})?"
 _TIME = rf"{_CLOCK}(?: ?uhr| ?uur| ?h)?(?:\s?(?P<half>[ap])\.?m\.?)?{_ZONE}"
 _WEEKDAY = rf"(?:(?P<weekday>{_WORD}),? +)??"
@@ -65,7 +65,9 @@ _DIGITS_TO_ZERO: Final = bytes.maketrans(b"123456789", b"000000000")
 _ODD_SPACE: Final = re.compile(r"[^\S ]|(?<=[0\s])\ufffd|\ufffd(?=[0\s])")
 _PERIOD: Final = re.compile(
     r"(.*:\d\d\S*(?:\s?[ap]m)?)"
-    r"(?:\s+(?:to|tot|bis|-|–)\s+|/|(?<=^\d\d:\d\d)[-–]|(?<=^\d:\d\d)[-–])(.*\d:\d\d.*)",
+    # After an ISO date and time, a bare hyphen starts an offset.
+    r"(?:\s+(?:to|tot|bis|-)\s+|\s*–\s*|/|(?:(?<=^..:..)|(?<=^.:..)|(?<=\.\d{4} ..:..))-)"
+    r"(.*\d:\d\d.*)",
     re.IGNORECASE,
 )
 

@@ -102,6 +102,7 @@ class TimeReader:
 
     def _marks(self, stamps: WrittenTimes, order: DateOrder) -> Stamps | None:
         """Return the end of its interval that each time marks, if anything states it."""
+        _close_days(stamps)
         # Only the ends of intervals run up to 24:00 and not from 00:00.
         ends_days = (stamps["clock_ms"] == DAY_MS).any() and stamps["clock_ms"].all()
         if ends_days and self._stamp_parts[-1].form == "hour":
@@ -162,6 +163,8 @@ def _choose(header: Header, parts: list[_Part]) -> tuple[list[_Part], list[_Part
         return [first], end
     own_dates = [part for part in dates if (part.marks == "end") == (first.marks == "end")]
     end_dates = [part for part in dates if part.marks == "end" and end]
+    if end_dates and not own_dates:  # the last start of a day is not of the date beside it
+        return [end_dates[0], *end], []
     return [(own_dates or dates)[0], first], end_dates[:1] + end
 
 
@@ -198,6 +201,25 @@ def _seconds(stamps: WrittenTimes, order: DateOrder) -> Floats:
     np.subtract(times, offset_min * np.int32(60), out=times, where=offset_min != NO_OFFSET)
     times[stamps["clock_ms"] < 0] = np.nan
     return times
+
+
+def _close_days(stamps: WrittenTimes) -> None:
+    """Turn the 00:00 or 23:59 that ends each date, after its 23:00 or 23:30, into 24:00."""
+    dates, clocks_ms = stamps["date"], stamps["clock_ms"]
+    for way in (1, -1):  # oldest first, or newest
+        date, clock_ms = dates[::way], clocks_ms[::way]
+        is_edge = (clock_ms == 0) | (clock_ms >= DAY_MS - 60_000)
+        # Each register may have a row at that time.
+        turns = np.flatnonzero(np.diff(is_edge, prepend=False, append=False))
+        firsts, stops = turns[::2], turns[1::2]
+        before_ms = clock_ms[firsts - 1] * (date[firsts - 1] == date[firsts]) * (firsts > 0)
+        closes = (before_ms >= DAY_MS - 3 * HOUR_MS) & (before_ms % 300_000 == 0)
+        closes &= (date[firsts] == date[stops - 1]) & (clock_ms[firsts] == clock_ms[stops - 1])
+        # Where a day has a block for each flow, a 00:00 after 23:00 opens the next block.
+        ends_date = (stops == len(date)) | (date[stops % len(date)] != date[firsts])
+        if (closes & ends_date).any() and closes.mean() > 0.5:
+            for first, stop in zip(firsts[closes], stops[closes], strict=True):
+                clock_ms[first:stop] = DAY_MS
 
 
 def _start_counted_hours(stamps: WrittenTimes, order: DateOrder, zone: tzinfo) -> None:
