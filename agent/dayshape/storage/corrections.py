@@ -163,25 +163,35 @@ def import_weather(history: History, source: StoredSource, hours: Sequence[Weath
 def _forget_weather(
     history: History, catalogue: Catalogue, source: StoredSource, within: Correction
 ) -> bool:
-    """Put back what a file's weather replaced, where no later file's stands in its place."""
-    own = _kept_weather(history, _BEFORE_SOURCE.format(source.id))
-    replaced = {s: row for s, row in own.items() if within.since_s <= s < within.until_s}
+    """Put back what a file's weather replaced, where no later file's stands in its place.
+
+    Return whether the file had weather left to forget.
+    """
+
+    def is_forgotten(whose: StoredSource, start_s: int) -> bool:
+        forgets = (one for one in catalogue.corrections(whose) if one.factor is None)
+        return any(one.since_s <= start_s < one.until_s for one in forgets)
+
+    replaced = {
+        start_s: row
+        for start_s, row in _kept_weather(history, _BEFORE_SOURCE.format(source.id)).items()
+        if within.since_s <= start_s < within.until_s and not is_forgotten(source, start_s)
+    }
+    if not replaced:
+        return False
     settled: set[int] = set()
-    for other in reversed(catalogue.sources) if replaced else ():
+    for other in reversed(catalogue.sources):
         kept = {} if other is source else _kept_weather(history, _BEFORE_SOURCE.format(other.id))
-        forgets = [one for one in catalogue.corrections(other) if one.factor is None]
         for start_s in (kept.keys() & replaced.keys()) - settled:
-            stands = not any(one.since_s <= start_s < one.until_s for one in forgets)
-            if stands:
+            if not is_forgotten(other, start_s):
                 settled.add(start_s)
-            if stands and other.id > source.id:
-                del replaced[start_s]
-            elif not stands and other.id < source.id:  # what was replaced is forgotten too
+                if other.id > source.id:
+                    del replaced[start_s]
+            elif other.id < source.id:  # what was replaced is forgotten too
                 replaced[start_s] = kept[start_s]
-    if replaced:
-        _keep_weather(history, _BEFORE_CHANGE.format(len(catalogue.changes) + 1), replaced)
-        _overwrite_weather(history, replaced)
-    return bool(replaced)
+    _keep_weather(history, _BEFORE_CHANGE.format(len(catalogue.changes) + 1), replaced)
+    _overwrite_weather(history, replaced)
+    return True
 
 
 def _put_back_weather(history: History, name: str) -> None:
