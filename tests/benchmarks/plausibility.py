@@ -5,7 +5,8 @@ python -m tests.benchmarks.plausibility [--faults | --meters] [--list] [EVERY]
 reads ../shared/homes and every EVERYth `train` home of the corpus. `--list` prints each stretch
 that is set aside. `--faults` spoils one week of each home in each way, and prints the share of
 that week which is caught. `--meters` takes the corpus's homes that have solar, a heat pump or a
-car metered apart, with their grid flow worked out, through the rules between meters too.
+car metered apart, with their grid flow worked out, through the rules between meters too. Its
+rows for a battery and a car add a simulated one of each to those homes.
 """
 
 import csv
@@ -28,8 +29,14 @@ from dayshape.metering.slots import known_s
 from dayshape.records.readings import DAY_S, HOUSE, SLOT_S, SLOTS_PER_DAY, SlotDay
 
 SHARED = Path(__file__).parents[3] / "shared"
+GRID, SOLAR, BATTERY, CAR = "grid/main", "solar/roof", "battery/cellar", "exclude/car"
 # Each file's channel, and what it adds to the grid's flow. The car is inside the corpus's load.
-APART = {"solar": ("solar/roof", -1), "heat_pump": ("part:heat/pump", 0), "car": ("exclude/car", 0)}
+APART = {"solar": (SOLAR, -1), "heat_pump": ("part:heat/pump", 0), "car": (CAR, 0)}
+MISREAD = [
+    *((SOLAR, factor) for factor in (1, 2, 3, 10, 0.1, -1)),
+    *((BATTERY, factor) for factor in (1, 0.1)),
+    (CAR, 0.1),
+]
 FAULTS = {
     "zero": lambda w: 0 * w,
     "stuck": lambda w: np.full_like(w, w[np.argmax(w > 0)]),
@@ -130,55 +137,85 @@ def faults_caught(homes):
         print(f"{name:14}{np.mean(found):6.0%} of the hours, in {len(found)} homes")
 
 
-def between_meters(every, listing):
-    """Print the share of house load that is set aside, as metered and with solar misread."""
-    homes = sorted({path.parent for path in SHARED.glob("corpus/homes/*/solar.csv.gz")})[::every]
-    for factor in (1, 10, 0.1, -1):
-        lost = total = 0
-        for folder in homes:
-            zone, first_day, load_w, step_s = read_home(folder)
-            flows = {"grid/main": load_w}
-            for name, (channel, sign) in APART.items():
-                if (folder / f"{name}.csv.gz").exists():
-                    _, own_day, watts, _ = read_home(folder, name)
-                    index = np.arange(len(load_w)) + (first_day - own_day) * SLOTS_PER_DAY
-                    inside = (index >= 0) & (index < len(watts))
-                    flows[channel] = np.where(inside, watts[index * inside], np.nan)
-                    flows["grid/main"] = flows["grid/main"] + sign * flows[channel]
+def read_flows(folder):
+    """Return a home's zone, first UTC day and step, and the watts of each channel."""
+    zone, first_day, load_w, step_s = read_home(folder)
+    flows = {GRID: load_w}
+    for name, (channel, sign) in APART.items():
+        if (folder / f"{name}.csv.gz").exists():
+            _, own_day, watts, _ = read_home(folder, name)
+            index = np.arange(len(load_w)) + (first_day - own_day) * SLOTS_PER_DAY
+            inside = (index >= 0) & (index < len(watts))
+            flows[channel] = np.where(inside, watts[index * inside], np.nan)
+            flows[GRID] = flows[GRID] + sign * flows[channel]
+    return zone, first_day, step_s, flows
+
+
+def with_battery_and_car(flows):
+    """Add a simulated car that charges every third night, and a battery of 10 kWh and 5 kW."""
+    hours = np.arange(len(flows[GRID])) // 12
+    car_w = 7000.0 * (hours % 72 // 3 == 2)
+    grid_w, stored_wh, battery_w = flows[GRID] + car_w, 0, []
+    for watts in np.nan_to_num(grid_w[::12]).tolist():
+        battery_w.append(max(min(watts, 5000, stored_wh), -5000, stored_wh - 10_000))
+        stored_wh -= battery_w[-1]
+    battery_w = np.repeat(battery_w, 12)
+    return flows | {GRID: grid_w - battery_w, BATTERY: battery_w, CAR: car_w + flows.get(CAR, 0)}
+
+
+def set_aside(home, flows, counts, every_day, listing):
+    """Return how many of the slots that count are set aside, and how many count."""
+    name, zone, first_day, step_s = home
+    readers = {channel: reader(first_day, watts, step_s) for channel, watts in flows.items()}
+    catalogue, aside, total = Catalogue(), 0, 0
+    for channel in flows:
+        source = catalogue.add(source_of(channel))
+        source.zone, source.terms = zone.key, [MeterTerm(0, 0)]
+
+    def channels(day):
+        return {channel: slots for channel, read in readers.items() if (slots := read(day))}
+
+    derivation = Derivation(catalogue, channels)
+    for day, wanted in list(enumerate(counts.reshape(-1, SLOTS_PER_DAY), first_day))[::every_day]:
+        house = derivation.series(day).get(HOUSE) or SlotDay()
+        gone = (wanted & (np.array(known_s(house)) == 0)).sum()
+        aside, total = aside + gone, total + wanted.sum()
+        if listing and gone:
+            texts = [one.text.split(" are set")[0] for _, one in derivation.doubts(day)]
+            print(f"{name:16}{gone / 12:4.0f} h  {texts}")
+    return np.array([aside, total])
+
+
+def between_meters(folders, listing):
+    """Print the share of house load that is set aside, as metered and with one meter misread."""
+    slots = dict.fromkeys(MISREAD, 0)
+    for folder in folders:
+        *home, metered = read_flows(folder)
+        simulated = with_battery_and_car(metered)
+        for channel, factor in MISREAD:
+            flows = metered if channel == SOLAR else simulated
             # A fault is looked for where it matters, and in a sample of the days.
-            counts = ~np.isnan(sum(flows.values())) & ((factor == 1) | (flows["solar/roof"] > 200))
-            flows["solar/roof"] = flows["solar/roof"] * factor
-            readers = {name: reader(first_day, watts, step_s) for name, watts in flows.items()}
-            catalogue = Catalogue()
-            for channel in flows:
-                source = catalogue.add(source_of(channel))
-                source.zone, source.terms = zone.key, [MeterTerm(0, 0)]
-
-            def channels(day, readers=readers):
-                return {name: slots for name, read in readers.items() if (slots := read(day))}
-
-            derivation, aside = Derivation(catalogue, channels), 0
-            for n, wanted in list(enumerate(counts.reshape(-1, SLOTS_PER_DAY)))[
-                :: 1 if factor == 1 else 30
-            ]:
-                house = derivation.series(first_day + n).get(HOUSE) or SlotDay()
-                total += wanted.sum()
-                aside += (gone := (wanted & (np.array(known_s(house)) == 0)).sum())
-                if listing and gone and factor == 1:
-                    texts = [
-                        one.text.split(" are set")[0] for _, one in derivation.doubts(first_day + n)
-                    ]
-                    print(f"{folder.name:16}{gone / 12:4.0f} h  {texts}")
-            lost += aside
-        hours = f"{total / 12:,.0f} hours in {len(homes)} homes"
-        print(f"solar times {factor:<4}{lost / total:9.3%} of {hours}")
+            is_sound = factor == 1
+            counts = ~np.isnan(sum(flows.values())) & (is_sound | (abs(flows[channel]) > 200))
+            flows = flows | {channel: flows[channel] * factor}
+            slots[channel, factor] += set_aside(
+                (folder.name, *home), flows, counts, 1 if is_sound else 31, listing and is_sound
+            )
+    for (channel, factor), (aside, total) in slots.items():
+        hours = f"{total / 12:,.0f} hours in {len(folders)} homes"
+        print(f"{channel:16}times {factor:<4}{aside / total:9.3%} of {hours}")
 
 
 if __name__ == "__main__":
     every = next((int(word) for word in sys.argv[1:] if word.isdigit()), 1)
     homes = ((folder.name, read_home(folder)) for folder in folders(every))
     if "--meters" in sys.argv:
-        between_meters(every, "--list" in sys.argv)
+        sunny = sorted(path.parent for path in SHARED.glob("corpus/homes/*/solar.csv.gz"))
+        is_train = set(folders(1)).__contains__
+        for use, wanted in (("train", True), ("test", False)):
+            print(f"The corpus's {use} homes")
+            own = [folder for folder in sunny if is_train(folder) == wanted]
+            between_meters(own[::every], "--list" in sys.argv)
     elif "--faults" in sys.argv:
         faults_caught(homes)
     else:

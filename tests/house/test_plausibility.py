@@ -20,7 +20,7 @@ from dayshape.storage.history import HistoryWriter
 from dayshape.storage.sources import record
 from tests.support import metering
 from tests.support.metering import T0, column
-from tests.support.recording import Gateway, counter, uneven
+from tests.support.recording import START_S, Gateway, counter, meter, uneven
 
 either_way = pytest.mark.parametrize("is_live", [False, True], ids=["replayed", "live"])
 
@@ -489,6 +489,8 @@ def test_one_swapped_sign_among_several_meters_is_named(tmp_path, others, wrong,
         ("solar", sun_w, (3, 10, 100, 0.1, 0.001)),
         ("battery", battery_w, (2, 10, 100, 0.001)),
         ("exclude", lambda hour: car_w(hour) / 3, (10, 100, 0.001)),
+        ("exclude", car_w, (0.1, 0.01)),
+        ("battery", battery_w, (0.1,)),
     ],
 )
 def test_a_wrong_scale_shows_against_the_grid_meter(tmp_path, role, watts, factors):
@@ -506,6 +508,32 @@ def test_a_wrong_scale_shows_against_the_grid_meter(tmp_path, role, watts, facto
         assert max(wrong_wh) < 400, factor  # the first reading past the limit is only dropped
         assert 13 < sum(found.known) < 22, factor
         assert found.names("unit"), factor
+
+
+def cloudy_sun_w(hour):
+    return sun_w(hour) * random.Random(int(hour)).uniform(0.6, 1.2)
+
+
+@pytest.mark.parametrize("factor", [1, 1.2, 2])
+def test_solar_at_twice_its_size_shows_within_a_week_and_mends(tmp_path, factor):
+    def grid_w(time_s):
+        return usual_w(time_s // HOUR_S) - cloudy_sun_w(time_s // HOUR_S)
+
+    loads = {"main": grid_w, "roof": lambda s: factor * cloudy_sun_w(s // HOUR_S)}
+    gateway = Gateway(tmp_path, loads)
+    gateway.start(meter("main"), meter("roof", "solar"))
+    gateway.run(10 * 24, step_s=60)
+    gateway.stop()
+
+    def noons_known():
+        return [day.covered_s[144] > 0 for day in gateway.days(10)]
+
+    assert noons_known() == [factor < 2] * 10
+    (roof,) = (one["id"] for one in gateway.sources() if one["name"] == "roof")
+    gateway.command("history", "scale", "--source", roof, "--by", 1 / factor, "--yes")
+    assert all(noons_known())
+    hours = range(START_S // HOUR_S, START_S // HOUR_S + 240)
+    assert sum(gateway.daily_kwh(10)) == approx(sum(map(usual_w, hours)) / 1000, rel=0.02)
 
 
 def test_a_car_that_takes_all_the_sun_is_no_wrong_scale(tmp_path):
@@ -678,6 +706,13 @@ def test_a_changed_scale_still_shows_weeks_after_a_short_past():
     check = checked([usual_w(hour) * (10 if hour >= 6 * 24 else 1) for hour in range(30 * 24)])
 
     assert kinds(check, 23) == ["rescaled"]
+
+
+def test_a_proven_change_of_scale_stands_whatever_comes_weeks_later():
+    hourly_w = [usual_w(hour) * (10 if hour >= 10 * 24 else 1) for hour in range(16 * 24)]
+    later = [4 * usual_w(hour) for hour in range(20 * 24)]
+
+    assert kinds(checked(hourly_w), 12) == kinds(checked(hourly_w + later), 12) == ["rescaled"]
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -6,10 +6,12 @@ from datetime import datetime, tzinfo
 from itertools import groupby
 from typing import Final
 
-from dayshape.house.trace import INVERT, MEND, Doubt, Fault, doubt, slots_of
-from dayshape.metering.counter import EXPORT_W
-from dayshape.metering.slots import SlotWatts, copy_of, energy_wh, mean_watts, median, without
+from dayshape.house.misscaled import SIGNS, misscaled
+from dayshape.house.trace import INVERT, RESCALE, Doubt, Fault, doubt, slots_of
+from dayshape.metering.slots import SlotWatts, copy_of, energy_wh, mean_watts, spread_slots, without
 from dayshape.records.readings import HOUR_S, SLOT_S, SLOTS_PER_HOUR, SlotDay
+
+SUM: Final = "House load"  # the source named in doubts that no one meter has
 
 # Meters that agree within a few percent still leave a difference of this much.
 _SLACK_W: Final = 50.0
@@ -17,11 +19,6 @@ _SLACK_SHARE: Final = 0.05
 _COARSE_STEPS_WH: Final = 1500.0
 _FLOWING_W: Final = 24.0
 _SUN_HOURS: Final = range(5, 21)
-_SIGNS: Final = {"exclude": -1, "battery": 1, "solar": 1, "grid": 1}
-# A house that is said to use most of this much sun, from dawn to dusk, does not.
-_MUCH_SUN_W: Final = 5000.0
-# In kW, no inverter, battery or charger reads more.
-_KILOWATTS_PEAK: Final = 25.0
 
 _OUTSIDE: Final = (
     "The excluded load is likely not behind the main meter, or runs on unmetered sun: remove it, "
@@ -53,7 +50,7 @@ def believed_house(
 
     def spanning(kind: Fault, gaps: list[int], what: str, remedy: str) -> list[Doubt]:
         slots = slots_of(day, day)[gaps[0] : gaps[-1] + 1]
-        return [doubt(kind, "House load", slots, zone, what, remedy)]
+        return [doubt(kind, SUM, slots, zone, what, remedy)]
 
     def is_dark(slot: int) -> bool:
         return (
@@ -65,10 +62,8 @@ def believed_house(
     if (excluded := flows.get("exclude")) and any(excluded.bridged_s):
         supplies = [slots for role, slots in flows.items() if role != "exclude"]
         house = _with_edges_placed(house, excluded, supplies)
-    for role, flow in flows.items() if "grid" in flows and "load" not in flows else ():
-        if role != "grid" and (found := _misscaled(house, role, flow)):
-            remedy = f"Correct its `unit` or `scale`, and {MEND}"
-            return without(house, found[0]), spanning("rescaled", *found, remedy)
+    if "grid" in flows and "load" not in flows and (found := misscaled(house, flows)):
+        return without(house, found[0]), spanning("rescaled", *found, RESCALE)
     if min(energy_wh(house)) >= 0:
         return house, []
     balance, sees_sun = _Balance(house, flows), "solar" in flows or "load" in flows
@@ -89,7 +84,7 @@ class _Balance:
 
     def __init__(self, house: SlotDay, flows: Mapping[str, SlotDay]) -> None:
         # A rise that is spread over a long outage says nothing of when another meter ran.
-        self._watts = mean_watts(without(house, _spread_slots(house)))
+        self._watts = mean_watts(without(house, spread_slots(house)))
         self.flows_w = {role: [w or 0.0 for w in mean_watts(one)] for role, one in flows.items()}
         sizes_w = (max(map(abs, slot)) for slot in zip(*self.flows_w.values(), strict=True))
         self._slack_w = [_SLACK_W + _SLACK_SHARE * size_w for size_w in sizes_w]
@@ -116,7 +111,7 @@ class _Balance:
             # A wrong scale is blamed only for a deficit that lasts, and that no sun can explain.
             if factor > 0 and (may_be_sun or len(self._deficits(self._watts)) < SLOTS_PER_HOUR):
                 continue
-            change = _SIGNS[role] * (factor - 1)
+            change = SIGNS[role] * (factor - 1)
             mended = [
                 None if w is None else w + change * own_w[n] for n, w in enumerate(self._watts)
             ]
@@ -130,40 +125,6 @@ class _Balance:
         known = {n: w < -self._slack_w[n] for n, w in enumerate(watts) if w is not None}
         runs = (list(run) for is_short, run in groupby(known, known.get) if is_short)
         return [slot for run in runs if len(run) >= self._least_slots for slot in run]
-
-
-def _misscaled(house: SlotDay, role: str, flow: SlotDay) -> tuple[list[int], str] | None:
-    """Find the slots of a meter that the others answer at a steady but quite different scale."""
-    peak_w = max(map(abs, flow.measured_wh)) * SLOTS_PER_HOUR
-    is_slight = 0 < peak_w < _KILOWATTS_PEAK
-    if not (is_slight or (role == "solar" and peak_w > _MUCH_SUN_W)):
-        return None
-    own_w = [_SIGNS[role] * (w or 0.0) for w in mean_watts(flow)]
-    watts = mean_watts(without(house, _spread_slots(house)))
-    pairs = [(own, w - own) for own, w in zip(own_w, watts, strict=True) if w is not None]
-    idle_w = [rest_w for own, rest_w in pairs if abs(own) < peak_w / 50]
-    least_w = peak_w * (0.75 if is_slight else 0.2)
-    active = [(own, rest_w) for own, rest_w in pairs if abs(own) > least_w]
-    if min(len(idle_w), len(active)) < 2 * SLOTS_PER_HOUR:
-        return None
-    # The share of this meter's power that shows on the others, against the house's usual level.
-    level_w = median(idle_w)
-    share = median((level_w - rest_w) / own for own, rest_w in active)
-    slack_w = peak_w * max(share / (8 if is_slight else 4), 0.1 if peak_w > EXPORT_W else 0)
-    strays = sum(abs(level_w - rest_w - share * own) > slack_w for own, rest_w in active)
-    if is_slight:
-        is_off = 700 < share < 1400
-        name = "excluded load" if role == "exclude" else f"{role} meter"
-        what = f"shows that the {name} reads kW as W"
-    else:
-        # A car or a water heater that takes the sun's surplus holds the grid near zero.
-        grid_shares = [rest_w / peak_w for _, rest_w in active]
-        is_free = peak_w > EXPORT_W and median(map(abs, grid_shares)) > 0.025
-        is_off = abs(share) < 0.4 and (is_free or median(grid_shares) < -0.035)
-        what = f"follows a solar meter that reads up to {peak_w / 1000:.3g} kW, likely far too high"
-    if not is_off or strays > len(active) / 5:
-        return None
-    return [slot for slot, own in enumerate(own_w) if abs(own) > peak_w / 500], what
 
 
 def _with_edges_placed(house: SlotDay, excluded: SlotDay, supplies: list[SlotDay]) -> SlotDay:
@@ -190,11 +151,6 @@ def _with_edges_placed(house: SlotDay, excluded: SlotDay, supplies: list[SlotDay
     return house
 
 
-def _spread_slots(house: SlotDay) -> set[int]:
-    steps_s = zip(house.bridged_s, house.step_s, strict=True)
-    return {slot for slot, (seconds, step_s) in enumerate(steps_s) if seconds and step_s > HOUR_S}
-
-
 def _without_negatives(house: SlotDay) -> SlotDay:
     """Lift negative slots to zero at the cost of the nearest others.
 
@@ -205,7 +161,7 @@ def _without_negatives(house: SlotDay) -> SlotDay:
     house = copy_of(house)
     measured, bridged = house.measured_wh, house.bridged_wh
     totals_wh = energy_wh(house)
-    spread, in_credit = _spread_slots(house), [n for n, wh in enumerate(totals_wh) if wh > 0]
+    spread, in_credit = spread_slots(house), [n for n, wh in enumerate(totals_wh) if wh > 0]
     creditors = [[n for n in in_credit if (n in spread) == kind] for kind in (False, True)]
     for slot, wh in enumerate(totals_wh):
         if wh >= 0:

@@ -5,18 +5,28 @@ known as the least of what it needs. A day's result is the same whichever days w
 """
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from math import isclose
 from typing import Final, NamedTuple
 from zoneinfo import ZoneInfo
 
 from dayshape.config.sources import NAMED_ROLES
-from dayshape.house.balance import believed_house
+from dayshape.house.balance import SUM, believed_house
 from dayshape.house.catalogue import STATISTICS_SUFFIX, Catalogue, Group, StoredSource
 from dayshape.house.flows import Channels, Flow, Flows, Sources
 from dayshape.house.layers import is_same_load, over_copy, reach_days
-from dayshape.house.trace import Doubt
-from dayshape.metering.slots import NOTHING, SLIGHT_WH, chosen, energy_wh, negated, only, summed
+from dayshape.house.misscaled import SolarWeeks
+from dayshape.house.trace import RESCALE, Doubt, doubt, slots_of
+from dayshape.metering.slots import (
+    NOTHING,
+    SLIGHT_WH,
+    chosen,
+    energy_wh,
+    negated,
+    only,
+    summed,
+    without,
+)
 from dayshape.records.readings import (
     BATTERY,
     EXCLUDED,
@@ -35,6 +45,12 @@ _SERIES: Final = {GRID: GRID, SOLAR: SOLAR, BATTERY: BATTERY, "part": PART, "exc
 Doubts = list[tuple[StoredSource | None, Doubt]]
 
 
+class _Sum(NamedTuple):
+    house: SlotDay
+    flows: dict[Group, Flow]
+    by_role: dict[str, Flow]  # those that went into the house
+
+
 class _Derived(NamedTuple):
     house: SlotDay
     flows: dict[Group, Flow]
@@ -48,7 +64,8 @@ class Derivation:
         self._sources = sources = Sources(catalogue, read)
         self._flows = Flows(sources, files_win=False)
         self._files_first = Flows(sources, files_win=True)
-        self._day = lru_cache(4)(self._best_day)
+        self._day, self._sum = lru_cache(4)(self._best_day), lru_cache(24)(self._unchecked_sum)
+        self._solar_weeks = cache(lambda by: SolarWeeks(partial(self._house_and_sun, by)))
         self.channels, self.corrected = sources.channels, sources.corrected
         self.believed, self.live, self.flow = sources.believed, self._flows.live, self._flows.flow
         self.source_counts = sources.counts
@@ -73,7 +90,7 @@ class Derivation:
 
     def live_doubts(self, day: int) -> Doubts:
         """Return the doubts of the live meters and of the sum."""
-        return [(by, doubt) for by, doubt in self.doubts(day) if by is None or by.kind == "live"]
+        return [(by, one) for by, one in self.doubts(day) if by is None or by.kind == "live"]
 
     def reach_days(self, day: int) -> int:
         """Return how far the coarse rows reach that other readings of a day may cut into."""
@@ -113,27 +130,42 @@ class Derivation:
             return None if doubts else slots
         return None
 
-    def _derive(self, by: Flows, day: int) -> _Derived:
-        stored = self._sources.stored(day)
+    def _unchecked_sum(self, by: Flows, day: int) -> _Sum:
         flows = {
             group: flow for group in self._sources.groups(day) if (flow := by.flow(group, day))
         }
-        doubts: Doubts = [
-            (source, doubt)
-            for source in stored
-            for doubt in self._sources.checked(source.channel, day)[1]
-            if source.kind == "import" or _is_summed(source, by.meters(source.group, day))
-        ]
-        by_role = {role: flow for (role, _), flow in flows.items() if role not in NAMED_ROLES}
-        exported, house = by_role.pop(HOUSE, None), by.gross(day)
+        by_role = {r: flow for (r, _), flow in flows.items() if r not in (*NAMED_ROLES, HOUSE)}
+        house = by.gross(day)
         if excluded := _all_excluded(flows):
             by_role["exclude"] = excluded
             house = summed([house, negated(excluded.to_sum())])
+        return _Sum(house, flows, by_role)
+
+    def _house_and_sun(self, by: Flows, day: int) -> tuple[SlotDay, SlotDay] | None:
+        if not self._sources.stored(day):
+            return None
+        house, _, by_role = self._sum(by, day)
+        is_from_sun = by_role.keys() >= {GRID, SOLAR} and "load" not in by_role
+        return (house, by_role[SOLAR].slots) if is_from_sun else None
+
+    def _derive(self, by: Flows, day: int) -> _Derived:
+        stored, (house, flows, by_role) = self._sources.stored(day), self._sum(by, day)
+        doubts: Doubts = [
+            (source, one)
+            for source in stored
+            for one in self._sources.checked(source.channel, day)[1]
+            if source.kind == "import" or _is_summed(source, by.meters(source.group, day))
+        ]
+        zone = stored[0].zone if stored else None
         if house is not NOTHING:
-            house, found = _balanced(day, house, by_role, stored[0].zone if stored else None)
-            doubts += [(None, doubt) for doubt in found]
-        if exported:
-            house = over_copy(house, _less_excluded(exported.slots, excluded), day)
+            house, found = _balanced(day, house, by_role, zone)
+            doubts += [(None, one) for one in found]
+        if zone and (too_high := self._solar_weeks(by).on(day)):
+            (gaps, what), days = too_high
+            house, slots = without(house, gaps), slots_of(days[0], days[-1])
+            doubts.append((None, doubt("rescaled", SUM, slots, ZoneInfo(zone), what, RESCALE)))
+        if exported := flows.get((HOUSE, None)):
+            house = over_copy(house, _less_excluded(exported.slots, by_role.get("exclude")), day)
         return _Derived(house, flows, doubts)
 
 

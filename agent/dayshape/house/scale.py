@@ -8,7 +8,16 @@ from operator import mul
 from typing import Final, NamedTuple
 
 from dayshape.config.sources import DEFAULT_MAX_POWER_W
-from dayshape.house.trace import MEND, PAST_DAYS, Doubt, Trace, quiet_w, slots_of, widened
+from dayshape.house.trace import (
+    MEND,
+    PAST_DAYS,
+    REACH_DAYS,
+    Doubt,
+    Trace,
+    quiet_w,
+    slots_of,
+    widened,
+)
 from dayshape.metering.counter import EXPORT_W
 from dayshape.metering.slots import mean, median
 from dayshape.metering.stamps import SLOWEST_S
@@ -29,6 +38,8 @@ _LIVED_IN_W: Final = 120.0
 # A level is told by so many hours of a day, and the usual level by so many days.
 _LEAST_HOURS: Final = 18
 _LEAST_DAYS: Final = 3
+# A change is judged when it has lasted each of these numbers of days.
+_PROVING_DAYS: Final = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 
 
 def too_large(trace: Trace, day: int) -> Iterator[Doubt | None]:
@@ -175,11 +186,29 @@ class ScaleChanges:
         past = list(filter(self._level, range(first - PAST_DAYS, first)))
         if len(past) < _LEAST_DAYS or sum(map(differs, past)) < 0.9 * len(past):
             return None
-        stop = next(filter(differs, range(day, first + PAST_DAYS)), first + PAST_DAYS)
-        return self._judge(list(filter(self._level, range(first, stop))), past)
+        # Readings that come after a gap are out of reach, and must not change the verdict.
+        ends = (n for n in range(day, first + PAST_DAYS) if differs(n) or not self._level(n))
+        stop = next(ends, first + PAST_DAYS)
+        days = list(filter(self._level, range(first, stop)))
+        # Only finished days can prove what lies out of reach, and later days take no proof back.
+        finished = len(days) - (not self._trace.day(stop).hourly_w)
+        counts = [n for n in _PROVING_DAYS if n <= max(finished, min(len(days), REACH_DAYS))]
+        proofs = (self._slip(days[:count], past) for count in counts)
+        if not (slip := next(filter(None, proofs), None)):
+            return None
+        factor, now = slip
+        bounds = (now.quiet_w / 2, inf) if factor > 1 else (-inf, now.busy_w * 2)
+        slots = slots_of(days[0], days[-1])
+        start, end = (self._trace.stretch(slot, *bounds, days=1) for slot in (slots[0], slots[-1]))
+        what = f"reads {factor:.2g} times what it used to, day and night"
+        remedy = f"Its scale has likely changed: check `unit` and `scale`. {MEND}, before or since"
+        return self._trace.doubt("rescaled", range(start.start, end.stop), what, remedy)
 
-    def _judge(self, days: list[int], past: list[int]) -> Doubt | None:
-        """A new appliance adds to some hours. A wrong factor multiplies them all alike."""
+    def _slip(self, days: list[int], past: list[int]) -> tuple[float, _Level] | None:
+        """Return the wrong factor that some days show, and their level.
+
+        A new appliance adds to some hours. A wrong factor multiplies them all alike.
+        """
         whole_days = days[1:] or days  # the first may be half sound
         now, usual = self._median_level(whole_days), self._median_level(past)
         factors = [a / b for a, b in zip(now, usual, strict=True)]
@@ -190,14 +219,7 @@ class ScaleChanges:
         is_slip = any(all(0.7 < f * power < 1.4 for f in factors) for power in (10, 100))
         is_down = is_slip and len(days) > 1 and self._routine_left(whole_days, past) > factor / 2
         # Against an empty house, everything rises.
-        if usual.busy_w < _LIVED_IN_W or not (is_up or is_down):
-            return None
-        bounds = (now.quiet_w / 2, inf) if is_up else (-inf, now.busy_w * 2)
-        slots = slots_of(days[0], days[-1])
-        start, end = (self._trace.stretch(slot, *bounds, days=1) for slot in (slots[0], slots[-1]))
-        what = f"reads {factor:.2g} times what it used to, day and night"
-        remedy = f"Its scale has likely changed: check `unit` and `scale`. {MEND}, before or since"
-        return self._trace.doubt("rescaled", range(start.start, end.stop), what, remedy)
+        return (factor, now) if usual.busy_w >= _LIVED_IN_W and (is_up or is_down) else None
 
     def _median_level(self, days: list[int]) -> _Level:
         return _Level(*map(median, zip(*filter(None, map(self._level, days)), strict=True)))

@@ -20,6 +20,7 @@ _FURTHEST_DAYS: Final = 400
 
 MEND: Final = "`dayshape history scale` mends the stored readings"
 INVERT: Final = f"set `invert: true`, and {MEND}"
+RESCALE: Final = f"Correct its `unit` or `scale`, and {MEND}"
 
 T = TypeVar("T")
 Fault = Literal["zero", "stuck", "rescaled", "reversed", "jump", "negative"]

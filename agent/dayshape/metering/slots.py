@@ -64,6 +64,12 @@ def mean_watts(slots: SlotDay) -> SlotWatts:
     return [wh * HOUR_S / seconds if seconds > 0.5 else None for wh, seconds in amounts]
 
 
+def spread_slots(slots: SlotDay) -> set[int]:
+    """Return the slots that hold a share of a long outage's total, and so show no shape."""
+    steps_s = zip(slots.bridged_s, slots.step_s, strict=True)
+    return {slot for slot, (seconds, step_s) in enumerate(steps_s) if seconds and step_s > HOUR_S}
+
+
 def without(slots: SlotDay, gaps: Collection[int]) -> SlotDay:
     """Return the day with nothing known of these slots. Without any, it is not copied."""
     slots = copy_of(slots) if gaps else slots

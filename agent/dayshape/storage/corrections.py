@@ -27,6 +27,7 @@ from dayshape.house.catalogue import (
     source_of,
 )
 from dayshape.house.derivation import Derivation
+from dayshape.house.trace import PAST_DAYS
 from dayshape.metering.slots import NOTHING, copy_of, energy_wh, known_s, only
 from dayshape.records.readings import (
     DAY_S,
@@ -136,6 +137,9 @@ def days_of(history: History, catalogue: Catalogue, correction: Correction) -> s
 
 def derive_corrected(history: History, catalogue: Catalogue, days: set[int]) -> None:
     """Derive again, and let a running daemon know that the past has changed."""
+    # Readings are judged against the weeks around them, so the verdicts on those may change too.
+    near = {day + offset for day in days for offset in range(-PAST_DAYS, PAST_DAYS + 1)}
+    days = days | near & set().union(*history.channel_days().values())
     derive(history, catalogue, days)
     corrected = Corrected(history.corrected().count + 1, min(days, default=None))
     history.put_record(CORRECTED_STATE, corrected)

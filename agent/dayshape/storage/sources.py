@@ -141,11 +141,12 @@ def derive(
                 each_day(derivation, day)
 
     store(within_reach(derivation, changed))
-    # A new fault may have taken longer than the reach to show.
-    known_starts_s = {problem.start_s for problem in problems}
-    new = [doubt for doubt in doubts if doubt.start_s not in known_starts_s]
-    doubted = {day for one in new for day in range(one.start_s // DAY_S, one.end_s // DAY_S)}
-    store(sorted(doubted.difference(derived)))
+    # A fault may take longer than the reach to show, or to prove to be none.
+    before = [problem for problem in problems if (problem.end_s - 1) // DAY_S in derived]
+    kept_s = {problem.start_s for problem in before} & {doubt.start_s for doubt in doubts}
+    stretches: list[Doubt | Problem] = [*doubts, *before]
+    spans_s = [(one.start_s, one.end_s) for one in stretches if one.start_s not in kept_s]
+    store(sorted({d for a, b in spans_s for d in range(a // DAY_S, b // DAY_S)} - derived.keys()))
     history.put_series(derived)
     history.put_record(CATALOGUE_STATE, catalogue)
     if (updated := _updated(problems, set(derived), live_doubts, now_s)) or problems:
