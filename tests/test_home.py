@@ -41,7 +41,7 @@ def files(tmp_path_factory):
 
 @pytest.fixture
 def home(files):
-    with pytest.warns(UserWarning, match="backwards"):
+    with pytest.warns(UserWarning, match=r"likely backwards\.$"):
         return Home(read(files[0]).power_w.sample(frac=1, random_state=0), read(files[1]))
 
 

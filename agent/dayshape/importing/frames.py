@@ -132,7 +132,9 @@ def import_frames(
         id=0, kind="import", name="power_w", role="grid", channel="", zone=zone.key
     )
     with in_memory(Path()) as history:
-        notes = store(history, [Import(source, days, hours)], zone.key).notes
+        changes = store(history, [Import(source, days, hours)], zone.key)
+        # After a likely cause comes its remedy, which speaks of commands and options.
+        notes = [note.partition(": ")[0].removesuffix(".") + "." for note in changes.notes]
         if not history.span():
             raise InputError(" ".join(["None of power_w can be true.", *notes[:1]]))
         history.db.commit()
