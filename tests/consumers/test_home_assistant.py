@@ -220,7 +220,7 @@ def test_a_stopped_daemon_is_unavailable(ha, config, clock):
 def test_a_forecast_that_is_not_renewed_turns_unavailable(ha, config, clock, observer):
     with ha, daemon_thread(config, clock) as daemon:
         ha.wait(f"{HOME}_curve")
-        daemon._analyst._job._task = ANALYSIS._replace(timeout_s=0)  # each is now given up
+        daemon._analyst.job._task = ANALYSIS._replace(timeout_s=0)  # each is now given up
         clock.advance_to(clock.now_s() + 4 * 3600)
 
         for entity_id in [*FORECASTS, CHART]:
@@ -356,7 +356,7 @@ def test_predbat_plans_on_the_curve_or_on_its_history_and_never_on_nothing(
             curve_kwh = observer.latest("forecast/curve")["load_forecast"][-1]["energy"]
             wait_for(lambda: predbat_load_kwh(ha) == pytest.approx(curve_kwh))
 
-            daemon._analyst._job._task = ANALYSIS._replace(timeout_s=0)
+            daemon._analyst.job._task = ANALYSIS._replace(timeout_s=0)
             clock.advance_to(clock.now_s() + 4 * 3600)
             ha.wait(f"{HOME}_curve", "unavailable")
             wait_for(lambda: predbat_load_kwh(ha) == PREDBAT_HISTORY_KWH)
