@@ -126,6 +126,19 @@ def test_a_mistake_names_its_cause(load, content, cause):
 
 
 @pytest.mark.parametrize(
+    ("second", "cause"),
+    [("{device: tasmota, topic: a}", "twice"), ("{device: tasmota, topic: b", "never closed")],
+)
+def test_a_mistake_names_the_line_that_has_it(load, second, cause):
+    lines = ["meter:", "  - {device: tasmota, topic: a}", f"  - {second}", "", "home:", "  name: a"]
+
+    said = mistakes(load, "\n".join([*lines, "  timezone: UTC", "state_dir: state"]))
+
+    assert "line 3" in said
+    assert cause in said
+
+
+@pytest.mark.parametrize(
     "mqtt",
     [
         "{host: a, password: hunter2}",

@@ -16,6 +16,7 @@ from dayshape.config.requests import AnalysisRequest
 from dayshape.errors import UserError
 from dayshape.forecast.backtest import Protocol
 from dayshape.forecast.issue import LEANING
+from dayshape.forecast.rules import VARIABLES
 from dayshape.records.readings import DAY_S, EXCLUDED, PART, SLOT_S, SlotDay
 from dayshape.records.results import IssuedForecast
 from dayshape.storage.history import HistoryWriter, read_history
@@ -233,6 +234,8 @@ def test_the_starter_was_trained_on_the_features_that_the_code_computes():
     recorded = json.loads(PROBE_FILE.read_bytes())
 
     assert probe(starter_model().demand) == pytest.approx(recorded, abs=0.002), "run: make starter"
+    words = {rules.variable: tuple(rules.terms) for rules in starter_model().demand.rules}
+    assert words == {name: each.terms for name, each in VARIABLES.items()}, "run: make starter"
     run_self_test(starter_model())
     assert len(encode_model(starter_model())) < 1_000_000
 

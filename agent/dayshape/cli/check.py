@@ -10,6 +10,7 @@ import msgspec
 from dayshape.cli.options import config_option, json_option, print_json_lines
 from dayshape.config.schema import Config, Mqtt, public_holidays
 from dayshape.setup.same_meter import counted_twice
+from dayshape.storage.history import HISTORY_FILE
 
 
 @click.command()
@@ -26,6 +27,8 @@ def command(config: Config, seconds: float, as_json: bool) -> None:
     public_holidays(config.home.country)
     meters = config.meter
     click.echo("\n".join(["The config is valid.", *_unreadable(config)]), err=as_json)
+    if not os.access(config.state_dir / HISTORY_FILE, os.F_OK):
+        click.echo(f"This user sees no history in {config.state_dir} yet.", err=as_json)
     if missing := [f"`{name}`" for name in ("mqtt", "meter") if not getattr(config, name)]:
         needs = " and ".join(missing)
         click.echo(f"It serves the offline commands. `run` also needs {needs}.", err=as_json)

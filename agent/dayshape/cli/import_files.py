@@ -179,6 +179,8 @@ def _outcome(summary: "ImportSummary") -> str:
     }
     done = ", ".join(f"{count:,g} hours {what}" for what, count in hours.items() if count)
     sentences = [f"{done}."] if done else []
+    if changes.replaced_hours:
+        sentences.append("`dayshape history undo` brings the replaced ones back.")
     if changes.kept_hours:
         sentences.append(
             f"For {changes.kept_hours:,g} hours the history keeps the finer readings that it has. "

@@ -139,8 +139,11 @@ def _syntax_mistake(error: yaml.MarkedYAMLError) -> str:
         remedy = "there is a tab. Indent with spaces."
     elif "escape" in problem:
         remedy = "a backslash in double quotes. Use single quotes."
-    elif "end of stream" in problem or "stream end" in problem:
-        mark, remedy = error.context_mark or mark, "a quote or bracket is never closed."
+    elif "end of stream" in problem or "stream end" in problem or "expected ',' or" in problem:
+        mark, remedy = (
+            error.context_mark or mark,
+            "a quote or bracket is never closed, or lacks a comma.",
+        )
     else:
         remedy = (
             "this is not valid YAML. Check the indentation, put a space after each colon, "
@@ -155,9 +158,10 @@ class _Builder:
     def __init__(self, folder: Path, finish: Finish | None) -> None:
         self._folder, self._finish = folder, finish
         self.mistakes: set[tuple[int, str]] = set()
+        self._nodes: dict[str, _Node] = {}  # by key
 
     def build(self, node: _Node, kind: Any, key: str) -> Any:
-        content, options = node.content, _options(kind)
+        content, options, self._nodes[key] = node.content, _options(kind), node
         if content is None and NoneType in options:
             return None
         if isinstance(content, str) and content.startswith(_CURLY_QUOTES):
@@ -239,7 +243,8 @@ class _Builder:
             except UserError as error:
                 return self._note(node, key, str(error))
             for name, text in mistakes:
-                self._note(node, ".".join(filter(None, (key, name))), text)
+                below = ".".join(filter(None, (key, name)))
+                self._note(self._nodes.get(below, node), below, text)
         return _WRONG if wrong else _plain(kind)(**given)
 
 
