@@ -130,6 +130,8 @@ def simulated(homes: list[PublicHome], days: int, random: Generator) -> PublicHo
     home = home.stretch(int(random.integers(max(len(home.power_kw) - days, 1))), days)
     days, power_kw = len(home.power_kw), home.power_kw
     usual_kw = max(float(np.nanmean(np.r_[power_kw.ravel(), 0.3])), 0.05)
+    if random.random() < 0.5:  # people keep other hours in other countries
+        power_kw = np.roll(power_kw, random.integers(-3, 4))
     if random.random() < 0.3:  # a larger household
         other = pick(homes, random)
         rows = (home.first.toordinal() - other.first.toordinal()) % 7 + np.arange(days)
@@ -146,12 +148,14 @@ def simulated(homes: list[PublicHome], days: int, random: Generator) -> PublicHo
         steady_kw = np.nan_to_num(known_mean(power_kw, axis=0), nan=usual_kw)
         power_kw = steady_kw + random.uniform(0.1, 0.6) * (power_kw - steady_kw)
     weather = _climate(home, pick([h for h in homes if _has_weather(h)], random), random)
+    # People who are out turn the heating or cooling down, in some homes more than in others.
+    presence = _presence(power_kw) ** random.choice([0, 0.5, 1.2])
     loads = [
-        usual_kw * make(weather, random)
-        for make, chance in ((_heating, 0.35), (_cooling, 0.45), (_car, 0.12))
+        usual_kw * make(weather, random) * presence
+        for make, chance in ((_heating, 0.3), (_heat_pump, 0.15), (_cooling, 0.45), (_car, 0.12))
         if random.random() < chance
     ]
-    is_part, has_panels = loads and random.random() < 0.1, random.random() < 0.2
+    is_part, has_panels = loads and random.random() < 0.15, random.random() < 0.2
     if is_part:
         power_kw = loads[0] + power_kw * random.choice([0, 0.05, 0.3])
     else:
@@ -164,13 +168,14 @@ def simulated(homes: list[PublicHome], days: int, random: Generator) -> PublicHo
         weather[:, :, TEMPERATURE + 1 : SUN] = np.nan
     if random.random() < 0.1:  # a source that gives only daily means
         weather[:, :, :SUN] = weather[:, :, :SUN].mean(axis=1, keepdims=True)
-    if random.random() < 0.1:
+    if random.random() < 0.15:
         weather[:] = np.nan
     if random.random() < 0.15:  # outages
         power_kw = np.where(
             _smoothed(random.normal(size=(days, HOURS)), 12) > 0.45, np.nan, power_kw
         )
-    return replace(home, dataset="simulated", power_kw=power_kw, weather=weather)
+    kind = "simulated part" if is_part else "simulated"
+    return replace(home, dataset=kind, power_kw=power_kw, weather=weather)
 
 
 def _has_weather(home: PublicHome) -> bool:
@@ -187,6 +192,19 @@ def _drift(days: int, kept: float, size: float, random: Generator) -> Floats:
     """Return a factor around 1 for each day, (days, 1), that keeps this share of its last value."""
     steps = random.normal(0, size * np.sqrt(1 - kept**2), days + 60)
     return np.exp(lfilter([1], [1, -kept], steps))[60:, None]
+
+
+def _steps(days: int, size: float, random: Generator) -> Floats:
+    """Return a setting for each hour, (days, 24), that somebody changes now and then."""
+    changed = random.random(days * HOURS) < 1 / (HOURS * np.exp(random.uniform(1, 4)))
+    return random.normal(0, size, changed.sum() + 1)[changed.cumsum()].reshape(days, HOURS)
+
+
+def _presence(power_kw: Floats) -> Floats:
+    """Return (days, 1): how lively each day's load was, from 0.1 to 1.2 of the usual."""
+    lively_kw = known_mean(np.abs(np.diff(power_kw)), axis=1)
+    usual_kw = known_mean(lively_kw, axis=0) + 1e-3
+    return np.nan_to_num(lively_kw / usual_kw, nan=1).clip(0.1, 1.2)[:, None]
 
 
 def _climate(home: PublicHome, station: PublicHome, random: Generator) -> Floats:
@@ -249,17 +267,29 @@ def _felt_c(weather: Floats, slowest_h: float, random: Generator) -> Floats:
 
 def _heating(weather: Floats, random: Generator) -> Floats:
     """Return the load in units of the home's usual power, as the other loads do."""
-    need = np.logaddexp(0, random.uniform(8, 18) - _felt_c(weather, 48, random))
-    need *= 1 + random.choice([0, 0.03]) * need  # a heat pump loses efficiency
+    balance_c = random.uniform(8, 18) + _steps(len(weather), random.choice([0, 2, 4]), random)
+    need = np.logaddexp(0, balance_c - _felt_c(weather, 48, random))
     if random.random() < 0.4:  # switched off for the summer
         need *= _smoothed(need.mean(axis=1), 5)[:, None] > random.uniform(1, 4)
     need = np.minimum(need * _habits(len(need), random), random.uniform(25, 70))
     return need * np.exp(random.uniform(np.log(0.01), np.log(0.35)))
 
 
+def _heat_pump(weather: Floats, random: Generator) -> Floats:
+    """Nobody touches it: it follows the air, is less efficient in the cold, and heats water too."""
+    days = len(weather)
+    need = np.logaddexp(0, random.uniform(11, 18) - _felt_c(weather, 30, random))
+    need *= (1 + 0.03 * need) * _habits(days, random) ** random.uniform(0.1, 0.6)
+    need *= _drift(days, 0.5, random.uniform(0.02, 0.12), random)
+    water = np.isin(HOUR, random.integers(HOURS, size=2)) * random.gamma(3, 1 / 3, (days, HOURS))
+    load = need + water * random.uniform(0, 25) + random.uniform(0, 1)
+    return load * np.exp(random.uniform(np.log(0.03), np.log(0.25)))
+
+
 def _cooling(weather: Floats, random: Generator) -> Floats:
     felt_c = _felt_c(weather, 30, random)
-    need = np.logaddexp(0, felt_c - random.uniform(18, 27))
+    balance_c = random.uniform(18, 27) + _steps(len(weather), random.choice([0, 1, 2.5]), random)
+    need = np.logaddexp(0, felt_c - balance_c)
     if random.random() < 0.6:  # switched on by hand, on days that feel hot enough
         mood_c = np.log(_drift(len(need), 0.6, random.uniform(0.5, 3), random))
         need *= need.max(axis=1)[:, None] + mood_c > random.uniform(1, 6)

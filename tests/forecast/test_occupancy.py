@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from dayshape.analysis.model import starter_model
 from dayshape.records.results import Announcements
 from tests.support.day_tables import date_of
 from tests.support.demand_homes import (
@@ -12,6 +13,7 @@ from tests.support.demand_homes import (
     assert_sound,
     at,
     empty,
+    hindcast_of,
     hourly_table,
     lived_in,
     own_model,
@@ -73,6 +75,14 @@ def test_an_empty_house_is_recognised(tmp_path):
     assert today.seems_empty
     assert today.energy_kwh < 1.5 * EMPTY_KWH
     assert terms_of(today)["Empty house"] < 0
+
+
+@pytest.mark.parametrize("share", [0.3, 0.45])
+def test_the_days_between_an_unmetered_cars_charges_do_not_seem_empty(share):
+    hours = lived_in(140)
+    hours[np.random.default_rng(2).random(140) < share, 18:22] += 7
+
+    assert not hindcast_of(hourly_table(hours), starter_model()).empty[14:].any()
 
 
 @pytest.mark.parametrize("days_away", [4, 14, 42])

@@ -62,10 +62,7 @@ class Recent:
         noise_kwh = 0.01 * np.abs(total_kwh) / HOURS + TINY_KWH
 
         def below_lively(values: Floats, ends: tuple[float, float]) -> Floats:
-            # Not a smoothed quantile, into which one spike would leak.
-            ranked = np.sort(np.where(valid, values, np.inf))
-            lively = np.take_along_axis(ranked, 3 * valid.sum(axis=1)[:, None] // 4, axis=1)
-            share = (values + noise_kwh) / (np.abs(lively) + noise_kwh)
+            share = (values + noise_kwh) / (np.abs(_lively(values, valid)) + noise_kwh)
             below: Floats = telling * (1 - _ramp(share, ends))
             return below
 
@@ -116,6 +113,23 @@ class Recent:
     def fading(self, half_life_days: float) -> Floats:
         fading: Floats = np.exp(self.age_days * (np.log(0.5) / half_life_days))
         return fading
+
+
+def _lively(values: Floats, valid: Flags) -> Floats:
+    """Return (n, 1): what a lived-in day comes to, which is a high one that the home keeps up.
+
+    Beside the evenings on which a car is charged, every other day would look like a holiday.
+    """
+    values = np.where(valid, values, np.inf)
+    kept_up = np.minimum(values, np.minimum(np.roll(values, 1, 1), np.roll(values, -1, 1)))
+    # Not a smoothed quantile, into which one spike would leak.
+    place = 3 * valid.sum(axis=1)[:, None] // 4
+    high, lasting = (
+        np.take_along_axis(np.sort(np.where(valid, each, np.inf)), place, axis=1)
+        for each in (values, kept_up)
+    )
+    lively: Floats = np.minimum(high, settings.LIVELY_OVER_LASTING * lasting)
+    return lively
 
 
 def one_offs(kwh: Floats, chosen: Ints, weights: Floats, age_days: Floats) -> Floats:

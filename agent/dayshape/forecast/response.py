@@ -18,7 +18,7 @@ HEATING, COOLING, SUNLIGHT, FELT = range(4)
 
 HOURS_APART: Final = np.abs((np.arange(HOURS)[:, None] - np.arange(HOURS) + 12) % HOURS - 12)
 # Each hour is pooled with its neighbours, and a little with the whole day.
-_POOLING: Final = np.exp(-0.5 * (HOURS_APART / 1.5) ** 2) + 0.06
+POOLING: Final = np.exp(-0.5 * (HOURS_APART / 1.5) ** 2) + 0.06
 
 
 def drivers_of(weather: Floats, weather_before: Floats) -> Floats:
@@ -72,10 +72,10 @@ class Exposure:
         by_block = np.zeros((len(block), len(changes)))
         np.put_along_axis(by_block, block - first, weights, axis=1)
         products = (changes[..., None] * changes[..., None, :]).reshape(len(changes), HOURS * 16)
-        sums = (_POOLING @ (by_block @ products).reshape(-1, HOURS, 16)).reshape(-1, HOURS, 4, 4)
+        sums = (POOLING @ (by_block @ products).reshape(-1, HOURS, 16)).reshape(-1, HOURS, 4, 4)
         gram, moment, unexplained = sums[..., :3, :3], sums[..., :3, 3], sums[..., 3, 3]
         hour_kwh = scale_kwh[:, None] / HOURS
-        count = weights.sum(axis=1)[:, None] * _POOLING[0].sum()
+        count = weights.sum(axis=1)[:, None] * POOLING[0].sum()
         plausible = np.where(
             recent.net[:, None], settings.PLAUSIBLE_NET_RESPONSE, settings.PLAUSIBLE_RESPONSE
         )

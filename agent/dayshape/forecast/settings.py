@@ -47,6 +47,8 @@ EMPTY_ACTIVITY: Final = (0.15, 0.38)
 STILL_ACTIVITY: Final = (0.25, 0.55)
 # A day's total, as a share of a lively day's: clearly less below, and no less above.
 LOW_TOTAL: Final = (0.75, 1.0)
+# A lively day is at most this many times what the home keeps up for three days running.
+LIVELY_OVER_LASTING: Final = 1.7
 # A one-off lies this many usual spreads above the usual day, and twice as far as days that recur.
 ONE_OFF_SPREADS: Final = 4.0
 RECURRING: Final = (3, 42)  # times, within days
