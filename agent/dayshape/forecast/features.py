@@ -182,37 +182,48 @@ class Feature(NamedTuple):
 
 
 def _weekday(day: int) -> Feature:
-    return Feature(CALENDAR, lambda x: ((x.kind[x.rows] == day) - 1 / 7) * x.lived_in_kwh)
+    return Feature(
+        CALENDAR, lambda seen: ((seen.kind[seen.rows] == day) - 1 / 7) * seen.lived_in_kwh
+    )
 
 
 FEATURES: Final = {
-    "median": Feature(LEVEL, lambda x: x.median_kwh(10) - x.level_kwh),
+    "median": Feature(LEVEL, lambda seen: seen.median_kwh(10) - seen.level_kwh),
     "long_mean": Feature(
-        LEVEL, lambda x: weighted_mean(x.recent.total_kwh, x.weights(20)) - x.level_kwh
+        LEVEL, lambda seen: weighted_mean(seen.recent.total_kwh, seen.weights(20)) - seen.level_kwh
     ),
-    "short_median": Feature("Last few days", lambda x: x.median_kwh(2.5) - x.level_kwh),
-    "last_day": Feature("Last few days", lambda x: x.last_day_kwh),
-    "last_day_capped": Feature("Last few days", lambda x: x.capped(x.last_day_kwh, 1)),
+    "short_median": Feature("Last few days", lambda seen: seen.median_kwh(2.5) - seen.level_kwh),
+    "last_day": Feature("Last few days", lambda seen: seen.last_day_kwh),
+    "last_day_capped": Feature("Last few days", lambda seen: seen.capped(seen.last_day_kwh, 1)),
     "last_daylight": Feature(
         "Sunshine on the last day",
-        lambda x: (
-            (x.recent.total_kwh[:, 0] - x.level_kwh) * x.recent.relevance[:, 0] - x.last_day_kwh
+        lambda seen: (
+            (seen.recent.total_kwh[:, 0] - seen.level_kwh) * seen.recent.relevance[:, 0]
+            - seen.last_day_kwh
         ),
     ),
-    "empty": Feature("Empty house", lambda x: x.empty_now * x.recent.empty[:, 0] * x.last_day_kwh),
-    "last_hour": Feature("Latest hours", lambda x: x.latest_hours_kwh(23, 24)),
-    "last_hours": Feature("Latest hours", lambda x: x.capped(x.latest_hours_kwh(21, 24), 1.5)),
-    "late_hours": Feature("Latest hours", lambda x: x.capped(x.latest_hours_kwh(17, 21), 1.5)),
-    "quiet_hours": Feature("Use in the quietest hours", lambda x: x.quiet_hours_kwh),
-    "same_weekday": Feature(CALENDAR, lambda x: x.habit_kwh(x.same_weekday(x.rows), 60, 2)),
+    "empty": Feature(
+        "Empty house", lambda seen: seen.empty_now * seen.recent.empty[:, 0] * seen.last_day_kwh
+    ),
+    "last_hour": Feature("Latest hours", lambda seen: seen.latest_hours_kwh(23, 24)),
+    "last_hours": Feature(
+        "Latest hours", lambda seen: seen.capped(seen.latest_hours_kwh(21, 24), 1.5)
+    ),
+    "late_hours": Feature(
+        "Latest hours", lambda seen: seen.capped(seen.latest_hours_kwh(17, 21), 1.5)
+    ),
+    "quiet_hours": Feature("Use in the quietest hours", lambda seen: seen.quiet_hours_kwh),
+    "same_weekday": Feature(
+        CALENDAR, lambda seen: seen.habit_kwh(seen.same_weekday(seen.rows), 60, 2)
+    ),
     "same_part_of_week": Feature(
-        CALENDAR, lambda x: x.habit_kwh(x.same_part_of_week(x.rows), 40, 3)
+        CALENDAR, lambda seen: seen.habit_kwh(seen.same_part_of_week(seen.rows), 40, 3)
     ),
     "last_day_part_of_week": Feature(
-        CALENDAR, lambda x: x.habit_kwh(x.same_part_of_week(x.past_row[:, 0]), 40, 3)
+        CALENDAR, lambda seen: seen.habit_kwh(seen.same_part_of_week(seen.past_row[:, 0]), 40, 3)
     ),
     **{name: _weekday(day) for day, name in enumerate(WEEKDAYS)},
-    "holiday": Feature(CALENDAR, lambda x: x.holiday * x.lived_in_kwh),
+    "holiday": Feature(CALENDAR, lambda seen: seen.holiday * seen.lived_in_kwh),
 }
 
 

@@ -54,20 +54,22 @@ class Restated:
     """The blocks behind n forecasts, in the coming weather. Each is (n, 84, 24), from 00:00."""
 
     def __init__(
-        self, seen: Lookback, day: Situations, pasts: dict[int, Exposure], coming: Floats
+        self, seen: Lookback, day: Situations, exposures: dict[int, Exposure], coming: Floats
     ) -> None:
         self.seen, self.day, self.coming = seen, day, coming
-        self.past, block = pasts[seen.blocks.hour], seen.recent.block
+        self.exposure, block = exposures[seen.blocks.hour], seen.recent.block
         self.weights = seen.weights(settings.PROFILE_HALF_LIFE_DAYS)
         self.counted = seen.recent.relevance * seen.recent.fading(14)
-        self.response = self.past.response(seen.recent, seen.scale_kwh)
+        self.response = self.exposure.response(seen.recent, seen.scale_kwh)
         least_kwh = np.where(day.net, -np.inf, 0).astype(np.float32)[:, None, None]
-        self.by_temperature, self.by_sun = self.past.effects_kwh(block, self.response, coming)
-        kwh = np.maximum(self.past.kwh[block] + self.by_temperature + self.by_sun, least_kwh)
+        self.by_temperature, self.by_sun = self.exposure.effects_kwh(block, self.response, coming)
+        kwh = np.maximum(self.exposure.kwh[block] + self.by_temperature + self.by_sun, least_kwh)
         self.whole_days = kwh
         if seen.blocks.hour:
-            effects = pasts[0].effects_kwh(seen.past.block, self.response, coming)
-            self.whole_days = np.maximum(pasts[0].kwh[seen.past.block] + sum(effects), least_kwh)
+            effects = exposures[0].effects_kwh(seen.past.block, self.response, coming)
+            self.whole_days = np.maximum(
+                exposures[0].kwh[seen.past.block] + sum(effects), least_kwh
+            )
         self.profile = mix(kwh, self.weights)
         self.above = kwh - self.profile[:, None]
         self.hour_kwh = day.scale_kwh[:, None] / HOURS
@@ -76,7 +78,7 @@ class Restated:
         own = mix(np.abs(self.above) - typical[:, None].astype("f"), self.counted, 1.5)
         self.spread = typical + own + 0.02 * self.hour_kwh
         self.capped = self.cap(self.above)
-        self.usual = self.past.usual(block[_MONTH], self.weights[_MONTH])
+        self.usual = self.exposure.usual(block[_MONTH], self.weights[_MONTH])
         self.lead_h = day.ahead_h[:, None] + _HOUR
 
     def cap(self, kwh: Floats) -> Floats:
@@ -100,65 +102,67 @@ class Clues:
     context: list[Floats]
 
 
-def _recent_days(x: Restated) -> Clues:
+def _recent_days(past: Restated) -> Clues:
     """Means and quantiles of each hour, over a few days or many."""
-    above, profile, weights = x.above, x.profile, x.seen.weights
-    last_days = above[:, :7] * x.seen.recent.relevance[:, :7, None]
+    above, profile, weights = past.above, past.profile, past.seen.weights
+    last_days = above[:, :7] * past.seen.recent.relevance[:, :7, None]
     # A heater's hours repeat from one day to the next, and a cooker's do not.
-    repeats = mix(x.capped[:, 1:] * x.capped[:, :-1], x.counted[:, :-1], 3) / x.spread**2
-    changes = np.abs(np.diff(x.capped[_MONTH], axis=1))
+    repeats = (
+        mix(past.capped[:, 1:] * past.capped[:, :-1], past.counted[:, :-1], 3) / past.spread**2
+    )
+    changes = np.abs(np.diff(past.capped[_MONTH], axis=1))
     return Clues(
         hints=[
             *(last_days[:, age] for age in (0, 1, 6)),
             last_days[:, 0] @ _SMOOTHING,
             mix(above, weights(1.5)),
-            mix(x.capped, weights(2.5)),
+            mix(past.capped, weights(2.5)),
             mix(above, weights(4)) @ _SMOOTHING,
             mix(above, weights(45)),
             np.roll(profile, 1, axis=1) - profile,
             np.roll(profile, -1, axis=1) - profile,
             profile @ np.linalg.matrix_power(_SMOOTHING, 3) - profile,
-            *_quantiles(above, x.weights, 7, (0, 0.5, 1)),
-            *_quantiles(above, x.weights, 28, (0.1, 0.3, 0.5, 0.7, 0.9)),
+            *_quantiles(above, past.weights, 7, (0, 0.5, 1)),
+            *_quantiles(above, past.weights, 28, (0.1, 0.3, 0.5, 0.7, 0.9)),
             *_quantiles(above, weights(45), 70, (0.15, 0.5, 0.85)),
         ],
         context=[
-            np.arcsinh(profile / x.hour_kwh),
-            np.log(x.spread / x.hour_kwh) + 1,
+            np.arcsinh(profile / past.hour_kwh),
+            np.log(past.spread / past.hour_kwh) + 1,
             2 * repeats @ _SMOOTHING,
-            np.arcsinh(mix(np.abs(above), weights(2)) / x.spread) - 1,
-            np.arcsinh(mix(changes, weights(3)[:, : changes.shape[1]]) / x.spread) - 0.7,
+            np.arcsinh(mix(np.abs(above), weights(2)) / past.spread) - 1,
+            np.arcsinh(mix(changes, weights(3)[:, : changes.shape[1]]) / past.spread) - 0.7,
         ],
     )
 
 
-def _latest_hours(x: Restated) -> Clues:
+def _latest_hours(past: Restated) -> Clues:
     """The last readings, as if they went on: at their level, by their amount or in proportion."""
-    latest, size = x.above[:, 0] + x.profile, np.abs(x.profile)
-    expected = x.in_order(size + 0.1 * x.hour_kwh)[:, -5:].sum(axis=1)
+    latest, size = past.above[:, 0] + past.profile, np.abs(past.profile)
+    expected = past.in_order(size + 0.1 * past.hour_kwh)[:, -5:].sum(axis=1)
     return Clues(
         hints=[
             *(
-                (kwh[:, None] - x.profile) * x.seen.recent.relevance[:, :1]
+                (kwh[:, None] - past.profile) * past.seen.recent.relevance[:, :1]
                 for kwh in (latest.min(axis=1), np.median(latest, axis=1))
             ),
-            x.last_hours[:, -1:] * 0.7**x.lead_h,
-            x.last_hours[:, -3:].mean(axis=1)[:, None] * 0.97**x.lead_h,
-            size * (x.last_hours[:, -5:].sum(axis=1) / expected).clip(-1, 2)[:, None],
+            past.last_hours[:, -1:] * 0.7**past.lead_h,
+            past.last_hours[:, -3:].mean(axis=1)[:, None] * 0.97**past.lead_h,
+            size * (past.last_hours[:, -5:].sum(axis=1) / expected).clip(-1, 2)[:, None],
         ],
         context=[
-            0.8**x.lead_h,
+            0.8**past.lead_h,
             *(wave(n * _HOUR * 2 * np.pi / HOURS) for n in (1, 2) for wave in (np.sin, np.cos)),
         ],
     )
 
 
-def _like_days(x: Restated) -> Clues:
+def _like_days(past: Restated) -> Clues:
     """How the same weekdays went, and the days that came after hours like the latest."""
-    seen = x.seen
+    seen = past.seen
     everyday = seen.past_relevance * seen.past.fading(45)
-    above = x.whole_days - mix(x.whole_days, everyday)[:, None]
-    capped = x.cap(above)
+    above = past.whole_days - mix(past.whole_days, everyday)[:, None]
+    capped = past.cap(above)
     same_weekday = everyday * seen.same_weekday(seen.rows)
     same_part_of_week = seen.same_part_of_week(seen.rows)
 
@@ -183,69 +187,75 @@ def _like_days(x: Restated) -> Clues:
     )
 
 
-def _like_weather(x: Restated) -> Clues:
+def _like_weather(past: Restated) -> Clues:
     """How hours and days of about the coming temperature went. A thermostat is no straight line."""
-    recent = x.seen.recent
-    apart_c = np.nan_to_num(x.past.drivers[FELT][recent.block] - x.coming[:, None, :, FELT])
+    recent = past.seen.recent
+    apart_c = np.nan_to_num(
+        past.exposure.drivers[FELT][recent.block] - past.coming[:, None, :, FELT]
+    )
     by_age = (recent.relevance * recent.fading(20)).astype(np.float32)
     by_hour = by_age[:, :, None] * np.exp(-0.5 * (apart_c / 2.5) ** 2)
     by_day = by_age * (1e-3 + np.exp(-0.5 * (apart_c.mean(axis=2) / 2) ** 2))
     count = by_hour.sum(axis=1)
-    mean = (by_hour * x.above).sum(axis=1) / (count + 0.5)
-    spread = ((by_hour * np.abs(x.above - mean[:, None])).sum(axis=1) + x.spread) / (count + 1)
-    as_it_was = x.past.kwh[recent.block] + x.by_sun - x.profile[:, None]
+    mean = (by_hour * past.above).sum(axis=1) / (count + 0.5)
+    spread = ((by_hour * np.abs(past.above - mean[:, None])).sum(axis=1) + past.spread) / (
+        count + 1
+    )
+    as_it_was = past.exposure.kwh[recent.block] + past.by_sun - past.profile[:, None]
     return Clues(
         hints=[mean, *_quantiles(as_it_was, by_day, 7, (0.15, 0.5, 0.85))],
-        context=[np.log1p(count) - 1.5, 2 * np.log(spread / x.spread)],
+        context=[np.log1p(count) - 1.5, 2 * np.log(spread / past.spread)],
     )
 
 
-def _change_of_weather(x: Restated) -> Clues:
+def _change_of_weather(past: Restated) -> Clues:
     """What restating added, what the last week says it missed, and the same in proportion."""
-    recent, size = x.seen.recent, np.abs(x.profile)
-    felt_c, sun = x.coming[:, :, FELT], x.coming[:, :, SUNLIGHT]
+    recent, size = past.seen.recent, np.abs(past.profile)
+    felt_c, sun = past.coming[:, :, FELT], past.coming[:, :, SUNLIGHT]
     hints = [
-        mix(x.by_temperature, x.weights),
-        mix(x.by_sun, x.weights),
-        (x.by_temperature[:, 0] + x.by_sun[:, 0]) * recent.relevance[:, :1],
+        mix(past.by_temperature, past.weights),
+        mix(past.by_sun, past.weights),
+        (past.by_temperature[:, 0] + past.by_sun[:, 0]) * recent.relevance[:, :1],
     ]
     context = [
         (felt_c - 12) / 10,
-        (felt_c - x.usual[:, :, FELT]) / 4,
+        (felt_c - past.usual[:, :, FELT]) / 4,
         2 * sun,
-        4 * (sun - x.usual[:, :, SUNLIGHT]),
+        4 * (sun - past.usual[:, :, SUNLIGHT]),
     ]
-    week = x.seen.weights(7)[_MONTH]
+    week = past.seen.weights(7)[_MONTH]
     for driver in (HEATING, COOLING):
-        past = x.past.drivers[driver][recent.block[_MONTH]]
-        changes = np.nan_to_num(x.coming[:, None, :, driver] - past)
+        earlier = past.exposure.drivers[driver][recent.block[_MONTH]]
+        changes = np.nan_to_num(past.coming[:, None, :, driver] - earlier)
         change = mix(changes, week)
         lower = changes - change[:, None]
         slope = (
-            -mix(lower * x.above[_MONTH], week) @ POOLING / ((mix(lower**2, week) + 1) @ POOLING)
+            -mix(lower * past.above[_MONTH], week) @ POOLING / ((mix(lower**2, week) + 1) @ POOLING)
         )
-        degrees = np.nan_to_num(x.usual[:, :, driver]) + 3
+        degrees = np.nan_to_num(past.usual[:, :, driver]) + 3
         hints += [slope * change, size * (change / degrees).clip(-1, 2)]
-        context.append(np.arcsinh(2 * x.response[driver] * degrees / (size + 0.1 * x.hour_kwh)))
+        context.append(
+            np.arcsinh(2 * past.response[driver] * degrees / (size + 0.1 * past.hour_kwh))
+        )
     return Clues(hints, context)
 
 
-def hour_clues(x: Restated) -> tuple[Floats, Floats]:
+def hour_clues(past: Restated) -> tuple[Floats, Floats]:
     """Return the hints (n, 24, hints) and the context (n, 24, inputs)."""
     ways = (_recent_days, _latest_hours, _like_days, _like_weather, _change_of_weather)
-    clues = [way(x) for way in ways]
+    clues = [way(past) for way in ways]
     hints = [hint for each in clues for hint in each.hints]
     context = np.broadcast_arrays(*(value for each in clues for value in each.context))
     return np.stack(hints, axis=2, dtype="f"), np.nan_to_num(np.stack(context, axis=2, dtype="f"))
 
 
-def day_hints_kwh(x: Restated) -> Floats:
-    totals = x.above.sum(axis=2, keepdims=True)
+def day_hints_kwh(past: Restated) -> Floats:
+    totals = past.above.sum(axis=2, keepdims=True)
     return np.column_stack(
         [
-            *_quantiles(totals, x.weights, 7, (0, 0.5, 1)),
-            *_quantiles(totals, x.weights, 28, (0.1, 0.3, 0.5, 0.7, 0.9)),
-            2 * x.last_hours.reshape(-1, 4, 6).sum(axis=2),
+            *_quantiles(totals, past.weights, 7, (0, 0.5, 1)),
+            *_quantiles(totals, past.weights, 28, (0.1, 0.3, 0.5, 0.7, 0.9)),
+            2 * past.last_hours.reshape(-1, 4, 6).sum(axis=2),
         ]
     )
 
@@ -258,21 +268,22 @@ def _persistence(values: Floats, weights: Floats, lag: int) -> Floats:
     return 2 * share
 
 
-def day_context(x: Restated) -> Floats:
+def day_context(past: Restated) -> Floats:
     """Describe the day and the home's character."""
-    seen, day, recent, above_kwh = x.seen, x.day, x.seen.recent, x.above.sum(axis=2)
+    seen, day, recent, above_kwh = past.seen, past.day, past.seen.recent, past.above.sum(axis=2)
     days = np.arcsinh(above_kwh / day.spread_kwh[:, None]) * recent.relevance
     moves = (days[:, :-1] - days[:, 1:]) * recent.valid[:, 1:]
     by_day = recent.fading(30) * recent.valid
-    unit_kwh = (x.spread + x.spread.mean(axis=1)[:, None]) / 2
-    hours = np.arcsinh(x.above[_MONTH] / unit_kwh[:, None]) * recent.relevance[_MONTH][..., None]
+    unit_kwh = (past.spread + past.spread.mean(axis=1)[:, None]) / 2
+    hours = np.arcsinh(past.above[_MONTH] / unit_kwh[:, None]) * recent.relevance[_MONTH][..., None]
     by_hour = by_day[_MONTH].repeat(HOURS, axis=1)
-    hours = x.in_order(hours)[:, :, ::-1].reshape(by_hour.shape)
+    hours = past.in_order(hours)[:, :, ::-1].reshape(by_hour.shape)
     squares = hours * hours
     skew = weighted_mean(squares * hours, by_hour) / (weighted_mean(squares, by_hour) + 0.02) ** 1.5
-    raw_kwh = recent.total_kwh - weighted_mean(recent.total_kwh, x.counted)[:, None]
+    raw_kwh = recent.total_kwh - weighted_mean(recent.total_kwh, past.counted)[:, None]
     restated_kwh, raw_kwh = (
-        weighted_mean(np.abs(kwh), x.counted) + 0.02 * day.scale_kwh for kwh in (above_kwh, raw_kwh)
+        weighted_mean(np.abs(kwh), past.counted) + 0.02 * day.scale_kwh
+        for kwh in (above_kwh, raw_kwh)
     )
     return np.column_stack(
         [

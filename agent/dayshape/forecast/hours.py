@@ -46,11 +46,13 @@ def hours_of(
     hour, daily_weather = -ahead_h % HOURS, weather.mean(axis=1)
     observed = drivers_of(series.weather, series.weather)
     coming = drivers_of(weather, weather if ahead_h else series.expected_weather)
-    pasts = {cut: Exposure.of(series.blocks(cut), observed) for cut in {hour, 0}}
+    exposures = {cut: Exposure.of(series.blocks(cut), observed) for cut in {hour, 0}}
     week_kwh = series.hourly_means(hour, BASELINE_DAYS)
     batches = []
     for seen in Lookback.in_batches(series, rows, ahead_h, most_empty):
-        past = hints.Restated(seen, Situations.of(seen, daily_weather), pasts, coming[seen.rows])
+        past = hints.Restated(
+            seen, Situations.of(seen, daily_weather), exposures, coming[seen.rows]
+        )
         batches.append(_describe(past, week_kwh[seen.issue_rows.clip(min=0)]))
     return Hours.join(batches)
 
