@@ -26,6 +26,7 @@ from dayshape.records.readings import HOUR_S, SLOTS_PER_HOUR
 
 WEATHER_COLUMNS = ["temperature_c", "humidity_pct", "wind_speed_ms", "irradiance_wm2"]
 CALENDARS = {"GB": "GB-ENG", "CA": "CA-BC", "DE": "DE-BW"}
+MANY_HOLIDAYS = ["AT", "CO", "JP"]
 HOUR = np.arange(HOURS)
 
 
@@ -143,7 +144,7 @@ def simulated(homes: list[PublicHome], days: int, random: Generator) -> PublicHo
     if random.random() < 0.3:
         power_kw = power_kw + usual_kw * random.uniform(0, 0.8) * _drift(days, 0.98, 0.15, random)
     if random.random() < 0.15:
-        power_kw = power_kw + usual_kw * _routine(home.series(), random)
+        power_kw = power_kw + usual_kw * _routine(home.series(), random, random.uniform(0.7, 1.1))
     if random.random() < 0.15:  # a steadier household
         steady_kw = np.nan_to_num(known_mean(power_kw, axis=0), nan=usual_kw)
         power_kw = steady_kw + random.uniform(0.1, 0.6) * (power_kw - steady_kw)
@@ -151,7 +152,7 @@ def simulated(homes: list[PublicHome], days: int, random: Generator) -> PublicHo
     # People who are out turn the heating or cooling down, in some homes more than in others.
     presence = _presence(power_kw) ** random.choice([0, 0.5, 1.2])
     loads = [
-        usual_kw * make(weather, random) * presence
+        usual_kw * make(weather, random) * (1 if make is _car else presence)
         for make, chance in ((_heating, 0.3), (_heat_pump, 0.15), (_cooling, 0.45), (_car, 0.12))
         if random.random() < chance
     ]
@@ -176,6 +177,32 @@ def simulated(homes: list[PublicHome], days: int, random: Generator) -> PublicHo
         )
     kind = "simulated part" if is_part else "simulated"
     return replace(home, dataset=kind, power_kw=power_kw, weather=weather)
+
+
+def regular(homes: list[PublicHome], days: int, random: Generator) -> PublicHome:
+    """Return a simulated home that keeps its habits, which few of the real ones do.
+
+    Without such homes, the network doubts every timer, public holiday and return from a trip.
+    """
+    home = pick(homes, random)
+    home = home.stretch(int(random.integers(max(len(home.power_kw) - days, 1))), days)
+    home = replace(home, dataset="simulated regular", country=random.choice(MANY_HOLIDAYS))
+    days, series = len(home.power_kw), home.series()
+    usual_kw = np.nan_to_num(known_mean(home.power_kw, axis=0), nan=0.3) + 0.02
+    quiet_kw, evenness = usual_kw.min() * random.uniform(0.4, 0.95), np.exp(random.uniform(0.5, 3))
+    active_kw = (usual_kw - quiet_kw) * random.gamma(evenness, 1 / evenness, (days, HOURS))
+    active_kw *= _drift(days, random.uniform(0, 0.7), random.uniform(0, 0.2), random)
+    habit_kw = usual_kw.mean() * _routine(series, random, kept=1) * random.uniform(0.5, 3)
+    if random.random() < 0.2:  # a load on a timer, metered apart
+        power_kw = habit_kw
+    else:
+        active_kw += habit_kw * (random.random() < 0.75)
+        for _ in range(random.integers(4)):
+            left_h, trip_h = random.integers(days * HOURS), HOURS * np.exp(random.uniform(1, 3.8))
+            active_kw.ravel()[left_h : left_h + int(trip_h)] = 0
+        power_kw = active_kw + quiet_kw * random.normal(1, random.uniform(0, 0.2), (days, HOURS))
+    weather = home.weather if random.random() < 0.5 else home.weather * np.nan
+    return replace(home, power_kw=power_kw, weather=weather)
 
 
 def _has_weather(home: PublicHome) -> bool:
@@ -297,13 +324,17 @@ def _cooling(weather: Floats, random: Generator) -> Floats:
     return need * np.exp(random.uniform(np.log(0.04), np.log(0.5)))
 
 
-def _routine(series: Series, random: Generator) -> Floats:
-    """Return a load that comes on certain weekdays. A public holiday goes like a Sunday."""
+def _routine(series: Series, random: Generator, kept: float) -> Floats:
+    """Return a load that comes on this share of certain weekdays. A holiday goes like a Sunday."""
     weekdays = np.flatnonzero(random.random(7) < 0.3) if random.random() < 0.5 else [5, 6]
     on = np.isin(np.where(series.holiday, 6, series.weekday), weekdays) ^ (random.random() < 0.3)
-    on &= random.random(len(on)) < random.uniform(0.7, 1.1)
+    on &= random.random(len(on)) < kept
     hours = np.abs(HOUR - random.uniform(3, 21)) < random.uniform(1, 5)
-    return np.outer(on, hours) * random.uniform(0.5, 3) * _drift(len(on), 0, 0.2, random)
+    return (
+        np.outer(on, hours)
+        * random.uniform(0.5, 3)
+        * _drift(len(on), 0, random.uniform(0, 0.3), random)
+    )
 
 
 def _car(weather: Floats, random: Generator) -> Floats:

@@ -35,13 +35,14 @@ from dayshape.forecast.series import HOURS, Series
 from dayshape.forecast.settings import HORIZONS_H, MIN_DAYS
 from dayshape.training.self_test import sealed
 from dayshape.training.trainer import train_starter_patterns
-from models.corpus import PublicHome, as_table, pick, read_homes, simulated
+from models.corpus import PublicHome, as_table, pick, read_homes, regular, simulated
 from models.probe import PROBE_FILE, probe
 
 DAY_TENTHS = [ERROR_SHARES.index(share) for share in HOURLY_SHARES]
 HELD_OUT = 7
 SIMULATED_HOMES = 1500
 NEW_HOMES = 1400
+REGULAR_HOMES = 400
 MEMBERS = 2
 WIDTHS = {"day": 96, "hour": 64}
 PASSES = 7
@@ -130,6 +131,8 @@ def courses(homes: list[PublicHome], random: Generator) -> Iterator[tuple[Public
         yield some_days(home, 450), ahead_h() or 12, random.choice([42, 42, 42, 999])
     for _ in range(int(SIMULATED_HOMES * len(homes) / 360)):
         yield simulated(homes, 270, random), ahead_h(), random.choice([35, 999], p=[0.9, 0.1])
+    for _ in range(int(REGULAR_HOMES * len(homes) / 360)):
+        yield regular(homes, 140, random), ahead_h(), random.choice([35, 999], p=[0.6, 0.4])
     for n in range(int(NEW_HOMES * len(homes) / 360)):
         new = simulated(homes, 30, random) if n % 2 else some_days(pick(homes, random), 30)
         yield new, ahead_h(), random.choice([7, 999])

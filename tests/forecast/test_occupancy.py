@@ -97,7 +97,7 @@ def test_the_forecast_recovers_on_the_evening_of_the_return(tmp_path, days_away)
     next_day = stored.outlook(at(back + 1)).days[0]
 
     assert evening.remaining_kwh == pytest.approx(hours[:60, 20:].sum() / 60, rel=0.3)
-    assert tomorrow.energy_kwh == pytest.approx(USUAL_KWH, rel=0.18)
+    assert tomorrow.energy_kwh == pytest.approx(USUAL_KWH, rel=0.15)
     assert next_day.energy_kwh == pytest.approx(USUAL_KWH, rel=0.15)
     assert not next_day.seems_empty
 
@@ -118,6 +118,16 @@ def test_announced_days_away_drop_to_the_base_load_and_the_return_does_not(tmp_p
     for forecast in (at_home, back):
         assert not forecast.away
         assert forecast.energy_kwh == pytest.approx(USUAL_KWH, rel=0.1)
+
+
+def test_the_hours_of_a_day_announced_away_reach_no_later_forecast(tmp_path):
+    forecasts = []
+    for factor in (1, 4):
+        stored = StoredHome(tmp_path / str(factor), np.vstack([lived_in(30), factor * empty(3)]))
+        stored.announce(away=[date_of(row) for row in range(30, 33)])
+        forecasts.append(stored.outlook(at(32, 12)).days[1].energy_kwh)
+
+    assert forecasts[0] == pytest.approx(forecasts[1], abs=0.01)
 
 
 def test_an_announced_extra_is_added_once_and_not_learned(tmp_path):

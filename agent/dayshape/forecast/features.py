@@ -50,6 +50,9 @@ class Lookback:
         # How far the last hours can be trusted to say anything about the day to come.
         self.fresh = (gap_days <= 1) * (1 - recent.one_off[:, 0])
         self.empty_now = np.minimum(recent.empty_now * self.fresh, most_empty)
+        # The hours that end a trip would pass for a quiet day at home.
+        trip = recent.empty[:, 1 : 1 + settings.TRIP_DAYS].min(axis=1)
+        self.fresh *= 1 - trip * recent.travel[:, 0] * (1 - self.empty_now)
         self.recent = recent.given(self.empty_now)
         self.past = past.given(self.empty_now) if hour else self.recent
         self.past_row = (self.whole_days.row[past.block] - 1).clip(min=0)

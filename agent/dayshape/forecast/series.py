@@ -277,6 +277,7 @@ class Blocks:
         kwh = ending_now(series.kwh - series.spent_extra_kwh)
         at_home = ending_now(np.where(series.away[:, None], np.nan, series.kwh))
         usable = np.isfinite(at_home).sum(axis=1) >= settings.MIN_KNOWN_HOURS
+        kwh = np.where(usable[:, None] & np.isnan(at_home), np.nan, kwh)
         known_h = np.isfinite(kwh).sum(axis=1)
         # Until a day at home has been seen, days away are better than none.
         usable |= (np.cumsum(usable) == 0) & (known_h >= settings.MIN_KNOWN_HOURS)

@@ -49,6 +49,8 @@ STILL_ACTIVITY: Final = (0.25, 0.55)
 LOW_TOTAL: Final = (0.75, 1.0)
 # A lively day is at most this many times what the home keeps up for three days running.
 LIVELY_OVER_LASTING: Final = 1.7
+# So many empty days running are a trip. After fewer, a quiet day is often followed by another.
+TRIP_DAYS: Final = 3
 # A one-off lies this many usual spreads above the usual day, and twice as far as days that recur.
 ONE_OFF_SPREADS: Final = 4.0
 RECURRING: Final = (3, 42)  # times, within days
