@@ -170,7 +170,9 @@ def _bygone(total_kwh: Floats, valid: Flags) -> Floats:
         low > 0.3 * high,
         total_kwh / np.maximum(high, total_kwh[:, :1]).clip(min=TINY_KWH),
     )
-    return np.where(is_steady, _ramp(times, settings.BYGONE), 0)
+    spell = np.where(is_steady, _ramp(times, settings.BYGONE), 0)
+    # A fault seldom begins or ends at the edge of a block.
+    return np.maximum(spell, _larger_neighbour(spell) * (times > 1))
 
 
 def _ramp(values: Floats, ends: tuple[float, float]) -> Floats:
