@@ -100,7 +100,7 @@ def midnight(folder):
             "midnight": table,
             "days 3 to 28": scored(results, "midnight", (3, 28)),
             "days 3 to 7": scored(results, "midnight", (3, 7)),
-            "every ninth day, as Chronos-2": scored(results, "midnight", (29, 730), 9),
+            "every fifth day, as the peers": scored(results, "midnight", (29, 730), 5),
         }
     )
 

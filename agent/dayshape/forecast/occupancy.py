@@ -172,7 +172,8 @@ def _bygone(total_kwh: Floats, valid: Flags) -> Floats:
     )
     spell = np.where(is_steady, _ramp(times, settings.BYGONE), 0)
     # A fault seldom begins or ends at the edge of a block.
-    return np.maximum(spell, _larger_neighbour(spell) * (times > 1))
+    bygone: Floats = np.maximum(spell, _larger_neighbour(spell) * (times > 1))
+    return bygone
 
 
 def _ramp(values: Floats, ends: tuple[float, float]) -> Floats:
