@@ -81,6 +81,8 @@ def main(folder, port, months=36, step_h=12):
             while (day.year - FIRST.year) * 12 + day.month == month:
                 total_wh = play_day(home, day, clock, observer, total_wh, step_h)
                 day += timedelta(days=1)
+                # Running ahead of the broker would fill the daemon's queue, as an outage does.
+                observer.latest("health", lambda h, day=day: h["time"].startswith(str(day)))
             if month in (2, 6) or month % 12 == 0:
                 health = observer.latest(
                     "health", lambda h, day=day: h["analysed_at"].startswith(str(day))

@@ -1,5 +1,6 @@
 """The daemon: its parts put together, and the loop whose every tick asks what is overdue."""
 
+import gc
 import logging
 import os
 import socket
@@ -192,6 +193,8 @@ class Daemon:
         self._extensions.deliver()
         if saved := self._saver.save_if_due(now_s):
             self._extensions.each(Extension.on_saved, saved)
+            # A commit's caches of past days form cycles, which would pile up by the megabyte.
+            gc.collect()
         # As late as the commit that ends a slot, so that hourly work finds its hour stored.
         self._scheduler.run_due(now_s - GRACE_S)
         if self._recorder.changed_outside():
