@@ -181,8 +181,7 @@ def test_the_rules_turn_a_cold_forecast_into_kwh(tmp_path):
     _, cold, mild = stored.outlook(at(90), model).days
 
     assert cold.weather == "forecast"
-    # This home has no thermal mass, and the network expects some.
-    assert cold.energy_kwh == pytest.approx(USUAL_KWH + 1.2 * 17, rel=0.17)
+    assert cold.energy_kwh == pytest.approx(USUAL_KWH + 1.2 * 17, rel=0.08)
     assert mild.energy_kwh == pytest.approx(USUAL_KWH + 1.2 * 3, rel=0.15)
     strongest = max(cold.rules, key=lambda rule: rule.strength)
     assert strongest.text.startswith("If temperature is very cold")

@@ -66,7 +66,7 @@ def test_a_charge_every_saturday_is_expected(tmp_path):
     saturday, sunday, _ = made.days
     assert saturday.energy_kwh > USUAL_KWH + 0.6 * 21
     assert np.argmax(saturday.hourly_kwh) in (1, 2, 3)
-    assert sunday.energy_kwh == pytest.approx(USUAL_KWH, rel=0.3)
+    assert sunday.energy_kwh == pytest.approx(USUAL_KWH, rel=0.15)
 
 
 def test_an_empty_house_is_recognised(tmp_path):
