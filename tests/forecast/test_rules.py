@@ -26,9 +26,11 @@ def situation(recent_c, forecast_c):
     return hours_of(series, np.array([10]), 0, series.weather).day
 
 
-@given(st.floats(-100, 100))
-def test_the_terms_cover_every_value(value):
-    assert memberships(RULES.centres, np.array([value])).sum() == pytest.approx(1)
+@given(st.floats(-100, 100), st.integers(-200, 200), st.sampled_from([np.float32, np.float64]))
+def test_the_terms_cover_every_value(value, tenths, precision):
+    centres = [centre + tenths / 10 for centre in RULES.centres]
+
+    assert memberships(centres, np.array([value], precision)).sum() == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

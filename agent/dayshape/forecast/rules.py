@@ -44,7 +44,8 @@ class Firing:
 def memberships(centres: Sequence[float], values: Floats) -> Floats:
     """Return (n, terms), each row adding up to one; or to zero for an unknown value."""
     corners = [centres[0], *centres, centres[-1]]
-    held = values.clip(centres[0], centres[-1])
+    # In single precision, an outer centre can round to just outside its own term.
+    held = values.astype(np.float64).clip(centres[0], centres[-1])
     return np.stack([skfuzzy.trimf(held, corners[n : n + 3]) for n in range(len(centres))], axis=1)
 
 
