@@ -100,7 +100,7 @@ def predict(model: ForecastModel, seen: Hours) -> Prediction:
     terms, rules = own.terms_kwh | {NETWORK: answer.total * own.unit_kwh}, own.rules
     (lowest, highest), errors_kwh = day.limits_kwh.T, answer.total_quantiles * own.unit_kwh[:, None]
     # No range is narrower than the error of the weather forecast alone would make it.
-    narrowest_kwh = np.ptp(_NORMAL_RANGE) * seen.weather_doubt_kwh
+    narrowest_kwh = np.ptp(_NORMAL_RANGE) * settings.RESPONSE_DOUBT * seen.weather_doubt_kwh
     width_kwh = np.ptp(errors_kwh[:, _RANGE], axis=1) + TINY_KWH
     errors_kwh *= np.maximum(narrowest_kwh / width_kwh, 1)[:, None]
     if model.mamdani:

@@ -132,6 +132,8 @@ STUCK_SHARE: Final = 0.02
 
 # The belief, from 0 to 1, from which `seems_empty` is published.
 CLEARLY_EMPTY: Final = 0.7
+# The home's response to the weather is an estimate too, and one that is drawn toward none.
+RESPONSE_DOUBT: Final = 1.2
 # An empty house varies far less than one that is lived in.
 AWAY_ERROR_SHARE: Final = 0.4
 # An announced extra is taken to be right within about this share of itself.
