@@ -225,9 +225,10 @@ class Daemon:
     def _shut_down(self) -> None:
         self._notifier.send("STOPPING=1")
         self._analysis.stop()
-        self._extensions.deliver()
         self._extensions.each(Extension.stop)
         self._connection.stop(None if self._roll_call.is_refused else self._topics.offline)
+        # Until now the broker was told that its messages had arrived, so it will not repeat them.
+        self._extensions.deliver()
         with closing(self._recorder):
             self._saver.save_last(self._clock.now_s())
 
