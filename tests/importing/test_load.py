@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dayshape.errors import UserError
-from dayshape.importing.load import Changes
+from dayshape.importing.store import Changes
 from tests.support.history_files import JUNE, ImportingHome, power_lines, uneven_wh
 
 WH = uneven_wh(48)

@@ -16,7 +16,7 @@ from dayshape.config.sources import Role
 from dayshape.importing.options import DateOrder, DecimalMark, ImportOptions, Kind, Stamps
 
 if TYPE_CHECKING:
-    from dayshape.importing.load import FileSummary, ImportSummary, MeterSummary, WeatherSummary
+    from dayshape.importing.summary import FileSummary, ImportSummary, MeterSummary, WeatherSummary
 
 EXISTING_FILE: Final = click.Path(exists=True, dir_okay=False, path_type=Path)
 FACTOR: Final = click.FloatRange(1e-9, 1e9)

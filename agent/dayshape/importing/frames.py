@@ -14,9 +14,9 @@ from dayshape.config.sources import DEFAULT_MAX_POWER_W, Quantity
 from dayshape.errors import UserError
 from dayshape.house.catalogue import StoredSource
 from dayshape.importing.files import MAX_REJECTED_SHARE
-from dayshape.importing.load import Import, store
 from dayshape.importing.series import RawSeries, RowTally
 from dayshape.importing.slots import interval_days
+from dayshape.importing.store import Import, store
 from dayshape.importing.weather import weather_hours
 from dayshape.storage.history import in_memory
 
