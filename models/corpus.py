@@ -55,6 +55,9 @@ class PublicHome:
             solar_kw=None if self.solar_kw is None else self.solar_kw[rows],
         )
 
+    def some_days(self, days: int, random: Generator) -> "PublicHome":
+        return self.stretch(int(random.integers(max(len(self.power_kw) - days, 1))), days)
+
 
 def as_table(home: PublicHome) -> DayTable:
     known = np.isfinite(home.power_kw).repeat(SLOTS_PER_HOUR, axis=1).astype("f")
@@ -127,8 +130,7 @@ def pick(homes: list[PublicHome], random: Generator) -> PublicHome:
 
 def simulated(homes: list[PublicHome], days: int, random: Generator) -> PublicHome:
     """Return some days of a real home, in another climate and with simulated loads."""
-    home = pick(homes, random)
-    home = home.stretch(int(random.integers(max(len(home.power_kw) - days, 1))), days)
+    home = pick(homes, random).some_days(days, random)
     days, power_kw = len(home.power_kw), home.power_kw
     usual_kw = max(float(np.nanmean(np.r_[power_kw.ravel(), 0.3])), 0.05)
     if random.random() < 0.5:  # people keep other hours in other countries
@@ -184,8 +186,7 @@ def regular(homes: list[PublicHome], days: int, random: Generator) -> PublicHome
 
     Without such homes, the network doubts every timer, public holiday and return from a trip.
     """
-    home = pick(homes, random)
-    home = home.stretch(int(random.integers(max(len(home.power_kw) - days, 1))), days)
+    home = pick(homes, random).some_days(days, random)
     home = replace(home, dataset="simulated regular", country=random.choice(MANY_HOLIDAYS))
     days, series = len(home.power_kw), home.series()
     usual_kw = np.nan_to_num(known_mean(home.power_kw, axis=0), nan=0.3) + 0.02

@@ -117,9 +117,6 @@ def courses(homes: list[PublicHome], random: Generator) -> Iterator[tuple[Public
     def ahead_h() -> int:
         return int(random.choice([0, 12, random.integers(1, 49)], p=[0.45, 0.3, 0.25]))
 
-    def some_days(home: PublicHome, days: int) -> PublicHome:
-        return home.stretch(int(random.integers(max(len(home.power_kw) - days, 1))), days)
-
     for home in homes:
         yield home, 0, 35
         if home.solar_kw is not None:
@@ -128,13 +125,13 @@ def courses(homes: list[PublicHome], random: Generator) -> Iterator[tuple[Public
                 ahead_h(),
                 35,
             )
-        yield some_days(home, 450), ahead_h() or 12, random.choice([42, 42, 42, 999])
+        yield home.some_days(450, random), ahead_h() or 12, random.choice([42, 42, 42, 999])
     for _ in range(int(SIMULATED_HOMES * len(homes) / 360)):
         yield simulated(homes, 270, random), ahead_h(), random.choice([35, 999], p=[0.9, 0.1])
     for _ in range(int(REGULAR_HOMES * len(homes) / 360)):
         yield regular(homes, 140, random), ahead_h(), random.choice([35, 999], p=[0.6, 0.4])
     for n in range(int(NEW_HOMES * len(homes) / 360)):
-        new = simulated(homes, 30, random) if n % 2 else some_days(pick(homes, random), 30)
+        new = simulated(homes, 30, random) if n % 2 else pick(homes, random).some_days(30, random)
         yield new, ahead_h(), random.choice([7, 999])
 
 
